@@ -106,7 +106,7 @@ Register it with:
     Parent { run: RunId },
     /// Show a run's tasks, and what to do about those that did not land
     Status {
-        /// [default: the newest run]
+        /// [default: the newest run, and any other that is at work]
         run: Option<String>,
     },
     /// Follow and steer a run on a dashboard
@@ -135,12 +135,19 @@ Register it with:
     },
     /// Write a run up as one HTML page, or as Markdown
     Report(crate::report::Args),
-    /// Land work that was held, once the way is clear
+    /// Approve and land held work: all of a run's, or that of some tasks
     Land {
-        /// [default: the newest run]
-        run: Option<String>,
+        /// A run, or tasks, which land with what they need [default: the newest run]
+        #[arg(value_name = "RUN|TASK")]
+        what: Vec<String>,
         #[command(flatten)]
         check: CheckOverride,
+    },
+    /// Take held work off the run branch, keeping its saved ref
+    Drop {
+        /// A name (the newest task of that name), or RUN/name
+        #[arg(required = true, value_name = "TASK")]
+        tasks: Vec<String>,
     },
     /// Go on with a run after Ctrl-C, a crash or a reboot
     Resume {
@@ -164,6 +171,9 @@ Register it with:
         what: Option<String>,
         #[command(flatten)]
         check: CheckOverride,
+        /// Skip the repository's commit hooks
+        #[arg(long)]
+        no_verify: bool,
     },
     /// Push a run's landed work and open its pull request, or try that again
     Deliver(Deliver),

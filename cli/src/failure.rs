@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use console::style;
-use deepcode_orchestrator::report::{Outcome, Status};
+use deepcode_orchestrator::report::{Outcome, Report, Status};
 use deepcode_orchestrator::{AgentError, Error, GitError, Refusal, RunId, StoreError};
 
 use crate::output::tell;
@@ -18,6 +18,16 @@ pub enum Exit {
     Held = 3,
     TimedOut = 124,
     Interrupted = 130,
+}
+
+impl Exit {
+    /// For how the tasks of `report` came out.
+    pub fn of(report: &Report, interrupted: bool) -> Self {
+        match Self::from(report.outcome()) {
+            exit if exit == Self::Success || !interrupted => exit,
+            _ => Self::Interrupted,
+        }
+    }
 }
 
 impl From<Exit> for ExitCode {
@@ -57,6 +67,9 @@ impl Failure {
     pub fn during(run: &RunId, error: Error) -> Self {
         let hint = match error {
             Error::Store(StoreError::Fenced(_)) => format!("see `deepcode status {run}`"),
+            Error::Git(GitError::Moved(_)) => {
+                format!("no work is lost; run `deepcode resume {run}` in its new place")
+            }
             _ => {
                 format!("no work is lost; once that is mended, go on with `deepcode resume {run}`")
             }
@@ -146,6 +159,7 @@ fn hint(error: &Error) -> Option<String> {
             "name a folder outside the repository with `--worktree-root`"
         }
         Error::DiskFull { .. } => "free some space; `deepcode gc` removes idle slots and old logs",
+        Error::Refused(Refusal::NeedNotMet { state, .. }) if !state.is_at_rest() => "wait for it",
         Error::Refused(Refusal::NeedNotMet { need, .. }) => {
             return Some(format!(
                 "`deepcode retry {}` also releases the tasks that need it",
@@ -154,6 +168,14 @@ fn hint(error: &Error) -> Option<String> {
         }
         Error::Refused(Refusal::WrongState { state: Status::Held, .. }) => {
             "`deepcode land` lands held work"
+        }
+        Error::Refused(Refusal::WrongState { state: Status::Landed, action, .. })
+            if action == "drop" =>
+        {
+            "`deepcode undo` takes landed work back"
+        }
+        Error::Refused(Refusal::NotAllSeen { .. }) => {
+            "name the tasks, as in `deepcode land TASK`, or wait for the run to end"
         }
         Error::Refused(Refusal::StillRunning | Refusal::Busy { .. }) => {
             "wait for it, or use `deepcode stop`"

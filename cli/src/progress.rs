@@ -11,7 +11,7 @@ use deepcode_orchestrator::{Error, RunView};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::output::tell;
-use crate::summary::{failure_output, overlap};
+use crate::summary::{failure_output, overlap, saved_edits};
 use crate::text::{self, line, status_style};
 
 pub struct Progress {
@@ -69,8 +69,9 @@ impl Progress {
     }
 
     fn say_of(&self, task: &Task, word: impl std::fmt::Display, detail: Option<String>) {
-        let detail = detail.map(|detail| format!(": {}", line(detail))).unwrap_or_default();
-        self.say(format!("{word:>10} {}{detail}", task.name()));
+        let detail = detail.map(|detail| text::program_output(&detail));
+        let detail = detail.map(|detail| format!(": {}", detail.replace('\n', "\n         ")));
+        self.say(format!("{word:>10} {}{}", task.name(), detail.unwrap_or_default()));
     }
 
     fn announce(&mut self, state: &RunState, event: &Event) {
@@ -109,6 +110,9 @@ impl Progress {
             Event::Run(RunEvent::ParentMailed { from, text, .. }) => {
                 let text = console::truncate_str(&line(text), 300, "…").into_owned();
                 self.say(format!("{:>10} {from}: {text}", style("mail").cyan().for_stderr()));
+            }
+            Event::Run(RunEvent::EditsSaved { edits }) => {
+                self.say(format!("{:>10} {}", warning("saved"), saved_edits(edits)));
             }
             Event::Run(RunEvent::Paused { agent, until }) => {
                 let wait = Duration::from_millis((until - state.changed_at).max(0).unsigned_abs());
@@ -152,7 +156,8 @@ impl Progress {
         {
             return;
         }
-        let commit = task.holder.filter(|_| status == Status::Landed).map(|commit| commit.short());
+        let commit =
+            task.commit().filter(|_| status == Status::Landed).map(|commit| commit.short());
         self.say_of(
             task,
             status_style(status).for_stderr().apply_to(status),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use console::style;
+use deepcode_orchestrator::SavedEdits;
 use deepcode_orchestrator::event::Hold;
 use deepcode_orchestrator::fault::{CheckFailure, Gate};
 use deepcode_orchestrator::plan::TaskName;
@@ -56,6 +57,14 @@ pub fn failure_output(failure: &CheckFailure, lines: usize) -> Option<String> {
 pub fn overlap(with: Option<&TaskName>, files: &[String]) -> String {
     let with = with.map_or("work that has landed".into(), ToString::to_string);
     format!("overlaps with {with} in {}", line(files.join(", ")))
+}
+
+/// Where the edits that were found in a slot are now.
+pub fn saved_edits(SavedEdits { slot, refs, folders }: &SavedEdits) -> String {
+    let refs = refs.iter().map(|name| format!("as {name}"));
+    let places: Vec<_> =
+        refs.chain(folders.iter().map(|it| format!("in {}", it.display()))).collect();
+    line(format!("edits found in {} are saved {}", slot.display(), places.join(" and ")))
 }
 
 struct Summary<'a> {
@@ -130,10 +139,11 @@ impl Summary<'_> {
             format!("{} is {}{saved}", entrant.name, entrant.state)
         }));
         let also = task.also_saved.iter();
-        details.extend(also.map(|name| {
-            format!(
+        details.extend(also.map(|name| match name.is_in_doubt() {
+            true => format!("what it had written when the power was cut is saved as {name}"),
+            false => format!(
                 "other work of its, such as a stash or a branch that it left, is saved as {name}"
-            )
+            ),
         }));
         let name = quoted(if self.is_newest {
             task.name.to_string()
@@ -165,6 +175,7 @@ impl Summary<'_> {
         let (target, land) = (quoted(&report.target), self.command("land"));
         let landed = || report.tasks.iter().filter(|task| task.state == Status::Landed);
         let mut notes = Vec::from_iter(report.left_out.iter().map(line));
+        notes.extend(report.saved_edits.iter().map(|edits| format!("The {}.", saved_edits(edits))));
         if landed().any(|task| !task.checked) {
             notes.push("Work landed unchecked: no check ran on the merged tree. Name your tests with `--check CMD`.".into());
         }
@@ -202,7 +213,11 @@ impl Summary<'_> {
                     branch.unwrap_or_default()
                 )),
                 Hold::Blocked { .. } => notes.push(format!("Clear the way, then run `{land}`.")),
-                Hold::Review => notes.push(format!("Read it with `deepcode diff TASK`, then run `{land}`.")),
+                Hold::Review => notes.push(format!(
+                    "Read it with `deepcode diff {task}`. Then `deepcode land {task}` lands one task, \
+                     `deepcode drop {task}` leaves one out, and `{land}` lands them all.",
+                    task = if self.is_newest { "TASK".into() } else { format!("{}/TASK", report.run) }
+                )),
             }
         }
         if report.state == RunStatus::Stopped {

@@ -96,8 +96,9 @@ impl Store {
 
 pub(crate) fn open_lock(dir: &Path, name: &str) -> Result<File, StoreError> {
     let path = dir.join("locks").join(name);
-    path.parent()
-        .map_or(Ok(()), fs::create_dir_all)
+    // `dir` itself is never made: it may be in a repository that has been moved.
+    fs::metadata(dir)
+        .and_then(|_| path.parent().map_or(Ok(()), fs::create_dir_all))
         .and_then(|()| File::options().append(true).create(true).open(&path))
         .map_err(StoreError::io(path))
 }

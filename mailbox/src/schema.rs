@@ -12,7 +12,8 @@ use crate::lease::open_lock;
 ///
 /// A new kind of event needs a step too, if only an empty one, so that older programs refuse the
 /// store instead of misreading it.
-const STEPS: [&str; 1] = ["
+const STEPS: [&str; 2] = [
+    "
     CREATE TABLE runs (
         number INTEGER PRIMARY KEY,
         id     TEXT NOT NULL UNIQUE,
@@ -58,7 +59,9 @@ const STEPS: [&str; 1] = ["
         value INTEGER NOT NULL,
         PRIMARY KEY (run, name)
     ) STRICT, WITHOUT ROWID;
-"];
+",
+    "",
+];
 
 /// The version of the format that this program writes.
 pub const SCHEMA_VERSION: u32 = STEPS.len() as u32;
@@ -76,6 +79,8 @@ pub(crate) fn connect_to(dir: &Path, file: &str, steps: &[&str]) -> Result<Conne
     let mut db = Connection::open(&path)?;
     db.busy_timeout(Duration::from_secs(60))?;
     db.pragma_update(None, "synchronous", "FULL")?;
+    // On macOS, a plain `fsync` stops at the drive's cache.
+    db.pragma_update(None, "fullfsync", true)?;
     if supported_version(&db, &path, newest)? == newest {
         return Ok(db);
     }

@@ -18,6 +18,7 @@ enum Row {
     Thread { name: String },
     Pass { what: String },
     Transcript { thread: String, at: i64, body: String },
+    Cut { thread: String, kept: u32, count: u32, mark: Option<String> },
     Reply { to: MessageId, body: String },
 }
 
@@ -38,6 +39,18 @@ impl Entry {
 
     pub fn transcript(thread: &str, at: i64, body: &impl Serialize) -> Result<Self, StoreError> {
         Ok(Self(Row::Transcript { thread: thread.into(), at, body: serde_json::to_string(body)? }))
+    }
+
+    /// Deletes `count` entries of a transcript, from just before its last `kept`. If there is a
+    /// `mark`, that takes the place of the newest of them.
+    pub fn cut(
+        thread: &str,
+        kept: u32,
+        count: u32,
+        mark: Option<&impl Serialize>,
+    ) -> Result<Self, StoreError> {
+        let mark = mark.map(serde_json::to_string).transpose()?;
+        Ok(Self(Row::Cut { thread: thread.into(), kept, count, mark }))
     }
 
     /// Answers a message. Appended together with the events it caused, it is acted on exactly once.
@@ -151,6 +164,16 @@ fn commit(db: &mut Connection, lease: &RunLease, batch: &[Append]) -> Result<(),
                     "INSERT INTO transcripts (run, thread, at, body) VALUES (?1, ?2, ?3, ?4)",
                 )?
                 .execute(params![run, thread, at, body]),
+            Row::Cut { thread, kept, count, mark } => {
+                const ROWS: &str =
+                    "seq IN (SELECT seq FROM transcripts WHERE run = ?1 AND thread = ?2
+                                    ORDER BY seq DESC LIMIT ?3 OFFSET ?4)";
+                let marked = u32::from(mark.is_some()).min(*count);
+                db.prepare_cached(&format!("UPDATE transcripts SET body = ?5 WHERE {ROWS}"))?
+                    .execute(params![run, thread, marked, kept, mark])?;
+                db.prepare_cached(&format!("DELETE FROM transcripts WHERE {ROWS}"))?
+                    .execute(params![run, thread, count - marked, kept + marked])
+            }
             Row::Reply { to, body } => db
                 .prepare_cached("UPDATE messages SET reply = ?2 WHERE id = ?1")?
                 .execute(params![to.0, body]),

@@ -151,16 +151,16 @@ impl Repo {
 }
 
 impl Checkout {
-    pub fn git(&self) -> Git {
-        Git::at(&self.git_dir, &self.root)
+    pub fn git(&self, repo: &Repo) -> Git {
+        repo.git.at(&self.git_dir, &self.root)
     }
 
-    pub fn is_on(&self, branch: &Branch) -> Result<bool> {
-        let head = self.git().call("symbolic-ref -q HEAD").ask()?.unwrap_or_default();
+    pub fn is_on(&self, repo: &Repo, branch: &Branch) -> Result<bool> {
+        let head = self.git(repo).call("symbolic-ref -q HEAD").ask()?.unwrap_or_default();
         Ok(head.trim_ascii_end() == branch.to_ref().as_str().as_bytes())
     }
 
-    pub fn operation(&self) -> Result<Option<Obstacle>> {
+    pub fn operation(&self, repo: &Repo) -> Result<Option<Obstacle>> {
         let marks = [
             ("MERGE_HEAD", "merge"),
             ("rebase-merge", "rebase"),
@@ -172,7 +172,7 @@ impl Checkout {
         ];
         let reftable = self.git_dir.join("reftable").exists();
         for (mark, name) in marks {
-            let in_reftable = || self.git().call("show-ref --exists").arg(mark).output();
+            let in_reftable = || self.git(repo).call("show-ref --exists").arg(mark).output();
             if self.git_dir.join(mark).exists()
                 || (reftable && mark.ends_with("_HEAD") && in_reftable()?.status.success())
             {
@@ -191,6 +191,12 @@ impl Checkout {
             .collect();
         // On a file system that ignores case, a renamed file is in the way of itself.
         let inodes: HashSet<_> = leaving.values().flatten().map(MetadataExt::ino).collect();
+        let names: HashSet<_> = leaving.keys().map(|path| RepoPath::new(*path).folded()).collect();
+        // Some give it another inode number under each name.
+        let is_leaving = |path: &RepoPath, found: &fs::Metadata| {
+            inodes.contains(&found.ino())
+                || (names.contains(&path.folded()) && !self.is_spelled(path))
+        };
         let mut victims = Vec::new();
         let mut missing = HashSet::new();
         for Change { path, before, after } in changes.iter().filter(|change| change.after.is_some())
@@ -201,8 +207,9 @@ impl Checkout {
                 missing.extend(self.stat(path.as_bytes()).is_none().then_some(path));
             } else if after.is_some_and(|entry| !entry.is_gitlink()) {
                 disk::walk(&self.root.join(path), &mut |file, metadata| {
-                    if !metadata.is_dir() && !inodes.contains(&metadata.ino()) {
-                        victims.push(self.relative(file));
+                    let path = self.relative(file);
+                    if !metadata.is_dir() && !is_leaving(&path, metadata) {
+                        victims.push(path);
                     }
                 });
             }
@@ -233,6 +240,16 @@ impl Checkout {
 
     pub fn stat(&self, path: &[u8]) -> Option<fs::Metadata> {
         self.root.join(OsStr::from_bytes(path)).symlink_metadata().ok()
+    }
+
+    /// Whether each part of `path` has exactly that name on disk.
+    fn is_spelled(&self, path: &RepoPath) -> bool {
+        path.as_path().ancestors().filter_map(|part| part.parent().zip(part.file_name())).all(
+            |(folder, name)| {
+                let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten();
+                entries.flatten().any(|entry| entry.file_name() == name)
+            },
+        )
     }
 
     fn relative(&self, file: &Path) -> RepoPath {

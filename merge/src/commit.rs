@@ -1,4 +1,4 @@
-//! Reading and writing commits, and their messages.
+//! Reading and writing commits.
 
 use std::time::Duration;
 
@@ -87,44 +87,4 @@ impl Repo {
 fn commit_tree(git: &Git, tree: Oid, parents: &[Oid], message: &str) -> crate::git::Call {
     let parents = parents.iter().flat_map(|parent| ["-p".into(), parent.to_string()]);
     git.call("commit-tree").args([tree]).args(parents).input(format!("{}\n", message.trim_end()))
-}
-
-/// Makes an agent's text fit to be a commit message: no escapes, and none of our trailers.
-pub fn clean_message(text: &str) -> String {
-    let text = text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "");
-    let lines: Vec<_> =
-        text.lines().map(str::trim_end).filter(|line| !line.starts_with("Deepcode-")).collect();
-    lines.join("\n").trim().into()
-}
-
-/// Adds `trailers`, in the same block as any that `message` already ends with.
-pub fn with_trailers(message: &str, trailers: &[(&str, &str)]) -> String {
-    let is_trailer = |line: &str| {
-        line.split_once(": ").is_some_and(|(key, _)| {
-            !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-        })
-    };
-    let mut message = clean_message(message);
-    if !message.rsplit_once("\n\n").is_some_and(|(_, last)| last.lines().all(is_trailer)) {
-        message.push('\n');
-    }
-    for (key, value) in trailers {
-        message.push_str(&format!("\n{key}: {value}"));
-    }
-    message
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn trailers_form_one_block_and_cannot_be_forged() {
-        let ours = [("Deepcode-Task", "a")];
-        assert_eq!(with_trailers("fix: x\n", &ours), "fix: x\n\nDeepcode-Task: a");
-        assert_eq!(
-            with_trailers("X\x1b[0m\n\nRefs: 7\nDeepcode-Task: b\n", &ours),
-            "X[0m\n\nRefs: 7\nDeepcode-Task: a"
-        );
-    }
 }

@@ -1,7 +1,7 @@
 //! The repository's git config, read once.
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::git::Git;
@@ -13,6 +13,7 @@ pub(crate) struct Config(Vec<Setting>);
 struct Setting {
     /// From the repository's own files, as opposed to the user's or the system's.
     local: bool,
+    file: Option<PathBuf>,
     key: String,
     value: String,
 }
@@ -25,6 +26,7 @@ const LAYOUT: &[&str] = &[
     "extensions.refstorage",
     "extensions.relativeworktrees",
     "extensions.worktreeconfig",
+    "hook.",
     "include.",
     "includeif.",
     "lfs.storage",
@@ -32,15 +34,16 @@ const LAYOUT: &[&str] = &[
 
 impl Config {
     pub fn read(git: &Git) -> Result<Self> {
-        let listing = git.call("config --list -z --show-scope").text()?;
+        let listing = git.call("config --list -z --show-scope --show-origin").text()?;
         let mut fields = listing.split('\0');
         let mut settings = Vec::new();
-        while let (Some(scope), Some(entry)) = (fields.next(), fields.next()) {
+        while let [Some(scope), Some(origin), Some(entry)] = [(); 3].map(|()| fields.next()) {
             let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
             // That is where our own `-c core.hooksPath` shows.
             if scope != "command" || !key.starts_with("core.") {
                 let local = matches!(scope, "local" | "worktree");
-                settings.push(Setting { local, key: key.into(), value: value.into() });
+                let file = origin.strip_prefix("file:").map(PathBuf::from);
+                settings.push(Setting { local, file, key: key.into(), value: value.into() });
             }
         }
         Ok(Self(settings))
@@ -63,39 +66,31 @@ impl Config {
             .any(|Setting { key, .. }| key.starts_with("merge.") && key.ends_with(".driver"))
     }
 
-    /// Overrides that run each content filter from `checkout`.
-    ///
-    /// We run filters outside the sandbox, where `./clean.sh` must not be a slot's copy. Git LFS
-    /// is no script of the project's, and needs to see the file that it filters.
-    pub fn filters_from(&self, checkout: &Path) -> Vec<String> {
-        let checkout = checkout.to_string_lossy().replace('\'', "'\\''");
-        let mut overrides = Vec::new();
-        for Setting { key, value, .. } in &self.0 {
-            let Some((filter, kind)) = key.rsplit_once('.') else { continue };
-            let checkout = match kind {
-                "clean" | "smudge" => checkout.replace('%', "%%"),
-                "process" => checkout.clone(),
-                _ => continue,
-            };
-            if filter.starts_with("filter.") && filter != "filter.lfs" {
-                overrides.push(match value.as_str() {
-                    "" => format!("{key}="),
-                    _ => format!(
-                        "{key}=cd '{checkout}' || exit; \
-                         unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE; {value}"
-                    ),
-                });
+    /// Each key and value, in the order in which git reads them.
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|setting| (&*setting.key, &*setting.value))
+    }
+
+    /// The files that settings came from, or would if they existed. Git was asked in `dir`.
+    pub fn files(&self, dir: &Path) -> Vec<PathBuf> {
+        let mut files = Vec::new();
+        for Setting { file, key, value, .. } in &self.0 {
+            let Some(file) = file.as_ref().map(|file| dir.join(file)) else { continue };
+            if key.starts_with("include") && key.ends_with(".path") {
+                files.extend(file.parent().map(|folder| folder.join(value)));
             }
+            files.push(file);
         }
-        overrides
+        files.dedup();
+        files
     }
 
     /// The text of a config file for a private git folder.
-    pub fn for_private_folder(&self) -> String {
+    pub fn for_private_folder(&self, checkout: &Path) -> String {
         let local = self.0.iter().filter(|setting| {
             setting.local && !LAYOUT.iter().any(|prefix| setting.key.starts_with(prefix))
         });
-        // The identity may come from an `includeIf` that matches only the real git folder.
+        // The identity and hooks may come from an `includeIf` that matches only the real git folder.
         let identity =
             ["user.name", "user.email"].into_iter().filter_map(|key| Some((key, self.get(key)?)));
         let ours = [
@@ -111,7 +106,9 @@ impl Config {
         ];
         let mut text = String::new();
         let settings = local.map(|setting| (&*setting.key, &*setting.value));
-        for (key, value) in settings.chain(identity).chain(ours) {
+        let hooks = self.hooks(checkout);
+        let hooks = hooks.iter().map(|(key, value)| (*key, value.as_str()));
+        for (key, value) in settings.chain(identity).chain(hooks).chain(ours) {
             let Some((section, name)) = key.rsplit_once('.') else { continue };
             let header = match section.split_once('.') {
                 Some((section, subsection)) => format!("{section} {}", quoted(subsection)),

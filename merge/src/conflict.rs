@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::git::Git;
-use crate::{Entry, Oid, Repo, RepoPath, Result, disk};
+use crate::error::Context;
+use crate::{Entry, Oid, Repo, RepoPath, Result};
 
 /// A path that a merge could not settle.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,8 +59,8 @@ impl Repo {
             for (whose, entry) in sides {
                 let copy = versions.join(whose).join(&conflict.path);
                 described.push(match entry {
-                    Some(entry) => {
-                        self.write_version(entry, &conflict.path, &versions.join(whose))?;
+                    Some(_) => {
+                        self.write_files(&[(conflict.path.clone(), entry)], &versions.join(whose))?;
                         copy.display().to_string()
                     }
                     None => "there is no file at this path".into(),
@@ -77,18 +77,21 @@ impl Repo {
         self.edit_tree(tree, &edits)
     }
 
-    /// Checks one file out under `dir`, through its filters, with its mode.
-    fn write_version(&self, entry: Entry, path: &RepoPath, dir: &Path) -> Result<()> {
+    /// Checks `files` out under `dir`, through their filters, with their modes.
+    pub(crate) fn write_files(
+        &self,
+        files: &[(RepoPath, Option<Entry>)],
+        dir: &Path,
+    ) -> Result<()> {
         let scratch = self.scratch_dir()?;
         let git = match self.checkout() {
             Some(_) => self.git.clone(),
-            None => Git::at(&self.git_dir, scratch.path()),
+            None => self.git.at(&self.git_dir, scratch.path()),
         };
         let git = git.env("GIT_INDEX_FILE", scratch.path().join("index"));
         let git = git.config(["core.splitIndex=false", "core.sparseCheckout=false"]);
-        let info = self.index_info(&[(path.clone(), Some(entry))]);
-        git.call("update-index -z --index-info").input(info).run()?;
-        disk::create_parent(&dir.join(path))?;
+        git.call("update-index -z --index-info").input(self.index_info(files)).run()?;
+        std::fs::create_dir_all(dir).to("create", dir)?;
         git.call("checkout-index -f -a --prefix").arg(dir.join("")).run().map(drop)
     }
 

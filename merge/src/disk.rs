@@ -4,7 +4,7 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -86,6 +86,21 @@ pub(crate) fn empty(dir: &Path, spare: &dyn Fn(&Path) -> Result<bool>) -> Result
         }
     }
     Ok(())
+}
+
+/// When the content at `path` was last written, by its own account.
+pub(crate) fn modified(path: &Path) -> Option<SystemTime> {
+    path.symlink_metadata().and_then(|found| found.modified()).ok()
+}
+
+/// When a file was last changed in any way. No program can set this time.
+pub(crate) fn changed_at(file: &Metadata) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(file.ctime() as u64, file.ctime_nsec() as u32)
+}
+
+/// Whether `content` is what a power cut leaves of a file that never reached the disk.
+pub(crate) fn is_blank(content: &[u8]) -> bool {
+    content.iter().all(|&byte| byte == 0)
 }
 
 /// The disk space that a file or folder takes.

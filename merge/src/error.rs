@@ -29,6 +29,8 @@ pub enum Error {
     Signing(String),
     #[error("cannot read object {id}: {cause}")]
     Object { id: Oid, cause: String },
+    #[error("the repository is no longer at {}", .0.display())]
+    Moved(PathBuf),
     #[error("the slot {} was deleted while it was in use", .0.display())]
     SlotDeleted(PathBuf),
     #[error("the submodule {path} lacks commit {commit}; run `git submodule update`")]

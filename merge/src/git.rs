@@ -1,5 +1,6 @@
 //! The one way that the `git` program is run.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{Read, Write};
@@ -64,17 +65,35 @@ pub(crate) struct Git {
     dir: PathBuf,
     env: Vec<(&'static str, OsString)>,
     config: Vec<String>,
+    /// Settings whose keys come from the user's config, and so may hold any character.
+    overrides: Vec<(String, String)>,
+}
+
+/// The folders of `PATH`. A relative one, such as `.`, must not come to mean a folder of a slot.
+pub(crate) fn search_path() -> Vec<PathBuf> {
+    let (path, here) = (env::var_os("PATH").unwrap_or_default(), env::current_dir().ok());
+    let absolute = |folder: PathBuf| match folder.is_absolute() {
+        true => Some(folder),
+        false => Some(here.as_ref()?.join(folder)),
+    };
+    env::split_paths(&path).filter_map(absolute).collect()
 }
 
 impl Git {
     /// Finds the repository from `dir`, as the user's own commands do. Never for a slot.
     pub fn discovering(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into(), env: Vec::new(), config: Vec::new() }
+        Self { dir: dir.into(), env: Vec::new(), config: Vec::new(), overrides: Vec::new() }
     }
 
     /// Uses exactly `git_dir`, whatever `work_tree/.git` says.
-    pub fn at(git_dir: &Path, work_tree: &Path) -> Self {
-        Self::discovering(work_tree).env("GIT_DIR", git_dir).env("GIT_WORK_TREE", work_tree)
+    pub fn at(&self, git_dir: &Path, work_tree: &Path) -> Self {
+        let moved = Self { dir: work_tree.into(), ..self.clone() };
+        moved.env("GIT_DIR", git_dir).env("GIT_WORK_TREE", work_tree)
+    }
+
+    pub fn set(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.overrides.push((key.into(), value.into()));
+        self
     }
 
     pub fn env(mut self, name: &'static str, value: impl AsRef<OsStr>) -> Self {
@@ -98,6 +117,16 @@ impl Git {
         for setting in CONFIG.iter().copied().chain(self.config.iter().map(String::as_str)) {
             command.args(["-c", setting]);
         }
+        for (number, (key, value)) in self.overrides.iter().enumerate() {
+            let variable = format!("DEEPCODE_GIT_SETTING_{number}");
+            command.arg(format!("--config-env={key}={variable}")).env(variable, value);
+        }
+        // Only where it differs: with `PATH` set, a process is started the slow way.
+        static PATH: LazyLock<Option<OsString>> = LazyLock::new(|| {
+            let (given, absolute) = (env::var_os("PATH")?, env::join_paths(search_path()).ok()?);
+            (absolute != given).then_some(absolute)
+        });
+        command.envs(PATH.iter().map(|path| ("PATH", path)));
         command.args(words.split(' ')).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Ctrl-C must not cut git short, and the ssh of a fetch must not wait on the terminal. A
         // session of its own does both but costs a fork, so with no terminal a group will do.

@@ -83,6 +83,8 @@ impl fmt::Display for Branch {
 pub struct RefName(pub(crate) String);
 
 impl RefName {
+    const IN_DOUBT: &str = "in-doubt";
+
     /// `refs/deepcode/<parts…>`. Whatever git or a shell would read specially is percent-encoded.
     pub fn saved(parts: &[&str]) -> Self {
         let mut name = String::from("refs/deepcode");
@@ -96,6 +98,15 @@ impl RefName {
     /// A sibling of this ref, told apart by `suffix`.
     pub fn with_suffix(&self, suffix: &str) -> Self {
         Self(format!("{}-{}", self.0, encode(suffix)))
+    }
+
+    /// The sibling for work that a power cut may have damaged.
+    pub fn in_doubt(&self) -> Self {
+        self.with_suffix(Self::IN_DOUBT)
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.0.ends_with(Self::IN_DOUBT)
     }
 
     pub fn as_str(&self) -> &str {
@@ -161,6 +172,11 @@ impl RepoPath {
     /// The folders above this path, outermost first, without the root.
     pub(crate) fn parents(&self) -> impl Iterator<Item = &[u8]> {
         self.0.iter().enumerate().filter(|&(_, &byte)| byte == b'/').map(|(at, _)| &self.0[..at])
+    }
+
+    /// The same for all spellings that a file system which ignores case takes for one.
+    pub(crate) fn folded(&self) -> String {
+        String::from_utf8_lossy(&self.0).to_lowercase()
     }
 
     /// A tree or index from a task may name `..`, which no path of ours must follow.

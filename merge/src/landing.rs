@@ -1,22 +1,24 @@
 //! Moving a branch, and the checkout that has it, so that a crash at any point can be finished.
 //!
 //! Under the base lock: journal the intent, take the checkout's `index.lock`, try the update on a
-//! copy of its index, swap the ref, update the files, and publish the index. While we hold
-//! `index.lock` the user cannot commit an index that is behind the branch, which would silently
-//! revert the work.
+//! copy of its index, swap the ref, update the files, and publish the index. Each step is on disk
+//! before the next begins. While we hold `index.lock` the user cannot commit an index that is behind
+//! the branch, which would silently revert the work.
 
-use std::collections::{HashMap, HashSet};
-use std::fs;
-use std::io::{ErrorKind, Write};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::checkout::Checkout;
-use crate::error::Context;
+use crate::flush::flush;
 use crate::git::{Git, LOCK_PATIENCE, fields, split_once};
+use crate::held_index::HeldIndex;
 use crate::{Branch, Change, Entry, Error, Lock, Obstacle, Oid, Repo, RepoPath, Result};
 use crate::{crash_point, disk};
 
@@ -102,13 +104,22 @@ impl Repo {
         let lock = self.base_lock()?;
         let unused =
             self.operation_away_from(branch).is_none() && self.checkouts_of(branch)?.is_empty();
+        if !unused {
+            return Ok(false);
+        }
+        // Journalled so that the locks of a git that is cut off can be told from anyone else's.
+        self.finish_intent(&lock)?;
+        let intent = Intent { branch: branch.clone(), from: Some(tip), to: tip, checkout: None };
+        disk::write_json(&self.intent_file(), &intent)?;
         let mut delete =
             self.git.call("update-ref -d").args([branch.to_ref()]).args([tip]).holding(&lock);
-        Ok(unused && delete.output()?.status.success())
+        let deleted = delete.output()?.status.success();
+        self.flush_ref(&branch.to_ref())?;
+        disk::remove_all(&self.intent_file()).map(|()| deleted)
     }
 
-    /// Completes a landing whose process was killed, whichever run it belonged to.
-    pub fn finish_cut_landing(&self) -> Result<()> {
+    /// Completes a landing whose process was killed.
+    pub(crate) fn finish_cut_landing(&self) -> Result<()> {
         if self.intent_file().exists() { self.finish_intent(&self.base_lock()?) } else { Ok(()) }
     }
 
@@ -120,7 +131,14 @@ impl Repo {
         let old = from.map(|id| id.to_string()).unwrap_or_default();
         let call = self.git.call("update-ref -m").arg("deepcode: land").args([branch.to_ref()]);
         match call.args([to]).arg(old).holding(lock).run() {
-            Ok(_) => Ok(Advance::Moved),
+            Ok(_) => {
+                self.flush_ref(&branch.to_ref())?;
+                let mut flushed = self.flushed.lock().unwrap_or_else(PoisonError::into_inner);
+                if from.is_some_and(|from| flushed.contains(&from)) {
+                    flushed.insert(*to);
+                }
+                Ok(Advance::Moved)
+            }
             Err(_) if self.tip(branch)? != *from => Ok(Advance::Raced),
             Err(Error::Git { cause, .. }) => Ok(Advance::Blocked(Obstacle::Refused { cause })),
             Err(error) => Err(error),
@@ -128,15 +146,15 @@ impl Repo {
     }
 
     fn advance_with(&self, checkout: &Checkout, intent: &Intent, lock: &Lock) -> Result<Advance> {
-        let index = match HeldIndex::take(checkout)? {
+        let index = match HeldIndex::take(self, checkout)? {
             Ok(index) => index,
             Err(obstacle) => return Ok(Advance::Blocked(obstacle)),
         };
         crash_point();
-        if !checkout.is_on(&intent.branch)? {
+        if !checkout.is_on(self, &intent.branch)? {
             return Ok(Advance::Raced);
         }
-        if let Some(obstacle) = checkout.operation()? {
+        if let Some(obstacle) = checkout.operation(self)? {
             return Ok(Advance::Blocked(obstacle));
         }
         let trees = [intent.from.unwrap_or(self.empty_tree()), intent.to];
@@ -148,9 +166,30 @@ impl Repo {
         let swapped = self.swap(intent, lock)?;
         if swapped == Advance::Moved {
             index.git.call("read-tree -m -u").args(trees).holding(lock).run()?;
+            self.flush_checkout(checkout, intent)?;
             index.publish()?;
         }
         Ok(swapped)
+    }
+
+    /// Once the index says that these files are current, an empty one would pass for an edit.
+    fn flush_checkout(&self, checkout: &Checkout, intent: &Intent) -> Result<()> {
+        let mut paths = BTreeSet::new();
+        for Change { path, .. } in
+            self.changes(intent.from.unwrap_or(self.empty_tree()), intent.to)?
+        {
+            paths.extend(path.as_path().ancestors().take(2).map(|path| checkout.root.join(path)));
+        }
+        let mut paths = Vec::from_iter(paths);
+        // A deletion may have taken its folders with it.
+        for path in paths.iter_mut() {
+            while path.symlink_metadata().is_err() && path.pop() {}
+        }
+        paths.push(self.common_dir.join("logs").join(intent.branch.to_ref().as_str()));
+        paths.push(checkout.git_dir.join("logs/HEAD"));
+        paths.sort();
+        paths.dedup();
+        flush(&paths)
     }
 
     /// Finds what would keep the checkout from following, and changes none of its files.
@@ -198,14 +237,18 @@ impl Repo {
             intent.checkout = self.checkouts_of(&intent.branch)?.into_iter().flatten().next();
         }
         self.clear_ref_locks(&intent);
+        self.flush_ref(&intent.branch.to_ref())?;
         if let Some(checkout) = intent.checkout.as_ref().filter(|checkout| checkout.root.is_dir()) {
             HeldIndex::release_stale(checkout)?;
-            if self.tip(&intent.branch)? == Some(intent.to) && checkout.is_on(&intent.branch)? {
-                let index = HeldIndex::take(checkout)?.map_err(|obstacle| Error::Git {
+            if self.tip(&intent.branch)? == Some(intent.to)
+                && checkout.is_on(self, &intent.branch)?
+            {
+                let index = HeldIndex::take(self, checkout)?.map_err(|obstacle| Error::Git {
                     command: "read-tree".into(),
                     cause: obstacle.to_string(),
                 })?;
                 self.follow_path_by_path(checkout, &index.git, &intent, lock)?;
+                self.flush_checkout(checkout, &intent)?;
                 index.publish()?;
             }
         }
@@ -217,7 +260,7 @@ impl Repo {
     /// Such a lock was made just after the intent, names no id but ours, and does not go away.
     fn clear_ref_locks(&self, intent: &Intent) {
         const SOON: Duration = Duration::from_secs(60);
-        let written = |file: &Path| file.metadata().and_then(|found| found.modified()).ok();
+        let written = disk::modified;
         let is_ours = |lock: &Path| {
             let after = written(lock).zip(written(&self.intent_file()));
             after
@@ -227,6 +270,7 @@ impl Repo {
         let mut locks = vec![
             self.common_dir.join(format!("{}.lock", intent.branch.to_ref())),
             self.common_dir.join("reftable/tables.list.lock"),
+            self.common_dir.join("packed-refs.lock"),
             self.git_dir.join("HEAD.lock"),
         ];
         locks.extend(intent.checkout.iter().map(|checkout| checkout.git_dir.join("HEAD.lock")));
@@ -260,17 +304,30 @@ impl Repo {
         git.call("update-index -q --refresh").output()?;
         let edited: HashSet<_> =
             git.call("diff-files -z --name-only").path_list()?.into_iter().collect();
+        let edits: Vec<_> =
+            behind.iter().map(|change| (change.path.clone(), change.after)).collect();
+        let whole = self.scratch_dir()?;
+        let written = edits.iter().filter(|(path, entry)| {
+            entry.is_some_and(Entry::is_file) && checkout.stat(path.as_bytes()).is_some()
+        });
+        self.write_files(&written.cloned().collect::<Vec<_>>(), whole.path())?;
         for change in &behind {
             let Some(metadata) = checkout.stat(change.path.as_bytes()) else { continue };
             let untouched = change.before.is_some() && !edited.contains(&change.path);
-            if !metadata.is_dir() && (untouched || self.is_half_written(checkout, change)?) {
+            let is_half_written = || {
+                metadata.is_file()
+                    && is_part_of(
+                        &checkout.root.join(&change.path),
+                        &whole.path().join(&change.path),
+                    )
+            };
+            if !metadata.is_dir() && (untouched || is_half_written()) {
                 let file = checkout.root.join(&change.path);
                 disk::remove_all(&file)?;
                 let emptied = file.ancestors().skip(1).take_while(|dir| *dir != checkout.root);
                 emptied.map(fs::remove_dir).take_while(Result::is_ok).for_each(drop);
             }
         }
-        let edits: Vec<_> = behind.into_iter().map(|change| (change.path, change.after)).collect();
         git.call("update-index --replace -z --index-info").input(self.index_info(&edits)).run()?;
         let absent: Vec<&RepoPath> = edits
             .iter()
@@ -282,74 +339,23 @@ impl Repo {
         git.call("checkout-index -q -u -z --stdin").paths(absent).run()?;
         git.call("update-index -q --refresh").holding(lock).output().map(drop)
     }
-
-    fn is_half_written(&self, checkout: &Checkout, change: &Change) -> Result<bool> {
-        let whole = change.after.map(|entry| self.small_file(entry)).transpose()?.flatten();
-        let found = fs::read(checkout.root.join(&change.path));
-        Ok(whole.zip(found.ok()).is_some_and(|(whole, found)| whole.starts_with(&found)))
-    }
 }
 
-/// A checkout's `index.lock`, and a copy of its index to work on.
-struct HeldIndex {
-    git: Git,
-    git_dir: PathBuf,
-}
-
-impl HeldIndex {
-    /// Tells a lock of ours from one of git's.
-    const MARK: &[u8] =
-        b"deepcode is landing work here. If it was killed, run `deepcode resume`.\n";
-    const COPY: &str = "deepcode-index";
-
-    fn take(checkout: &Checkout) -> Result<Result<Self, Obstacle>> {
-        let git_dir = checkout.git_dir.clone();
-        let (index, lock) = (git_dir.join("index"), git_dir.join("index.lock"));
-        let mut mark =
-            tempfile::NamedTempFile::with_prefix_in("deepcode-", &git_dir).to("lock", &index)?;
-        mark.write_all(Self::MARK).and_then(|()| mark.as_file().sync_data()).to("lock", &index)?;
-        let started = Instant::now();
-        while let Err(failure) = mark.persist_noclobber(&lock) {
-            if failure.error.kind() != ErrorKind::AlreadyExists {
-                return Err(failure.error).to("create", lock);
-            } else if started.elapsed() > LOCK_PATIENCE {
-                let cause = format!("another git command holds {}", lock.display());
-                return Ok(Err(Obstacle::Refused { cause }));
+/// Whether `found` is what a cut-off write of `whole` could leave: its start, with zeroes for any
+/// blocks that never reached the disk.
+fn is_part_of(found: &Path, whole: &Path) -> bool {
+    let compare = || {
+        let mut found = BufReader::new(File::open(found)?);
+        let mut whole = BufReader::new(File::open(whole)?);
+        loop {
+            let (part, expected) = (found.fill_buf()?, whole.fill_buf()?);
+            let length = part.len().min(expected.len());
+            if length == 0 || part.iter().zip(expected).any(|(&is, &was)| is != was && is != 0) {
+                return std::io::Result::Ok(part.is_empty());
             }
-            mark = failure.file;
-            thread::sleep(Duration::from_millis(10));
+            found.consume(length);
+            whole.consume(length);
         }
-        let copy = git_dir.join(Self::COPY);
-        let git = checkout.git().env("GIT_INDEX_FILE", &copy).config(["core.fsync=index"]);
-        let held = Self { git, git_dir };
-        disk::remove_all(&copy.with_extension("lock"))?;
-        if index.exists() {
-            disk::copy_index(&index, &copy)?
-        } else {
-            disk::remove_all(&copy)?
-        }
-        Ok(Ok(held))
-    }
-
-    fn release_stale(checkout: &Checkout) -> Result<()> {
-        let lock = checkout.git_dir.join("index.lock");
-        if fs::read(&lock).is_ok_and(|text| text == Self::MARK) {
-            disk::remove_all(&lock)?;
-        }
-        disk::remove_all(&checkout.git_dir.join(Self::COPY))
-    }
-
-    fn publish(self) -> Result<()> {
-        let index = self.git_dir.join("index");
-        fs::rename(self.git_dir.join(Self::COPY), &index).to("replace", index)?;
-        crash_point();
-        Ok(())
-    }
-}
-
-impl Drop for HeldIndex {
-    fn drop(&mut self) {
-        fs::remove_file(self.git_dir.join(Self::COPY)).ok();
-        fs::remove_file(self.git_dir.join("index.lock")).ok();
-    }
+    };
+    compare().unwrap_or(false)
 }

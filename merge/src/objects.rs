@@ -95,6 +95,37 @@ impl Repo {
         Ok(self.objects()?.1.exists(&id.0))
     }
 
+    pub(crate) fn has_blob(&self, content: &[u8]) -> bool {
+        let id = gix::objs::compute_hash(self.hash, Kind::Blob, content);
+        id.is_ok_and(|id| self.has_object(Oid(id)).unwrap_or(false))
+    }
+
+    /// Whether `commit` is there, with its parent and all that it adds to that. `git gc --prune=now`
+    /// removes objects that are about to get a ref, and a power cut may lose those that have none.
+    pub fn is_whole(&self, commit: Oid) -> Result<bool> {
+        let objects = self.objects()?;
+        let is_there = |id: Oid| {
+            // A partial clone fetches what it only lacks.
+            let fetch = || self.git.call("cat-file -e").args([id]).output();
+            id == self.empty_tree()
+                || objects.1.exists(&id.0)
+                || fetch().is_ok_and(|output| output.status.success())
+        };
+        let added = || {
+            let (tree, parent) = (self.tree_of(commit)?, self.parent_of(commit)?);
+            let records = self.diff_trees(parent, tree)?.into_iter();
+            let added = records.filter_map(|recorded| match recorded {
+                Recorded::Addition { entry_mode, oid, .. }
+                | Recorded::Modification { entry_mode, oid, .. } => {
+                    (!entry_mode.is_commit()).then_some(Oid(oid))
+                }
+                Recorded::Deletion { .. } => None,
+            });
+            Result::<Vec<_>>::Ok(added.chain([tree, parent]).collect())
+        };
+        Ok(is_there(commit) && added().is_ok_and(|ids| ids.into_iter().all(is_there)))
+    }
+
     pub(crate) fn read(&self, id: Oid) -> Result<(Kind, Vec<u8>)> {
         if id == self.empty_tree() {
             return Ok((Kind::Tree, Vec::new()));
@@ -109,9 +140,12 @@ impl Repo {
 
     /// The contents of a regular file, unless it is too large to hold for a scan or a message.
     pub(crate) fn small_file(&self, entry: Entry) -> Result<Option<Vec<u8>>> {
-        const LARGEST: u64 = 16 << 20;
+        self.file_up_to(entry, 16 << 20)
+    }
+
+    pub(crate) fn file_up_to(&self, entry: Entry, bytes: u64) -> Result<Option<Vec<u8>>> {
         let header = self.objects()?.1.try_header(&entry.id.0).ok().flatten();
-        if !entry.is_file() || header.is_some_and(|header| header.size > LARGEST) {
+        if !entry.is_file() || header.is_some_and(|header| header.size > bytes) {
             return Ok(None);
         }
         Ok(Some(self.read(entry.id)?.1))
@@ -133,8 +167,7 @@ impl Repo {
         }
     }
 
-    /// The files, links and submodules that differ between two commits or trees, in path order.
-    pub fn changes(&self, from: Oid, to: Oid) -> Result<Vec<Change>> {
+    fn diff_trees(&self, from: Oid, to: Oid) -> Result<Vec<Recorded>> {
         let (old, new) = (self.read(self.tree_of(from)?)?.1, self.read(self.tree_of(to)?)?.1);
         let mut recorder = gix::diff::tree::Recorder::default();
         gix::diff::tree(
@@ -145,6 +178,11 @@ impl Repo {
             &mut recorder,
         )
         .map_err(|error| unreadable(to, error))?;
+        Ok(recorder.records)
+    }
+
+    /// The files, links and submodules that differ between two commits or trees, in path order.
+    pub fn changes(&self, from: Oid, to: Oid) -> Result<Vec<Change>> {
         let change = |recorded| {
             let (path, before, after) = match recorded {
                 Recorded::Addition { entry_mode, oid, path, .. } => {
@@ -167,13 +205,14 @@ impl Repo {
             };
             (before != after).then(|| Change { path: RepoPath::new(path), before, after })
         };
-        let mut changes: Vec<_> = recorder.records.into_iter().filter_map(change).collect();
+        let mut changes: Vec<_> =
+            self.diff_trees(from, to)?.into_iter().filter_map(change).collect();
         changes.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(changes)
     }
 
     /// What a commit or tree holds at `path`, unless that is a folder.
-    pub(crate) fn entry(&self, root: Oid, path: &RepoPath) -> Result<Option<Entry>> {
+    pub fn entry(&self, root: Oid, path: &RepoPath) -> Result<Option<Entry>> {
         Ok(self.look_up(root, path)?.and_then(|(mode, id)| Entry::leaf(mode, id)))
     }
 

@@ -122,7 +122,22 @@ impl Repo {
     pub fn save_ref(&self, name: &RefName, commit: Oid) -> Result<()> {
         // Only a saved ref's one owner writes it, so a lock on it is that of a killed git.
         self.forget_lock(name);
-        self.git.call("update-ref").args([name]).args([commit]).run().map(drop)
+        self.git.call("update-ref").args([name]).args([commit]).run()?;
+        self.flush_ref(name)
+    }
+
+    /// Deletes the refs beneath `prefix` that have lost objects, and so make `git gc` fail.
+    pub fn delete_broken_refs(&self, prefix: &RefName) -> Result<()> {
+        let mut script = String::new();
+        for (name, commit) in self.refs_under(prefix)? {
+            if !self.is_whole(commit)? {
+                script.push_str(&format!("delete {name}\n"));
+            }
+        }
+        if !script.is_empty() {
+            self.git.call("update-ref --stdin").input(script).run()?;
+        }
+        Ok(())
     }
 
     /// Deletes saved refs, each only if it still points where the caller saw it.

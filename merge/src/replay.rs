@@ -5,10 +5,10 @@ use crate::{Conflict, Oid, Repo, Result};
 /// The outcome of a replay. No ref has moved.
 #[derive(Debug)]
 pub enum Replay {
-    /// Each old commit with its new one; one whose change was already there gets its new parent.
+    /// Each old commit with its new one; `None` if its change was already there.
     Done {
         tip: Oid,
-        rewritten: Vec<(Oid, Oid)>,
+        rewritten: Vec<(Oid, Option<Oid>)>,
     },
     Conflicted(Vec<Conflict>),
 }
@@ -31,10 +31,11 @@ impl Repo {
             if !merged.conflicts.is_empty() {
                 return Ok(Replay::Conflicted(merged.conflicts));
             }
-            if merged.tree != self.tree_of(head)? {
+            let adds = merged.tree != self.tree_of(head)?;
+            if adds {
                 head = self.rewrite_commit(&commit, merged.tree, &[head], false)?;
             }
-            rewritten.push((old, head));
+            rewritten.push((old, adds.then_some(head)));
         }
         Ok(Replay::Done { tip: head, rewritten })
     }

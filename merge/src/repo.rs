@@ -1,16 +1,19 @@
 //! Finding a repository, and facts about it.
 
+use std::collections::HashSet;
 use std::env;
 use std::ffi::OsStr;
 use std::fs::DirBuilder;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::config::Config;
 use crate::error::Context;
 use crate::git::Git;
+use crate::programs::CONFIG_HOOKS;
 use crate::recent::Recent;
 use crate::{Error, Oid, RepoPath, Result, disk};
 
@@ -28,6 +31,8 @@ pub struct Repo {
     pub(crate) git: Git,
     pub(crate) odb: OnceLock<Arc<gix::odb::Store>>,
     pub(crate) recent: Recent,
+    /// Commits whose whole history is known to be on disk.
+    pub(crate) flushed: Mutex<HashSet<Oid>>,
     config: OnceLock<Config>,
 }
 
@@ -56,6 +61,7 @@ pub fn create_repository(dir: &Path, message: &str) -> Result<()> {
     for setting in settings {
         git.call("config").args(setting).run()?;
     }
+    let git = Repo::discover(dir)?.git;
     git.call("add --all --force").run()?;
     git.call("commit -q -m").arg(message).run().map(drop)
 }
@@ -85,7 +91,7 @@ impl Repo {
             return Err(Error::NotARepository { dir, cause });
         }
         let prefix = checkout.as_ref().and_then(|root| dir.strip_prefix(root).ok());
-        Ok(Self {
+        let mut repo = Self {
             git: Git::discovering(checkout.as_ref().unwrap_or(&git_dir)),
             prefix: prefix.map(Path::to_owned).unwrap_or_default(),
             hash: match format {
@@ -99,8 +105,19 @@ impl Repo {
             version,
             odb: OnceLock::new(),
             recent: Recent::default(),
+            flushed: Mutex::default(),
             config: OnceLock::new(),
-        })
+        };
+        if version >= CONFIG_HOOKS {
+            repo.git = repo.config()?.without_hooks(repo.git.clone());
+        }
+        Ok(repo)
+    }
+
+    /// Puts right what a crash or a power cut has left half done, whichever run it belonged to.
+    pub fn recover(&self) -> Result<()> {
+        self.repair_registrations()?;
+        self.finish_cut_landing()
     }
 
     /// This repository, with any new objects going to `dir` instead.
@@ -115,6 +132,7 @@ impl Repo {
             git: self.git.clone().env("GIT_OBJECT_DIRECTORY", dir),
             odb: OnceLock::new(),
             recent: Recent::default(),
+            flushed: Mutex::default(),
             config: OnceLock::new(),
             ..*self
         })
@@ -141,10 +159,23 @@ impl Repo {
     }
 
     /// Creates the state folder, private to the user: it holds prompts and withheld secrets.
+    ///
+    /// To be called before anything is made beneath it, or a repository that has been moved would
+    /// get its old path back.
     pub fn create_state_dir(&self) -> Result<PathBuf> {
         let dir = self.state_dir();
-        DirBuilder::new().recursive(true).mode(0o700).create(&dir).to("create", &dir)?;
-        Ok(dir)
+        match DirBuilder::new().mode(0o700).create(&dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(Error::Moved(self.checkout().unwrap_or(&self.common_dir).into()))
+            }
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error).to("create", dir),
+            _ => Ok(dir),
+        }
+    }
+
+    /// Where the programs that the config names by a relative path are.
+    pub(crate) fn programs_dir(&self) -> &Path {
+        self.checkout().unwrap_or(&self.git_dir)
     }
 
     pub(crate) fn config(&self) -> Result<&Config> {
@@ -181,7 +212,7 @@ impl Repo {
         // The last value is our own override.
         let values = self.git.call("config -z --type=path --get-all core.hooksPath").path_list()?;
         let dir = values.into_iter().rev().nth(1).unwrap_or_default();
-        Ok(self.checkout().unwrap_or(&self.git_dir).join(dir))
+        Ok(self.programs_dir().join(dir))
     }
 
     /// The checkout's sparse-checkout patterns, if it is sparse.

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use crate::git::{Git, split_once};
+use crate::git::split_once;
 use crate::{Conflict, Entry, Oid, Repo, RepoPath, Result, disk};
 
 /// The outcome of a merge. Where there are conflicts, `tree` holds their markers.
@@ -27,7 +27,7 @@ impl Repo {
         }
         let attributes = self.scratch_dir()?;
         self.lay_out_attributes(attributes.path(), base, ours, theirs)?;
-        let call = Git::at(&self.git_dir, attributes.path()).call("merge-tree --write-tree -z");
+        let call = self.git.at(&self.git_dir, attributes.path()).call("merge-tree --write-tree -z");
         let mut call = if self.version >= (2, 40) {
             call.arg(format!("--merge-base={base}")).args([ours, theirs])
         } else {

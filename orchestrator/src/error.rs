@@ -55,6 +55,8 @@ pub enum Error {
     DiskFull { path: PathBuf, free: u64 },
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("stopped before the run had answered")]
+    Stopped,
     #[error("a thread of deepcode panicked; this is a bug")]
     Panicked,
 }

@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use deepcode_merge::slot::SlotId;
+use deepcode_merge::slot::{SavedEdits, SlotId};
 use deepcode_merge::{Branch, Conflict, Oid, RefName, RepoPath};
 use deepcode_worker::{Conversation, Usage};
 use serde::{Deserialize, Serialize};
@@ -119,15 +119,23 @@ pub enum RunEvent {
     BranchMoved {
         tip: Option<Oid>,
     },
-    /// The accepted tasks were taken off the run branch, to be merged afresh.
+    /// The run branch has commits that the user made or rewrote, so it cannot be built afresh.
+    BranchEdited,
+    /// The accepted tasks were taken off the run branch, and stop until they are resumed.
     Unwound,
-    /// The target now contains the whole run branch.
+    /// The accepted tasks were taken off the run branch, and go back into the merge queue.
+    Requeued,
+    /// The target now contains the run branch, as far as `tip`.
     Landed {
         tip: Oid,
         checked: bool,
     },
     Held {
         hold: Hold,
+    },
+    /// A slot had been edited while no task was in it.
+    EditsSaved {
+        edits: SavedEdits,
     },
     /// A task has written to the parent.
     ParentMailed {
@@ -205,6 +213,24 @@ pub enum TaskEvent {
         /// Those of its own making, whose markers it left.
         conflicts: Vec<Conflict>,
     },
+    /// A power cut has ended the stint. What it wrote is saved apart, and has to be written again.
+    SavedInDoubt {
+        work: Option<SavedWork>,
+        withheld: Vec<RepoPath>,
+        side: Vec<RefName>,
+    },
+    /// Git no longer has the work that was saved as this ref.
+    WorkLost {
+        name: RefName,
+    },
+    /// A person has approved the saved commit `change`. The approval covers no other.
+    Approved {
+        change: Oid,
+    },
+    /// Its work lands only once a person has approved it anew.
+    HeldBack {
+        reason: String,
+    },
     /// The work has passed the task's own rules, hooks and check, and waits to be merged.
     Offered {
         message: String,
@@ -232,6 +258,14 @@ pub enum TaskEvent {
     /// The user rewrote the target: this commit now holds the task's work, or none does.
     Relocated {
         commit: Option<Oid>,
+        /// The commit only has the work in its tree, and may be another task's.
+        #[serde(default)]
+        shared: bool,
+    },
+    /// The user has brought its held work over to the target, in `commit`.
+    LandedByHand {
+        commit: Oid,
+        shared: bool,
     },
 }
 
@@ -269,7 +303,7 @@ pub enum Hold {
     Diverged { conflicts: Vec<RepoPath> },
     /// The checkout, a signer or git itself is in the way.
     Blocked { cause: String },
-    /// Nothing is in the way, but the user asked to see the work first.
+    /// Nothing is in the way, but a person has to approve the work first.
     Review,
 }
 
@@ -283,18 +317,18 @@ pub struct Amendment {
     pub max_tokens: Option<u64>,
     /// Whether it outlasts the parent that it was given to. `land --no-check` must not.
     pub lasting: bool,
-    /// The user has seen the work that was held for review.
+    /// Skips the repository's commit hooks.
     #[serde(default)]
-    pub reviewed: bool,
+    pub no_verify: bool,
 }
 
 impl Amendment {
     pub(crate) fn changes_commands(&self) -> bool {
-        self.check.is_some() || self.setup.is_some()
+        self.check.is_some() || self.setup.is_some() || self.no_verify
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        !self.changes_commands() && self.max_cost.is_none() && self.max_tokens.is_none()
+        *self == Self { lasting: self.lasting, ..Self::default() }
     }
 
     pub(crate) fn apply(&self, settings: &mut Settings) {
@@ -305,7 +339,7 @@ impl Amendment {
                 *setting = Some(command.clone()).filter(|command| !command.trim().is_empty());
             }
         }
-        settings.review &= !self.reviewed;
+        settings.no_verify |= self.no_verify;
         settings.max_cost = self.max_cost.or(settings.max_cost);
         settings.max_tokens = self.max_tokens.or(settings.max_tokens);
     }

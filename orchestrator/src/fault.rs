@@ -47,6 +47,7 @@ pub enum Rule {
 pub enum Gate {
     Setup,
     PreCommit,
+    PrepareCommitMsg,
     CommitMsg,
     TaskCheck,
     RunCheck,
@@ -56,7 +57,7 @@ impl Gate {
     pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Setup => "setup",
-            Self::PreCommit | Self::CommitMsg => "hook",
+            Self::PreCommit | Self::PrepareCommitMsg | Self::CommitMsg => "hook",
             Self::TaskCheck | Self::RunCheck => "check",
         }
     }
@@ -74,6 +75,13 @@ pub struct CheckFailure {
     pub output: String,
 }
 
+impl CheckFailure {
+    /// What failed, and the end of what it printed.
+    pub(crate) fn with_output(&self, context: &str) -> String {
+        deepcode_worker::with_last_lines(&format!("{self}{context}"), &self.output)
+    }
+}
+
 impl Fault {
     pub fn conflicts(&self) -> &[Conflict] {
         match self {
@@ -89,7 +97,8 @@ impl Fault {
 
     /// Whether only the commit message was refused.
     pub(crate) fn is_about_message(&self) -> bool {
-        matches!(self, Self::Check { failure: CheckFailure { gate: Gate::CommitMsg, .. }, .. })
+        let Self::Check { failure, .. } = self else { return false };
+        matches!(failure.gate, Gate::PrepareCommitMsg | Gate::CommitMsg)
     }
 }
 
@@ -130,7 +139,9 @@ impl fmt::Display for CheckFailure {
         let command = abridge(&self.command, 60);
         match self.gate {
             Gate::Setup => write!(f, "setup `{command}`"),
-            Gate::PreCommit | Gate::CommitMsg => write!(f, "the {command} hook"),
+            Gate::PreCommit | Gate::PrepareCommitMsg | Gate::CommitMsg => {
+                write!(f, "the {command} hook")
+            }
             Gate::TaskCheck => write!(f, "its own check `{command}`"),
             Gate::RunCheck => write!(f, "the check `{command}`"),
         }?;

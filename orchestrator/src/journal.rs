@@ -1,6 +1,6 @@
 //! The parent's hold on a run: its state, which changes only by appending to its log.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crossbeam_channel::{Receiver, Sender};
 use deepcode_mailbox::{Entry, Receipt, RunLease, Writer};
@@ -10,12 +10,14 @@ use tokio::sync::watch;
 use crate::Result;
 use crate::event::{Event, RunEvent, TaskEvent, now};
 use crate::state::RunState;
+use crate::transcript::Tail;
 
 pub(crate) struct Journal {
     state: Mutex<RunState>,
     writer: Writer,
     changed: (Sender<()>, Receiver<()>),
-    mail_news: watch::Sender<()>,
+    turn_news: watch::Sender<()>,
+    tails: Mutex<Vec<Weak<Tail>>>,
 }
 
 impl Journal {
@@ -25,7 +27,8 @@ impl Journal {
             state: Mutex::new(state),
             writer: Writer::start(lease)?,
             changed,
-            mail_news: watch::Sender::new(()),
+            turn_news: watch::Sender::new(()),
+            tails: Mutex::default(),
         })
     }
 
@@ -43,9 +46,9 @@ impl Journal {
         self.changed.0.clone()
     }
 
-    /// Changes when a task is sent mail or is interrupted.
-    pub fn mail_news(&self) -> watch::Receiver<()> {
-        self.mail_news.subscribe()
+    /// Changes when a task is sent mail, is interrupted or has spent more.
+    pub fn turn_news(&self) -> watch::Receiver<()> {
+        self.turn_news.subscribe()
     }
 
     /// Looks at the state. Others wait meanwhile, so `look` does no I/O.
@@ -85,6 +88,17 @@ impl Journal {
         self.writer.append(entries);
     }
 
+    /// Has [`Self::write_tails`] write `tail` for as long as it lives.
+    pub fn follow(&self, tail: &Arc<Tail>) {
+        self.tails.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(tail));
+    }
+
+    /// Writes the newest output of whatever has printed too much for all of it to be kept.
+    pub fn write_tails(&self) {
+        let mut tails = self.tails.lock().unwrap_or_else(PoisonError::into_inner);
+        tails.retain(|tail| tail.upgrade().inspect(|tail| tail.write(self)).is_some());
+    }
+
     fn append(
         &self,
         decide: impl FnOnce(&RunState) -> (Vec<Event>, Vec<Entry>),
@@ -105,9 +119,11 @@ impl Journal {
                     entries.push(Entry::thread(&task.folded()));
                 }
                 Event::Task {
-                    event: TaskEvent::Mailed { .. } | TaskEvent::Interrupted, ..
+                    event:
+                        TaskEvent::Mailed { .. } | TaskEvent::Interrupted | TaskEvent::Spent { .. },
+                    ..
                 } => {
-                    self.mail_news.send_replace(());
+                    self.turn_news.send_replace(());
                 }
                 _ => {}
             }

@@ -29,6 +29,7 @@ mod properties;
 mod queue;
 pub mod report;
 mod request;
+mod review;
 mod schedule;
 pub mod settings;
 pub mod setup;
@@ -38,10 +39,11 @@ mod uplink;
 mod view;
 
 pub use control::{
-    Finding, Garbage, GcOptions, Handled, Health, Prepared, Spawned, Sweep, Wait, Waited,
+    Finding, Garbage, GcOptions, Handled, Health, Overview, Prepared, Spawned, Sweep, Wait, Waited,
     Workspace, doctor,
 };
 pub use deepcode_mailbox::{Record, RunId, SCHEMA_VERSION, Seq, StoreError};
+pub use deepcode_merge::slot::SavedEdits;
 pub use deepcode_merge::{
     Branch, Error as GitError, FileDiff, Oid, Preview, RefName, create_repository,
 };

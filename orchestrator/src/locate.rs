@@ -1,6 +1,9 @@
 //! Finding tasks' work in history that the user may have amended, rebased, squashed or reset.
+//!
+//! A task's commit is the one in the log. History is searched only once the target no longer has
+//! that, and a commit that is marked as another task's is never taken for this one's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use deepcode_mailbox::RunId;
 use deepcode_merge::{Commit, Oid, Repo};
@@ -9,60 +12,94 @@ use crate::Result;
 use crate::event::{Event, RunEvent, TaskEvent};
 use crate::plan::TaskName;
 use crate::queue::Evidence;
-use crate::state::{Phase, RunState};
+use crate::state::{Phase, RunState, Task};
 
 pub(crate) const RUN_TRAILER: &str = "Deepcode-Run";
 pub(crate) const TASK_TRAILER: &str = "Deepcode-Task";
 pub(crate) const UNDO_TRAILER: &str = "Deepcode-Undo";
 
-/// Commits of one run's tasks to look for.
+/// How many of the newest commits are searched for one that the user made from a task's work.
+const SEARCHED: usize = 1000;
+
+/// A commit that has a task's work.
+#[derive(Clone, Copy)]
+pub(crate) struct Holder {
+    pub commit: Oid,
+    /// It only has the work in its tree, and may be another task's.
+    pub shared: bool,
+}
+
+/// One task's work.
+pub(crate) struct Wanted {
+    pub task: TaskName,
+    /// Where the log last had it.
+    pub commit: Oid,
+    /// A commit with this work and no other, if git still has one.
+    change: Oid,
+    /// The trailer that marks its commits.
+    label: String,
+}
+
+/// Work of one run's tasks to look for.
 pub(crate) struct Search {
     run: String,
     base: Oid,
-    pub wanted: Vec<(TaskName, Oid)>,
+    pub wanted: Vec<Wanted>,
 }
 
 impl Search {
-    pub fn landed(state: &RunState) -> Self {
+    fn landed(repo: &Repo, state: &RunState) -> Self {
         let landed = state.tasks().iter().filter(|task| task.phase != Phase::Undone);
-        Self::of(state, landed.filter_map(|task| Some((task.name().clone(), task.holder?))))
+        let wanted = landed.filter_map(|task| {
+            let (commit, label) = (task.holder?, label(TASK_TRAILER, task));
+            let change = own_changes(repo, &state.id, task).pop().unwrap_or(commit);
+            Some(Wanted { task: task.name().clone(), commit, change, label })
+        });
+        Self::of(state, wanted)
     }
 
     pub fn accepted(state: &RunState) -> Self {
-        Self::of(state, state.accepted().map(|(task, commit)| (task.name().clone(), commit)))
+        let wanted = state.accepted().map(|(task, commit)| {
+            let label = label(if task.undoing { UNDO_TRAILER } else { TASK_TRAILER }, task);
+            Wanted { task: task.name().clone(), commit, change: commit, label }
+        });
+        Self::of(state, wanted)
     }
 
-    fn of(state: &RunState, wanted: impl Iterator<Item = (TaskName, Oid)>) -> Self {
+    fn of(state: &RunState, wanted: impl Iterator<Item = Wanted>) -> Self {
         Self { run: state.id.to_string(), base: state.spec.target_tip, wanted: wanted.collect() }
     }
 
     /// For each commit that is not itself in `tip`, the one that holds its work there, if any.
-    pub fn moved(&self, repo: &Repo, tip: Oid) -> Result<Vec<(TaskName, Option<Oid>)>> {
-        let commits: Vec<_> = self.wanted.iter().map(|&(_, commit)| commit).collect();
-        let mut missing =
-            if commits.is_empty() { commits } else { repo.missing_from(tip, &commits)? };
+    pub fn moved(&self, repo: &Repo, tip: Oid) -> Result<Vec<(TaskName, Option<Holder>)>> {
+        let commits: Vec<_> = self.wanted.iter().map(|wanted| wanted.commit).collect();
+        let missing = if commits.is_empty() { commits } else { repo.missing_from(tip, &commits)? };
+        let missing: HashSet<_> = missing.into_iter().collect();
         if missing.is_empty() {
             return Ok(Vec::new());
         }
-        missing.sort();
         let mut by_label = HashMap::new();
         let mention = format!("{RUN_TRAILER}: {}", self.run);
         for id in repo.commits_mentioning(self.base, tip, &mention)?.into_iter().rev() {
-            by_label.extend(labels(&repo.commit(id)?).map(|label| (label, id)));
+            by_label.extend(labels(&repo.commit(id)?).map(|label| (label.to_owned(), id)));
         }
-        let lost = self.wanted.iter().filter(|(_, commit)| missing.binary_search(commit).is_ok());
-        let found = lost.map(|(name, id)| {
-            // Once git has pruned the commit, only its trailer can still be found.
-            let label = repo.commit(*id).ok().and_then(|commit| labels(&commit).next());
-            let label = label.unwrap_or_else(|| format!("{TASK_TRAILER}: {name}"));
+        let mut unmarked = repo.commits_since(&[self.base], tip)?;
+        unmarked.drain(..unmarked.len().saturating_sub(SEARCHED));
+        unmarked.retain(|&id| repo.commit(id).is_ok_and(|commit| labels(&commit).next().is_none()));
+
+        let find = |Wanted { commit, change, label, .. }: &Wanted| {
             // An earlier commit of the same task has the same trailer.
-            let found = by_label
-                .get(&label)
-                .copied()
-                .filter(|&found| !repo.contains(*id, found).unwrap_or(false));
-            (name.clone(), found.or_else(|| adds_nothing(repo, *id, tip).ok()?.then_some(tip)))
-        });
-        Ok(found.collect())
+            let is_earlier = |found: &Oid| repo.contains(*commit, *found).unwrap_or(false);
+            if let Some(commit) = by_label.get(label).copied().filter(|found| !is_earlier(found)) {
+                return Some(Holder { commit, shared: false });
+            }
+            has_work(repo, tip, *change).then(|| {
+                let own = unmarked.iter().copied().find(|&id| brings_in(repo, id, *change));
+                Holder { commit: own.unwrap_or(tip), shared: own.is_none() }
+            })
+        };
+        let lost = self.wanted.iter().filter(|wanted| missing.contains(&wanted.commit));
+        Ok(lost.map(|wanted| (wanted.task.clone(), find(wanted))).collect())
     }
 }
 
@@ -70,33 +107,50 @@ impl Search {
 /// that they rewrote or dropped, and held work that they brought over by hand.
 pub(crate) fn reconcile(repo: &Repo, state: &RunState) -> Result<Vec<Event>> {
     // A target that was deleted, as after a merged pull request, says nothing either way.
-    let Some(tip) = repo.tip(&state.spec.target)? else { return Ok(Vec::new()) };
-    let moved =
-        if tip == state.onto { Vec::new() } else { Search::landed(state).moved(repo, tip)? };
-    let relocated = moved
-        .into_iter()
-        .map(|(task, commit)| Event::Task { task, event: TaskEvent::Relocated { commit } });
+    let tip = repo.tip(&state.spec.target)?.filter(|&tip| tip != state.onto);
+    let Some(tip) = tip else { return Ok(Vec::new()) };
+    let relocated =
+        Search::landed(repo, state).moved(repo, tip)?.into_iter().map(|(task, found)| {
+            let (commit, shared) = (found.map(|it| it.commit), found.is_some_and(|it| it.shared));
+            Event::Task { task, event: TaskEvent::Relocated { commit, shared } }
+        });
     let mut events: Vec<_> = relocated.collect();
     if state.accepted.is_empty() {
         return Ok(events);
     }
-    if repo.contains(tip, state.tip)? {
+
+    // Our own commits are there after a merge of the run branch, or a landing that was cut short.
+    let mut search = Search::accepted(state);
+    let line: Vec<_> = search.wanted.iter().map(|it| it.commit).chain([state.tip]).collect();
+    let missing: HashSet<_> = repo.missing_from(tip, &line)?.into_iter().collect();
+    let count = match missing.contains(&state.tip) {
+        true => line.iter().take_while(|commit| !missing.contains(commit)).count(),
+        false => line.len(),
+    };
+    if let Some(&last) = line[..count].last() {
         let checked = state.settings.check.is_some()
-            && state.evidence(repo.tree_of(state.tip)?) == Evidence::Passed;
-        events.push(RunEvent::Landed { tip: state.tip, checked }.into());
-    } else if tip != state.onto && !has_foreign_commits(repo, &state.id, state.onto, state.tip)? {
-        let mut search = Search::accepted(state);
-        // Most often the user has only committed something else, which one task is enough to show.
-        let rest = search.wanted.split_off(1);
-        if search.moved(repo, tip)?.iter().all(|(_, found)| found.is_some()) {
-            search.wanted.extend(rest);
-            let found =
-                search.moved(repo, tip)?.into_iter().map(|(task, commit)| Some((task, commit?)));
-            if let Some(commits) = found.collect() {
-                events.push(RunEvent::Gathered { onto: tip, tip, commits }.into());
-                events.push(RunEvent::Landed { tip, checked: false }.into());
-            }
-        }
+            && state.evidence(repo.tree_of(last)?) == Evidence::Passed;
+        events.push(RunEvent::Landed { tip: last, checked }.into());
+    }
+    search.wanted.drain(..count.min(search.wanted.len()));
+    let left = search.wanted.len();
+
+    // Most often the user has only committed something else, which takes no merge to see.
+    if let Ok(changes) = repo.changes(state.onto, tip) {
+        let touched: HashSet<_> = changes.into_iter().map(|change| change.path).collect();
+        search.wanted.retain(|wanted| {
+            let own = repo.parent_of(wanted.change).and_then(|it| repo.changes(it, wanted.change));
+            own.is_ok_and(|own| own.iter().any(|change| touched.contains(&change.path)))
+        });
+    }
+    let found = search.moved(repo, tip)?.into_iter().filter_map(|(task, found)| {
+        let Holder { commit, shared } = found?;
+        Some(Event::Task { task, event: TaskEvent::LandedByHand { commit, shared } })
+    });
+    let found: Vec<_> = found.collect();
+    // With no task left on it, the user's own commits on the run branch could never land.
+    if found.len() < left || !has_foreign_commits(repo, &state.id, state.onto, state.tip)? {
+        events.extend(found);
     }
     Ok(events)
 }
@@ -111,15 +165,51 @@ pub(crate) fn has_foreign_commits(repo: &Repo, run: &RunId, onto: Oid, tip: Oid)
     Ok(false)
 }
 
-/// The trailers that say whose work a commit is. A squashed commit has several.
-fn labels(commit: &Commit) -> impl Iterator<Item = String> + '_ {
-    let lines = commit.message.lines().map(str::trim);
-    lines
-        .filter(|line| line.starts_with(TASK_TRAILER) || line.starts_with(UNDO_TRAILER))
-        .map(String::from)
+/// Commits that hold what `task` landed and nothing else, oldest first.
+///
+/// Its saved work stands in for one that git has pruned, or that is not marked as this task's.
+pub(crate) fn own_changes(repo: &Repo, run: &RunId, task: &Task) -> Vec<Oid> {
+    let is_own = |id: Oid| {
+        repo.commit(id).is_ok_and(|commit| {
+            let trailers = [RUN_TRAILER, TASK_TRAILER].map(|key| commit.trailer(key));
+            trailers == [Some(run.as_str()), Some(task.name().as_str())]
+        })
+    };
+    let saved = task.saved.as_ref().filter(|_| task.work.is_none()).map(|saved| saved.commit);
+    let newest = task.landed.last().copied();
+    let own = |&id: &Oid| match is_own(id) {
+        true => Some(id),
+        false if Some(id) == newest && saved.is_some() => saved,
+        false => repo.commit(id).is_ok_and(|it| labels(&it).next().is_none()).then_some(id),
+    };
+    task.landed.iter().filter_map(own).collect()
 }
 
-fn adds_nothing(repo: &Repo, commit: Oid, tip: Oid) -> Result<bool> {
-    let merged = repo.merge(repo.parent_of(commit)?, tip, commit)?;
-    Ok(merged.conflicts.is_empty() && merged.tree == repo.tree_of(tip)?)
+fn label(trailer: &str, task: &Task) -> String {
+    format!("{trailer}: {}", task.name())
+}
+
+/// The trailers that say whose work a commit is. A squashed commit has several.
+fn labels(commit: &Commit) -> impl Iterator<Item = &str> {
+    let lines = commit.message.lines().map(str::trim);
+    lines.filter(|line| line.starts_with(TASK_TRAILER) || line.starts_with(UNDO_TRAILER))
+}
+
+/// Whether `change` would add nothing to `commit`.
+fn has_work(repo: &Repo, commit: Oid, change: Oid) -> bool {
+    let adds_nothing = || {
+        let merged = repo.merge(repo.parent_of(change)?, commit, change)?;
+        Result::<_>::Ok(merged.conflicts.is_empty() && merged.tree == repo.tree_of(commit)?)
+    };
+    adds_nothing().unwrap_or(false)
+}
+
+/// Whether `commit` has the work of `change`, and its parent does not.
+fn brings_in(repo: &Repo, commit: Oid, change: Oid) -> bool {
+    let changes = |id| repo.changes(repo.parent_of(id)?, id);
+    let (Ok(own), Ok(theirs)) = (changes(change), changes(commit)) else { return false };
+    let overlaps = own.iter().any(|it| theirs.binary_search_by(|to| to.path.cmp(&it.path)).is_ok());
+    overlaps
+        && has_work(repo, commit, change)
+        && repo.parent_of(commit).is_ok_and(|parent| !has_work(repo, parent, change))
 }

@@ -234,7 +234,9 @@ pub(crate) fn send(
             mode,
             text: text.into(),
         };
+        // Under settings that were changed for one command, that is left to the next parent.
         let wakes = letter.wakes()
+            && !state.is_amended()
             && !reader.is_on_its_way()
             && !matches!(reader.phase, Phase::Accepted(_));
         events.push(reader.event(TaskEvent::Mailed { letter }));

@@ -1,6 +1,7 @@
 //! The merge queue's decisions: what goes into a batch, what to check next, and whom to blame.
 //! Plain functions of the state.
 
+use crate::review::Unapproved;
 use crate::state::{RunState, Task};
 
 /// What is known of the run's check on one tree.
@@ -51,15 +52,20 @@ pub(crate) fn judge(trees: &[Evidence]) -> Judgement {
 ///
 /// Repairs of conflicts go first, and a change to a file that is being repaired waits for that
 /// repair. Otherwise a busy file could use up a task's repairs through no fault of its own.
+///
+/// Work that is free to land goes before all that waits for approval, and is checked without it.
 pub(crate) fn batch(state: &RunState) -> impl Iterator<Item = &Task> {
-    let offers = || state.offered.iter().map(|&(_, id)| state.task(id));
+    let unapproved = Unapproved::of(state);
+    let mut offers: Vec<_> = state.offered().collect();
+    if offers.iter().any(|task| !unapproved.has(task)) {
+        offers.retain(|task| !unapproved.has(task));
+    }
     let is_repair = |task: &Task| !task.undoing && !task.repairing().is_empty();
     let must_wait = |task: &Task| {
         let mut repairing = state.running().flat_map(Task::repairing);
         let files = task.work.as_ref().map_or(&[][..], |work| &work.saved.files);
         !task.undoing && repairing.any(|conflict| files.binary_search(&conflict.path).is_ok())
     };
-    offers()
-        .filter(move |task| is_repair(task))
-        .chain(offers().filter(move |task| !is_repair(task) && !must_wait(task)))
+    let (repairs, rest): (Vec<_>, Vec<_>) = offers.into_iter().partition(|task| is_repair(task));
+    repairs.into_iter().chain(rest.into_iter().filter(move |task| !must_wait(task)))
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use deepcode_mailbox::RunId;
+use deepcode_merge::slot::SavedEdits;
 use deepcode_merge::{Branch, Oid, RefName, RepoPath};
 use deepcode_worker::Usage;
 use jiff::Timestamp;
@@ -15,6 +16,7 @@ use crate::fault::{CheckFailure, Fault, list};
 use crate::layout::Layout;
 use crate::mail::Receipt;
 use crate::plan::TaskName;
+use crate::review;
 use crate::settings::AgentName;
 use crate::state::{Brief, Phase, Progress, RunState, Task};
 
@@ -109,6 +111,8 @@ pub struct Report {
     pub delivery: Option<crate::delivery::Delivery>,
     /// Why the repository's hooks, MCP servers and plugins are not run.
     pub left_out: Option<String>,
+    /// Edits that it found in slots that no task was in.
+    pub saved_edits: Vec<SavedEdits>,
     pub tasks: Vec<TaskReport>,
 }
 
@@ -126,10 +130,14 @@ pub struct TaskReport {
     pub attempts: u32,
     /// Its commit on the target, or on the run branch while it is held.
     pub commit: Option<Oid>,
+    /// The saved commit that has not landed, and that an approval names.
+    pub change: Option<Oid>,
+    /// Whether that lands only once a person approves it.
+    pub needs_approval: bool,
     /// Whether it landed in a tree that passed the run's check.
     pub checked: bool,
     pub saved: Option<RefName>,
-    /// Refs to what it left in a stash or on another branch.
+    /// Refs to what it left in a stash or on another branch, or had written when the power was cut.
     pub also_saved: Vec<RefName>,
     /// The first of the `file_count` files that it changed.
     pub files: Vec<String>,
@@ -247,9 +255,9 @@ impl RunState {
             },
             Phase::Offered => None,
             Phase::Accepted(_) if task.undoing => {
-                Some(format!("its undo is held: {}", self.why_held()?))
+                Some(format!("its undo is held: {}", self.why_held(task)?))
             }
-            Phase::Accepted(_) => self.why_held(),
+            Phase::Accepted(_) => self.why_held(task),
             Phase::Landed | Phase::Undone => task.remark.clone(),
             Phase::Refused(fault) => Some(fault.to_string()),
             Phase::Ended(Ending::Unchanged) => None,
@@ -269,7 +277,7 @@ impl RunState {
         self.clock + (now - self.changed_at).max(0)
     }
 
-    fn why_held(&self) -> Option<String> {
+    fn why_held(&self, task: &Task) -> Option<String> {
         let target = &self.spec.target;
         Some(match self.hold.as_ref()? {
             Hold::Red { .. } if self.red_base.is_some() => {
@@ -279,8 +287,8 @@ impl RunState {
             Hold::Diverged { conflicts } => {
                 format!("it conflicts with what is now on {target}, in {}", list(conflicts))
             }
-            Hold::Blocked { cause } => cause.clone(),
-            Hold::Review => "you asked to review the work before it lands".into(),
+            Hold::Blocked { cause } if !review::needs_approval(self, task) => cause.clone(),
+            Hold::Blocked { .. } | Hold::Review => review::reason(self, task),
         })
     }
 
@@ -314,6 +322,7 @@ impl RunState {
             usage: self.usage,
             unpriced_tokens: self.unpriced_tokens(),
             left_out: self.left_out(),
+            saved_edits: self.saved_edits.clone(),
             spent: crate::schedule::spent_limit(self),
             delivery: None,
             tasks: self.planned().map(|task| self.task_report(task, live, layout, now)).collect(),
@@ -364,8 +373,10 @@ impl RunState {
             attempts: task.attempts,
             commit: match task.phase {
                 Phase::Accepted(commit) if !task.undoing => Some(commit),
-                _ => task.holder,
+                _ => task.commit(),
             },
+            change: task.change(),
+            needs_approval: state == Status::Held && review::needs_approval(self, task),
             checked: task.checked && !task.landed.is_empty(),
             saved: task.saved.as_ref().map(|saved| &saved.name).or(task.side.last()).cloned(),
             also_saved: task.side.clone(),

@@ -8,6 +8,7 @@ use crate::event::{Amendment, Ending, Event, RunEvent, TaskEvent};
 use crate::mail::{self, Delivery, MOST_WAITING, MailId, Mode, Receipt, Sender};
 use crate::plan::{TaskName, TaskSpec};
 use crate::report::Status;
+use crate::review;
 use crate::settings::AgentName;
 use crate::state::{Phase, Progress, RunState, Task};
 
@@ -17,8 +18,15 @@ use crate::state::{Phase, Progress, RunState, Task};
 pub enum Request {
     /// Go on with every task that was stopped on its way.
     Resume { amendment: Amendment },
-    /// Land what is held, and merge what only waits for that.
-    Land { amendment: Amendment },
+    /// Approve and land the finished work of these tasks and of those that they need; with no tasks,
+    /// all that there is.
+    Land {
+        #[serde(default)]
+        tasks: Vec<TaskName>,
+        amendment: Amendment,
+    },
+    /// Take held work off the run branch. Its saved ref stays.
+    Drop { tasks: Vec<TaskName> },
     Retry {
         tasks: Vec<TaskName>,
         agent: Option<AgentName>,
@@ -40,15 +48,29 @@ pub enum Request {
 impl Request {
     /// Whether it could take held work off the run branch.
     pub(crate) fn may_unwind(&self) -> bool {
-        matches!(self, Self::Retry { .. } | Self::Undo { .. })
+        match self {
+            Self::Land { tasks, .. } => !tasks.is_empty(),
+            _ => matches!(self, Self::Retry { .. } | Self::Undo { .. } | Self::Drop { .. }),
+        }
+    }
+
+    /// Whether it can give the run no new work. A parent whose settings were changed for one command
+    /// takes no other.
+    pub(crate) fn adds_no_work(&self, state: &RunState) -> bool {
+        match self {
+            Self::Stop { .. } | Self::Interrupt { .. } => true,
+            Self::Send { from: Sender::Parent, to: Some(to), .. } => {
+                state.find(to).is_none_or(Task::is_on_its_way)
+            }
+            _ => matches!(self, Self::Send { .. }),
+        }
     }
 
     /// Whether it changes what work has to pass before it lands.
-    pub(crate) fn amends(&self, state: &RunState) -> bool {
+    pub(crate) fn amends(&self) -> bool {
         match self {
-            Self::Land { .. } if state.settings.review => true,
             Self::Resume { amendment }
-            | Self::Land { amendment }
+            | Self::Land { amendment, .. }
             | Self::Retry { amendment, .. }
             | Self::Undo { amendment, .. } => amendment.changes_commands(),
             _ => false,
@@ -97,6 +119,8 @@ pub enum Refusal {
     StillRunning,
     #[error("run {run} is still going")]
     Busy { run: String },
+    #[error("run {run} is still going, and may hold work that you have not seen")]
+    NotAllSeen { run: String },
     #[error("the branch {branch} has commits of yours, which this would leave behind")]
     BranchEdited { branch: String },
 }
@@ -106,6 +130,16 @@ impl Refusal {
         let mut known: Vec<_> = state.planned().map(Task::name).collect();
         known.sort_by_cached_key(|name| strsim::levenshtein(name.as_str(), task));
         Self::NoSuchTask { task: task.into(), known: crate::fault::list(known) }
+    }
+
+    pub(crate) fn need_not_met(
+        state: &RunState,
+        task: &Task,
+        need: &Task,
+        now: Circumstances,
+    ) -> Self {
+        let (task, state) = (task.name().clone(), state.status(need, now.busy));
+        Self::NeedNotMet { task, need: need.name().clone(), state }
     }
 
     pub(crate) fn wrong_state(
@@ -133,6 +167,16 @@ pub(crate) struct Circumstances {
     pub read_up_to: Option<MailId>,
 }
 
+impl Circumstances {
+    /// Refuses to build the run branch afresh if that would leave the user's commits behind.
+    pub fn may_rebuild(self, state: &RunState) -> Result<(), Refusal> {
+        match self.branch_edited {
+            true => Err(Refusal::BranchEdited { branch: state.spec.branch.to_string() }),
+            false => Ok(()),
+        }
+    }
+}
+
 /// The events that carry a request out. Stopping what is running is the parent's own business.
 pub(crate) fn decide(
     state: &RunState,
@@ -143,24 +187,21 @@ pub(crate) fn decide(
         state.find(task).ok_or_else(|| Refusal::no_such_task(state, task.as_str()))
     };
     let wrong = |task: &Task, action: &str| Refusal::wrong_state(state, task, now, action);
-    let unwind = || match now.branch_edited {
-        true => Err(Refusal::BranchEdited { branch: state.spec.branch.to_string() }),
-        false => Ok(Event::from(RunEvent::Unwound)),
-    };
+    let unwind = || now.may_rebuild(state).map(|()| Event::from(RunEvent::Unwound));
     let mut events = Vec::new();
     let amendment = match request {
-        Request::Resume { amendment } | Request::Land { amendment } => {
-            let finished_only = matches!(request, Request::Land { .. });
-            if finished_only && state.settings.review {
-                // Work that is still to come would land unseen.
-                if now.busy {
-                    return Err(Refusal::Busy { run: state.id.to_string() });
-                }
-                let amendment = Amendment { reviewed: true, ..Amendment::default() };
-                events.push(RunEvent::Amended { amendment }.into());
-            }
-            events.push(RunEvent::Resumed { finished_only }.into());
+        Request::Resume { amendment } => {
+            events.push(RunEvent::Resumed { finished_only: false }.into());
             amendment
+        }
+        Request::Land { tasks, amendment } => {
+            let named = tasks.iter().map(find).collect::<Result<Vec<_>, _>>()?;
+            events = review::land(state, &named, now)?;
+            amendment
+        }
+        Request::Drop { tasks } => {
+            let named = tasks.iter().map(find).collect::<Result<Vec<_>, _>>()?;
+            return review::drop(state, &named, now);
         }
         Request::Retry { tasks, agent, extra, amendment } => {
             let mut chosen = tasks.iter().map(find).collect::<Result<Vec<_>, _>>()?;
@@ -176,8 +217,7 @@ pub(crate) fn decide(
                 } else if task.agent.is_none() && (agent.is_some() || extra.is_some()) {
                     return Err(Refusal::NotAnAgent { task: task.name().clone() });
                 } else if let Some(need) = lost_need(state, task, &chosen) {
-                    let (task, state) = (task.name().clone(), state.status(need, now.busy));
-                    return Err(Refusal::NeedNotMet { task, need: need.name().clone(), state });
+                    return Err(Refusal::need_not_met(state, task, need, now));
                 }
             }
             let held = chosen.iter().any(|task| matches!(task.phase, Phase::Accepted(_)));
@@ -239,7 +279,7 @@ pub(crate) fn decide(
             };
         }
     };
-    if request.amends(state) && now.busy {
+    if request.amends() && now.busy {
         return Err(Refusal::StillRunning);
     } else if !amendment.is_empty() {
         events.insert(0, RunEvent::Amended { amendment: amendment.clone() }.into());
@@ -250,7 +290,11 @@ pub(crate) fn decide(
 pub(crate) const STOPPED: &str = "stopped with `deepcode stop`";
 
 /// A need of `task`, however distant, that came to rest unaccepted and is not being retried.
-fn lost_need<'a>(state: &'a RunState, task: &'a Task, retried: &[&Task]) -> Option<&'a Task> {
+pub(crate) fn lost_need<'a>(
+    state: &'a RunState,
+    task: &'a Task,
+    retried: &[&Task],
+) -> Option<&'a Task> {
     let (mut pending, mut seen) = (task.needs.clone(), HashSet::new());
     while let Some(id) = pending.pop() {
         let need = state.task(id);

@@ -43,7 +43,7 @@ fn would_clash(state: &RunState, task: &Task) -> bool {
 }
 
 fn in_flight(state: &RunState) -> impl Iterator<Item = &Task> {
-    state.running().chain(state.offered.iter().map(|&(_, id)| state.task(id)))
+    state.running().chain(state.offered())
 }
 
 /// What becomes of queued tasks whose agent cannot work: they are handed over, or stop.
@@ -75,9 +75,12 @@ fn fallback<'a>(state: &'a RunState, task: &'a Task) -> Option<&'a AgentName> {
 
 /// Why a running task must stop, and whether `resume` could change that.
 pub(crate) fn must_stop(state: &RunState, task: &Task) -> Option<(String, bool)> {
-    if let Some(reason) = state.race_is_over(task) {
-        return Some((reason, false));
-    } else if task.agent.is_none() || task.progress >= Progress::Worked {
+    state.race_is_over(task).map(|reason| (reason, false)).or_else(|| over_budget(state, task))
+}
+
+/// Why a running task's agent may spend no more. That ends its turn, and not its checks.
+pub(crate) fn over_budget(state: &RunState, task: &Task) -> Option<(String, bool)> {
+    if task.agent.is_none() || task.progress >= Progress::Worked {
         return None;
     }
     let own = exceeded(task.usage_this_go, task.spec.max_cost, task.spec.max_tokens);

@@ -14,9 +14,9 @@ pub use self::censor::Censor;
 pub use self::change::{Change, Look};
 pub use self::history::{CheckRun, History, Stay, Verdict};
 use crate::event::{Event, RunEvent, RunSpec, now};
-use crate::layout::{Layout, stint_ref};
+use crate::layout::Layout;
 use crate::locate::reconcile;
-use crate::parent::{cut_off, saved_event};
+use crate::parent::{cut_off, read_receipt};
 use crate::report::{Report, TaskReport};
 use crate::state::{RunState, Task};
 use crate::{Error, Line, Result};
@@ -101,11 +101,9 @@ impl RunView {
         if self.live {
             return Ok(state);
         }
-        let (layout, mut events) = (Layout::new(&repo.state_dir()), Vec::new());
+        let mut events = Vec::new();
         for task in state.running() {
-            if let Some(saved) = deepcode_merge::read_json(&layout.receipt(&state.id, task))? {
-                events.push(task.event(saved_event(repo, &stint_ref(&state.id, task), &saved)?));
-            }
+            events.extend(read_receipt(repo, &state, task)?.map(|(_, event)| event));
         }
         events.push(cut_off(&state));
         events.extend(reconcile(repo, &state)?);

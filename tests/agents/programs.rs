@@ -34,7 +34,7 @@ fn a_commands_answer_is_the_end_of_its_output() {
 #[test]
 fn a_failed_command_is_quoted() {
     let outcome = command("echo fine; echo broken >&2; exit 3");
-    assert_eq!(outcome.end, failed("the command ended with exit code 3: broken"));
+    assert_eq!(outcome.end, failed("the command ended with exit code 3:\n  | fine\n  | broken"));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::support::{World, task};
 
 /// Runs `args`, killed at the crash point `point`. Returns false if it ran out of points first.
-fn crash_at(world: &mut World, point: u32, args: &[&str]) -> bool {
+pub fn crash_at(world: &mut World, point: u32, args: &[&str]) -> bool {
     world.env.push(("DEEPCODE_CRASH_AT".into(), point.to_string().into()));
     let ran = world.run(args);
     world.env.pop();

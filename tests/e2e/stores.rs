@@ -7,9 +7,12 @@ use serde_json::Value;
 
 use crate::support::World;
 
+/// The newest format that a release has written.
+const RELEASED: u32 = 1;
+
 fn releases() -> impl Iterator<Item = PathBuf> {
     let stores = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/stores");
-    (1..=deepcode_orchestrator::SCHEMA_VERSION).map(move |version| stores.join(version.to_string()))
+    (1..=RELEASED).map(move |version| stores.join(version.to_string()))
 }
 
 fn recorded(file: &Path) -> Value {

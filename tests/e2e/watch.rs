@@ -219,6 +219,24 @@ fn a_finished_run_of_a_thousand_tasks_opens_on_what_went_wrong() {
 }
 
 #[test]
+fn it_opens_on_a_run_that_is_at_work_and_shows_the_others() {
+    let world = World::new();
+    for (name, check) in [("first", "true"), ("second", ":")] {
+        let command = "echo said-$DEEPCODE_TASK; signal started; await go";
+        world.run(&["spawn", name, "--command", command, "--check", check]).exits(0);
+    }
+    world.await_signals("started", 2);
+    world.solo("touch a").exits(0);
+    let mut terminal = Terminal::open(&world, &["watch"]);
+    terminal.shows("said-second").shows("also at work first in");
+    terminal.press("n").shows("said-first").shows("also at work second in");
+    terminal.press("xy").shows("1 stopped").press("q");
+    terminal.exits(0);
+    world.signal("go");
+    world.json(&["wait", "first", "second"]).ends("first=stopped second=unchanged");
+}
+
+#[test]
 fn without_a_terminal_it_says_what_to_use_instead() {
     let world = World::new();
     Terminal::open(&world, &["watch"]).exits(2).shows("no runs yet");

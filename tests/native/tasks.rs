@@ -196,3 +196,49 @@ fn a_task_can_be_replayed_exported_and_forked_at_any_turn() {
     assert_eq!(world.sh("git ls-tree --name-only a-fork-2"), "README\none\nthree\ntwo");
     assert_eq!(world.sh("git rev-parse main"), main);
 }
+
+#[test]
+fn a_repair_can_write_to_the_parent_and_be_answered_during_land_with_another_check() {
+    let (world, model) = world();
+    model.on("make a file", [call(write("file", ""))]);
+    let gate = "test ! -e file || { signal checking; await never; }";
+    let mut plan = plan(json!({ "name": "a", "prompt": "make a file" }));
+    plan["check"] = gate.into();
+    let swarm = world.start_swarm(plan);
+    world.await_signals("checking", 1);
+    world.run(&["stop"]).exits(0);
+    swarm.wait();
+
+    let report = call(("report_progress", json!({ "message": "on it" })));
+    let ask = call(("ask_parent", json!({ "question": "which name?", "timeout": 600 })));
+    model.on("has not landed", [report, ask]);
+    model.on("call it fixed", [call(write("fixed", ""))]);
+    let land = world.start(&["land", "--json", "--check", "test ! -e file || test -e fixed"]);
+    eventually("it asks", || world.run(&["inbox", "--all"]).stdout.contains("which name?"));
+    world.run(&["send", "a", "call it fixed"]).exits(0);
+    land.wait().exits(0).ends("a=landed").says("on it");
+}
+
+#[test]
+fn the_timeout_is_for_all_the_turns_of_an_attempt() {
+    let (world, model) = world();
+    let nap = || [call(bash("signal began; sleep 1")), say("rested")];
+    model.on("take a nap", [call(bash("signal began; await go")), say("rested")]);
+    let swarm =
+        world.start_swarm(plan(json!({ "name": "a", "prompt": "take a nap", "timeout": "8s" })));
+    world.await_signals("began", 1);
+    for number in 0..12 {
+        model.on(&format!("nap <{number}>"), nap());
+        world.run(&["send", "a", &format!("nap <{number}>"), "--mode", "followup"]);
+    }
+    world.signal("go");
+    swarm.wait().exits(1).ends("a=failed").says("timed out after 8s").says("undeliverable");
+}
+
+#[test]
+fn a_final_answer_that_crosses_a_budget_is_kept() {
+    let (world, model) = world();
+    model.on("make a file", [call(write("file", "")), say("made")]);
+    let task = json!({ "name": "a", "prompt": "make a file", "max_tokens": 1500 });
+    assert_eq!(world.swarm(plan(task)).exits(0).ends("a=landed").field("a", "answer"), "made");
+}

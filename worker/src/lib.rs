@@ -14,6 +14,7 @@ mod supervisor;
 pub use backend::{
     Acp, Activity, Backend, BoxFuture, Capabilities, Claude, Codex, CommandBackend, Conversation,
     Health, Inbox, Mail, MailId, McpServer, Template, Turn, TurnEnd, TurnEvent, Usage, clip,
+    with_last_lines,
 };
 pub use environment::is_secret;
 pub use output::Captured;

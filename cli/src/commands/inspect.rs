@@ -17,8 +17,18 @@ use crate::text::{self, line};
 
 impl Session {
     pub(super) fn status(&self, run: Option<&str>) -> Outcome {
-        let (run, _) = self.workspace.find(run)?;
-        self.show(&self.workspace.view(&run)?.report()?)?;
+        if run.is_some() {
+            self.show(&self.workspace.view(&self.workspace.find(run)?.0)?.report()?)?;
+        } else if self.json {
+            print_json(&self.workspace.overview()?.joined());
+        } else {
+            let overview = self.workspace.overview()?;
+            self.show(&overview.newest)?;
+            for other in &overview.also_running {
+                print("");
+                self.show(other)?;
+            }
+        }
         Ok(Exit::Success)
     }
 

@@ -21,6 +21,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
 use deepcode_orchestrator::delegation::{ControllerTools, TaskTools};
+use deepcode_orchestrator::event::Amendment;
 use deepcode_orchestrator::report::Report;
 use deepcode_orchestrator::{Request, Seq, Wait, Workspace};
 
@@ -73,15 +74,16 @@ pub fn run(Cli { dir, json, command }: Cli, matches: &ArgMatches) -> Outcome {
         Command::Logs { task, follow } => open()?.logs(&task, follow),
         Command::Diff { task, stat } => open()?.diff(&task, stat),
         Command::Report(args) => crate::report::run(&open()?.workspace, args, json),
-        Command::Land { run, check } => {
-            open()?.go_on(run.as_deref(), Request::Land { amendment: check.into() })
-        }
+        Command::Land { what, check } => open()?.land(&what, check.into()),
+        Command::Drop { tasks } => open()?.drop(&tasks),
         Command::Resume { run, overrides } => {
             open()?.go_on(run.as_deref(), Request::Resume { amendment: overrides.into() })
         }
         Command::Retry(args) => open()?.retry(args),
         Command::Stop { what } => open()?.stop(what.as_deref()),
-        Command::Undo { what, check } => open()?.undo(what.as_deref(), check.into()),
+        Command::Undo { what, check, no_verify } => {
+            open()?.undo(what.as_deref(), Amendment { no_verify, ..check.into() })
+        }
         Command::Deliver(args) => open()?.deliver(args),
         Command::Schedule(command) => schedule::run(command, json),
         Command::Gc(args) => open()?.gc(args),
@@ -113,9 +115,6 @@ impl Session {
     fn conclude(&self, Followed { report, interrupted }: Followed) -> Outcome {
         let report = if interrupted { report } else { self.delivered(report)? };
         self.show(&report)?;
-        Ok(match Exit::from(report.outcome()) {
-            exit if exit == Exit::Success || !interrupted => exit,
-            _ => Exit::Interrupted,
-        })
+        Ok(Exit::of(&report, interrupted))
     }
 }

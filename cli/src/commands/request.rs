@@ -1,4 +1,4 @@
-//! The commands that change a run after its start: `resume`, `land`, `retry`, `stop` and `undo`.
+//! The commands that change a run after its start: `resume`, `land`, `drop`, `retry`, `stop` and `undo`.
 
 use std::thread;
 
@@ -6,7 +6,7 @@ use deepcode_orchestrator::event::Amendment;
 use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::state::{Phase, Task};
-use deepcode_orchestrator::{Handled, Request, RunView};
+use deepcode_orchestrator::{Handled, Request, RunId, RunView};
 
 use super::{Outcome, Session};
 use crate::args::Retry;
@@ -36,22 +36,61 @@ impl Session {
         self.conclude(follow(&self.workspace, &run, handled, |_| false)?)
     }
 
-    pub(super) fn retry(&self, args: Retry) -> Outcome {
-        let found = args
-            .tasks
-            .iter()
-            .map(|task| self.workspace.find_task(task))
-            .collect::<Result<Vec<_>, _>>()?;
-        let (runs, tasks): (Vec<_>, Vec<_>) = found.into_iter().unzip();
-        let run = &runs[0];
-        if let Some(other) = runs.iter().find(|other| *other != run) {
-            let message = format!("these tasks belong to different runs, {run} and {other}");
-            return Err(Failure::usage(message).hint("retry one run's tasks at a time"));
+    pub(super) fn land(&self, what: &[String], amendment: Amendment) -> Outcome {
+        let first = what.first().map(String::as_str);
+        if what.len() < 2 && self.workspace.find(first)?.1.is_none() {
+            return self.go_on(first, Request::Land { tasks: Vec::new(), amendment });
         }
+        let (run, tasks) = self.find_tasks(what, "land")?;
+        let handled =
+            self.workspace.request(&run, &Request::Land { tasks: tasks.clone(), amendment })?;
+        let followed = follow(&self.workspace, &run, handled, |view| are_at_rest(view, &tasks))?;
+        let interrupted = followed.interrupted;
+        let report = if interrupted { followed.report } else { self.delivered(followed.report)? };
+        self.show(&report)?;
+        // The tasks that were left out on purpose do not count.
+        let mut asked = report;
+        asked.tasks.retain(|task| tasks.contains(&task.name));
+        Ok(Exit::of(&asked, interrupted))
+    }
+
+    pub(super) fn drop(&self, what: &[String]) -> Outcome {
+        let (run, tasks) = self.find_tasks(what, "drop")?;
+        let handled = self.workspace.request(&run, &Request::Drop { tasks })?;
+        let is_settled =
+            |view: &RunView| view.state().tasks().iter().all(|task| task.phase != Phase::Offered);
+        let followed = follow(&self.workspace, &run, handled, is_settled)?;
+        let interrupted = followed.interrupted;
+        self.conclude(followed)?;
+        Ok(if interrupted { Exit::Interrupted } else { Exit::Success })
+    }
+
+    /// The tasks that `spelled` names, which must all be of one run.
+    fn find_tasks(
+        &self,
+        spelled: &[String],
+        verb: &str,
+    ) -> Result<(RunId, Vec<TaskName>), Failure> {
+        let found = spelled.iter().map(|task| self.workspace.find_task(task));
+        let (mut runs, tasks): (Vec<_>, Vec<_>) = found.collect::<Result<_, _>>()?;
+        runs.dedup();
+        match runs.as_slice() {
+            [run] => Ok((run.clone(), tasks)),
+            [run, other, ..] => {
+                let message = format!("these tasks belong to different runs, {run} and {other}");
+                Err(Failure::usage(message).hint(format!("{verb} one run's tasks at a time")))
+            }
+            [] => Err(Failure::usage(format!("there is no task to {verb}"))),
+        }
+    }
+
+    pub(super) fn retry(&self, args: Retry) -> Outcome {
+        let (run, tasks) = self.find_tasks(&args.tasks, "retry")?;
         let (agent, extra, amendment) = (args.agent, args.prompt, args.overrides.into());
         let request = Request::Retry { tasks: tasks.clone(), agent, extra, amendment };
-        let handled = self.workspace.request(run, &request)?;
-        let mut followed = follow(&self.workspace, run, handled, |view| are_at_rest(view, &tasks))?;
+        let handled = self.workspace.request(&run, &request)?;
+        let mut followed =
+            follow(&self.workspace, &run, handled, |view| are_at_rest(view, &tasks))?;
         // The rest of a run that is still going is its own parent's to report.
         if followed.report.tasks.iter().any(|task| !task.state.is_at_rest()) {
             followed.report.tasks.retain(|task| tasks.contains(&task.name));
@@ -66,6 +105,9 @@ impl Session {
             && task.is_none()
         {
             tell(format!("Run {run} was not running."));
+            for other in self.workspace.running_beside(&run)?.into_iter().map(|report| report.run) {
+                tell(format!("Run {other} is; stop it with `deepcode stop {other}`."));
+            }
         }
         // Returning means that the processes are gone and the work is saved.
         let mut view = self.workspace.view(&run)?;

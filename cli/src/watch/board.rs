@@ -1,11 +1,12 @@
 //! What the dashboard knows, and what its user has chosen.
 
+use std::collections::VecDeque;
 use std::sync::mpsc::Sender;
 
 use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::state::{RunState, Task, TaskId};
-use deepcode_orchestrator::{Change, Error, Request, RunView};
+use deepcode_orchestrator::{Change, Error, Request, RunView, Workspace};
 
 use super::pane::{Pane, Row};
 use super::transcript::Transcript;
@@ -44,6 +45,8 @@ pub enum Mode {
 
 pub struct Board {
     pub view: RunView,
+    /// The other runs that are at work.
+    pub others: VecDeque<RunView>,
     /// The state of a run that has no parent, checked against git. Its log may say "running".
     at_rest: Option<RunState>,
     selected: Option<TaskId>,
@@ -77,6 +80,7 @@ impl Board {
         Ok(Self {
             at_rest: (!view.is_live()).then(|| view.verified()).transpose()?,
             view,
+            others: VecDeque::new(),
             selected,
             is_chosen: selected.is_some(),
             filter: Filter::All,
@@ -138,6 +142,35 @@ impl Board {
             changed = true;
         }
         Ok(changed)
+    }
+
+    /// Catches up with the other runs, and says whether there was anything new.
+    pub fn refresh_others(&mut self, workspace: &Workspace) -> Result<bool, Error> {
+        let (live, before) = (workspace.live_runs()?, self.others.len());
+        self.others.retain(|other| live.contains(&other.state().id));
+        let mut changed = self.others.len() < before;
+        for other in &mut self.others {
+            other.refresh(|_, _| changed = true)?;
+        }
+        for run in live {
+            if self.others.iter().chain([&self.view]).all(|known| known.state().id != run) {
+                self.others.push_back(workspace.view(&run)?);
+                changed = true;
+            }
+        }
+        Ok(changed)
+    }
+
+    pub fn show_next_run(&mut self) -> Result<(), Error> {
+        let Some(next) = self.others.pop_front() else {
+            self.notice = Some(Err("no other run is at work".into()));
+            return Ok(());
+        };
+        self.differ.send(None).ok();
+        let left = std::mem::replace(self, Self::new(next, None, self.differ.clone())?);
+        self.others = left.others;
+        self.others.extend(Some(left.view).filter(RunView::is_live));
+        Ok(())
     }
 
     fn select_for_user(&mut self) {

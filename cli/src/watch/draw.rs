@@ -132,7 +132,7 @@ fn tasks(frame: &mut Frame, board: &mut Board, area: Rect) {
 fn cells(board: &Board, task: &Task) -> [Span<'static>; 6] {
     let (state, seen, status) = (board.state(), board.view.glance(task), board.status(task));
     let action = (!status.is_at_rest() && task.attempts > 0).then(|| board.view.last_action(task));
-    let commit = || task.holder.filter(|_| status == Status::Landed).map(|commit| commit.short());
+    let commit = || task.commit().filter(|_| status == Status::Landed).map(|commit| commit.short());
     let doing =
         action.and_then(Result::ok).flatten().or_else(|| state.reason(task)).or_else(commit);
     let worker = text::worker(state, task);

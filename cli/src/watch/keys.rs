@@ -10,7 +10,7 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use super::board::{Board, Mode, Tab};
 use crate::text::line;
 
-pub const HELP: [(&str, &str); 14] = [
+pub const HELP: [(&str, &str); 15] = [
     ("↑ ↓  k j", "select a task"),
     ("< >", "the first task, the last"),
     ("f", "list all tasks, the active, or the troubled"),
@@ -24,12 +24,14 @@ pub const HELP: [(&str, &str); 14] = [
     ("r", "retry the task"),
     ("X", "stop the whole run"),
     ("R", "resume a stopped run"),
+    ("n", "go to the next run that is at work"),
     ("q  Ctrl-C", "leave; the run goes on"),
 ];
 
 pub enum Effect {
     None,
     Put(Request),
+    NextRun,
     Repaint,
     Suspend,
     Leave,
@@ -92,6 +94,7 @@ fn browse(board: &mut Board, key: KeyCode) -> Effect {
     let page = board.pane().page();
     match key {
         Char('q') => return Effect::Leave,
+        Char('n') => return Effect::NextRun,
         Char('?') => board.mode = Mode::Help,
         Up | Char('k') => board.select_by(-1),
         Down | Char('j') => board.select_by(1),

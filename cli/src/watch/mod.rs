@@ -44,7 +44,7 @@ Examples:
 
 Press ? for the keys. Leaving with q or Ctrl-C stops nothing.")]
 pub struct Args {
-    /// A run, or a task to start on [default: the newest run]
+    /// A run, or a task to start on [default: the newest run that is at work, or else the newest]
     #[arg(value_name = "RUN|TASK")]
     run: Option<String>,
 }
@@ -58,7 +58,10 @@ enum News {
 }
 
 pub fn run(workspace: &Workspace, args: Args, json: bool) -> Result<Exit, Failure> {
-    let (run, task) = workspace.find(args.run.as_deref())?;
+    let (mut run, task) = workspace.find(args.run.as_deref())?;
+    if args.run.is_none() {
+        run = workspace.live_runs()?.into_iter().next().unwrap_or(run);
+    }
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     if json || is_dumb || !stdin().is_terminal() || !stdout().is_terminal() {
         let cause = if json { "has no JSON form" } else { "needs a terminal that it can draw on" };
@@ -70,13 +73,13 @@ pub fn run(workspace: &Workspace, args: Args, json: bool) -> Result<Exit, Failur
     let (sender, news) = mpsc::channel();
     let mut board =
         Board::new(workspace.view(&run)?, task.as_ref(), differ::start(sender.clone()))?;
-    let mut requests = Requests::start(workspace.clone(), run.clone(), sender.clone());
+    let mut requests = Requests::start(workspace.clone(), sender.clone());
 
     let mut screen = Screen::enter().map_err(unusable)?;
     thread::spawn(move || {
         while event::read().is_ok_and(|event| sender.send(News::Input(event)).is_ok()) {}
     });
-    let shown = show(&mut screen, &mut board, &mut requests, &news, &stop);
+    let shown = show(workspace, &mut screen, &mut board, &mut requests, &news, &stop);
     drop(screen);
 
     if requests.pending > 0 {
@@ -90,12 +93,14 @@ pub fn run(workspace: &Workspace, args: Args, json: bool) -> Result<Exit, Failur
     }
     shown?;
     if board.refresh().is_ok() && board.view.is_live() {
+        let run = &board.state().id;
         tell(format!("Run {run} goes on. Come back with `deepcode watch {run}`."));
     }
     Ok(if stop.is_requested() { Exit::Interrupted } else { Exit::Success })
 }
 
 fn show(
+    workspace: &Workspace,
     screen: &mut Screen,
     board: &mut Board,
     requests: &mut Requests,
@@ -103,10 +108,14 @@ fn show(
     stop: &Stop,
 ) -> Result<(), Failure> {
     let (mut is_stale, mut drawn) = (true, Instant::now());
-    let mut answered = Instant::now();
+    let (mut answered, mut looked_around) = (Instant::now(), None::<Instant>);
     // Under `nohup`, a terminal that has closed sends no signal.
     while !stop.is_requested() && stdin().is_terminal() {
         is_stale |= board.refresh()?;
+        if looked_around.is_none_or(|at| at.elapsed() >= Duration::from_secs(1)) {
+            is_stale |= board.refresh_others(workspace)?;
+            looked_around = Some(Instant::now());
+        }
         if requests.pending == 0 && answered.elapsed() > NOTICE {
             is_stale |= board.notice.take_if(|notice| notice.is_ok()).is_some();
         }
@@ -130,8 +139,9 @@ fn show(
                     Effect::None => {}
                     Effect::Put(request) => {
                         board.notice = Some(Ok("Asking the run…".into()));
-                        requests.put(request);
+                        requests.put(&board.state().id, request);
                     }
+                    Effect::NextRun => board.show_next_run()?,
                     Effect::Repaint => screen.repaint().map_err(unusable)?,
                     Effect::Suspend => screen.suspend().map_err(unusable)?,
                     Effect::Leave => return Ok(()),

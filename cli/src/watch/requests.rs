@@ -11,17 +11,17 @@ use crate::failure::Failure;
 use crate::text::line;
 
 pub struct Requests {
-    queue: Sender<Request>,
+    queue: Sender<(RunId, Request)>,
     /// How many have had no [`News::Answered`] yet.
     pub pending: usize,
 }
 
 impl Requests {
     /// A run that has no parent gets one in the background, which outlives the dashboard.
-    pub fn start(workspace: Workspace, run: RunId, news: Sender<News>) -> Self {
+    pub fn start(workspace: Workspace, news: Sender<News>) -> Self {
         let (queue, waiting) = mpsc::channel();
         thread::spawn(move || {
-            for request in waiting {
+            for (run, request) in waiting {
                 let answer = workspace.request_detached(&run, &request).map_err(|error| {
                     let Failure { message, hint, .. } = error.into();
                     line(hint.map_or(message.clone(), |hint| format!("{message}; {hint}")))
@@ -36,8 +36,8 @@ impl Requests {
         Self { queue, pending: 0 }
     }
 
-    pub fn put(&mut self, request: Request) {
-        self.pending += usize::from(self.queue.send(request).is_ok());
+    pub fn put(&mut self, run: &RunId, request: Request) {
+        self.pending += usize::from(self.queue.send((run.clone(), request)).is_ok());
     }
 }
 

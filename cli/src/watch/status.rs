@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use deepcode_orchestrator::RunView;
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::state::{Phase, Task};
 use ratatui::style::{Style, Stylize};
@@ -84,6 +85,11 @@ pub fn merge_queue(board: &Board) -> Line<'static> {
 pub fn warnings(board: &Board) -> Vec<Line<'static>> {
     let state = board.state();
     let mut found: Vec<(&str, String)> = Vec::new();
+    let others = board.others.iter().map(RunView::state).map(|other| {
+        let tasks = other.planned().filter(|task| !other.status(task, true).is_at_rest());
+        format!("{} in {}", few(tasks.map(Task::name)).unwrap_or("nothing".into()), other.id)
+    });
+    found.extend(few(others).map(|others| ("also at work", format!("{others}; n goes there"))));
     let held = state.tasks().iter().find(|task| board.status(task) == Status::Held);
     found.extend(held.and_then(|task| state.reason(task)).map(|reason| ("held", reason)));
     if let Some(failure) = &state.red_base {

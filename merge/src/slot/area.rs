@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::survey::Stray;
 use crate::git::{Git, fields};
@@ -33,6 +34,7 @@ pub(super) struct Area<'a> {
     pub root: PathBuf,
     pub index: PathBuf,
     pub git: Git,
+    is_sparse: bool,
     /// A task is at work here, so even permissions are left alone.
     pub in_use: bool,
 }
@@ -49,16 +51,18 @@ impl<'a> Area<'a> {
         // The user's `core.fileMode` describes the checkout's file system, not the slot's.
         let has_modes =
             root.with_file_name("").metadata().is_ok_and(|pool| pool.mode() & 0o077 == 0);
-        let git = Git::at(git_dir, &root)
+        let git = repo
+            .git
+            .at(git_dir, &root)
             .config(has_modes.then_some("core.fileMode=true"))
             .env("GIT_INDEX_FILE", &index)
             .config(CONFIG.iter().copied())
             .config([
                 format!("core.sparseCheckout={sparse}"),
                 format!("core.sparseCheckoutCone={}", config.is_on("core.sparsecheckoutcone")),
-            ])
-            .config(config.filters_from(repo.checkout().unwrap_or(&repo.git_dir)));
-        Ok(Self { repo, root, index, git, in_use: false })
+            ]);
+        let git = config.programs_from(repo.programs_dir(), git);
+        Ok(Self { repo, root, index, git, is_sparse: sparse, in_use: false })
     }
 
     /// Makes the tracked files those of `tree`, whatever state they are in. Files that are already
@@ -71,6 +75,44 @@ impl<'a> Area<'a> {
             reset()?;
         }
         Ok(())
+    }
+
+    /// The commit that the registered git folder is pinned to.
+    pub fn head(&self) -> Result<Oid> {
+        self.git.call("rev-parse --verify HEAD").oid()
+    }
+
+    /// Makes a new index of `tree`, so that files are judged by their content and not by their times.
+    pub fn rebuild_index(&self, tree: Oid) -> Result<()> {
+        disk::remove_all(&self.index)?;
+        disk::remove_all(&self.index.with_extension("lock"))?;
+        self.git.call("read-tree").args([tree]).run()?;
+        if self.is_sparse {
+            let absent = self.git.call("ls-files -z --deleted").path_list()?;
+            self.git.call("update-index --skip-worktree -z --stdin").paths(&absent).run()?;
+        }
+        self.git.call("update-index -q --refresh").output().map(drop)
+    }
+
+    /// When the file at `path` was last changed.
+    pub fn changed_at(&self, path: &RepoPath) -> Option<SystemTime> {
+        Some(disk::changed_at(&self.root.join(path).symlink_metadata().ok()?))
+    }
+
+    /// The files and links beneath `folder`, outside git's own folders.
+    pub fn files_beneath(&self, folder: &RepoPath) -> Vec<RepoPath> {
+        let (mut files, mut pending) = (Vec::new(), vec![folder.clone()]);
+        while let Some(folder) = pending.pop() {
+            for child in self.children(&folder).unwrap_or_default() {
+                match child.kind {
+                    _ if child.path.file_name() == b".git" => {}
+                    kind if kind.is_dir() => pending.push(child.path),
+                    kind if kind.is_file() || kind.is_symlink() => files.push(child.path),
+                    _ => {}
+                }
+            }
+        }
+        files
     }
 
     pub fn wipe(&self) -> Result<()> {

@@ -3,7 +3,8 @@
 use std::fs;
 
 use super::manifest::Manifest;
-use super::pool::{home_of, worktree_of};
+use super::pool::home_of;
+use super::registration::worktree_of;
 use super::{Glimpse, Window};
 use crate::{RefName, Repo, RepoPath};
 

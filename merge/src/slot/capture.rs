@@ -182,8 +182,7 @@ impl Slot<'_> {
 /// Those of `worktrees` that hold more than their commits, which are saved as side work.
 fn edited_worktrees(worktrees: Vec<RepoPath>, inspector: &dyn Inspector) -> Vec<Unsaved> {
     let is_edited = |path: &RepoPath| {
-        let status =
-            ["-c", "core.fsmonitor=false", "status", "--porcelain", "-unormal"].map(Into::into);
+        let status = ["status", "--porcelain", "-unormal"].map(Into::into);
         let args: Vec<_> = ["-C".into(), path.as_path().into()].into_iter().chain(status).collect();
         inspector.git(&args, &[]).is_none_or(|listing| !listing.is_empty())
     };

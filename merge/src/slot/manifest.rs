@@ -2,20 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::mount::Mount;
 use super::{Slot, SlotId};
-use crate::{Oid, RefName, RepoPath, Result, disk};
+use crate::{Oid, RefName, Repo, RepoPath, Result, disk};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Manifest {
     pub id: SlotId,
     /// The common git folder of the repository that owns the slot.
     pub repository: PathBuf,
+    /// The mounting of its file system under which the slot was last opened.
+    pub mount: Option<Mount>,
     /// The name of the slot's registered git folder.
     pub registered: Option<PathBuf>,
     /// Identifies the sparse-checkout patterns that the files follow.
@@ -40,6 +42,12 @@ pub(super) struct Given {
     pub ignored: Ignored,
 }
 
+impl Given {
+    pub fn plain(parent: Oid, tree: Oid) -> Self {
+        Self { parent, tree, setup: None, excluded: Vec::new(), ignored: Ignored::default() }
+    }
+}
+
 /// Warm folders and `setup`'s ignored files, which stay out even if the task drops their rule.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Ignored {
@@ -55,10 +63,7 @@ impl Ignored {
 
     /// Whether the file at `path` beneath `root` is one of them, as it was.
     pub fn covers(&self, root: &Path, path: &RepoPath) -> bool {
-        let is_old = |found: Metadata| {
-            let changed = Duration::new(found.ctime() as u64, found.ctime_nsec() as u32);
-            Some(SystemTime::UNIX_EPOCH + changed) <= self.at
-        };
+        let is_old = |found: Metadata| Some(disk::changed_at(&found)) <= self.at;
         path.parents().chain([path.as_bytes()]).any(|path| self.paths.contains(path))
             && root.join(path).symlink_metadata().is_ok_and(is_old)
     }
@@ -79,9 +84,29 @@ pub struct Tenant {
     pub allow_secrets: Vec<String>,
 }
 
+const FILE: &str = "manifest.json";
+
 impl Manifest {
     pub fn read(home: &Path) -> Result<Option<Self>> {
-        disk::read_json(&home.join("manifest.json"))
+        disk::read_json(&home.join(FILE))
+    }
+
+    /// Whether the slot is that of `repo`, which may have been moved. A copy is another repository.
+    pub fn belongs_to(&self, repo: &Repo) -> bool {
+        self.repository == repo.common_dir || !self.repository.join("HEAD").exists()
+    }
+
+    /// Points the tenant's folders into `repo`, if that has been moved.
+    pub fn follow_move(&mut self, repo: &Repo) {
+        if self.belongs_to(repo) {
+            let old = std::mem::replace(&mut self.repository, repo.common_dir.clone());
+            let tenant = self.tenant.iter_mut();
+            for path in tenant.flat_map(|tenant| [&mut tenant.withheld_dir, &mut tenant.receipt]) {
+                if let Ok(inside) = path.strip_prefix(&old) {
+                    *path = repo.common_dir.join(inside);
+                }
+            }
+        }
     }
 }
 
@@ -97,8 +122,12 @@ impl Slot<'_> {
         self.write_manifest()
     }
 
+    pub(super) fn manifest_time(&self) -> Option<SystemTime> {
+        disk::modified(&self.home.join(FILE))
+    }
+
     pub(super) fn write_manifest(&self) -> Result<()> {
-        disk::write_json(&self.home.join("manifest.json"), &self.manifest)?;
+        disk::write_json(&self.home.join(FILE), &self.manifest)?;
         crate::crash_point();
         Ok(())
     }

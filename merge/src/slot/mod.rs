@@ -1,7 +1,7 @@
 //! Slots: pooled, detached, linked worktrees.
 //!
-//! A slot has two git folders. The registered one, in the repository, is ours: its index is how we
-//! move and capture files. The slot's `.git` points to a private one, which is the task's to use or
+//! A slot has two git folders. The registered one, in the repository, is ours: with it and an index
+//! of our own we move and capture files. The slot's `.git` points to a private one, which is the task's to use or
 //! to wreck. We never trust it, and ask it nothing except through the sandbox.
 
 mod area;
@@ -9,12 +9,16 @@ mod attach;
 mod capture;
 mod include;
 mod manifest;
+mod mount;
 mod pool;
 mod prepare;
 mod private;
+mod registration;
+mod reopen;
 mod save;
 mod seed;
 mod side;
+mod spelling;
 mod staged;
 mod submodule;
 mod survey;
@@ -28,6 +32,7 @@ use std::time::Instant;
 pub use capture::Unsaved;
 pub use manifest::Tenant;
 pub use pool::{Listed, Pool, PoolOptions};
+pub use reopen::SavedEdits;
 pub use save::Saved;
 use serde::{Deserialize, Serialize};
 pub use window::{Glimpse, Window};
@@ -71,8 +76,7 @@ pub trait Inspector {
 /// Runs fixed `words`, then `more`, through the inspector.
 fn ask(inspector: &dyn Inspector, words: &str, more: &[Oid]) -> Option<Vec<u8>> {
     let more = more.iter().map(|id| id.to_string().into());
-    let words = ["-c", "core.fsmonitor=false"].into_iter().chain(words.split(' '));
-    inspector.git(&words.map(OsString::from).chain(more).collect::<Vec<_>>(), &[])
+    inspector.git(&words.split(' ').map(OsString::from).chain(more).collect::<Vec<_>>(), &[])
 }
 
 /// A leased slot.
@@ -80,7 +84,7 @@ pub struct Slot<'a> {
     repo: &'a Repo,
     id: SlotId,
     dir: PathBuf,
-    /// Beside `dir`: the manifest, the private git folder and temporary files.
+    /// Beside `dir`: the manifest, our index, the private git folder and temporary files.
     home: PathBuf,
     lock: Lock,
     manifest: Manifest,
@@ -115,6 +119,11 @@ impl Slot<'_> {
         self.home.join("git")
     }
 
+    /// Ours. It is never flushed, so it is kept where the user's git does not read it.
+    fn index(&self) -> PathBuf {
+        self.home.join("index")
+    }
+
     /// The task's `TMPDIR`.
     pub fn tmp_dir(&self) -> PathBuf {
         self.home.join("tmp")
@@ -132,7 +141,8 @@ impl Slot<'_> {
 
     /// Whether its folder and its registration are still there.
     pub fn is_intact(&self) -> bool {
-        self.registered_dir().is_some_and(|dir| dir.join("index").exists())
+        self.registered_dir().is_some()
+            && self.index().exists()
             && self.dir.symlink_metadata().is_ok_and(|found| found.is_dir())
     }
 

@@ -1,7 +1,6 @@
-//! Leasing, registering, listing and removing a repository's slots.
+//! Leasing, listing and removing a repository's slots.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::fs::{self, DirBuilder};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
@@ -10,9 +9,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use super::manifest::Manifest;
+use super::mount::{Mount, boot_time};
 use super::private::{self, FileStamp, stamp};
+use super::registration::worktree_of;
 use super::{Slot, SlotId, SlotKind, Surveyed, Tenant};
 use crate::error::Context;
+use crate::flush::flush_all;
 use crate::{Branch, Oid, Repo, RepoPath, Result, disk};
 
 /// How long a slot that we have just scanned is taken to be as we left it.
@@ -93,14 +95,16 @@ impl Pool {
     pub fn try_lease(&self, id: SlotId, dir: &Path) -> Result<Option<Slot<'_>>> {
         let Some(lock) = self.repo.try_lock(&id.to_string())? else { return Ok(None) };
         let home = home_of(dir);
-        let manifest = Manifest::read(&home).ok().flatten().unwrap_or_else(|| Manifest {
+        let mut manifest = Manifest::read(&home).ok().flatten().unwrap_or_else(|| Manifest {
             id,
+            mount: Mount::of_slot(dir),
             repository: self.repo.common_dir.clone(),
             registered: None,
             sparsity: None,
             given: None,
             tenant: None,
         });
+        manifest.follow_move(&self.repo);
         let mut slot = Slot {
             repo: &self.repo,
             id,
@@ -113,20 +117,27 @@ impl Pool {
             unmerged: Vec::new(),
             surveyed: None,
         };
+        // Format 1 did not record it.
+        if slot.manifest.mount.is_none()
+            && boot_time().is_some_and(|at| Some(at) < slot.manifest_time())
+        {
+            slot.manifest.mount = Mount::of_slot(dir);
+        }
         let released = self.released.lock().unwrap_or_else(PoisonError::into_inner).remove(&id);
         if let Some((tree, surveyed, index)) = released
             && surveyed.at.elapsed() < SURVEY_LIFE
-            && slot.index_stamp() == Some(index)
+            && stamp(&slot.index()) == Some(index)
         {
             (slot.indexed, slot.surveyed) = (Some(tree), Some(surveyed));
         }
         Ok(Some(slot))
     }
 
-    /// Gives a slot back, remembering what is in it. Dropping one is as safe, only slower.
+    /// Closes a slot, remembering what is in it. Dropping one is as safe, only slower.
     pub fn release(&self, mut slot: Slot<'_>) {
+        slot.close();
         if let (Some(tree), Some(index), Some(surveyed)) =
-            (slot.indexed, slot.index_stamp(), slot.surveyed.take())
+            (slot.indexed, stamp(&slot.index()), slot.surveyed.take())
         {
             let mut released = self.released.lock().unwrap_or_else(PoisonError::into_inner);
             released.insert(slot.id, (tree, surveyed, index));
@@ -144,51 +155,15 @@ impl Pool {
         dirs.sort();
         dirs.dedup();
         let listed = dirs.into_iter().filter_map(|dir| {
-            let Manifest { id, repository, tenant, .. } = Manifest::read(&home_of(&dir)).ok()??;
-            let ours = repository == self.repo.common_dir || !repository.exists();
-            ours.then_some(Listed { id, dir, tenant })
+            let manifest = Manifest::read(&home_of(&dir)).ok()??;
+            let ours = manifest.belongs_to(&self.repo);
+            ours.then_some(Listed { id: manifest.id, dir, tenant: manifest.tenant })
         });
         listed.collect()
     }
 }
 
 impl Slot<'_> {
-    /// The slot's registered git folder, if it still is the slot's.
-    pub(super) fn registered_dir(&self) -> Option<PathBuf> {
-        let dir = self.repo.common_dir.join("worktrees").join(self.manifest.registered.as_ref()?);
-        (worktree_of(&dir)? == self.dir && dir.join("HEAD").exists()).then_some(dir)
-    }
-
-    fn index_stamp(&self) -> Option<FileStamp> {
-        stamp(&self.registered_dir()?.join("index"))
-    }
-
-    /// Makes the slot a registered worktree with no files, if it is not one.
-    pub(super) fn register(&mut self, commit: Oid) -> Result<PathBuf> {
-        if let Some(dir) = self.registered_dir() {
-            return Ok(dir);
-        }
-        if Manifest::read(&self.home).is_ok_and(|manifest| manifest.is_some()) {
-            disk::remove_all(&self.dir)?;
-        } else if self.dir.exists() {
-            // Without a manifest, nothing proves that these files are ours to delete.
-            self.set_aside()?;
-        }
-        self.write_manifest()?;
-        let lock = self.repo.base_lock()?;
-        // Forced twice to take over a registration whose folder is gone, even a half-made one.
-        let add = self.repo.git.call("worktree add -q -f -f --detach --no-checkout");
-        add.arg(&self.dir).args([commit]).holding(&lock).run()?;
-        drop(lock);
-        let link = self.dir.join(".git");
-        let text = fs::read(&link).to("read", link)?;
-        let name =
-            Path::new(OsStr::from_bytes(text.trim_ascii_end())).file_name().unwrap_or_default();
-        self.manifest.registered = Some(name.into());
-        self.write_manifest()?;
-        Ok(self.repo.common_dir.join("worktrees").join(name))
-    }
-
     /// Moves the files and the private git folder to where nothing will reuse or delete them.
     pub fn set_aside(&mut self) -> Result<PathBuf> {
         let root = self.dir.with_file_name("aside");
@@ -204,6 +179,7 @@ impl Slot<'_> {
             // Left as they were, these links would lead to the next task's git folder.
             private::relink(&files, &self.private_git_dir(), &place.join("git"));
         }
+        flush_all(&place)?;
         (self.manifest.tenant, self.surveyed) = (None, None);
         self.write_manifest()?;
         Ok(files)
@@ -243,13 +219,4 @@ impl Repo {
 
 pub(super) fn home_of(dir: &Path) -> PathBuf {
     dir.with_added_extension("d")
-}
-
-/// The work tree that a registered git folder belongs to.
-pub(super) fn worktree_of(registered: &Path) -> Option<PathBuf> {
-    let link = fs::read(registered.join("gitdir")).ok()?;
-    let dir = registered.join(OsStr::from_bytes(link.trim_ascii_end())).parent()?.to_owned();
-    // The path may be relative, and the work tree itself may be gone.
-    let above = dir.parent()?;
-    Some(above.canonicalize().unwrap_or_else(|_| above.into()).join(dir.file_name()?))
 }

@@ -1,12 +1,10 @@
 //! Bringing a slot to a commit, ready for the next task or check.
 
 use std::path::Path;
-use std::time::Instant;
 
 use super::area::Area;
 use super::manifest::{Given, Ignored};
-use super::survey::Survey;
-use super::{Inspector, Pool, Slot, Surveyed, private};
+use super::{Inspector, Pool, Slot, private};
 use crate::{Change, Entry, Error, Oid, RepoPath, Result, disk};
 
 impl<'a> Slot<'a> {
@@ -25,9 +23,6 @@ impl<'a> Slot<'a> {
         disk::remove_all(&area.index.with_extension("lock"))?;
         disk::remove_all(&registered.join("HEAD.lock"))?;
         self.empty_scratch()?;
-        if self.surveyed.is_none() && self.is_intact() {
-            self.look_around(&area, tree);
-        }
         let mut warm = match self.move_by_paths(&area, pool, tree)? {
             Some(warm) => warm,
             None => self.lay_out(&area, pool, tree, &self.private_git_dir())?,
@@ -43,8 +38,8 @@ impl<'a> Slot<'a> {
         self.pin(parent, [tree])?;
         let excluded = pool.copy_included(&self.dir)?;
         self.indexed = Some(tree);
-        self.manifest.given =
-            Some(Given { parent, tree, setup: None, excluded, ignored: Ignored::now(warm) });
+        let ignored = Ignored::now(warm);
+        self.manifest.given = Some(Given { excluded, ignored, ..Given::plain(parent, tree) });
         self.renew_private(pool)
     }
 
@@ -85,7 +80,7 @@ impl<'a> Slot<'a> {
                 held.push(tree);
             }
         }
-        let git = self.area()?.git.config(["core.fsync=none"]);
+        let git = self.area()?.git;
         git.call("update-ref --no-deref HEAD").args([head]).holding(&self.lock).run().map(drop)
     }
 
@@ -108,11 +103,14 @@ impl<'a> Slot<'a> {
 
     /// Gives the task a new private git folder in which `work` is staged, as before a commit.
     /// Returns the file in it that holds `message`.
+    ///
+    /// With `on_target`, HEAD names the target, for hooks that put the branch in the message.
     pub fn stage_for_commit(
         &mut self,
         pool: &Pool,
         work: Oid,
         message: &str,
+        on_target: bool,
     ) -> Result<std::path::PathBuf> {
         self.renew_private(pool)?;
         let private = self.private_git_dir();
@@ -120,6 +118,13 @@ impl<'a> Slot<'a> {
             let git = self.area()?.git.env("GIT_INDEX_FILE", private.join("index"));
             git.config(["index.skipHash=false"]).call("read-tree --reset").args([work]).run()?;
             self.private_stamp = Some(private::Stamp::of(&private));
+        }
+        if let Some(target) = pool.options.target.as_ref().filter(|_| on_target) {
+            disk::write(
+                &private.join(target.to_ref().as_str()),
+                format!("{}\n", self.given()?.parent),
+            )?;
+            disk::write(&private.join("HEAD"), format!("ref: {}\n", target.to_ref()))?;
         }
         let file = private.join("COMMIT_EDITMSG");
         disk::write(&file, format!("{message}\n"))?;
@@ -129,7 +134,7 @@ impl<'a> Slot<'a> {
     pub(super) fn area(&self) -> Result<Area<'a>> {
         let registered =
             self.registered_dir().ok_or_else(|| Error::SlotDeleted(self.dir.clone()))?;
-        let (index, sparse) = (registered.join("index"), self.manifest.sparsity.is_some());
+        let (index, sparse) = (self.index(), self.manifest.sparsity.is_some());
         Area::new(self.repo, &registered, self.dir.clone(), index, sparse)
     }
 
@@ -148,19 +153,6 @@ impl<'a> Slot<'a> {
         Ok(())
     }
 
-    /// Opens the short way to `tree` for a slot that was left long ago, if nothing has touched its
-    /// files. Whatever is wrong with it, the long way mends.
-    fn look_around(&mut self, area: &Area, tree: Oid) {
-        if let Ok(Survey { pristine: Some(held), strays, closed, gitlinks, .. }) = area.survey()
-            && closed.is_empty()
-            && gitlinks.is_empty()
-            && self.repo.changes(held, tree).is_ok()
-        {
-            self.indexed = Some(held);
-            self.surveyed = Some(Surveyed { at: Instant::now(), leftovers: strays });
-        }
-    }
-
     /// The short way, for a slot that we have just scanned. If it applies, returns the warm folders.
     fn move_by_paths(
         &mut self,
@@ -171,7 +163,8 @@ impl<'a> Slot<'a> {
         let (Some(indexed), Some(surveyed)) = (self.indexed, self.surveyed.take()) else {
             return Ok(None);
         };
-        let changes = self.repo.changes(indexed, tree)?;
+        // What the index holds may have been pruned.
+        let Ok(changes) = self.repo.changes(indexed, tree) else { return Ok(None) };
         let is_plain = |Change { path, before, after }: &Change| {
             !matches!(path.file_name(), b".gitignore" | b".gitattributes")
                 && ![before, after].into_iter().flatten().copied().any(Entry::is_gitlink)

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::area::Area;
 use super::{Inspector, ask};
 use crate::error::Context;
-use crate::{Branch, Oid, Repo, Result, clean_message, disk};
+use crate::{Branch, Oid, Repo, Result, clean_message, disk, squash_messages};
 
 const FOLDERS: [&str; 6] =
     ["refs/heads", "refs/tags", "objects/pack", "objects/info", "info", "hooks"];
@@ -39,7 +39,7 @@ pub(super) fn create(area: &Area, dir: &Path, head: Oid, target: Option<&Branch>
     }
     let files = [
         ("HEAD", format!("{head}\n").into_bytes()),
-        ("config", repo.config()?.for_private_folder().into_bytes()),
+        ("config", repo.config()?.for_private_folder(repo.programs_dir()).into_bytes()),
         ("packed-refs", packed_refs(repo, head, target)?),
         ("objects/info/alternates", line("", &repo.objects_dir)),
     ];
@@ -158,18 +158,28 @@ impl Stamp {
     }
 }
 
-/// The message of the last commit that the task made.
-pub(super) fn last_message(repo: &Repo, inspector: &dyn Inspector) -> Result<Option<String>> {
+/// The messages of the commits that the task made on `parent`, as one.
+pub(super) fn own_message(
+    repo: &Repo,
+    inspector: &dyn Inspector,
+    parent: Oid,
+) -> Result<Option<String>> {
     const LONGEST: usize = 64 << 10;
-    let question =
-        "rev-list -1 --first-parent --no-commit-header --encoding=UTF-8 --format=%H%n%B HEAD";
-    let answer = ask(inspector, question, &[]).unwrap_or_default();
-    let answer = String::from_utf8_lossy(&answer[..answer.len().min(LONGEST)]);
-    let Some((Some(id), message)) =
-        answer.split_once('\n').map(|(id, rest)| (Oid::from_hex(id), rest))
-    else {
-        return Ok(None);
-    };
-    let message = clean_message(message);
-    Ok((!message.is_empty() && !repo.has_object(id)?).then_some(message))
+    let question = format!(
+        "rev-list -n 200 --first-parent --ignore-missing --no-commit-header --encoding=UTF-8 \
+         --format=%H%n%B%x00 HEAD ^{parent} --"
+    );
+    let answer = ask(inspector, &question, &[]).unwrap_or_default();
+    let (mut messages, mut room) = (Vec::new(), LONGEST);
+    for entry in String::from_utf8_lossy(&answer).split('\0').rev() {
+        if let Some((id, message)) = entry.trim_start().split_once('\n')
+            && let Some(id) = Oid::from_hex(id)
+            && !repo.has_object(id)?
+        {
+            let message = clean_message(&message[..message.floor_char_boundary(room)]);
+            room -= message.len().min(room);
+            messages.push(message);
+        }
+    }
+    Ok(Some(squash_messages(&messages)).filter(|message| !message.is_empty()))
 }

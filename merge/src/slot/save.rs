@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Inspector, Slot, Tenant, Unsaved, private};
 use crate::error::Context;
-use crate::{Conflict, Oid, RefName, RepoPath, Result, disk};
+use crate::{Conflict, Error, Oid, RefName, RepoPath, Result, disk, flush_all};
 
 /// What was found in a slot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,7 +16,7 @@ pub struct Saved {
     pub commit: Option<Oid>,
     /// The parent's tree with the task's change, and nothing of `setup`'s.
     pub tree: Oid,
-    /// The message of the task's last commit, if it made one.
+    /// The messages of the task's own commits as one, if it made any.
     pub message: Option<String>,
     /// New secret files, copied to the tenant's folder for them.
     pub withheld: Vec<RepoPath>,
@@ -26,13 +26,16 @@ pub struct Saved {
     pub conflicts: Vec<Conflict>,
     /// If there are any, the slot must be set aside rather than vacated.
     pub unsaved: Vec<Unsaved>,
+    /// A power cut may have damaged it, so it is under a ref of its own and must not land.
+    #[serde(default)]
+    pub in_doubt: bool,
 }
 
 impl Saved {
     /// Just `commit`, whose tree is `tree`.
     pub fn of(commit: Oid, tree: Oid) -> Self {
-        let (withheld, side, conflicts, unsaved) = Default::default();
-        Self { commit: Some(commit), tree, message: None, withheld, side, conflicts, unsaved }
+        let (message, withheld, side, conflicts, unsaved, in_doubt) = Default::default();
+        Self { commit: Some(commit), tree, message, withheld, side, conflicts, unsaved, in_doubt }
     }
 }
 
@@ -42,6 +45,31 @@ impl Slot<'_> {
     /// The slot stays occupied, so that if the caller dies before it has recorded the result,
     /// whoever takes the slot next saves it again.
     pub fn save(&mut self, tenant: &Tenant, inspector: &dyn Inspector) -> Result<Saved> {
+        self.repo.create_state_dir()?;
+        let given = self.given()?.tree;
+        match self.save_once(tenant, inspector) {
+            Ok(saved) if saved.commit.map_or(Ok(true), |id| self.repo.is_whole(id))? => {
+                return Ok(saved);
+            }
+            Ok(_) | Err(Error::Git { .. } | Error::Object { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        // `git gc --prune=now` removes objects that have no ref yet. The files are still here.
+        self.repo.delete_broken_refs(&tenant.saved)?;
+        self.area()?.rebuild_index(given)?;
+        (self.given_mut()?.tree, self.indexed) = (given, None);
+        self.save_once(tenant, inspector)
+    }
+
+    /// Saves the work of a tenant whose process is gone.
+    pub fn salvage(&mut self, tenant: &Tenant, inspector: &dyn Inspector) -> Result<Saved> {
+        match self.is_in_doubt() {
+            true => self.save_apart(tenant, inspector),
+            false => self.save(tenant, inspector),
+        }
+    }
+
+    fn save_once(&mut self, tenant: &Tenant, inspector: &dyn Inspector) -> Result<Saved> {
         let repo = self.repo;
         private::reconnect(repo, &self.dir, &self.private_git_dir());
         let has_history = private::Stamp::of(&self.private_git_dir()).has_history;
@@ -50,8 +78,7 @@ impl Slot<'_> {
             let copy = tenant.withheld_dir.join(path);
             disk::create_parent(&copy)?;
             disk::remove_all(&copy)?;
-            let copied = fs::copy(self.dir.join(path), &copy);
-            copied.and_then(|_| fs::File::open(&copy)?.sync_all()).to("write", &copy)?;
+            fs::copy(self.dir.join(path), &copy).to("write", &copy)?;
         }
         let given = self.given()?;
         let tree = match given.setup {
@@ -61,20 +88,28 @@ impl Slot<'_> {
         let mut saved = Saved {
             commit: None,
             tree,
-            message: if has_history { private::last_message(repo, inspector)? } else { None },
+            message: match has_history {
+                true => private::own_message(repo, inspector, given.parent)?,
+                false => None,
+            },
             withheld: captured.secrets,
             side: Vec::new(),
             conflicts: self.own_conflicts(tree)?,
             unsaved: captured.unsaved,
+            in_doubt: false,
         };
         if captured.tree != given.tree {
             let message = saved.message.as_ref().unwrap_or(&tenant.message);
             let commit = repo.write_commit(tree, &[given.parent], message)?;
+            repo.flush_large_files(given.parent, tree)?;
             repo.save_ref(&tenant.saved, commit)?;
             saved.commit = Some(commit);
         }
         if has_history {
             self.save_side_work(tenant, inspector, &mut saved)?;
+        }
+        if !saved.withheld.is_empty() {
+            flush_all(&tenant.withheld_dir)?;
         }
         self.given_mut()?.tree = captured.tree;
         Ok(saved)

@@ -55,6 +55,7 @@ impl Slot<'_> {
                 match secret {
                     Some(_) if saved.withheld.contains(&change.path) => {}
                     Some(contents) => {
+                        self.repo.create_state_dir()?;
                         disk::write(&tenant.withheld_dir.join(&change.path), contents)?;
                         saved.withheld.push(change.path);
                     }
@@ -71,6 +72,7 @@ impl Slot<'_> {
                 let flat = repo.write_commit(tree, &[parent], &message)?;
                 let pack = repo.git.call(PACK).input(format!("{flat}\n^{parent}\n")).run()?;
                 unpack(self.repo, pack)?;
+                self.repo.flush_large_files(parent, flat)?;
                 self.repo.save_ref(&name, flat)?;
                 saved.side.push(name);
             }
@@ -109,7 +111,8 @@ impl Slot<'_> {
             candidates.extend(ids("rev-list --no-walk --all", &[]));
         }
         // A slot's HEAD is detached, so a checkout leaves commits behind with no branch.
-        let moves = ask(inspector, "log -g --encoding=UTF-8 --format=%gs HEAD --", &[]);
+        let moves =
+            ask(inspector, "log -g --no-show-signature --encoding=UTF-8 --format=%gs HEAD --", &[]);
         candidates.extend(String::from_utf8_lossy(&moves.unwrap_or_default()).lines().filter_map(
             |line| Oid::from_hex(line.strip_prefix("checkout: moving from ")?.split(' ').next()?),
         ));

@@ -130,10 +130,11 @@ impl Slot<'_> {
             let base = head
                 .filter(|head| head != recorded && self.is_published(path, *head))
                 .unwrap_or(*recorded);
-            let differing =
-                ask(&format!("diff -z --name-only --no-renames --no-ext-diff {base} --"))
-                    .zip(ask("ls-files -z --others --exclude-standard"))
-                    .map(|(changed, new)| [changed, new].concat());
+            let differing = ask(&format!(
+                "diff -z --name-only --no-renames --no-ext-diff --no-textconv {base} --"
+            ))
+            .zip(ask("ls-files -z --others --exclude-standard"))
+            .map(|(changed, new)| [changed, new].concat());
             if differing.as_ref().is_some_and(Vec::is_empty) {
                 edits.extend(
                     (base != *recorded)
@@ -153,7 +154,7 @@ impl Slot<'_> {
                     set.contains(file) || file.parents().any(|dir| set.contains(dir))
                 })
             };
-            for file in files_beneath(area, path).into_iter().filter(differs) {
+            for file in area.files_beneath(path).into_iter().filter(differs) {
                 if is_withheld(area, inspector, &file) {
                     &mut captured.secrets
                 } else {
@@ -182,19 +183,4 @@ impl Slot<'_> {
             call.args(["refs/remotes", "refs/tags"]).run().is_ok_and(|found| !found.is_empty())
         })
     }
-}
-
-fn files_beneath(area: &Area, folder: &RepoPath) -> Vec<RepoPath> {
-    let (mut files, mut pending) = (Vec::new(), vec![folder.clone()]);
-    while let Some(folder) = pending.pop() {
-        for child in area.children(&folder).unwrap_or_default() {
-            match child.kind {
-                _ if child.path.file_name() == b".git" => {}
-                kind if kind.is_dir() => pending.push(child.path),
-                kind if kind.is_file() || kind.is_symlink() => files.push(child.path),
-                _ => {}
-            }
-        }
-    }
-    files
 }

@@ -13,6 +13,7 @@ use std::time::{Duration, SystemTime};
 use gix::index::entry::{Flags, Stat};
 
 use super::area::Area;
+use super::spelling::{Spellings, renamed};
 use crate::{Entry, Error, Oid, RepoPath, Result, disk};
 
 /// Past so many files whose content has to be compared, git is quicker.
@@ -89,6 +90,11 @@ impl Area<'_> {
             }
         }
 
+        let tracked = files.keys().chain(&folders).copied();
+        let spellings = Spellings::on_disk_of(&self.index, tracked);
+        let spellings_of = |path: &RepoPath| -> Vec<_> {
+            spellings.iter().flat_map(|spellings| spellings.of(path)).collect()
+        };
         let written = SystemTime::from(index.timestamp());
         let mut survey = Survey::default();
         let mut displaced = HashSet::new();
@@ -98,7 +104,15 @@ impl Area<'_> {
                 survey.closed.push(folder);
                 continue;
             };
+            let aliases = spellings_of(&folder);
             for (Stray { path, kind }, found) in children {
+                // Two tracked folders that differ only in case are one folder here.
+                let is_tracked = |path: &RepoPath| {
+                    files.contains_key(path.as_bytes()) || folders.contains(path.as_bytes())
+                };
+                let mut others = aliases.iter().map(|alias| alias.join(path.file_name()));
+                let path =
+                    others.find(|other| is_tracked(other) && !is_tracked(&path)).unwrap_or(path);
                 let is_folder = || folders.contains(path.as_bytes());
                 match files.get_mut(path.as_bytes()) {
                     Some(file) if file.entry().is_gitlink() == kind.is_dir() => {
@@ -115,6 +129,23 @@ impl Area<'_> {
             }
         }
 
+        let renamed = match spellings {
+            Some(_) => {
+                let missing = files.iter().filter(|(_, file)| file.sign.is_none());
+                renamed(missing.map(|(path, _)| *path), survey.strays.iter().map(|it| &it.path))
+            }
+            None => HashSet::new(),
+        };
+        // Of two tracked files that differ only in case, the disk has one, under either name.
+        let mut shadowed = HashSet::new();
+        for path in files.keys().filter(|_| spellings.is_some()).map(|path| RepoPath::new(*path)) {
+            for twin in spellings_of(&path).iter().filter_map(|twin| files.get(twin.as_bytes())) {
+                let is_unlisted = files[path.as_bytes()].sign.is_none() && twin.sign.is_some();
+                if is_unlisted || self.holds(&path, twin.entry())? {
+                    shadowed.insert(path.clone());
+                }
+            }
+        }
         let is_sparse = files.values().any(|file| file.record.flags.contains(Flags::SKIP_WORKTREE));
         files.retain(|_, file| file.sign != Some(Sign::Same) || file.entry().is_gitlink());
         let plain = if is_sparse { None } else { self.plainly_changed(&files)? };
@@ -128,7 +159,8 @@ impl Area<'_> {
         }
         for (path, file) in files {
             let (path, entry) = (RepoPath::new(path), file.entry());
-            match (file.sign, changed.contains(&path)) {
+            match (file.sign, changed.contains(&path) || renamed.contains(&path)) {
+                _ if shadowed.contains(&path) => {}
                 (Some(_), _) if entry.is_gitlink() => survey.gitlinks.push((path, entry.id)),
                 (Some(_), true) => survey.modified.push((path, entry)),
                 (Some(_), false) => {}

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::area::Area;
 use super::capture::{add, is_withheld, new_files};
 use super::manifest::Given;
+use super::pool::home_of;
 use super::private::{FileStamp, stamp};
 use super::{Inspector, Slot};
 use crate::{Error, Oid, Repo, RepoPath, Result, disk};
@@ -59,7 +60,7 @@ impl Window {
     }
 
     pub fn glimpse(&self, repo: &Repo) -> Result<Glimpse> {
-        let area = self.area(repo, self.registered.join("index"))?;
+        let area = self.area(repo, self.index())?;
         let survey = area.survey()?;
         let present = survey
             .modified
@@ -104,9 +105,8 @@ impl Window {
         glimpse: &Glimpse,
         scratch: &Path,
     ) -> Result<(Area<'a>, Oid)> {
-        let mut area = self.area(repo, scratch.join("index"))?;
-        area.git = area.git.config(["core.fsync=none"]);
-        disk::copy_index(&self.registered.join("index"), &area.index)?;
+        let area = self.area(repo, scratch.join("index"))?;
+        disk::copy_index(&self.index(), &area.index)?;
         let excluded: HashSet<_> = self.given.excluded.iter().collect();
         let (mut gone, mut present) = (Vec::new(), Vec::new());
         for (path, stamp) in glimpse.written.iter().filter(|(path, _)| !excluded.contains(path)) {
@@ -119,7 +119,12 @@ impl Window {
         area.stage(&gone)?;
         add(&area.git, &present, &mut Vec::new())?;
         let tree = area.git.call("write-tree --missing-ok").oid()?;
+        repo.flush_large_files(self.given.tree, tree)?;
         Ok((area, tree))
+    }
+
+    fn index(&self) -> PathBuf {
+        home_of(&self.dir).join("index")
     }
 
     fn without_setup(&self, repo: &Repo, tree: Oid) -> Result<Oid> {

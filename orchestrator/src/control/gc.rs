@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deepcode_mailbox::{RunId, Store};
+use deepcode_merge::slot::SavedEdits;
 use deepcode_merge::{Branch, RefName, remove_all, size_of_all};
 use serde::Serialize;
 
@@ -49,6 +50,7 @@ pub struct Sweep {
     pub kept: Option<&'static str>,
 }
 
+const SECRET: &str = "holds secret files that are nowhere else";
 const UNLANDED: &str = "holds work that has not landed";
 
 impl Workspace {
@@ -62,8 +64,16 @@ impl Workspace {
                 return Err(Refusal::Busy { run: run.to_string() }.into());
             }
         }
+        if !options.dry_run {
+            self.repo.recover()?;
+            self.repo.delete_broken_refs(&RefName::saved(&[]))?;
+        }
         // Slots come first: saving an abandoned one writes refs.
         let mut swept = self.sweep_slots(options)?;
+        for (name, _) in self.repo.refs_under(&SavedEdits::prefix())? {
+            let kept = Some("edits made in a slot; `git update-ref -d` deletes them");
+            swept.push(Sweep { kind: Garbage::SavedRef, name: name.to_string(), bytes: 0, kept });
+        }
         swept.extend(self.sweep_branches(options.dry_run)?);
         for run in store.runs(usize::MAX)? {
             swept.extend(self.sweep_run(&store, &run, options)?);
@@ -107,7 +117,10 @@ impl Workspace {
                 None => Some("in use"),
                 Some(_) if options.dry_run => None,
                 Some(mut slot) => {
-                    salvage(&sites, &mut slot)?;
+                    let folders = salvage(&sites, &mut slot)?.into_iter().flat_map(|it| it.folders);
+                    for folder in folders.filter(|it| it.starts_with(self.repo.state_dir())) {
+                        swept.extend(sweep_dir(Garbage::Withheld, &folder, Some(SECRET), options)?);
+                    }
                     (!slot.remove()?).then_some(UNLANDED)
                 }
             };
@@ -197,8 +210,7 @@ impl Workspace {
                     kept,
                 });
             }
-            let kept =
-                (!is_named(Some(task))).then_some("holds secret files that are nowhere else");
+            let kept = (!is_named(Some(task))).then_some(SECRET);
             swept.extend(sweep_dir(Garbage::Withheld, &layout.withheld(run, task), kept, options)?);
             if is_named(Some(task)) && !landed {
                 discarded.push(task.event(TaskEvent::Discarded));

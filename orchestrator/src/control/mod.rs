@@ -2,6 +2,7 @@
 
 mod doctor;
 mod gc;
+mod overview;
 mod spawn;
 mod start;
 mod wait;
@@ -16,6 +17,7 @@ use deepcode_merge::Repo;
 
 pub use self::doctor::{Finding, Health, doctor};
 pub use self::gc::{Garbage, GcOptions, Sweep};
+pub use self::overview::Overview;
 pub use self::spawn::Spawned;
 pub use self::start::Prepared;
 pub(crate) use self::wait::read_up_to;
@@ -25,7 +27,7 @@ use crate::mail::Receipt;
 use crate::plan::TaskName;
 use crate::request::Reply;
 use crate::state::RunState;
-use crate::{Error, Parent, Request, Result, RunView, view};
+use crate::{Error, Parent, Request, Result, RunView, Stop, view};
 
 /// A repository, and the runs on it.
 #[derive(Clone)]
@@ -118,10 +120,15 @@ impl Workspace {
 
     /// Puts `request` to the run's parent, or makes the caller that parent if there is none.
     pub fn request(&self, run: &RunId, request: &Request) -> Result<Handled> {
-        Ok(self.put(run, request)?.0)
+        Ok(self.put(run, request, &Stop::new())?.0)
     }
 
-    fn put(&self, run: &RunId, request: &Request) -> Result<(Handled, Option<Receipt>)> {
+    fn put(
+        &self,
+        run: &RunId,
+        request: &Request,
+        stop: &Stop,
+    ) -> Result<(Handled, Option<Receipt>)> {
         self.refuse_nesting()?;
         let store = self.store()?;
         if let (Request::Retry { agent: Some(agent), .. }, Some(spec)) =
@@ -143,6 +150,7 @@ impl Workspace {
                     posted = Some(store.post(run, request)?);
                     crate::uplink::ring(&Layout::new(&self.repo.state_dir()).run(run));
                 }
+                (None, Some(_)) if stop.is_requested() => return Err(Error::Stopped),
                 (None, Some(_)) => thread::sleep(Duration::from_millis(2)),
             }
         };

@@ -7,11 +7,12 @@ use serde::Serialize;
 
 use super::{Handled, Prepared, Workspace};
 use crate::event::{Hold, Millis, now};
+use crate::mail::Receipt;
 use crate::plan::{Plan, TaskSpec};
 use crate::report::TaskReport;
 use crate::settings::{self, Layer};
 use crate::state::{RunState, Task};
-use crate::{Refusal, Request, Result, layout, view};
+use crate::{Refusal, Request, Result, Stop, layout, view};
 
 /// How long a shared run that has gone quiet stays open: one day's work is one run.
 const OPEN_FOR: Duration = Duration::from_hours(12);
@@ -36,6 +37,10 @@ impl Workspace {
     /// `flags` are settings for the whole run, laid over the config files. Spawns share a run only
     /// if all of its settings are the same.
     pub fn spawn(&self, task: TaskSpec, flags: Layer) -> Result<Spawned> {
+        self.spawn_until(task, flags, &Stop::new())
+    }
+
+    pub(crate) fn spawn_until(&self, task: TaskSpec, flags: Layer, stop: &Stop) -> Result<Spawned> {
         self.refuse_nesting()?;
         let settings =
             settings::resolve(flags, self.repo.checkout(), layout::user_config().as_deref())?;
@@ -43,7 +48,7 @@ impl Workspace {
         let prepared = self.prepare_plan(Plan { settings, tasks: vec![task] })?;
         let unseen = prepared.local_edits().iter().filter(|_| !sees_checkout);
         let unseen_edits = unseen.map(ToString::to_string).collect();
-        let run = self.share(prepared, |_, _| true)?;
+        let run = self.share(prepared, stop, |_, _| true)?;
         let view = self.view(&run)?;
         let task = view
             .state()
@@ -57,18 +62,24 @@ impl Workspace {
     pub fn detach(&self, prepared: Prepared) -> Result<RunId> {
         let names: Vec<_> =
             prepared.state().tasks().iter().map(|task| task.name().clone()).collect();
-        self.share(prepared, |open, live| {
+        self.share(prepared, &Stop::new(), |open, live| {
             live && names.iter().all(|name| open.find(name).is_none())
         })
     }
 
     /// Puts `request` to the run's parent, starting one in the background if there is work for it.
-    pub fn request_detached(
+    pub fn request_detached(&self, run: &RunId, request: &Request) -> Result<Option<Receipt>> {
+        self.request_until(run, request, &Stop::new())
+    }
+
+    /// Like [`Self::request_detached`], giving up at `stop` if the parent has not answered.
+    pub(crate) fn request_until(
         &self,
         run: &RunId,
         request: &Request,
-    ) -> Result<Option<crate::mail::Receipt>> {
-        let (handled, receipt) = self.put(run, request)?;
+        stop: &Stop,
+    ) -> Result<Option<Receipt>> {
+        let (handled, receipt) = self.put(run, request, stop)?;
         if let Handled::Here(parent) = handled {
             parent.detach()?;
         }
@@ -76,7 +87,7 @@ impl Workspace {
     }
 
     /// Drives `run` with the lease that [`crate::Parent::detach`] passed on as stdin.
-    pub fn drive_detached(&self, run: &RunId, stop: &crate::Stop) -> Result<()> {
+    pub fn drive_detached(&self, run: &RunId, stop: &Stop) -> Result<()> {
         let store = self.store()?;
         let lease = store.inherit_lease(run)?;
         let (state, _) = view::load(&store, run)?;
@@ -87,6 +98,7 @@ impl Workspace {
     fn share(
         &self,
         mut prepared: Prepared,
+        stop: &Stop,
         may_join: impl Fn(&RunState, bool) -> bool,
     ) -> Result<RunId> {
         // Spawns at the same moment must not each open a run.
@@ -95,7 +107,7 @@ impl Workspace {
             self.open_run(prepared.state())?.filter(|(open, live)| may_join(open, *live))
         {
             let request = Request::Spawn { tasks: prepared.into_tasks() };
-            self.request_detached(&open.id, &request)?;
+            self.request_until(&open.id, &request, stop)?;
             return Ok(open.id);
         }
         prepared.open_to_spawns()?;

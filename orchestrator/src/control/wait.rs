@@ -202,23 +202,40 @@ impl Workspace {
 
     /// Sends `text` to a task, waking it in the background if `mode` says so.
     pub fn send(&self, task: &str, mode: Mode, text: &str) -> Result<Receipt> {
+        self.send_until(task, mode, text, &Stop::new())
+    }
+
+    pub(crate) fn send_until(
+        &self,
+        task: &str,
+        mode: Mode,
+        text: &str,
+        stop: &Stop,
+    ) -> Result<Receipt> {
         let (run, task) = self.find_task(task)?;
         let request =
             Request::Send { from: Sender::Parent, to: Some(task), mode, text: text.into() };
-        self.request_detached(&run, &request)?.ok_or(Error::DamagedLog(run))
+        self.request_until(&run, &request, stop)?.ok_or(Error::DamagedLog(run))
     }
 
     /// Ends a task's turn and its commands, keeping its conversation and its work. Returns once
     /// that has happened. Mail that is waiting starts the next turn; otherwise the task stops.
     pub fn interrupt(&self, task: &str) -> Result<TaskReport> {
+        self.interrupt_until(task, &Stop::new())
+    }
+
+    pub(crate) fn interrupt_until(&self, task: &str, stop: &Stop) -> Result<TaskReport> {
         let (run, name) = self.find_task(task)?;
-        self.request_detached(&run, &Request::Interrupt { task: name.clone() })?;
+        self.request_until(&run, &Request::Interrupt { task: name.clone() }, stop)?;
         let mut view = self.view(&run)?;
         loop {
             let state = view.state();
             let task = state.find(&name).ok_or_else(|| Error::DamagedLog(run.clone()))?;
             let is_ending = |task: &Task| task.interrupted && task.phase == Phase::Running;
-            if !view.is_live() || !state.entrants(task).chain([task]).any(is_ending) {
+            if stop.is_requested()
+                || !view.is_live()
+                || !state.entrants(task).chain([task]).any(is_ending)
+            {
                 return Ok(view.glance(task));
             }
             thread::sleep(POLL);

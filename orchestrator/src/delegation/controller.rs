@@ -44,13 +44,18 @@ impl ControllerTools {
     }
 
     /// `spawn_agent`, for an agent that starts from part of the caller's conversation.
-    pub(crate) fn spawn_from(&self, arguments: Map<String, Value>, seed: Option<Seed>) -> Reply {
-        self.spawn(Arguments::new(arguments), seed)
+    pub(crate) fn spawn_from(
+        &self,
+        arguments: Map<String, Value>,
+        seed: Option<Seed>,
+        cancel: &Stop,
+    ) -> Reply {
+        self.spawn(Arguments::new(arguments), seed, cancel)
     }
 
-    fn spawn(&self, arguments: Arguments, seed: Option<Seed>) -> Reply {
+    fn spawn(&self, arguments: Arguments, seed: Option<Seed>, cancel: &Stop) -> Reply {
         let task = TaskSpec { seed, ..arguments.into_spec()? };
-        let spawned = self.workspace()?.spawn(task, self.flags.clone())?;
+        let spawned = self.workspace()?.spawn_until(task, self.flags.clone(), cancel)?;
         let edits = &spawned.unseen_edits;
         let warning = (!edits.is_empty()).then_some(
             "The checkout has uncommitted edits, which this task does not see. If it needs them, \
@@ -113,11 +118,12 @@ impl ControllerTools {
         })))
     }
 
-    fn send(&self, mut arguments: Arguments) -> Reply {
+    fn send(&self, mut arguments: Arguments, cancel: &Stop) -> Reply {
         let (task, text, mode) =
             (arguments.task()?, arguments.text("message", MESSAGE)?, arguments.mode()?);
         arguments.finish()?;
-        let mut receipt = reply::receipt(&self.workspace()?.send(&task, mode, &text)?);
+        let mut receipt =
+            reply::receipt(&self.workspace()?.send_until(&task, mode, &text, cancel)?);
         receipt["next"] = match mode {
             Mode::Inject => "The agent reads it if and when it takes another step.",
             Mode::Steer | Mode::Followup => "Call wait_agent for the outcome.",
@@ -126,11 +132,11 @@ impl ControllerTools {
         Ok(receipt)
     }
 
-    fn interrupt(&self, mut arguments: Arguments) -> Reply {
+    fn interrupt(&self, mut arguments: Arguments, cancel: &Stop) -> Reply {
         let name = arguments.task()?;
         arguments.finish()?;
         let workspace = self.workspace()?;
-        let task = workspace.interrupt(&name)?;
+        let task = workspace.interrupt_until(&name, cancel)?;
         reply::result(&task, &workspace.view(&task.run)?.report()?, 0, PAGE / 4)
     }
 
@@ -234,10 +240,10 @@ impl Toolbox for ControllerTools {
     ) -> Result<String, ToolError> {
         let arguments = Arguments::new(arguments);
         let reply = match tool {
-            "spawn_agent" => self.spawn(arguments, None),
+            "spawn_agent" => self.spawn(arguments, None, cancel),
             "wait_agent" => self.wait(arguments, cancel),
-            "send_message" => self.send(arguments),
-            "interrupt_agent" => self.interrupt(arguments),
+            "send_message" => self.send(arguments, cancel),
+            "interrupt_agent" => self.interrupt(arguments, cancel),
             "list_agents" => self.list(arguments),
             "get_result" => self.result(arguments),
             "get_diff" => return self.diff(arguments),

@@ -139,9 +139,10 @@ fn next(task: &TaskReport, run: &Report, rest: Option<usize>) -> String {
             }
         ),
         Status::Unchanged => "It changed nothing; its answer is its result.".into(),
-        Status::Held if run.hold == Some(Hold::Review) => format!(
+        Status::Held if task.needs_approval || run.hold == Some(Hold::Review) => format!(
             "Its work is accepted, and waits for the user's review. Do not land it yourself: tell them \
-             that `deepcode land {id}` does."
+             that `deepcode land {id}/{}` does.",
+            task.name
         ),
         Status::Held => format!(
             "Its work is accepted but is not on {target}: see `reason`. Once that is put right, run \

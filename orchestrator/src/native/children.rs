@@ -148,7 +148,7 @@ impl Children {
         Ok(reports)
     }
 
-    fn spawn(&self, mut arguments: Map<String, Value>) -> Result<String, ToolError> {
+    fn spawn(&self, mut arguments: Map<String, Value>, cancel: &Stop) -> Result<String, ToolError> {
         let turns = match arguments.remove("fork_turns") {
             Some(Value::String(turns)) => turns,
             turns => turns.map_or("none".into(), |turns| turns.to_string()),
@@ -171,7 +171,7 @@ impl Children {
             }
             None => None,
         };
-        let reply = self.tools.spawn_from(arguments, seed)?;
+        let reply = self.tools.spawn_from(arguments, seed, cancel)?;
         self.expect(
             reply["run"].as_str().unwrap_or_default(),
             reply["name"].as_str().unwrap_or_default(),
@@ -309,7 +309,7 @@ impl Toolbox for Children {
         cancel: &Stop,
     ) -> Result<String, ToolError> {
         match tool {
-            "spawn_agent" => self.spawn(arguments),
+            "spawn_agent" => self.spawn(arguments, cancel),
             "send_message" => self.send(arguments, cancel),
             "wait_agent" => self.wait(arguments, cancel),
             _ => self.tools.call(tool, arguments, cancel),

@@ -37,7 +37,7 @@ impl Mailbox {
         Self { workspace, run, task, is_attended }
     }
 
-    fn send(&self, to: &str, text: &str) -> Result<Receipt> {
+    fn send(&self, to: &str, text: &str, stop: &Stop) -> Result<Receipt> {
         let Ok(to) = (to != "parent").then(|| to.parse()).transpose() else {
             return Err(Refusal::no_such_task(self.workspace.view(&self.run)?.state(), to).into());
         };
@@ -48,13 +48,13 @@ impl Mailbox {
             text: text.into(),
         };
         self.workspace
-            .request_detached(&self.run, &request)?
+            .request_until(&self.run, &request, stop)?
             .ok_or_else(|| Error::DamagedLog(self.run.clone()))
     }
 
     /// Writes to the parent, and returns the first thing that it writes back in time.
     fn converse(&self, text: &str, patience: Duration, stop: &Stop) -> Result<Option<Arc<str>>> {
-        let (question, asked) = (self.send("parent", text)?.id, Instant::now());
+        let (question, asked) = (self.send("parent", text, stop)?.id, Instant::now());
         let mut view = self.workspace.view(&self.run)?;
         loop {
             let mut letters = view
@@ -93,8 +93,12 @@ impl Toolbox for Mailbox {
         let arguments = Value::from(arguments);
         let text = |name: &str| arguments[name].as_str().unwrap_or_default();
         match tool {
-            "report_progress" => Ok(json!(self.send("parent", text("message"))?).to_string()),
-            "send_message" => Ok(json!(self.send(text("name"), text("message"))?).to_string()),
+            "report_progress" => {
+                Ok(json!(self.send("parent", text("message"), cancel)?).to_string())
+            }
+            "send_message" => {
+                Ok(json!(self.send(text("name"), text("message"), cancel)?).to_string())
+            }
             "ask_parent" => {
                 let seconds = arguments["timeout"]
                     .as_f64()

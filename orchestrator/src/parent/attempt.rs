@@ -121,14 +121,7 @@ impl<'a> Attempt<'a> {
         match self.prepare()? {
             Verdict::Passed => {}
             Verdict::Stopped => return Ok(Finish::Stopped),
-            Verdict::Failed(failure) => {
-                let last = failure.output.trim_end().lines().next_back().unwrap_or_default();
-                let said = if last.is_empty() { "" } else { ": " };
-                return Ok(Finish::failed(format!(
-                    "{failure}{said}{}",
-                    crate::fault::abridge(last, 200)
-                )));
-            }
+            Verdict::Failed(failure) => return Ok(Finish::failed(failure.with_output(""))),
         }
         let Footing { parent, marked_in, ref conflicts, earlier_parent, .. } = self.footing;
         let (slot, carried, conflicts) =
@@ -257,21 +250,26 @@ fn footing(cx: &Context, task: &Task) -> Result<Footing> {
 fn start(cx: &Context, task: &Task) -> Result<Oid> {
     let (base, first_tip) = cx.journal.read(|state| (state.spec.base, state.spec.target_tip));
     let starts_at_base = base != first_tip && task.needs.is_empty() && task.brief == Brief::Fresh;
-    if starts_at_base { Ok(base) } else { cx.start_point() }
+    if starts_at_base { cx.target_tip().map(|_| base) } else { cx.start_point(Some(task)) }
 }
 
 /// The event for what a slot was found to hold. `name` is the ref that its commit is under.
-pub(crate) fn saved_event(repo: &Repo, name: &RefName, saved: &Saved) -> Result<TaskEvent> {
+pub(super) fn saved_event(repo: &Repo, name: &RefName, saved: &Saved) -> Result<TaskEvent> {
     /// Enough for a report. A change of every file must not make every reading of the log slow.
     const LISTED: usize = 200;
     let work = saved.commit.map(|commit| {
         let changes = repo.changes(repo.parent_of(commit)?, commit)?;
         let file_count = changes.len();
         let files = changes.into_iter().take(LISTED).map(|change| change.path).collect();
-        Result::<_>::Ok(SavedWork { name: name.clone(), commit, file_count, files })
+        let name = if saved.in_doubt { name.in_doubt() } else { name.clone() };
+        Result::<_>::Ok(SavedWork { name, commit, file_count, files })
     });
     let Saved { message, withheld, side, conflicts, .. } = saved.clone();
-    Ok(TaskEvent::Saved { work: work.transpose()?, message, withheld, side, conflicts })
+    let work = work.transpose()?;
+    Ok(match saved.in_doubt {
+        true => TaskEvent::SavedInDoubt { work, withheld, side },
+        false => TaskEvent::Saved { work, message, withheld, side, conflicts },
+    })
 }
 
 pub(super) fn not_saved_whole(saved: &Saved, kept_in: &Path) -> String {

@@ -15,6 +15,7 @@ use jiff::SignedDuration;
 use tokio::runtime::Runtime;
 
 use super::{Context, places, salvage};
+use crate::event::RunEvent;
 use crate::fault::{CheckFailure, Gate};
 use crate::plan::Globs;
 use crate::settings::Settings;
@@ -121,7 +122,9 @@ impl SandboxedGit<'_> {
 
 impl Inspector for SandboxedGit<'_> {
     fn git(&self, args: &[OsString], input: &[u8]) -> Option<Vec<u8>> {
-        self.output([OsString::from("git")].into_iter().chain(args.iter().cloned()), input)
+        const GIT: &str = "git --no-optional-locks -c core.fsmonitor=false -c core.hooksPath=/dev/null \
+                           -c hook.post-index-change.enabled=false";
+        self.output(GIT.split(' ').map(OsString::from).chain(args.iter().cloned()), input)
     }
 
     fn allows_secret(&self, path: &RepoPath) -> bool {
@@ -168,7 +171,7 @@ pub(super) struct Bench<'a> {
 }
 
 impl<'a> Bench<'a> {
-    /// Leases a slot, first saving any work that a dead process left in it.
+    /// Leases a slot, first saving any work that a dead process or a person left in it.
     pub fn open(
         cx: &'a Context,
         kind: SlotKind,
@@ -176,7 +179,8 @@ impl<'a> Bench<'a> {
         stop: &'a Stop,
     ) -> Result<Self> {
         let mut slot = cx.pool.lease(kind, preferred)?;
-        salvage(&cx.sites, &mut slot)?;
+        let edits = salvage(&cx.sites, &mut slot)?;
+        cx.journal.record(edits.map(|edits| RunEvent::EditsSaved { edits }))?;
         let (port, ports) = places::lease_ports(cx.pool.dir(), slot.id())?;
         let (site, settings) = (cx.sites.in_slot(&slot), cx.settings());
         let number = places::slot_number(slot.id());

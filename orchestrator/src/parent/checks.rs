@@ -9,7 +9,7 @@ use super::Context;
 use super::bench::{Bench, Verdict};
 use crate::Error;
 use crate::event::RunEvent;
-use crate::fault::{Gate, abridge};
+use crate::fault::Gate;
 use crate::plan::TaskName;
 use crate::queue::Evidence;
 use crate::settings::Settings;
@@ -49,6 +49,8 @@ impl Context {
             drop(bench);
             return Err(Abort::Halt("the slot kept for checks was deleted during a check".into()));
         }
+        let recipe = recipe(tree, &bench.settings);
+        bench.close();
         let failure = match verdict {
             Verdict::Passed => None,
             Verdict::Failed(failure) => Some(failure),
@@ -62,14 +64,13 @@ impl Context {
         let hopeless =
             failure.as_ref().filter(|f| is_base && (f.unrunnable || f.gate == Gate::Setup));
         let halt = hopeless.map(|failure| {
-            let said = abridge(failure.output.trim_end().lines().next_back().unwrap_or_default(), 200);
             let advice = match failure.gate {
                 Gate::Setup => "mend `setup`",
                 _ => "a slot has only committed files, so name what installs the check's tools in `setup`",
             };
-            format!("{failure} before any work was merged: {said}; {advice}")
+            failure.with_output(&format!(" before any work was merged ({advice})"))
         });
-        let pass = failure.is_none().then(|| Entry::pass(recipe(tree, &bench.settings)));
+        let pass = failure.is_none().then(|| Entry::pass(recipe));
         self.journal.decide(|_| {
             (vec![RunEvent::Checked { tree, failure }.into()], pass.into_iter().collect())
         })?;
@@ -80,7 +81,7 @@ impl Context {
     ///
     /// Such a pass is no evidence: if a batch fails, its base is checked before anyone is blamed.
     pub(super) fn check_base(&self, stop: &Stop) -> Round<()> {
-        let (base, settings) = (self.start_point()?, self.settings());
+        let (base, settings) = (self.start_point(None)?, self.settings());
         if settings.check.is_none()
             || Store::open(&self.repo.state_dir())?
                 .has_passed(&recipe(self.repo.tree_of(base)?, &settings))?

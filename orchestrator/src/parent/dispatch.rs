@@ -18,7 +18,7 @@ use super::switchboard::Incoming;
 use crate::event::{Event, RunEvent, TaskEvent, now};
 use crate::request::STOPPED;
 use crate::state::{Phase, RunState, TaskId};
-use crate::{Error, Result, queue, schedule};
+use crate::{Error, Result, queue, review, schedule};
 
 /// How often to look for what no channel tells us, such as the end of a pause.
 const TICK: Duration = Duration::from_millis(250);
@@ -105,8 +105,12 @@ pub(super) fn run(cx: &Context, store: &Store, round_owed: bool, stop: &Stop) ->
 
 impl Dispatcher<'_, '_> {
     fn run(&mut self) {
-        let mut lease_checked = Instant::now();
+        let (mut lease_checked, mut tails_written) = (Instant::now(), Instant::now());
         loop {
+            if tails_written.elapsed() >= TICK {
+                tails_written = Instant::now();
+                self.cx.journal.write_tails();
+            }
             let mut step = self.step();
             if lease_checked.elapsed() > LEASE_CHECK {
                 lease_checked = Instant::now();
@@ -141,10 +145,14 @@ impl Dispatcher<'_, '_> {
             self.places.stop_waiting();
             return Ok(());
         }
+        self.cx.repo.create_state_dir()?;
         self.answer_requests()?;
+        if !self.merging && !self.cx.journal.read(RunState::is_busy) {
+            self.cx.journal.decide(|state| (Vec::from_iter(review::restore(state)), Vec::new()))?;
+        }
         self.settle_mail()?;
         self.cx.journal.decide(|state| (schedule::divert(state), Vec::new()))?;
-        self.stop_what_must();
+        self.end_decided_races();
         self.start_stints()?;
         self.start_merging();
         Ok(())
@@ -157,6 +165,8 @@ impl Dispatcher<'_, '_> {
             return Err(error);
         }
         let cx = self.cx;
+        cx.write_off_lost_work()?;
+        cx.delete_broken_refs()?;
         let reason = self.halt.unwrap_or_else(|| "the run was interrupted".into());
         cx.journal
             .record(cx.journal.read(RunState::is_busy).then_some(RunEvent::Halted { reason }))?;
@@ -167,7 +177,9 @@ impl Dispatcher<'_, '_> {
     }
 
     fn fail(&mut self, error: Error) {
-        self.failure.get_or_insert(error);
+        // Once the repository has been moved, everything fails, and for that reason.
+        let moved = self.cx.repo.create_state_dir().err();
+        self.failure.get_or_insert(moved.map_or(error, Error::from));
         self.stop.terminate();
     }
 
@@ -183,15 +195,12 @@ impl Dispatcher<'_, '_> {
         }
     }
 
-    fn stop_what_must(&mut self) {
+    fn end_decided_races(&mut self) {
         let over: Vec<_> = self.cx.journal.read(|state| {
-            state
-                .running()
-                .filter_map(|task| Some((task.id, schedule::must_stop(state, task)?)))
-                .collect()
+            state.running().filter_map(|task| Some((task.id, state.race_is_over(task)?))).collect()
         });
-        for (id, why) in over {
-            self.stop_task(id, why);
+        for (id, reason) in over {
+            self.stop_task(id, (reason, false));
         }
     }
 

@@ -1,16 +1,19 @@
 //! Merging the offers that are waiting onto the run branch, as one checked batch.
 
+use deepcode_merge::slot::SlotKind;
 use deepcode_merge::{Merged, Oid, with_trailers};
 use deepcode_worker::Stop;
 
 use super::Context;
-use super::checks::Round;
+use super::bench::{Bench, Verdict};
+use super::checks::{Abort, Round};
 use super::verify::protected;
 use crate::event::{Ending, Event, RunEvent, TaskEvent};
-use crate::fault::{Fault, Rule};
-use crate::locate::{RUN_TRAILER, TASK_TRAILER, UNDO_TRAILER};
+use crate::fault::{Fault, Rule, list};
+use crate::locate::{RUN_TRAILER, TASK_TRAILER, UNDO_TRAILER, own_changes};
 use crate::plan::TaskName;
 use crate::queue::{self, Judgement};
+use crate::review;
 use crate::state::{Phase, RunState, Task};
 use crate::transcript::Recorder;
 
@@ -29,10 +32,17 @@ struct Line {
 
 impl Context {
     pub(super) fn merge_batch(&self, stop: &Stop) -> Round<()> {
-        let (offers, tip): (Vec<_>, _) = self
-            .journal
-            .read(|state| (queue::batch(state).take(LARGEST_BATCH).cloned().collect(), state.tip));
-        let mut line = self.line_up(offers, tip)?;
+        let waiting = || -> (Vec<_>, _) {
+            self.journal.read(|state| {
+                (queue::batch(state).take(LARGEST_BATCH).cloned().collect(), state.tip)
+            })
+        };
+        let (mut offers, mut tip) = waiting();
+        if !self.are_whole(&Vec::from_iter(offers.iter().filter_map(Task::change)))? {
+            self.write_off_lost_work()?;
+            (offers, tip) = waiting();
+        }
+        let mut line = self.line_up(offers, tip, stop)?;
         // These need no verdict, so their repairs can start while the check runs.
         let certain = line.passed_over.iter().take_while(|(after, ..)| *after == 0).count();
         let certain: Vec<_> = line.passed_over.drain(..certain).collect();
@@ -77,66 +87,135 @@ impl Context {
         Ok(())
     }
 
-    fn line_up(&self, offers: Vec<Task>, tip: Oid) -> Round<Line> {
-        let protect = self.journal.read(|state| state.settings.protect.clone());
+    fn line_up(&self, offers: Vec<Task>, tip: Oid, stop: &Stop) -> Round<Line> {
         let mut line = Line { commits: vec![tip], tasks: Vec::new(), passed_over: Vec::new() };
         let mut head = tip;
         for task in offers {
-            let (Merged { tree, conflicts }, message) = if task.undoing {
-                self.revert(&task, head)?
-            } else {
-                self.merge_work(&task, head)?
+            let merged = match task.undoing {
+                true => self.revert(&task, head, stop)?,
+                false => self.merge_work(&task, head)?,
             };
-            // A rename that landed meanwhile can carry an edit into a protected path.
-            let forbidden = match protect.is_empty() || task.undoing {
-                true => Vec::new(),
-                false => protected(&protect, &self.repo.changes(head, tree)?),
-            };
-            let instead = if !conflicts.is_empty() {
-                TaskEvent::Refused { fault: Fault::Conflict { conflicts } }
-            } else if !forbidden.is_empty() {
-                TaskEvent::Refused {
-                    fault: Fault::Rule { rule: Rule::Protected, paths: forbidden },
+            match merged {
+                Ok(commit) => {
+                    head = commit;
+                    line.commits.push(head);
+                    line.tasks.push(task);
                 }
-            } else if tree == self.repo.tree_of(head)? {
-                TaskEvent::Ended { ending: Ending::Unchanged }
-            } else {
-                head = self.repo.write_commit(tree, &[head], &message)?;
-                line.commits.push(head);
-                line.tasks.push(task);
-                continue;
-            };
-            line.passed_over.push((line.tasks.len(), task, instead));
+                Err(instead) => line.passed_over.push((line.tasks.len(), task, instead)),
+            }
         }
         Ok(line)
     }
 
-    fn merge_work(&self, task: &Task, head: Oid) -> Round<(Merged, String)> {
-        let work = task.work.as_ref().map_or(head, |work| work.saved.commit);
-        let trailers = [(RUN_TRAILER, self.run.as_str()), (TASK_TRAILER, task.name().as_str())];
+    /// The commit of a task's work on `head`, or what becomes of the task instead.
+    fn merge_work(&self, task: &Task, head: Oid) -> Round<Result<Oid, TaskEvent>> {
+        let work = task.change().unwrap_or(head);
         let merged = self.repo.merge(self.repo.parent_of(work)?, head, work)?;
-        Ok((merged, with_trailers(&task.offered_message, &trailers)))
+        let tree = match self.new_tree(merged, head)? {
+            Ok(tree) => tree,
+            Err(instead) => return Ok(Err(instead)),
+        };
+        // Judged again here, as a rename that landed meanwhile can carry an edit to another path.
+        let changes = self.repo.changes(head, tree)?;
+        let (protect, is_unseen) = self.journal.read(|state| {
+            let is_unseen = !review::needs_approval(state, task) && task.approved != task.change();
+            (state.settings.protect.clone(), is_unseen)
+        });
+        let paths = protected(&protect, &changes);
+        if !paths.is_empty() {
+            return Ok(Err(TaskEvent::Refused {
+                fault: Fault::Rule { rule: Rule::Protected, paths },
+            }));
+        }
+        let mut programs = self.repo.program_paths()?;
+        programs.retain(|path| {
+            changes.binary_search_by(|change| change.path.cmp(path)).is_ok()
+                && !task.spec.claims.contains(&path.to_string())
+        });
+        if is_unseen && !programs.is_empty() {
+            let reason = format!(
+                "it changes {}, which your git config has git run or read outside the sandbox",
+                list(programs)
+            );
+            return Ok(Err(TaskEvent::HeldBack { reason }));
+        }
+        let trailers = [(RUN_TRAILER, self.run.as_str()), (TASK_TRAILER, task.name().as_str())];
+        let message = with_trailers(&task.offered_message, &trailers);
+        Ok(Ok(self.repo.write_commit(tree, &[head], &message)?))
+    }
+
+    /// The tree of a clean merge that adds something to `head`.
+    fn new_tree(
+        &self,
+        Merged { tree, conflicts }: Merged,
+        head: Oid,
+    ) -> Round<Result<Oid, TaskEvent>> {
+        Ok(if !conflicts.is_empty() {
+            Err(TaskEvent::Refused { fault: Fault::Conflict { conflicts } })
+        } else if tree == self.repo.tree_of(head)? {
+            Err(TaskEvent::Ended { ending: Ending::Unchanged })
+        } else {
+            Ok(tree)
+        })
     }
 
     /// Takes back what the task itself landed, whatever the user has since amended into it.
-    fn revert(&self, task: &Task, mut head: Oid) -> Round<(Merged, String)> {
+    fn revert(&self, task: &Task, head: Oid, stop: &Stop) -> Round<Result<Oid, TaskEvent>> {
         let mut merged = Merged { tree: self.repo.tree_of(head)?, conflicts: Vec::new() };
-        for &landed in task.landed.iter().rev() {
-            let is_ours =
-                self.repo.commit(landed).is_ok_and(|commit| commit.trailer(TASK_TRAILER).is_some());
-            let commit =
-                task.saved.as_ref().filter(|_| !is_ours).map_or(landed, |saved| saved.commit);
-            merged = self.repo.merge(commit, head, self.repo.parent_of(commit)?)?;
+        let mut so_far = head;
+        for commit in own_changes(&self.repo, &self.run, task).into_iter().rev() {
+            merged = self.repo.merge(commit, so_far, self.repo.parent_of(commit)?)?;
             if !merged.conflicts.is_empty() {
                 break;
             }
-            head = self.repo.write_commit(merged.tree, &[head], "scratch")?;
+            so_far = self.repo.write_commit(merged.tree, &[so_far], "scratch")?;
         }
-        let subject = task.offered_message.lines().next().unwrap_or_default();
-        let holder =
-            task.holder.map(|id| format!("\n\nThis reverts commit {id}.")).unwrap_or_default();
+        let tree = match self.new_tree(merged, head)? {
+            Ok(tree) => tree,
+            Err(instead) => return Ok(Err(instead)),
+        };
+        let message = match self.revert_message(task, head, tree, stop)? {
+            Ok(message) => message,
+            Err(Verdict::Failed(failure)) => {
+                return Ok(Err(TaskEvent::Refused {
+                    fault: Fault::Check { failure, clash: None },
+                }));
+            }
+            Err(_) => return Err(Abort::Stopped),
+        };
         let trailers = [(RUN_TRAILER, self.run.as_str()), (UNDO_TRAILER, task.name().as_str())];
-        Ok((merged, with_trailers(&format!("Revert \"{subject}\"{holder}"), &trailers)))
+        Ok(Ok(self.repo.write_commit(tree, &[head], &with_trailers(&message, &trailers))?))
+    }
+
+    /// Git's own wording, or if the hooks refuse that, the one of Conventional Commits.
+    fn revert_message(
+        &self,
+        task: &Task,
+        head: Oid,
+        tree: Oid,
+        stop: &Stop,
+    ) -> Round<Result<String, Verdict>> {
+        let subject = task.offered_message.lines().next().unwrap_or_default();
+        let body =
+            task.commit().map(|id| format!("\n\nThis reverts commit {id}.")).unwrap_or_default();
+        let usual = format!("Revert \"{subject}\"{body}");
+        if !self.runs_message_hooks()? {
+            return Ok(Ok(usual));
+        }
+        let mut bench = Bench::open(self, SlotKind::Check, None, stop)?;
+        let mut log = Recorder::new(&self.journal, task);
+        bench.slot.prepare(&self.pool, head, tree)?;
+        let message = match bench.setup(Some(&mut log))? {
+            Verdict::Passed => match bench.hooked_message(tree, usual, &mut log)? {
+                Err(Verdict::Failed(_)) => {
+                    bench.hooked_message(tree, format!("revert: {subject}{body}"), &mut log)?
+                }
+                message => message,
+            },
+            verdict => Err(verdict),
+        };
+        bench.close();
+        Ok(message)
     }
 
     /// The fault of a task whose merge onto `good` gave `bad`.
@@ -145,7 +224,9 @@ impl Context {
         let (failure, will_repair) = self.journal.read(|state| {
             (
                 state.failure_on(tree).cloned(),
-                task.has_repairs_left(&state.settings) && !task.undoing,
+                task.has_repairs_left(&state.settings)
+                    && !task.undoing
+                    && review::withdraw(state, task, "").is_none(),
             )
         });
         let Some(failure) = failure else { return Ok(None) };
@@ -199,5 +280,18 @@ fn settle(
     let settled = passed_over
         .into_iter()
         .filter(|(after, task, _)| *after <= accepted && is_still_offered(state, task));
-    settled.map(|(_, task, event)| task.event(event)).collect()
+    let settle = |(_, task, event): (_, Task, _)| {
+        let withdrawn = match &event {
+            TaskEvent::Refused { fault: fault @ Fault::Check { .. } } => {
+                review::withdraw(state, &task, &fault.to_string())
+            }
+            TaskEvent::Refused { fault: Fault::Conflict { conflicts } } => {
+                let paths = list(conflicts.iter().map(|conflict| &conflict.path));
+                review::withdraw(state, &task, &format!("it conflicts in {paths}"))
+            }
+            _ => None,
+        };
+        task.event(withdrawn.unwrap_or(event))
+    };
+    settled.map(settle).collect()
 }

@@ -7,11 +7,13 @@ use deepcode_worker::Stop;
 
 use super::checks::{Abort, Round};
 use super::{Context, wait_for};
-use crate::Result;
-use crate::event::{Event, Hold, RunEvent};
-use crate::locate::{Search, has_foreign_commits, reconcile};
+use crate::event::{Ending, Event, Hold, RunEvent, TaskEvent};
+use crate::fault::CheckFailure;
+use crate::locate::{Search, reconcile};
+use crate::plan::TaskName;
 use crate::queue::Evidence;
-use crate::state::RunState;
+use crate::state::{RunState, Task};
+use crate::{Error, Result, review};
 
 /// How often the target may move under us before we leave it to the user.
 const RACES: usize = 3;
@@ -24,7 +26,15 @@ impl Context {
         let target = self.journal.read(|state| state.spec.target.clone());
         let _turn =
             wait_for(stop, || Ok(self.repo.try_target_lease(&target)?))?.ok_or(Abort::Stopped)?;
-        let outcome = self.merge_and_land(stop);
+        let mut outcome = self.merge_and_land(stop);
+        // Merges have no ref until they are accepted, so `git gc --prune=now` may have removed some.
+        if let Err(Abort::Failed(Error::Git(GitError::Git { .. } | GitError::Object { .. }))) =
+            outcome
+        {
+            self.repo.recover()?;
+            self.write_off_lost_work()?;
+            outcome = self.merge_and_land(stop);
+        }
         self.keep_branch()?;
         let hold = outcome?;
         Ok(self.journal.decide(|state| {
@@ -43,7 +53,10 @@ impl Context {
     fn merge_and_land(&self, stop: &Stop) -> Round<Option<Hold>> {
         self.adopt_branch()?;
         for race in 0..RACES {
-            let caught = self.catch_up()?;
+            let mut caught = self.catch_up()?;
+            if race == 0 && self.make_way(&caught)? {
+                caught = self.catch_up()?;
+            }
             if race == 0 {
                 self.merge_batch(stop)?;
             }
@@ -66,6 +79,17 @@ impl Context {
         }))
     }
 
+    /// Takes the work that waits for approval off the run branch, if it keeps other work from landing.
+    fn make_way(&self, caught: &Caught) -> Result<bool> {
+        let is_in_the_way = self.journal.read(|state| {
+            let is_mixed = (1..state.accepted.len()).contains(&review::landable(state));
+            review::is_out_of_order(state)
+                || (is_mixed && matches!(caught, Err(Hold::Diverged { .. })))
+        });
+        let requeues = is_in_the_way && !self.branch_edited()?;
+        self.journal.record(requeues.then_some(RunEvent::Requeued)).map(|()| requeues)
+    }
+
     /// Replays what has not landed onto whatever the target has become.
     fn catch_up(&self) -> Result<Caught> {
         let (target, onto, tip, unborn) = self.journal.read(|state| {
@@ -77,7 +101,7 @@ impl Context {
                 (spec.detached || spec.unborn) && state.onto == spec.target_tip,
             )
         });
-        let now = match self.repo.tip(&target)? {
+        let now = match self.target_tip()? {
             Some(now) if now == onto => return Ok(Ok(Some(now))),
             Some(now) => now,
             None if unborn => return Ok(Ok(None)),
@@ -92,76 +116,140 @@ impl Context {
         }
         let (onto, tip, accepted) =
             self.journal.read(|state| (state.onto, state.tip, Search::accepted(state)));
-        let (new_tip, commits) = match self.repo.replay(onto, tip, now)? {
+        let (tip, rewritten) = match self.repo.replay(onto, tip, now)? {
             Replay::Done { tip, rewritten } => (tip, follow(&accepted, rewritten)),
             Replay::Conflicted(conflicts) => {
                 let conflicts = conflicts.into_iter().map(|conflict| conflict.path).collect();
                 return Ok(Err(Hold::Diverged { conflicts }));
             }
         };
-        self.journal.record([RunEvent::Gathered { onto: now, tip: new_tip, commits }])?;
+        let (kept, mut emptied): (Vec<_>, Vec<_>) =
+            rewritten.into_iter().partition(|it| it.1.is_some());
+        // The user's own commits on the run branch land only along with a task.
+        if emptied.len() == accepted.wanted.len() && tip != now {
+            emptied.clear();
+        }
+        let commits = kept.into_iter().filter_map(|(task, new)| Some((task, new?))).collect();
+        let unchanged = emptied.into_iter().map(|(task, _)| Event::Task {
+            task,
+            event: TaskEvent::Ended { ending: Ending::Unchanged },
+        });
+        let gathered = RunEvent::Gathered { onto: now, tip, commits };
+        self.journal.record([gathered.into()].into_iter().chain(unchanged))?;
         Ok(Ok(Some(now)))
     }
 
+    /// Lands the start of the run branch, as far as it waits for nobody, and says what holds the rest.
     fn land(&self, from: Option<Oid>, stop: &Stop) -> Round<Result<Advance, Hold>> {
-        let (target, onto, mut tip, accepted, red_base) = self.journal.read(|state| {
-            (
-                state.spec.target.clone(),
-                state.onto,
-                state.tip,
-                Search::accepted(state),
-                state.red_base.is_some(),
-            )
+        if let Some((last, tasks)) = self.journal.read(landable) {
+            if let Some(failure) = self.failure_on(last, &tasks, stop)? {
+                let withdrawn: Vec<_> = self.journal.read(|state| {
+                    let withdraw = |task: &Task| {
+                        Some(task.event(review::withdraw(state, task, &failure.to_string())?))
+                    };
+                    tasks.iter().filter_map(|name| withdraw(state.find(name)?)).collect()
+                });
+                if withdrawn.is_empty() {
+                    return Ok(Err(Hold::Red { failure }));
+                }
+                self.journal.record(withdrawn)?;
+                return self.land(from, stop);
+            }
+            match self.move_target(from, last)? {
+                Ok(Advance::Moved) => {}
+                other => return Ok(other),
+            }
+        }
+        let (tip, held): (_, Vec<_>) = self.journal.read(|state| {
+            (state.tip, state.accepted().map(|(task, _)| task.name().clone()).collect())
         });
-        if accepted.wanted.is_empty() {
+        if held.is_empty() {
             return Ok(Ok(Advance::Moved));
         }
-        let tree = self.repo.tree_of(tip)?;
-        if tip != onto {
-            let names = || accepted.wanted.iter().map(|(name, _)| name.clone()).collect();
-            if !self.passes(tip, names(), stop)?
-                && !red_base
-                && self.evidence(tip)? == Evidence::FailedOnce
-            {
-                self.check(tip, names(), stop)?;
+        let failure = self.failure_on(tip, &held, stop)?;
+        Ok(Err(failure.map_or(Hold::Review, |failure| Hold::Red { failure })))
+    }
+
+    /// How the check fails on a commit of the run branch that has the work of `tasks`, if it does.
+    fn failure_on(
+        &self,
+        commit: Oid,
+        tasks: &[TaskName],
+        stop: &Stop,
+    ) -> Round<Option<CheckFailure>> {
+        let (onto, red_base) = self.journal.read(|state| (state.onto, state.red_base.is_some()));
+        if commit == onto {
+            return Ok(None);
+        }
+        if !self.passes(commit, tasks.into(), stop)?
+            && !red_base
+            && self.evidence(commit)? == Evidence::FailedOnce
+        {
+            self.check(commit, tasks.into(), stop)?;
+        }
+        let tree = self.repo.tree_of(commit)?;
+        Ok(self.journal.read(|state| state.failure_on(tree).cloned()))
+    }
+
+    /// Moves the target to `last`, a commit of the run branch that has passed the check.
+    fn move_target(&self, from: Option<Oid>, mut last: Oid) -> Result<Result<Advance, Hold>> {
+        let (target, onto, tip, accepted, is_ours) = self.journal.read(|state| {
+            let target = state.spec.target.clone();
+            (target, state.onto, state.tip, Search::accepted(state), !state.branch_edited)
+        });
+        if last != onto {
+            let commits: Vec<_> = accepted.wanted.iter().map(|it| it.commit).collect();
+            if is_ours && !self.are_whole(&commits)? {
+                return Err(GitError::Object { id: last, cause: "git has pruned it".into() }.into());
             }
-            if let Some(failure) = self.journal.read(|state| state.failure_on(tree).cloned()) {
-                return Ok(Err(Hold::Red { failure }));
-            } else if self.journal.read(|state| state.settings.review) {
-                return Ok(Err(Hold::Review));
-            }
-            let signed = match self.repo.sign(onto, tip) {
+            let mut signed = match self.repo.sign(onto, last) {
                 Err(error @ GitError::Signing(_)) => {
                     return Ok(Err(Hold::Blocked { cause: error.to_string() }));
                 }
                 signed => signed?,
             };
-            if let Some(&(_, last)) = signed.last() {
-                self.journal.record([RunEvent::Gathered {
-                    onto,
-                    tip: last,
-                    commits: follow(&accepted, signed),
-                }])?;
-                tip = last;
+            if let Some(&(_, new)) = signed.last() {
+                let Replay::Done { tip, rewritten } = self.repo.replay(last, tip, new)? else {
+                    return Ok(Ok(Advance::Raced));
+                };
+                signed.extend(rewritten.into_iter().filter_map(|(old, new)| Some((old, new?))));
+                let commits = follow(&accepted, signed);
+                self.journal.record([RunEvent::Gathered { onto, tip, commits }])?;
+                last = new;
             }
             self.journal.confirm_lease()?;
-            match self.repo.advance(&target, from, tip, true)? {
+            match self.repo.advance(&target, from, last, true)? {
                 Advance::Moved => {}
                 other => return Ok(Ok(other)),
             }
         }
+        let tree = self.repo.tree_of(last)?;
         let checked = self.journal.read(|state| {
             state.settings.check.is_some() && state.evidence(tree) == Evidence::Passed
         });
-        self.journal.record([RunEvent::Landed { tip, checked }])?;
+        self.journal.record([RunEvent::Landed { tip: last, checked }])?;
         Ok(Ok(Advance::Moved))
     }
 
-    /// Where new work starts: the run branch as it would be if it caught up with the target now.
-    pub(super) fn start_point(&self) -> Result<Oid> {
-        let (target, onto, tip) =
-            self.journal.read(|state| (state.spec.target.clone(), state.onto, state.tip));
-        Ok(match self.repo.tip(&target)? {
+    /// Where the target is now. What is built on that must not outlast it in a power cut.
+    pub(super) fn target_tip(&self) -> Result<Option<Oid>> {
+        let (target, base) =
+            self.journal.read(|state| (state.spec.target.clone(), state.spec.base));
+        let tip = self.repo.tip(&target)?;
+        self.repo.flush_history(&target, tip.unwrap_or(base))?;
+        Ok(tip)
+    }
+
+    /// Where new work starts: the run branch as it would be if it caught up with the target now, and
+    /// for a `task` that goes ahead of held work, without that.
+    pub(super) fn start_point(&self, task: Option<&Task>) -> Result<Oid> {
+        let (onto, tip) = self.journal.read(|state| match task {
+            Some(task) if review::goes_ahead(state, task) => {
+                (state.onto, landable(state).map_or(state.onto, |(last, _)| last))
+            }
+            _ => (state.onto, state.tip),
+        });
+        Ok(match self.target_tip()? {
             Some(now) if tip == onto => now,
             Some(now) => match self.repo.replay(onto, tip, now)? {
                 Replay::Done { tip, .. } => tip,
@@ -175,76 +263,18 @@ impl Context {
     pub(super) fn notice_rewrites(&self) -> Result<()> {
         self.journal.record(reconcile(&self.repo, &self.journal.read(RunState::clone))?)
     }
-
-    /// The run branch's commit, if the user has moved it while it held work.
-    fn moved_branch(&self) -> Result<Option<Oid>> {
-        let (branch, written, tip, in_use) = self.journal.read(|state| {
-            (state.spec.branch.clone(), state.branch_at, state.tip, !state.accepted.is_empty())
-        });
-        Ok(match if in_use { self.repo.tip(&branch)? } else { None } {
-            Some(now) if Some(now) == written || now == tip => None,
-            Some(now) if written == Some(tip) || self.repo.contains(now, tip)? => Some(now),
-            _ => None,
-        })
-    }
-
-    /// Whether the run branch has commits that are not this run's own.
-    pub(super) fn branch_edited(&self) -> Result<bool> {
-        let (onto, tip) = self.journal.read(|state| (state.onto, state.tip));
-        Ok(has_foreign_commits(&self.repo, &self.run, onto, tip)? || self.moved_branch()?.is_some())
-    }
-
-    /// Held work is the user's to mend: what they made of the run branch is what lands.
-    fn adopt_branch(&self) -> Result<()> {
-        let Some(tip) = self.moved_branch()? else { return Ok(()) };
-        let moved = self.journal.read(Search::accepted).moved(&self.repo, tip)?;
-        self.journal.decide(|state| {
-            let (kept, dropped): (Vec<_>, Vec<_>) =
-                moved.into_iter().partition(|(_, commit)| commit.is_some());
-            let commits =
-                kept.into_iter().filter_map(|(task, commit)| Some((task, commit?))).collect();
-            let mut events: Vec<Event> = vec![
-                RunEvent::Gathered { onto: state.onto, tip, commits }.into(),
-                RunEvent::BranchMoved { tip: Some(tip) }.into(),
-            ];
-            let dropped = dropped.iter().filter_map(|(name, _)| state.find(name));
-            events.extend(
-                dropped.map(|task| task.stopped("its commit was taken off the run branch", false)),
-            );
-            (events, Vec::new())
-        })
-    }
-
-    /// Makes the run branch's ref hold what has not landed, and deletes it when that is nothing.
-    pub(super) fn keep_branch(&self) -> Result<()> {
-        let (branch, written, wanted) = self.journal.read(|state| {
-            (
-                state.spec.branch.clone(),
-                state.branch_at,
-                (!state.accepted.is_empty()).then_some(state.tip),
-            )
-        });
-        if wanted.is_none() && written.is_none() {
-            return Ok(());
-        }
-        let done = match (self.repo.tip(&branch)?, wanted) {
-            (now, _) if now == wanted => true,
-            // The user's own commits stay where they put them.
-            (Some(now), _) if Some(now) != written => false,
-            (Some(now), None) => self.repo.delete_branch(&branch, now)?,
-            (now, Some(tip)) => {
-                let forward = now.map_or(Ok(true), |now| self.repo.contains(tip, now))?;
-                self.repo.advance(&branch, now, tip, forward)? == Advance::Moved
-            }
-            (None, None) => true,
-        };
-        self.journal
-            .record((done && written != wanted).then_some(RunEvent::BranchMoved { tip: wanted }))
-    }
 }
 
-/// The new commits of the accepted tasks whose old ones were `rewritten`.
-fn follow(accepted: &Search, rewritten: Vec<(Oid, Oid)>) -> Vec<(crate::plan::TaskName, Oid)> {
+/// The last commit of the run branch that is free to land, and the tasks up to there.
+fn landable(state: &RunState) -> Option<(Oid, Vec<TaskName>)> {
+    let free: Vec<_> = state.accepted().take(review::landable(state)).collect();
+    let last = if free.len() == state.accepted.len() { state.tip } else { free.last()?.1 };
+    let tasks: Vec<_> = free.into_iter().map(|(task, _)| task.name().clone()).collect();
+    (!tasks.is_empty()).then_some((last, tasks))
+}
+
+/// The accepted tasks whose commits were `rewritten`, each with what became of its own.
+fn follow<T: Copy>(accepted: &Search, rewritten: Vec<(Oid, T)>) -> Vec<(TaskName, T)> {
     let new: HashMap<_, _> = rewritten.into_iter().collect();
-    accepted.wanted.iter().filter_map(|(task, old)| Some((task.clone(), *new.get(old)?))).collect()
+    accepted.wanted.iter().filter_map(|it| Some((it.task.clone(), *new.get(&it.commit)?))).collect()
 }

@@ -8,12 +8,15 @@ mod bench;
 mod checks;
 mod detach;
 mod dispatch;
+mod hooks;
 mod integrate;
 mod landing;
+mod lost;
 mod overlap;
 mod places;
 mod prompt;
 mod requests;
+mod run_branch;
 mod salvage;
 mod switchboard;
 mod turn;
@@ -31,9 +34,8 @@ use deepcode_merge::slot::{Pool, PoolOptions, Window};
 use deepcode_worker::Stop;
 use tokio::runtime::Runtime;
 
-pub(crate) use self::attempt::saved_event;
 pub(crate) use self::bench::{Sites, spell, within};
-pub(crate) use self::salvage::{cut_off, salvage};
+pub(crate) use self::salvage::{cut_off, read_receipt, salvage};
 use crate::event::{Event, RunEvent};
 use crate::journal::Journal;
 use crate::layout::{self, Layout};
@@ -90,6 +92,7 @@ impl Parent {
         let cx = &parent.cx;
         let events = [vec![RunEvent::TakenOver.into()], cx.recover()?].concat();
         cx.journal.record(events)?;
+        cx.write_off_lost_work()?;
         cx.notice_rewrites()?;
         Ok(parent)
     }
@@ -101,7 +104,7 @@ impl Parent {
         lease: RunLease,
         state: RunState,
     ) -> Result<Self> {
-        repo.finish_cut_landing()?;
+        repo.recover()?;
         let sites = Sites::new(&repo, supervisor, &state.settings)?;
         let cx = Context {
             run: state.id.clone(),

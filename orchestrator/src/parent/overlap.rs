@@ -75,7 +75,7 @@ impl Scout {
             self.seen.clear();
             return Ok(false);
         }
-        let tip = cx.start_point()?;
+        let tip = cx.start_point(None)?;
         let mut seen = BTreeMap::new();
         // A lone task on the newest commit has nothing to clash with.
         for (stay, window) in

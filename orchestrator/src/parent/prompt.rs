@@ -30,10 +30,17 @@ pub(super) fn for_agent(
                 "Earlier work on this task is in the files, uncommitted. Build on it.".into()
             }));
             parts.extend(feedback);
+            parts.extend(after_power_cut(task));
             parts.push(ground_rules(attempt));
         }
         Some(Occasion::Mail) if briefed => {}
         Some(_) => {
+            if let Some(told) = after_power_cut(task) {
+                // The end of its conversation may be lost as well.
+                parts.push(format!("{told}\n\nYour task is:"));
+                parts.push(task.spec.work.text().into());
+                parts.extend(task.extras.iter().cloned());
+            }
             if (briefed || feedback.is_none()) && !mail.iter().any(Letter::wakes) {
                 parts.push(
                     "Your turn was cut short. Carry on with the task from wherever you had got to."
@@ -70,6 +77,24 @@ pub(super) fn for_agent(
         ));
     }
     parts.join("\n\n")
+}
+
+/// What an agent has to write again.
+fn after_power_cut(task: &Task) -> Option<String> {
+    let mut text = String::from(
+        "The machine lost power while you worked. Your edits in that turn may not have reached the \
+         disk whole, so none of them is in the files now. Redo them.",
+    );
+    for work in task.in_doubt.as_ref()? {
+        let files: Vec<_> = work.files.iter().map(|path| format!("- {path}")).collect();
+        text.push_str(&format!(
+            "\n\n`git show {}` has what was found of them. Any file there may be empty, cut short or \
+             out of date, and others may be missing, so read each before you use it:\n{}",
+            work.commit,
+            files.join("\n")
+        ));
+    }
+    Some(text)
 }
 
 /// A repair of its files need not repeat the output that a task has given.
@@ -176,7 +201,7 @@ fn advice(fault: &Fault) -> Option<String> {
         }
         Fault::Check { failure, clash } => {
             let ask = match (failure.gate, clash) {
-                (Gate::CommitMsg, _) => {
+                (Gate::PrepareCommitMsg | Gate::CommitMsg, _) => {
                     "Change no file. Answer with only a new commit message.".into()
                 }
                 (_, Some(sibling)) => {

@@ -17,17 +17,15 @@ impl Dispatcher<'_, '_> {
             let (holds_work, busy) =
                 self.cx.journal.read(|state| (!state.accepted.is_empty(), state.is_busy()));
             // A round has the run branch and the check to itself, and will soon be over.
-            if self.merging && request.may_unwind() && holds_work {
+            let is_about_branch = request.may_unwind() || matches!(request, Request::Land { .. });
+            if self.merging && is_about_branch && holds_work {
                 continue;
             }
             // Settings that were changed for one command bind one parent, which takes on no other
             // work. A request that is left here is taken up by its sender when this parent ends.
-            let (amends, is_amended) =
-                self.cx.journal.read(|state| (request.amends(state), state.is_amended()));
-            if (amends && !busy)
-                || (is_amended
-                    && !matches!(request, Request::Stop { .. } | Request::Interrupt { .. }))
-            {
+            let must_wait =
+                self.cx.journal.read(|state| state.is_amended() && !request.adds_no_work(state));
+            if must_wait || (request.amends() && !busy) {
                 self.lingering.clear();
                 continue;
             }

@@ -1,14 +1,14 @@
 //! Saving the work that a dead process left in its slots, and recovering that process's run.
 
-use deepcode_merge::slot::{Saved, Slot};
-use deepcode_merge::{Error as GitError, read_json, remove_all, write_json};
+use deepcode_merge::slot::{Inspector, Saved, SavedEdits, Slot};
+use deepcode_merge::{Error as GitError, Repo, read_json, remove_all, write_json};
 use deepcode_worker::Stop;
 
 use super::attempt::{not_saved_whole, saved_event};
 use super::{Context, Sites, wait_for};
 use crate::Result;
 use crate::event::{Ending, Event, RunEvent, TaskEvent};
-use crate::layout::stint_ref;
+use crate::layout::{Layout, stint_ref};
 use crate::plan::Globs;
 use crate::state::{RunState, Task};
 
@@ -19,12 +19,37 @@ pub(crate) fn cut_off(state: &RunState) -> Event {
     RunEvent::Halted { reason }.into()
 }
 
+/// Saves whatever a slot that has just been leased still holds. Returns where a person's edits went.
+pub(crate) fn salvage(sites: &Sites, slot: &mut Slot) -> Result<Option<SavedEdits>> {
+    let allowed = slot.tenant().and_then(|tenant| Globs::new(&tenant.allow_secrets).ok());
+    let inspector = sites.inspector(sites.in_slot(slot), allowed.unwrap_or_default());
+    if slot.dir().exists() {
+        std::fs::create_dir_all(slot.tmp_dir()).ok();
+    }
+    save_tenant(slot, &inspector)?;
+    Ok(slot.reopen(&inspector)?)
+}
+
+/// What was saved from the slot of a task whose parent is gone, and the event for that.
+pub(crate) fn read_receipt(
+    repo: &Repo,
+    state: &RunState,
+    task: &Task,
+) -> Result<Option<(Saved, Event)>> {
+    let receipt = Layout::new(&repo.state_dir()).receipt(&state.id, task);
+    let Some(saved) = read_json::<Saved>(&receipt)? else { return Ok(None) };
+    if !saved.commit.map_or(Ok(true), |commit| repo.is_whole(commit))? {
+        return Ok(None);
+    }
+    let event = saved_event(repo, &stint_ref(&state.id, task), &saved)?;
+    Ok(Some((saved, task.event(event))))
+}
+
 /// If `slot` holds a task's unsaved work, saves it, and leaves a receipt for that task's run.
-pub(crate) fn salvage(sites: &Sites, slot: &mut Slot) -> Result<()> {
+fn save_tenant(slot: &mut Slot, inspector: &dyn Inspector) -> Result<()> {
     let Some(tenant) = slot.tenant().cloned() else { return Ok(()) };
-    let allowed = Globs::new(&tenant.allow_secrets).unwrap_or_default();
-    std::fs::create_dir_all(slot.tmp_dir()).ok();
-    let saved = match slot.save(&tenant, &sites.inspector(sites.in_slot(slot), allowed)) {
+    let saved = match slot.salvage(&tenant, inspector) {
+        Err(error @ GitError::Moved(_)) => return Err(error.into()),
         Ok(saved) => saved,
         Err(GitError::SlotDeleted(_)) => return Ok(slot.give_up().map(drop)?),
         // A full disk passes, and then the work can still reach its ref.
@@ -51,33 +76,33 @@ pub(crate) fn salvage(sites: &Sites, slot: &mut Slot) -> Result<()> {
 impl Context {
     /// The events that close whatever the run's last parent left open.
     pub(super) fn recover(&self) -> Result<Vec<Event>> {
-        let (cut, busy): (Vec<Task>, _) =
-            self.journal.read(|state| (state.running().cloned().collect(), state.is_busy()));
+        let (state, mut events) = (self.journal.read(RunState::clone), Vec::new());
         // A dead parent's supervisors hold their slots until the last process in them has ended.
         wait_for(&Stop::new(), || {
             let mut all_saved = true;
             for listed in self.pool.list() {
                 if listed.tenant.is_some_and(|tenant| tenant.run == self.run.as_str()) {
                     match self.pool.try_lease(listed.id, &listed.dir)? {
-                        Some(mut slot) => salvage(&self.sites, &mut slot)?,
+                        Some(mut slot) => {
+                            let edits = salvage(&self.sites, &mut slot)?;
+                            events.extend(edits.map(|edits| RunEvent::EditsSaved { edits }.into()));
+                            self.pool.release(slot);
+                        }
                         None => all_saved = false,
                     }
                 }
             }
             Ok(all_saved.then_some(()))
         })?;
-        let mut events = Vec::new();
-        for task in cut {
-            let Some(saved) = read_json::<Saved>(&self.layout.receipt(&self.run, &task))? else {
-                continue;
-            };
-            events.push(task.event(saved_event(&self.repo, &stint_ref(&self.run, &task), &saved)?));
-            if !saved.unsaved.is_empty() {
+        for task in state.running() {
+            let Some((saved, event)) = read_receipt(&self.repo, &state, task)? else { continue };
+            events.push(event);
+            if !saved.unsaved.is_empty() && !saved.in_doubt {
                 let reason = not_saved_whole(&saved, &self.pool.aside_dir());
                 events.push(task.event(TaskEvent::Ended { ending: Ending::Failed { reason } }));
             }
         }
-        events.extend(busy.then(|| self.journal.read(cut_off)));
+        events.extend(state.is_busy().then(|| cut_off(&state)));
         Ok(events)
     }
 

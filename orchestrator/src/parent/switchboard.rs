@@ -27,6 +27,7 @@ impl Context {
     pub(super) fn open_switchboard(&self) -> io::Result<Receiver<Incoming>> {
         let (dir, programs) = (self.layout.run(&self.run), self.layout.programs(&self.run));
         self.close_switchboard();
+        self.repo.create_state_dir().map_err(io::Error::other)?;
         fs::create_dir_all(&programs)?;
         symlink(self.sites.program(), programs.join("deepcode"))?;
         let _inside = self.runtime().enter();

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use deepcode_worker::{
     Activity, Backend, Capabilities, Inbox, Mail, McpServer, Turn, TurnEnd, TurnEvent,
@@ -38,6 +39,7 @@ impl Attempt<'_> {
     /// work is done and goes on to be verified.
     pub(super) fn take_turns(&mut self) -> Result<Option<Finish>> {
         let mut occasion = Occasion::Opening;
+        let (started, allowed) = (Instant::now(), self.task.time_left(&self.bench.settings));
         loop {
             self.task = self.cx.task(self.task.id);
             let has_mail = self.task.waiting_mail().any(Letter::wakes);
@@ -51,7 +53,7 @@ impl Attempt<'_> {
             } else if self.task.interrupted {
                 self.record(TaskEvent::Redirected)?;
             }
-            let end = match self.converse(occasion) {
+            let end = match self.converse(occasion, allowed.saturating_sub(started.elapsed())) {
                 Ok(end) => end,
                 Err(error @ Error::Store(_)) => return Err(error),
                 // Whatever it wrote before this is still saved.
@@ -110,7 +112,8 @@ impl Attempt<'_> {
         Ok(self.task.progress >= Progress::Worked)
     }
 
-    fn converse(&mut self, occasion: Occasion) -> Result<TurnEnd> {
+    fn converse(&mut self, occasion: Occasion, time_left: Duration) -> Result<TurnEnd> {
+        self.cx.repo.create_state_dir()?;
         let backend = agents::backend(self.task.agent.as_ref(), &self.bench.settings)?;
         let can = backend.capabilities();
         let enclosed = enclosures(&self.task, occasion);
@@ -143,7 +146,7 @@ impl Attempt<'_> {
             listener.hear(event);
         };
         let mut fell_silent = false;
-        let (end, timed_out) = cx.runtime().block_on(within(timeout, &stop, async {
+        let (end, timed_out) = cx.runtime().block_on(within(time_left, &stop, async {
             let mut turn = pin!(backend.turn(&site, turn, &stop, &mut on_event));
             let silence = async {
                 while tokio::time::timeout(settings.idle_timeout, alive.notified()).await.is_ok() {}
@@ -160,8 +163,18 @@ impl Attempt<'_> {
         if let Some(with) = witness.and_then(|witness| witness.disclosure()) {
             listener.note(TaskEvent::Equipped { with });
         }
+        // The built-in agent's record is a database, and the CLIs flush nothing.
+        if task.agent.is_some() && !native::is_native(task.agent.as_ref()) {
+            deepcode_merge::flush_all(&cx.layout.thread(&cx.run, task))?;
+        }
+        let never_began = !listener.is_new && listener.enclosed.is_some();
         Ok(match end? {
             _ if timed_out => {
+                // Or it would start the next attempt at once, and the limit would bound nothing.
+                let cause = format!("{} timed out before it read this", task.name());
+                for letter in cx.task(task.id).waiting_mail().filter(|letter| letter.wakes()) {
+                    listener.note(TaskEvent::Undeliverable { id: letter.id, cause: cause.clone() });
+                }
                 TurnEnd::Failed { reason: format!("timed out after {}", spell(timeout)) }
             }
             _ if fell_silent => TurnEnd::Failed {
@@ -172,6 +185,9 @@ impl Attempt<'_> {
             },
             // A command that traps the signal and exits 0 has not finished its work.
             _ if task.agent.is_none() && stop.is_requested() => TurnEnd::Stopped,
+            TurnEnd::Failed { .. } if never_began && task.in_doubt.is_some() => {
+                TurnEnd::ConversationLost
+            }
             end @ TurnEnd::Done { .. } => {
                 listener.took_input();
                 end
@@ -281,12 +297,12 @@ fn enclosures(task: &Task, occasion: Occasion) -> Vec<Letter> {
         .collect()
 }
 
-/// Passes on mail that comes during a turn, and returns if the turn is interrupted.
+/// Passes on mail that comes during a turn, and returns if the turn is interrupted or over budget.
 async fn forward_mail(journal: &Journal, task: &Task, post: Option<UnboundedSender<Mail>>) {
-    let mut news = journal.mail_news();
+    let mut news = journal.turn_news();
     let mut last = task.mail.last().map(|posted| posted.letter.id);
     loop {
-        let interrupted = journal.read(|state| {
+        let must_end = journal.read(|state| {
             let task = state.task(task.id);
             for letter in task
                 .waiting_mail()
@@ -297,9 +313,9 @@ async fn forward_mail(journal: &Journal, task: &Task, post: Option<UnboundedSend
                 });
             }
             last = task.mail.last().map(|posted| posted.letter.id);
-            task.interrupted
+            task.interrupted || schedule::over_budget(state, task).is_some()
         });
-        if interrupted || news.changed().await.is_err() {
+        if must_end || news.changed().await.is_err() {
             return;
         }
     }

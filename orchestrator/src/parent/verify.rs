@@ -1,13 +1,9 @@
 //! What a task's work must pass in its own slot: the rules, the commit hooks, and its own check.
 
-use std::ffi::OsString;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 
 use deepcode_merge::slot::Saved;
-use deepcode_merge::{Change, Oid, clean_message};
-use deepcode_worker::Program;
+use deepcode_merge::{Change, Oid};
 
 use super::attempt::{Attempt, Finish, saved_event};
 use super::bench::Verdict;
@@ -41,6 +37,14 @@ impl Attempt<'_> {
 
     /// How a task that has nothing to merge ends.
     pub(super) fn answered(&self) -> Finish {
+        if let Some(work) =
+            self.task.in_doubt.iter().flatten().last().filter(|_| self.task.agent.is_some())
+        {
+            let saved = &work.name;
+            return Finish::failed(format!(
+                "it did not redo the work that a power cut left in doubt, which is saved as {saved}"
+            ));
+        }
         let unchanged = Finish::With(TaskEvent::Ended { ending: Ending::Unchanged });
         self.fits_schema().break_value().unwrap_or(unchanged)
     }
@@ -58,21 +62,15 @@ impl Attempt<'_> {
         proceed!(self.keeps_rules(tree));
         proceed!(Result::<_>::Ok(self.fits_schema()));
         self.keep_resolution(tree)?;
-        let hooks = self.cx.repo.hooks_dir()?;
-        let has_hook = |name| {
-            let found = hooks.join(name).metadata();
-            found.is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+        if self.cx.runs_hook("pre-commit")? {
+            tree = proceed!(self.pre_commit(tree));
+        }
+        let mut log = Recorder::new(&self.cx.journal, &self.task);
+        let message = match self.bench.hooked_message(tree, self.task.message(), &mut log)? {
+            Ok(message) => message,
+            Err(verdict) => return Ok(heed(verdict).map_continue(|()| String::new())),
         };
-        let verifies = !self.bench.settings.no_verify;
-        if verifies && has_hook("pre-commit") {
-            tree = proceed!(self.pre_commit(&hooks, tree));
-        }
-        let mut message = self.task.message();
-        if verifies && has_hook("commit-msg") {
-            message = proceed!(self.commit_msg(&hooks, tree, message));
-        }
         if let Some(check) = self.task.spec.check.clone() {
-            let mut log = Recorder::new(&self.cx.journal, &self.task);
             proceed!(self.bench.shell(Gate::TaskCheck, &check, Some(&mut log)).map(heed));
         }
         Ok(Continue(message))
@@ -121,12 +119,13 @@ impl Attempt<'_> {
     }
 
     /// Returns the tree with the hook's edits.
-    fn pre_commit(&mut self, hooks: &Path, mut tree: Oid) -> Step<Oid> {
+    fn pre_commit(&mut self, mut tree: Oid) -> Step<Oid> {
         let tenant = self.tenant(stint_ref(&self.cx.run, &self.task).with_suffix("hooks"));
         let mut may_try_again = true;
         loop {
-            self.bench.slot.stage_for_commit(&self.cx.pool, tree, &tenant.message)?;
-            let verdict = self.hook(Gate::PreCommit, hooks, "pre-commit", None)?;
+            self.bench.slot.stage_for_commit(&self.cx.pool, tree, &tenant.message, false)?;
+            let mut log = Recorder::new(&self.cx.journal, &self.task);
+            let verdict = self.bench.hook(Gate::PreCommit, "pre-commit", Vec::new(), &mut log)?;
             if matches!(verdict, Verdict::Stopped) {
                 return Ok(Break(Finish::Stopped));
             }
@@ -146,45 +145,6 @@ impl Attempt<'_> {
                 return Ok(heed(verdict).map_continue(|()| tree));
             }
         }
-    }
-
-    /// Returns the message with the hook's edits.
-    fn commit_msg(&mut self, hooks: &Path, tree: Oid, message: String) -> Step<String> {
-        let file = self.bench.slot.stage_for_commit(&self.cx.pool, tree, &message)?;
-        proceed!(self.hook(Gate::CommitMsg, hooks, "commit-msg", Some(&file)).map(heed));
-        // Read inside the sandbox: the hook could have made the file a link to anything.
-        let read = ["head", "-c", "65536"].map(OsString::from).into_iter().chain([file.into()]);
-        let edited = self.bench.inspector().output(read, &[]).unwrap_or_default();
-        let edited = clean_message(&String::from_utf8_lossy(&edited));
-        Ok(Continue(if edited.is_empty() { message } else { edited }))
-    }
-
-    /// Runs the checkout's copy of a hook, which no task can have edited, in the slot.
-    fn hook(
-        &mut self,
-        gate: Gate,
-        hooks: &Path,
-        name: &str,
-        file: Option<&Path>,
-    ) -> Result<Verdict> {
-        let mut setting = OsString::from("core.hooksPath=");
-        setting.push(hooks);
-        let argv = [
-            "git".into(),
-            "-c".into(),
-            setting,
-            "hook".into(),
-            "run".into(),
-            name.into(),
-            "--".into(),
-        ];
-        let program = Program::new(argv.into_iter().chain(file.map(OsString::from)));
-        self.bench.judge(
-            gate,
-            name,
-            program,
-            Some(&mut Recorder::new(&self.cx.journal, &self.task)),
-        )
     }
 }
 

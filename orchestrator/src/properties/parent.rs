@@ -211,7 +211,7 @@ impl Simulation {
                 let amendment = Amendment { check, lasting: true, ..amendment };
                 self.ask(Request::Resume { amendment });
             }
-            Move::Land => self.ask(Request::Land { amendment }),
+            Move::Land => self.ask(Request::Land { tasks: Vec::new(), amendment }),
             Move::Crash => {
                 (self.state, self.line) = (self.reread(), None);
                 self.slots.clear();

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use deepcode_mailbox::RunId;
 use deepcode_merge::Oid;
+use deepcode_merge::slot::SavedEdits;
 use deepcode_worker::Usage;
 
 use self::task::Standing;
@@ -48,7 +49,10 @@ pub struct RunState {
     pub tip: Oid,
     /// Where we last put the run branch's ref, which exists only while work waits on it.
     pub branch_at: Option<Oid>,
+    /// Whether the user has made the run branch their own.
+    pub(crate) branch_edited: bool,
     pub hold: Option<Hold>,
+    pub saved_edits: Vec<SavedEdits>,
     pub usage: Usage,
     /// How many times the run's check has run, and how many failures did not come back.
     pub checks: u32,
@@ -89,7 +93,9 @@ impl RunState {
             tip: spec.target_tip,
             spec,
             branch_at: None,
+            branch_edited: false,
             hold: None,
+            saved_edits: Vec::new(),
             usage: Usage::default(),
             checks: 0,
             flaky: 0,
@@ -179,6 +185,11 @@ impl RunState {
         !(self.queued.is_empty() && self.running.is_empty() && self.offered.is_empty())
     }
 
+    /// The tasks in the merge queue, in its order.
+    pub(crate) fn offered(&self) -> impl Iterator<Item = &Task> {
+        self.offered.iter().map(|&(_, id)| self.task(id))
+    }
+
     /// The tasks on the run branch, in its order, with their commits.
     pub(crate) fn accepted(&self) -> impl Iterator<Item = (&Task, Oid)> {
         self.accepted.iter().map(|&(_, id)| self.task(id)).filter_map(|task| match task.phase {
@@ -229,6 +240,8 @@ impl RunState {
         let task = &mut self.tasks[id.0];
         let before = task.standing();
         task.worked = task.time_worked(self.clock);
+        task.attempt_time += task.stint.ready_at.take().map_or(0, |at| self.clock - at);
+        task.unwound = false;
         let phase = change(task);
         // A commit that is rewritten keeps its place on the run branch.
         if !matches!(task.phase, Phase::Accepted(_)) {

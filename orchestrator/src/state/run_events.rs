@@ -63,6 +63,7 @@ impl RunState {
             RunEvent::Checked { tree, failure } => self.note_verdict(*tree, failure.as_ref()),
             RunEvent::Gathered { onto, tip, commits } => {
                 (self.onto, self.tip, self.hold) = (*onto, *tip, None);
+                self.branch_edited &= onto != tip;
                 for (name, commit) in commits {
                     if let Some(id) = self.find(name).map(|task| task.id) {
                         self.transition(id, |_| Phase::Accepted(*commit));
@@ -70,32 +71,28 @@ impl RunState {
                 }
             }
             RunEvent::BranchMoved { tip } => self.branch_at = *tip,
-            RunEvent::Unwound => {
-                (self.tip, self.hold) = (self.onto, None);
-                for (_, id) in self.accepted.clone() {
-                    self.transition(id, |task| stop(task, "it waits to be merged again"));
-                }
-            }
+            RunEvent::BranchEdited => self.branch_edited = true,
+            RunEvent::Unwound => self.take_off_branch(|task| {
+                task.unwound = true;
+                stop(task, "it waits to be merged again")
+            }),
+            RunEvent::Requeued => self.take_off_branch(|task| match task.undoing {
+                true => Phase::Offered,
+                false => task.waiting_phase(),
+            }),
             RunEvent::Landed { tip, checked } => {
-                (self.onto, self.tip, self.hold) = (*tip, *tip, None);
-                let accepted: Vec<_> =
+                let mut landed: Vec<_> =
                     self.accepted().map(|(task, commit)| (task.id, commit)).collect();
-                for (id, commit) in accepted {
-                    self.transition(id, |task| {
-                        if std::mem::take(&mut task.undoing) {
-                            task.remark = Some(format!("taken back by {}", commit.short()));
-                            return Phase::Undone;
-                        }
-                        task.landed.push(commit);
-                        task.holder = Some(commit);
-                        // Further work starts from the target, and has a message of its own.
-                        (task.work, task.own_message, task.reworded) = (None, None, None);
-                        task.landed_order = task.ticket;
-                        task.checked &= checked;
-                        Phase::Landed
-                    });
+                match landed.iter().position(|(_, commit)| commit == tip) {
+                    Some(last) if *tip != self.tip => landed.truncate(last + 1),
+                    _ => (self.tip, self.branch_edited) = (*tip, false),
+                }
+                (self.onto, self.hold) = (*tip, None);
+                for (id, commit) in landed {
+                    self.transition(id, |task| task.land(commit, commit, *checked));
                 }
             }
+            RunEvent::EditsSaved { edits } => self.saved_edits.push(edits.clone()),
             RunEvent::Held { hold } => self.hold = Some(hold.clone()),
             RunEvent::ParentMailed { id, from, text } => {
                 self.last_mail = id.0;
@@ -112,6 +109,13 @@ impl RunState {
             for race in self.ids(|task| !task.entrants.is_empty()) {
                 self.settle_race(race);
             }
+        }
+    }
+
+    fn take_off_branch(&mut self, change: impl Fn(&mut Task) -> Phase) {
+        (self.tip, self.hold, self.branch_edited) = (self.onto, None, false);
+        for (_, id) in self.accepted.clone() {
+            self.transition(id, &change);
         }
     }
 

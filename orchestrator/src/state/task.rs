@@ -87,6 +87,8 @@ pub struct Stint {
     pub(super) given: Option<(Oid, Vec<Conflict>)>,
     /// Whether its slot may hold work that the log does not know of.
     pub unsaved: bool,
+    /// The run's clock when its slot was ready.
+    pub(super) ready_at: Option<Millis>,
 }
 
 #[derive(Clone, Debug)]
@@ -131,8 +133,16 @@ pub struct Task {
     /// The newest stint that wrote anything.
     pub saved: Option<SavedWork>,
     pub side: Vec<RefName>,
+    /// Set from a power cut until the agent has finished: what it had written at each cut.
+    pub in_doubt: Option<Vec<SavedWork>>,
+    /// The saved commit that a person has approved.
+    pub(crate) approved: Option<Oid>,
+    /// Why it needs approval even in a run that is not under review.
+    pub(crate) held_back: Option<String>,
+    /// It was taken off the run branch, and has not been resumed.
+    pub(crate) unwound: bool,
     pub withheld: Vec<RepoPath>,
-    /// The message of its last commit.
+    /// The messages of its own commits, as one.
     pub(super) own_message: Option<String>,
     /// The message that it gave after a hook refused one.
     pub(super) reworded: Option<String>,
@@ -142,6 +152,8 @@ pub struct Task {
     pub landed: Vec<Oid>,
     /// The target's commit that has its newest work: the last of those, until the user rewrites it.
     pub holder: Option<Oid>,
+    /// Whether `holder` only has the work in its tree, and is not the task's own commit.
+    pub(crate) shares_holder: bool,
     /// Whether all of those passed the run's check.
     pub checked: bool,
     /// Whether what is offered or accepted is the revert of `landed`.
@@ -150,6 +162,8 @@ pub struct Task {
     pub remark: Option<String>,
     /// The time that it had spent in a slot or the merge queue by `since`.
     pub(super) worked: Millis,
+    /// The time that the current attempt's earlier stints took, which counts against `timeout`.
+    pub(super) attempt_time: Millis,
     /// The run's clock when it last changed phase.
     pub(crate) since: Millis,
     /// The length of the longest chain of tasks that wait for it.
@@ -159,7 +173,7 @@ pub struct Task {
     /// The ticket with which it last landed.
     pub(crate) landed_order: u64,
     pub(crate) needs: Vec<TaskId>,
-    pub(super) dependents: Vec<TaskId>,
+    pub(crate) dependents: Vec<TaskId>,
     /// How many of its needs are not met, and how many of those are doomed.
     pub(super) unmet: (usize, usize),
     /// The agents that it has been handed away from.
@@ -198,16 +212,22 @@ impl Task {
             work: None,
             saved: None,
             side: Vec::new(),
+            in_doubt: None,
+            approved: None,
+            held_back: None,
+            unwound: false,
             withheld: Vec::new(),
             own_message: None,
             reworded: None,
             offered_message: String::new(),
             landed: Vec::new(),
             holder: None,
+            shares_holder: false,
             checked: true,
             undoing: false,
             remark: None,
             worked: 0,
+            attempt_time: 0,
             since: 0,
             rank: 0,
             ticket: 0,
@@ -267,6 +287,22 @@ impl Task {
 
     pub fn timeout(&self, settings: &Settings) -> Duration {
         self.spec.timeout.unwrap_or(settings.timeout)
+    }
+
+    /// What is left of the attempt's `timeout` for the current stint.
+    pub(crate) fn time_left(&self, settings: &Settings) -> Duration {
+        self.timeout(settings)
+            .saturating_sub(Duration::from_millis(self.attempt_time.unsigned_abs()))
+    }
+
+    /// The saved commit that it offers, or would.
+    pub fn change(&self) -> Option<Oid> {
+        self.work.as_ref().map(|work| work.saved.commit)
+    }
+
+    /// Its own commit on the target, if it has one.
+    pub fn commit(&self) -> Option<Oid> {
+        self.holder.filter(|_| !self.shares_holder)
     }
 
     pub fn has_repairs_left(&self, settings: &Settings) -> bool {
@@ -335,6 +371,22 @@ impl Task {
     pub(super) fn begin(&mut self, brief: Brief) {
         (self.brief, self.progress, self.strikes) = (brief, Progress::NotStarted, 0);
         self.overlaps.clear();
+        self.in_doubt = None;
+    }
+
+    /// Its accepted `commit` has reached the target, where `holder` has it.
+    pub(super) fn land(&mut self, commit: Oid, holder: Oid, checked: bool) -> Phase {
+        if std::mem::take(&mut self.undoing) {
+            self.remark = Some(format!("taken back by {}", holder.short()));
+            return Phase::Undone;
+        }
+        self.landed.push(commit);
+        (self.holder, self.shares_holder) = (Some(holder), false);
+        // Further work starts from the target, and has a message of its own.
+        (self.work, self.own_message, self.reworded, self.held_back) = (None, None, None, None);
+        self.landed_order = self.ticket;
+        self.checked &= checked;
+        Phase::Landed
     }
 
     pub(super) fn hand_to(&mut self, agent: AgentName) {

@@ -1,6 +1,6 @@
 //! What each event about one task does to it.
 
-use deepcode_merge::Conflict;
+use deepcode_merge::{Conflict, RefName, RepoPath, squash_messages};
 use deepcode_worker::Usage;
 
 use super::{Brief, Carried, Phase, Progress, RunState, Stint, Task, TaskId, agent_of};
@@ -16,7 +16,9 @@ impl RunState {
                 // An agent goes on with its attempt; a command can only start again.
                 let restarts = task.agent.is_none() && task.progress < Progress::Worked;
                 let first_of_attempt = task.progress == Progress::NotStarted;
-                task.attempts += u32::from(first_of_attempt || restarts);
+                if first_of_attempt || restarts {
+                    (task.attempts, task.attempt_time) = (task.attempts + 1, 0);
+                }
                 task.progress = task.progress.max(Progress::Started);
                 task.stint =
                     Stint { number: task.stint.number + 1, first_of_attempt, ..Stint::default() };
@@ -28,7 +30,10 @@ impl RunState {
                 task.slot = Some(*slot);
                 task.stint.given = Some((*tree, conflicts.clone()));
                 task.stint.unsaved = task.progress < Progress::Worked;
-                task.work = task.work.take().filter(|_| *carried);
+                task.stint.ready_at = Some(self.clock);
+                if !carried {
+                    (task.work, task.own_message) = (None, None);
+                }
             }
             TaskEvent::Conversed { conversation } => task.conversation = conversation.clone(),
             TaskEvent::Equipped { with } => task.equipped = Some(with.clone()),
@@ -84,16 +89,55 @@ impl RunState {
                     task.note_work(work);
                 }
                 if let Some(message) = message {
-                    let asked =
-                        matches!(&task.brief, Brief::Repair(fault) if fault.is_about_message());
-                    let kept = if asked { &mut task.reworded } else { &mut task.own_message };
-                    *kept = Some(message.clone());
+                    if matches!(&task.brief, Brief::Repair(fault) if fault.is_about_message()) {
+                        task.reworded = Some(message.clone());
+                    } else {
+                        let all: Vec<_> = task.own_message.iter().chain([message]).collect();
+                        task.own_message = Some(squash_messages(&all));
+                    }
                 }
-                task.withheld.extend(withheld.iter().cloned());
-                task.withheld.sort();
-                task.withheld.dedup();
-                task.side.extend(side.iter().cloned());
-                task.side.dedup();
+                task.note_kept_apart(withheld, side);
+                // What came of this mail is now safe, so it never has to be given again.
+                let mail = task.mail.iter_mut().filter(|it| it.delivery == Delivery::Delivered);
+                mail.for_each(|posted| posted.letter.text = "".into());
+            }
+            // The cut came after the work had been saved whole.
+            TaskEvent::SavedInDoubt { .. } if !task.stint.unsaved => {}
+            TaskEvent::SavedInDoubt { work, withheld, side } => {
+                task.side.extend(work.iter().map(|work| work.name.clone()));
+                task.in_doubt.get_or_insert_default().extend(work.clone());
+                task.note_kept_apart(withheld, side);
+                // Its conversation may have lost what it was told, too.
+                (task.stint.unsaved, task.progress) = (false, Progress::Started);
+                for posted in &mut task.mail {
+                    if posted.delivery == Delivery::Delivered && !posted.letter.text.is_empty() {
+                        posted.delivery = Delivery::Queued;
+                        self.with_mail.insert(id);
+                    }
+                }
+            }
+            TaskEvent::WorkLost { name } => {
+                task.side.retain(|side| side != name);
+                task.saved.take_if(|saved| saved.name == *name);
+                if task.work.take_if(|work| work.saved.name == *name).is_some() {
+                    task.progress = task.progress.min(Progress::Briefed);
+                    let reason = format!(
+                        "git no longer has its saved work; `git gc --prune=now` removes work that is \
+                         being saved, so {name} was deleted"
+                    );
+                    self.transition(id, |_| Phase::Ended(Ending::Failed { reason }));
+                }
+            }
+            TaskEvent::Approved { change } => {
+                task.approved = Some(*change);
+                if task.is_resumable() {
+                    self.transition(id, |task| task.waiting_phase());
+                } else if matches!(task.phase, Phase::Accepted(_)) {
+                    self.hold = None;
+                }
+            }
+            TaskEvent::HeldBack { reason } => {
+                (task.approved, task.held_back) = (None, Some(reason.clone()));
             }
             TaskEvent::Offered { message } => self.transition(id, |task| {
                 (task.progress, task.offered_message) = (Progress::Offered, message.clone());
@@ -139,7 +183,7 @@ impl RunState {
                     if task.phase != Phase::Undone {
                         task.side.extend(task.saved.take().map(|saved| saved.name));
                     }
-                    (task.saved, task.withheld) = (None, Vec::new());
+                    (task.saved, task.withheld, task.held_back) = (None, Vec::new(), None);
                     (task.work, task.conversation, task.extras) = (None, None, Vec::new());
                     (task.own_message, task.reworded) = (None, None);
                     (task.answer, task.output) = (None, None);
@@ -189,7 +233,7 @@ impl RunState {
                     resumable: false,
                 })
             }),
-            TaskEvent::Relocated { commit: None } => {
+            TaskEvent::Relocated { commit: None, .. } => {
                 let remark = format!("its commit is no longer on {}", self.spec.target);
                 self.transition(id, |task| {
                     (task.landed, task.holder) = (Vec::new(), None);
@@ -201,7 +245,20 @@ impl RunState {
                     Phase::Undone
                 });
             }
-            TaskEvent::Relocated { commit } => task.holder = *commit,
+            TaskEvent::Relocated { commit, shared } => {
+                (task.holder, task.shares_holder) = (*commit, *shared);
+            }
+            TaskEvent::LandedByHand { commit, shared } => {
+                self.transition(id, |task| {
+                    // The commit on the run branch is about to lose its ref, and the saved one is not.
+                    let phase = task.land(task.change().unwrap_or(*commit), *commit, false);
+                    task.shares_holder = *shared;
+                    phase
+                });
+                if self.accepted.is_empty() {
+                    (self.tip, self.hold) = (self.onto, None);
+                }
+            }
         }
     }
 }
@@ -210,7 +267,10 @@ impl RunState {
     fn settle_letter(&mut self, task: TaskId, letter: MailId, delivery: Delivery) {
         let reader = &mut self.tasks[task.0];
         if let Some(posted) = reader.mail.iter_mut().rfind(|posted| posted.letter.id == letter) {
-            (posted.delivery, posted.letter.text) = (delivery, "".into());
+            if !reader.stint.unsaved || delivery != Delivery::Delivered {
+                posted.letter.text = "".into();
+            }
+            posted.delivery = delivery;
         }
         if reader.waiting_mail().next().is_none() {
             self.with_mail.remove(&task);
@@ -234,8 +294,19 @@ impl Task {
         self.waiting_phase()
     }
 
+    fn note_kept_apart(&mut self, withheld: &[RepoPath], side: &[RefName]) {
+        self.withheld.extend(withheld.iter().cloned());
+        self.withheld.sort();
+        self.withheld.dedup();
+        self.side.extend(side.iter().cloned());
+        self.side.dedup();
+    }
+
     fn note_work(&mut self, saved: &SavedWork) {
         self.work = None;
+        if self.progress >= Progress::Worked {
+            self.in_doubt = None;
+        }
         // An empty change means that the task took its earlier work back.
         if let Some((given, marked)) = self.stint.given.clone().filter(|_| saved.file_count > 0) {
             self.work = Some(Carried { saved: saved.clone(), marked, given });
@@ -249,6 +320,9 @@ impl Task {
                 Fault::Conflict { conflicts } => {
                     let paths = crate::fault::list(conflicts.iter().map(|conflict| &conflict.path));
                     format!("not undone: later commits changed the same lines of {paths}")
+                }
+                fault if fault.is_about_message() => {
+                    format!("not undone: {fault}; `undo --no-verify` skips the hooks")
                 }
                 fault => format!("not undone: without it, {fault}"),
             });

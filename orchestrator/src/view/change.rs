@@ -8,14 +8,14 @@ use deepcode_merge::{Oid, Preview, RefName, Repo, RepoPath};
 use super::RunView;
 use crate::Result;
 use crate::layout::stint_ref;
-use crate::locate::TASK_TRAILER;
+use crate::locate::own_changes;
 use crate::plan::TaskName;
 use crate::state::{Phase, Task};
 
 /// A larger file is left out of a preview until it is saved.
 const LARGEST_LIVE_FILE: u64 = 1 << 20;
 
-/// Where to find a task's change. Making one asks git nothing, and another thread can read it.
+/// Where to find a task's change. Making one runs no git command, and another thread can read it.
 #[derive(Clone)]
 pub struct Change {
     repo: Arc<Repo>,
@@ -51,7 +51,10 @@ impl RunView {
         let is_working = task.phase == Phase::Running && task.stint.unsaved;
         let places = Places {
             working: is_working.then(|| stint_ref(&self.state.id, task)),
-            landed: if task.work.is_some() { Vec::new() } else { task.landed.clone() },
+            landed: match task.work {
+                Some(_) => Vec::new(),
+                None => own_changes(&self.repo, &self.state.id, task),
+            },
             saved: task.saved.as_ref().map(|saved| saved.commit),
             side: task.side.last().cloned(),
         };
@@ -116,11 +119,8 @@ impl Change {
         if let Some(commit) = working.as_ref().and_then(|name| repo.resolve(name.as_str()).ok()) {
             return Ok(vec![commit]);
         }
-        let is_ours =
-            |id: &Oid| repo.commit(*id).is_ok_and(|commit| commit.trailer(TASK_TRAILER).is_some());
-        let landed: Vec<_> = landed.iter().copied().filter(is_ours).collect();
         Ok(match (saved, side) {
-            _ if !landed.is_empty() => landed,
+            _ if !landed.is_empty() => landed.clone(),
             (Some(saved), _) => vec![*saved],
             (None, Some(side)) => vec![repo.resolve(side.as_str())?],
             (None, None) => Vec::new(),

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::support::task;
-use super::{Team, job, prompt, with};
-use crate::model::{Gate, Step, run};
+use super::{Team, assert_responses, job, prompt, with};
+use crate::model::{Gate, Step, run, say};
 use crate::user::Agent;
 
 for_both_agents!(
@@ -12,6 +12,7 @@ for_both_agents!(
     a_task_stops_at_its_cost_and_goes_on_with_retry,
     a_run_stops_at_its_tokens_and_goes_on_with_more,
     a_run_stops_at_its_cost_and_goes_on_with_more,
+    a_final_answer_that_crosses_a_limit_is_kept,
 );
 
 fn plan(tasks: Value) -> Value {
@@ -81,6 +82,24 @@ fn run_limit(team: &Team, agent: Agent, setting: &str, limit: Value, more: [&str
     resumed.ends("a=landed b=landed free=landed").exits(0);
     team.assert_file("a", "begun\nended");
     team.assert_remembers("a", "echo begun");
+}
+
+fn a_final_answer_that_crosses_a_limit_is_kept(agent: Agent) {
+    let team = Team::new();
+    let limits = [("max_tokens", json!(1500)), ("max_cost", json!(cost_limit(&team, agent)))];
+    for (number, (setting, limit)) in limits.iter().cycle().take(4).enumerate() {
+        let name = format!("t{number}");
+        team.model().on(&prompt(&name), [run(format!("touch {name}")), say("Made it.")]);
+        // Its own check comes after the limit is reached, and must not be cut short.
+        let task = with(job(&name, agent), "check", "sleep 0.5");
+        let plan = match number {
+            ..2 => plan(json!([with(task, setting, limit.clone())])),
+            _ => with(plan(json!([task])), setting, limit.clone()),
+        };
+        let ran = team.world.swarm(plan).exits(0);
+        assert_eq!(ran.field(&name, "answer"), "Made it.");
+        assert_responses(&ran, &name, 2);
+    }
 }
 
 #[test]

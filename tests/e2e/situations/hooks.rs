@@ -54,6 +54,29 @@ fn commit_msg_edits_or_refuses_the_message() {
 }
 
 #[test]
+fn prepare_commit_msg_runs_before_commit_msg_and_both_run_for_an_undo() {
+    let world = World::new();
+    let sign = r#"test "$2" = message && git interpret-trailers --in-place \
+                  --trailer "Signed-off-by: $(git symbolic-ref --short HEAD)" "$1""#;
+    write_hook(&world, ".git/hooks/prepare-commit-msg", sign);
+    write_hook(&world, ".git/hooks/commit-msg", r#"grep -q '^Signed-off-by: ' "$1""#);
+    world.solo("touch a").exits(0);
+    world.json(&["undo"]).exits(0);
+    let log = world.sh("git log -2 --format='%s %(trailers:key=Signed-off-by,separator=)'");
+    assert_eq!(log, "Revert \"a\" Signed-off-by: main\na Signed-off-by: main");
+}
+
+#[test]
+fn an_undo_whose_message_is_refused_tries_the_conventional_form_and_then_names_the_way_on() {
+    let world = World::new();
+    world.swarm(json!([task("a", "touch a"), task("b", "touch b")])).exits(0);
+    write_hook(&world, ".git/hooks/commit-msg", r#"grep -q '^revert: a' "$1""#);
+    world.json(&["undo"]).exits(1).ends("a=undone b=landed").says("undo --no-verify");
+    assert_eq!(world.sh("git log -1 --format=%s"), "revert: a");
+    world.json(&["undo", "b", "--no-verify"]).exits(0);
+}
+
+#[test]
 fn no_other_hook_runs() {
     let world = World::new();
     for name in ["post-checkout", "post-merge", "post-index-change", "reference-transaction"] {

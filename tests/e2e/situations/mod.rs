@@ -5,8 +5,10 @@
 mod agent_files;
 mod agent_git;
 mod confinement;
+mod damage;
 mod disasters;
 mod gates;
+mod git_programs;
 mod hooks;
 mod repositories;
 mod secrets;

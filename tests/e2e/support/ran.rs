@@ -39,6 +39,10 @@ impl Running {
         self.wait()
     }
 
+    pub fn stdout(&self) -> String {
+        self.stream(0)
+    }
+
     pub fn stderr(&self) -> String {
         self.stream(1)
     }

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use rustix::process::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -252,19 +253,21 @@ impl World {
     }
 
     /// The processes that have this world's environment, which is all that were started in it.
-    pub fn processes(&self) -> Vec<String> {
+    pub fn process_ids(&self) -> Vec<Pid> {
         let mark = format!("SIGNALS={}", self.root.join("signals").display());
         let all = fs::read_dir("/proc").into_iter().flatten().flatten();
         let ours = all.filter(|process| {
             let environment = fs::read(process.path().join("environ")).unwrap_or_default();
             environment.split(|&byte| byte == 0).any(|variable| variable == mark.as_bytes())
         });
-        ours.map(|process| {
-            fs::read_to_string(process.path().join("cmdline"))
-                .unwrap_or_default()
-                .replace('\0', " ")
-        })
-        .collect()
+        ours.filter_map(|process| Pid::from_raw(process.file_name().to_str()?.parse().ok()?))
+            .collect()
+    }
+
+    /// Their command lines.
+    pub fn processes(&self) -> Vec<String> {
+        let line = |id| fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap_or_default();
+        self.process_ids().into_iter().map(|id| line(id).replace('\0', " ")).collect()
     }
 
     /// The checkout matches its HEAD, the repository is sound, and nothing is left running.

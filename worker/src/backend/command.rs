@@ -5,7 +5,6 @@ use super::{Activity, Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, T
 use crate::{Ended, ProcessError, Program, Site, Stop};
 
 const ANSWER: usize = 4 * 1024;
-const LAST_WORDS: usize = 200;
 
 /// Runs a turn's input with `/bin/sh`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,10 +34,8 @@ impl Backend for CommandBackend {
                     TurnEnd::Done { answer: tail.text().map(str::to_owned) }
                 }
                 Ended::Exited(exit) => {
-                    let mut reason = format!("the command ended with {exit}");
-                    if let Some(line) = tail.text().and_then(|text| text.lines().next_back()) {
-                        reason = format!("{reason}: {}", text::clip(line.trim(), LAST_WORDS));
-                    }
+                    let failure = format!("the command ended with {exit}");
+                    let reason = text::with_last_lines(&failure, tail.text().unwrap_or_default());
                     TurnEnd::Failed { reason }
                 }
             })

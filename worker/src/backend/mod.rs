@@ -29,7 +29,7 @@ pub use codex::Codex;
 pub use command::CommandBackend;
 pub use mail::{Inbox, Mail, MailId};
 pub use template::Template;
-pub use text::clip;
+pub use text::{clip, with_last_lines};
 pub use turn::{Activity, Conversation, McpServer, Turn, TurnEnd, TurnEvent, Usage};
 
 use crate::{ProcessError, Site, Stop};

@@ -25,6 +25,12 @@ pub(super) trait Protocol: Send {
     /// The caller has a message for the agent. This may come before [`Self::open`].
     fn mail(&mut self, _mail: Mail, _out: &mut Effects) {}
 
+    /// Whether the model's newest response may be its final answer. What that cost is reported only
+    /// with the turn's end, so that no budget cuts off work that is finished and paid for.
+    fn may_be_answering(&self) -> bool {
+        false
+    }
+
     /// The caller wants the turn to end.
     fn stop(&mut self, out: &mut Effects);
 

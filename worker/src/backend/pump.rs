@@ -59,6 +59,7 @@ impl Pump<'_> {
         let (mut stopping, mut killing) = (false, false);
         let mut last_words = Tail::new(text::REASON / 2);
         let mut out = Effects::default();
+        let mut unreported = Vec::new();
 
         while let Some(waiting) = mail.try_next() {
             protocol.mail(waiting, &mut out);
@@ -67,6 +68,7 @@ impl Pump<'_> {
         loop {
             for effect in out.0.drain(..) {
                 match effect {
+                    Effect::Event(usage @ TurnEvent::Usage(_)) => unreported.push(usage),
                     Effect::Event(event) => {
                         if let TurnEvent::Activity(Activity::Output { text }) = &event {
                             last_words.push(text);
@@ -83,6 +85,9 @@ impl Pump<'_> {
                         renewal = renewal.or_else(|| renew_login.map(|renew| renew()));
                     }
                 }
+            }
+            if !protocol.may_be_answering() {
+                unreported.drain(..).for_each(&mut *events);
             }
             if ended.is_some() && !stdout.is_open() && !stderr.is_open() {
                 break;
@@ -119,6 +124,7 @@ impl Pump<'_> {
                 () = sleep(DRAIN), if ended.is_some() => break,
             }
         }
+        unreported.into_iter().for_each(events);
         // A renewal that is cut short can use up the old token without saving the new one.
         if let Some(renewal) = renewal {
             renewal.await;

@@ -17,6 +17,19 @@ pub fn clip(text: &str, limit: usize) -> String {
     [head, GAP, tail].concat()
 }
 
+/// `failure`, and the end of `output`. The cause of a failure is seldom on the very last line.
+pub fn with_last_lines(failure: &str, output: &str) -> String {
+    const LINES: usize = 12;
+    let lines = output.rsplit(['\n', '\r']).map(str::trim_end).filter(|line| !line.is_empty());
+    let mut last: Vec<_> = lines.take(LINES).map(|line| clip(line, 200)).collect();
+    last.reverse();
+    match last.as_slice() {
+        [] => failure.into(),
+        [line] => format!("{failure}: {}", line.trim()),
+        lines => format!("{failure}:\n  | {}", lines.join("\n  | ")),
+    }
+}
+
 /// The last bytes of a stream of text.
 pub(super) struct Tail {
     text: String,

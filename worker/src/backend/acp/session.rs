@@ -50,6 +50,8 @@ pub(super) struct Session {
     post: Post,
     /// Whether the model's next output shows that the mail under way has arrived.
     mail_is_next: bool,
+    /// Whether the last thing that the model did was to write a message.
+    spoke_last: bool,
     cancelling: bool,
     /// What the agent has been told since it last came to rest by itself.
     unfinished: String,
@@ -79,6 +81,7 @@ impl Session {
             prompts: Vec::new(),
             post: Post::default(),
             mail_is_next: false,
+            spoke_last: false,
             cancelling: false,
             unfinished: String::new(),
             retries: 0,
@@ -246,7 +249,7 @@ impl Session {
     fn update(&mut self, update: &Value, out: &mut Effects) {
         let kind = update["sessionUpdate"].text();
         if matches!(kind, "agent_message_chunk" | "agent_thought_chunk" | "tool_call") {
-            self.retries = 0;
+            (self.retries, self.spoke_last) = (0, kind == "agent_message_chunk");
             self.received(self.mail_is_next, out);
         }
         match kind {
@@ -413,6 +416,10 @@ impl Protocol for Session {
     fn mail(&mut self, mail: Mail, out: &mut Effects) {
         self.post.hold(mail);
         self.join_next_step(out);
+    }
+
+    fn may_be_answering(&self) -> bool {
+        self.spoke_last && self.verdict.is_none()
     }
 
     fn stop(&mut self, out: &mut Effects) {

@@ -42,6 +42,10 @@ pub(super) struct Session {
     nonce: u64,
     /// The ids of the tool calls that have no result yet.
     calls: HashSet<String>,
+    /// The text of the newest response, unless that calls a tool or follows an answer.
+    answer: Option<String>,
+    /// Whether the model itself has ended that response.
+    is_complete: bool,
     wants_json: bool,
     /// The last JSON that the model gave since it used a tool.
     json: Option<String>,
@@ -72,6 +76,8 @@ impl Session {
             post: Post::default(),
             nonce: fastrand::u64(..),
             calls: HashSet::new(),
+            answer: None,
+            is_complete: false,
             wants_json: turn.output_schema.is_some(),
             json: None,
             resting: None,
@@ -143,7 +149,7 @@ impl Session {
     fn begun(&mut self, block: &Value, out: &mut Effects) {
         if block["type"] == "tool_use" && block["name"] != STRUCTURED_OUTPUT {
             self.calls.insert(block["id"].text().to_owned());
-            self.json = None;
+            (self.json, self.answer) = (None, None);
             self.send_mail(out);
         }
     }
@@ -258,11 +264,17 @@ impl Session {
                 self.announce(out);
                 self.calls.clear();
                 self.resting = None;
+                // A hook or mail can keep a model answering for ever, so only every other is spared.
+                self.answer = self.answer.is_none().then(String::new);
+                self.is_complete = false;
                 self.meter.start_response();
                 self.meter.streamed(&event["message"]["usage"], out);
             }
             "content_block_start" => self.begun(&event["content_block"], out),
-            "message_delta" => self.meter.streamed(&event["usage"], out),
+            "message_delta" => {
+                self.is_complete = event["delta"]["stop_reason"] == "end_turn";
+                self.meter.streamed(&event["usage"], out);
+            }
             "message_stop" if self.polling => out.send(ask_totals(SPENT)),
             _ => {}
         }
@@ -280,6 +292,7 @@ impl Session {
                 "text" => {
                     let text = block["text"].text();
                     out.said(text);
+                    self.answer.iter_mut().for_each(|answer| *answer = clip(text, ENTRY));
                     if self.wants_json
                         && let Some(json) = json_in(text)
                     {
@@ -350,6 +363,14 @@ impl Session {
         let text = result["result"].text();
         let ending = result["terminal_reason"].as_str().unwrap_or("completed");
         let completed = result["is_error"] == false && ending == "completed";
+        // It calls a turn a failure if its final answer went over the budget.
+        let over_budget = result["subtype"] == "error_max_budget_usd";
+        if let Some(answer) = self.answer.as_ref().filter(|_| over_budget)
+            && (self.is_complete || self.json.is_some())
+        {
+            let answer = self.json.as_ref().unwrap_or(answer);
+            return TurnEnd::Done { answer: Some(answer.clone()).filter(|text| !text.is_empty()) };
+        }
         // Claude Code insists on its tool, and its result holds only what was said after that.
         if self.json.is_some()
             && (completed || result["subtype"] == "error_max_structured_output_retries")
@@ -402,6 +423,10 @@ impl Protocol for Session {
     fn mail(&mut self, mail: Mail, out: &mut Effects) {
         self.post.hold(mail);
         self.send_mail(out);
+    }
+
+    fn may_be_answering(&self) -> bool {
+        self.answer.is_some() && self.verdict.is_none()
     }
 
     fn stop(&mut self, out: &mut Effects) {

@@ -56,6 +56,8 @@ pub(super) struct Session {
     running: Vec<(String, String)>,
     /// Whether the last thing that the model did was to give its final answer.
     answered: bool,
+    /// Whether it was to write a message of any kind. Not every provider marks the final one.
+    spoke_last: bool,
     /// The thread's token totals as last seen, earlier turns included.
     totals: Value,
     answer: Option<String>,
@@ -91,6 +93,7 @@ impl Session {
             calls: HashSet::new(),
             running: Vec::new(),
             answered: false,
+            spoke_last: false,
             totals: Value::Null,
             answer: None,
             retry_after: None,
@@ -301,7 +304,7 @@ impl Session {
         if kind == "userMessage" {
             return;
         }
-        self.answered = false;
+        (self.answered, self.spoke_last) = (false, false);
         self.post.confirm(out);
         items::started(item, out);
         if kind == "commandExecution" {
@@ -338,7 +341,7 @@ impl Session {
             "userMessage" => self.took(item, out),
             "agentMessage" if !item["text"].text().is_empty() => {
                 out.said(item["text"].text());
-                self.answered = item["phase"] == "final_answer";
+                (self.answered, self.spoke_last) = (item["phase"] == "final_answer", true);
                 self.answer = Some(clip(item["text"].text(), ENTRY));
             }
             _ => {
@@ -412,6 +415,10 @@ impl Protocol for Session {
     fn mail(&mut self, mail: Mail, out: &mut Effects) {
         self.post.hold(mail);
         self.send_mail(out);
+    }
+
+    fn may_be_answering(&self) -> bool {
+        self.spoke_last && self.verdict.is_none()
     }
 
     fn stop(&mut self, out: &mut Effects) {

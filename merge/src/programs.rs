@@ -1,0 +1,198 @@
+//! The programs that git's config makes it run. Our git is outside the sandbox, so none of them may
+//! be one that a task wrote.
+//!
+//! Hooks are switched off. The others are needed, so they are run from the user's checkout, and
+//! work that changes them there is for the user to approve.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use crate::config::Config;
+use crate::git::{Git, search_path};
+use crate::{Repo, RepoPath, Result};
+
+/// The first git that reads hooks from its config.
+pub(crate) const CONFIG_HOOKS: (u32, u32) = (2, 54);
+
+/// The hooks that our commands would run.
+const EVENTS: [&str; 5] =
+    ["post-checkout", "post-index-change", "pre-auto-gc", "pre-push", "reference-transaction"];
+
+/// Variables that name a program for reaching a remote.
+const VARIABLES: [&str; 5] =
+    ["GIT_ASKPASS", "GIT_PROXY_COMMAND", "GIT_SSH", "GIT_SSH_COMMAND", "SSH_ASKPASS"];
+
+/// Found through `PATH`, with no setting that names them.
+const USUAL: [&str; 6] = ["git", "git-lfs", "gpg", "sh", "ssh", "ssh-keygen"];
+
+/// The section and the name of a key, without any subsection.
+fn parts(key: &str) -> (&str, &str) {
+    (key.split('.').next().unwrap_or_default(), key.rsplit('.').next().unwrap_or_default())
+}
+
+/// Whether one of our commands may run the value of `key`.
+fn is_program(key: &str) -> bool {
+    matches!(
+        parts(key),
+        ("filter" | "lfs", "clean" | "smudge" | "process" | "path" | "args")
+            | ("merge", "driver")
+            | ("gpg", "program" | "defaultkeycommand")
+            | ("core", "sshcommand" | "askpass" | "gitproxy" | "alternaterefscommand")
+            | ("credential", "helper")
+            | ("remote", "uploadpack" | "receivepack")
+    )
+}
+
+/// The words of a shell command, with no quotes.
+fn words(command: &str) -> impl Iterator<Item = &str> {
+    command.split(is_separator).filter(|word| !word.is_empty())
+}
+
+fn is_separator(c: char) -> bool {
+    c.is_whitespace() || "'\"`;&|()<>=!".contains(c)
+}
+
+fn quoted(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { path.into() } else { format!("'{}'", path.replace('\'', "'\\''")) }
+}
+
+/// `command`, with each word that names a file of `checkout` made absolute.
+fn anchored(command: &str, checkout: &Path) -> String {
+    let anchor = |(at, piece): (usize, &str)| {
+        let word = piece.trim_end_matches(is_separator);
+        // A first word with no slash is looked for on `PATH`.
+        let is_relative = !word.starts_with('/') && (at > 0 || word.contains('/'));
+        match is_relative && checkout.join(word).is_file() {
+            true => format!("{}/{piece}", quoted(checkout)),
+            false => piece.into(),
+        }
+    };
+    command.split_inclusive(is_separator).enumerate().map(anchor).collect()
+}
+
+impl Config {
+    /// `git` with none of the hooks that the config defines. `core.hooksPath` does not cover those.
+    pub fn without_hooks(&self, git: Git) -> Git {
+        let names = self.settings().filter(|(key, _)| parts(key) == ("hook", "event"));
+        let by_name =
+            names.filter_map(|(key, _)| Some(format!("{}enabled", key.strip_suffix("event")?)));
+        // From 2.55, this also covers hooks that are defined after the config was read.
+        let by_event = EVENTS.map(|event| format!("hook.{event}.enabled"));
+        by_name.chain(by_event).fold(git, |git, key| git.set(key, "false"))
+    }
+
+    /// The settings of hooks, for a slot. A script that a hook's command starts with is the
+    /// checkout's copy, as a hook file is.
+    pub fn hooks(&self, checkout: &Path) -> Vec<(&str, String)> {
+        let hooks = self.settings().filter(|(key, _)| parts(key).0 == "hook");
+        let value = |key, value: &str| match parts(key).1 {
+            "command" => {
+                let (program, rest) = value.split_at(value.find(' ').unwrap_or(value.len()));
+                anchored(program, checkout) + rest
+            }
+            _ => value.into(),
+        };
+        hooks.map(|(key, text)| (key, value(key, text))).collect()
+    }
+
+    /// `git`, which runs in a slot, with every program taken from `checkout`.
+    pub fn programs_from(&self, checkout: &Path, mut git: Git) -> Git {
+        let programs = || self.settings().filter(|(key, _)| is_program(key));
+        for (key, value) in programs() {
+            let moved = anchored(value, checkout);
+            git = match parts(key) {
+                // Git LFS is no script of the project's, and needs to see the file that it filters.
+                ("filter", _) if value.is_empty() || value.starts_with("git-lfs ") => {
+                    git.set(key, value)
+                }
+                ("filter", kind) => {
+                    let percent = if kind == "process" { "%" } else { "%%" };
+                    let dir = quoted(checkout).replace('%', percent);
+                    let unset = "unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE";
+                    git.set(key, format!("cd {dir} || exit; {unset}; {value}"))
+                }
+                // Of these the first value counts, so all that can be done is not to connect.
+                (_, "gitproxy" | "uploadpack") if moved != value => {
+                    git.env("GIT_ALLOW_PROTOCOL", "")
+                }
+                (_, "gitproxy" | "uploadpack" | "helper") => git,
+                _ => git.set(key, moved),
+            };
+        }
+        // Helpers add up, and an empty value starts their list again.
+        let helpers = || programs().filter(|(key, _)| parts(key).1 == "helper");
+        if helpers().any(|(_, value)| anchored(value, checkout) != value) {
+            git = helpers().fold(git.set("credential.helper", ""), |git, (key, value)| {
+                git.set(key, anchored(value, checkout))
+            });
+        }
+        let variables = VARIABLES.into_iter().filter_map(|name| Some((name, env::var(name).ok()?)));
+        variables.fold(git, |git, (name, value)| git.env(name, anchored(&value, checkout)))
+    }
+}
+
+impl Repo {
+    /// Whether the checkout has a hook for `event`, as a file or in its config.
+    pub fn has_hook(&self, event: &str) -> Result<bool> {
+        let file = self.hooks_dir()?.join(event);
+        let is_file =
+            file.is_file() && rustix::fs::access(&file, rustix::fs::Access::EXEC_OK).is_ok();
+        let is_named =
+            |(key, value): (&str, &str)| parts(key) == ("hook", "event") && value == event;
+        Ok(is_file || (self.version >= CONFIG_HOOKS && self.config()?.settings().any(is_named)))
+    }
+
+    /// The paths of the checkout that our git would run, or read its config from, whether or not
+    /// there is a file there yet.
+    pub fn program_paths(&self) -> Result<BTreeSet<RepoPath>> {
+        let (config, Some(checkout)) = (self.config()?, self.checkout()) else {
+            return Ok(BTreeSet::new());
+        };
+        let mut commands: Vec<_> =
+            VARIABLES.iter().filter_map(|name| env::var(name).ok()).collect();
+        let programs = config.settings().filter(|(key, _)| is_program(key));
+        commands.extend(programs.map(|(_, value)| value.to_owned()));
+        let mut files = config.files(checkout);
+        let mut names = BTreeSet::from(USUAL);
+        for command in &commands {
+            let words: Vec<_> = words(command).collect();
+            names.extend(&words);
+            if command.starts_with("git-lfs ") {
+                continue;
+            }
+            for (at, word) in words.iter().enumerate() {
+                // The second is for `$(git rev-parse --show-toplevel)/script`.
+                files.extend([word, word.trim_start_matches('/')].map(|word| checkout.join(word)));
+                if at > 0 && words[at - 1] == "-m" {
+                    let module = word.replace('.', "/");
+                    let endings = [".py", "/__init__.py", "/__main__.py"];
+                    files.extend(endings.map(|ending| checkout.join(module.clone() + ending)));
+                }
+            }
+        }
+        let folders = search_path().into_iter().filter(|folder| folder.starts_with(checkout));
+        files.extend(folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))));
+        let linked: Vec<_> = files.iter().filter_map(|file| file.canonicalize().ok()).collect();
+        let inside = |file: PathBuf| {
+            Some(RepoPath::new(
+                normalised(&file).strip_prefix(checkout).ok()?.as_os_str().as_bytes(),
+            ))
+        };
+        Ok(files.into_iter().chain(linked).filter_map(inside).collect())
+    }
+}
+
+/// `path` without `.` and `..`, for a file that may not exist.
+fn normalised(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut path, part| {
+        match part {
+            Component::ParentDir => _ = path.pop(),
+            part => path.push(part),
+        }
+        path
+    })
+}

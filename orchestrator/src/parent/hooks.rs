@@ -1,0 +1,73 @@
+//! The repository's commit hooks, run in a slot's sandbox.
+
+use std::ffi::OsString;
+
+use deepcode_merge::{Oid, clean_message};
+use deepcode_worker::Program;
+
+use super::bench::{Bench, Verdict};
+use crate::Result;
+use crate::fault::Gate;
+use crate::transcript::Recorder;
+
+/// In the order in which `git commit` runs them, each with what it is given after the file.
+const MESSAGE_HOOKS: [(Gate, &str, Option<&str>); 2] = [
+    (Gate::PrepareCommitMsg, "prepare-commit-msg", Some("message")),
+    (Gate::CommitMsg, "commit-msg", None),
+];
+
+impl super::Context {
+    pub(super) fn runs_hook(&self, event: &str) -> Result<bool> {
+        Ok(!self.journal.read(|state| state.settings.no_verify) && self.repo.has_hook(event)?)
+    }
+
+    pub(super) fn runs_message_hooks(&self) -> Result<bool> {
+        Ok(self.runs_hook(MESSAGE_HOOKS[0].1)? || self.runs_hook(MESSAGE_HOOKS[1].1)?)
+    }
+}
+
+impl Bench<'_> {
+    /// `message` as the hooks leave it for a commit of `tree`, unless one of them does not pass it.
+    pub fn hooked_message(
+        &mut self,
+        tree: Oid,
+        message: String,
+        log: &mut Recorder,
+    ) -> Result<Result<String, Verdict>> {
+        if !self.cx.runs_message_hooks()? {
+            return Ok(Ok(message));
+        }
+        let file = self.slot.stage_for_commit(&self.cx.pool, tree, &message, true)?;
+        for (gate, event, source) in MESSAGE_HOOKS {
+            if self.cx.runs_hook(event)? {
+                let args = [file.clone().into()].into_iter().chain(source.map(OsString::from));
+                match self.hook(gate, event, args.collect(), log)? {
+                    Verdict::Passed => {}
+                    verdict => return Ok(Err(verdict)),
+                }
+            }
+        }
+        // Read inside the sandbox: a hook could have made the file a link to anything.
+        let read = ["head", "-c", "65536"].map(OsString::from).into_iter().chain([file.into()]);
+        let edited = self.inspector().output(read, &[]).unwrap_or_default();
+        let edited = clean_message(&String::from_utf8_lossy(&edited));
+        Ok(Ok(if edited.is_empty() { message } else { edited }))
+    }
+
+    /// Runs the checkout's copy of a hook, which no task can have edited, in the slot.
+    pub fn hook(
+        &mut self,
+        gate: Gate,
+        event: &str,
+        args: Vec<OsString>,
+        log: &mut Recorder,
+    ) -> Result<Verdict> {
+        let mut setting = OsString::from("core.hooksPath=");
+        setting.push(self.cx.repo.hooks_dir()?);
+        // As `git commit -m` does, to say that no editor will follow.
+        let git =
+            ["env", "GIT_EDITOR=:", "git", "-c"].map(OsString::from).into_iter().chain([setting]);
+        let run = ["hook", "run", "--ignore-missing", event, "--"].map(OsString::from);
+        self.judge(gate, event, Program::new(git.chain(run).chain(args)), Some(log))
+    }
+}

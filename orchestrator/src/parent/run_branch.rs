@@ -1,0 +1,82 @@
+//! The run branch's ref: keeping it in step with the log, and taking over what the user made of it.
+
+use deepcode_merge::{Advance, Oid};
+
+use super::Context;
+use crate::Result;
+use crate::event::{Event, RunEvent};
+use crate::locate::{Search, has_foreign_commits};
+
+impl Context {
+    /// The run branch's commit, if the user has moved it while it held work.
+    fn moved_branch(&self) -> Result<Option<Oid>> {
+        let (branch, written, tip, in_use) = self.journal.read(|state| {
+            (state.spec.branch.clone(), state.branch_at, state.tip, !state.accepted.is_empty())
+        });
+        Ok(match if in_use { self.repo.tip(&branch)? } else { None } {
+            Some(now) if Some(now) == written || now == tip => None,
+            Some(now) if written == Some(tip) || self.repo.contains(now, tip)? => Some(now),
+            _ => None,
+        })
+    }
+
+    /// Whether the run branch has commits that are not this run's own.
+    pub(super) fn branch_edited(&self) -> Result<bool> {
+        let (onto, tip, is_known) =
+            self.journal.read(|state| (state.onto, state.tip, state.branch_edited));
+        Ok(is_known
+            || has_foreign_commits(&self.repo, &self.run, onto, tip)?
+            || self.moved_branch()?.is_some())
+    }
+
+    /// Held work is the user's to mend: what they made of the run branch is what lands.
+    pub(super) fn adopt_branch(&self) -> Result<()> {
+        let Some(tip) = self.moved_branch()? else { return Ok(()) };
+        let moved = self.journal.read(Search::accepted).moved(&self.repo, tip)?;
+        self.journal.decide(|state| {
+            let (kept, dropped): (Vec<_>, Vec<_>) =
+                moved.into_iter().partition(|(_, commit)| commit.is_some());
+            // A task that has no commit of its own there keeps the one that it had.
+            let own = kept.into_iter().filter_map(|(task, found)| {
+                Some((task, found.filter(|found| !found.shared)?.commit))
+            });
+            let mut events: Vec<Event> = vec![
+                RunEvent::Gathered { onto: state.onto, tip, commits: own.collect() }.into(),
+                RunEvent::BranchEdited.into(),
+                RunEvent::BranchMoved { tip: Some(tip) }.into(),
+            ];
+            let dropped = dropped.iter().filter_map(|(name, _)| state.find(name));
+            events.extend(
+                dropped.map(|task| task.stopped("its commit was taken off the run branch", false)),
+            );
+            (events, Vec::new())
+        })
+    }
+
+    /// Makes the run branch's ref hold what has not landed, and deletes it when that is nothing.
+    pub(super) fn keep_branch(&self) -> Result<()> {
+        let (branch, written, wanted) = self.journal.read(|state| {
+            (
+                state.spec.branch.clone(),
+                state.branch_at,
+                (!state.accepted.is_empty()).then_some(state.tip),
+            )
+        });
+        if wanted.is_none() && written.is_none() {
+            return Ok(());
+        }
+        let done = match (self.repo.tip(&branch)?, wanted) {
+            (now, _) if now == wanted => true,
+            // The user's own commits stay where they put them.
+            (Some(now), _) if Some(now) != written => false,
+            (Some(now), None) => self.repo.delete_branch(&branch, now)?,
+            (now, Some(tip)) => {
+                let forward = now.map_or(Ok(true), |now| self.repo.contains(tip, now))?;
+                self.repo.advance(&branch, now, tip, forward)? == Advance::Moved
+            }
+            (None, None) => true,
+        };
+        self.journal
+            .record((done && written != wanted).then_some(RunEvent::BranchMoved { tip: wanted }))
+    }
+}

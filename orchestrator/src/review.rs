@@ -1,0 +1,192 @@
+//! Review by task: which work waits for a person, and what `land` and `drop` do. Plain functions
+//! of the state.
+//!
+//! An approval names one saved commit, so work that is written again needs another. The run branch
+//! has the work that is free to land first, so that this can land while the rest stays.
+
+use std::collections::HashSet;
+
+use crate::event::{Event, RunEvent, TaskEvent};
+use crate::fault::list;
+use crate::request::{Circumstances, Refusal, lost_need};
+use crate::state::{Phase, Progress, RunState, Task, TaskId};
+
+/// Whether the task's own work lands only after an approval that it does not have.
+pub(crate) fn needs_approval(state: &RunState, task: &Task) -> bool {
+    (state.settings.review || task.held_back.is_some())
+        && !task.undoing
+        && (task.approved.is_none() || task.approved != task.change())
+}
+
+/// The merged or finished tasks that wait for an approval: their own, or that of a task they need.
+pub(crate) struct Unapproved(HashSet<TaskId>);
+
+impl Unapproved {
+    pub fn of(state: &RunState) -> Self {
+        let finished = state.accepted().map(|(task, _)| task).chain(state.offered());
+        let mut pending: Vec<_> = finished.filter(|task| needs_approval(state, task)).collect();
+        let mut waiting = HashSet::new();
+        while let Some(task) = pending.pop() {
+            if waiting.insert(task.id) {
+                let dependents = task.dependents.iter().map(|&id| state.task(id));
+                pending.extend(dependents.filter(|it| !it.undoing && it.phase != Phase::Landed));
+            }
+        }
+        Self(waiting)
+    }
+
+    pub fn has(&self, task: &Task) -> bool {
+        self.0.contains(&task.id)
+    }
+}
+
+/// How many of the tasks at the start of the run branch are free to land.
+pub(crate) fn landable(state: &RunState) -> usize {
+    let unapproved = Unapproved::of(state);
+    let count = state.accepted().take_while(|(task, _)| !unapproved.has(task)).count();
+    // The user may have reordered or squashed it, so that only the whole is known.
+    if state.branch_edited && count < state.accepted.len() { 0 } else { count }
+}
+
+/// Whether work that is free to land is, or would be merged, behind work that is not.
+pub(crate) fn is_out_of_order(state: &RunState) -> bool {
+    let unapproved = Unapproved::of(state);
+    let accepted = state.accepted().map(|(task, _)| task);
+    let mut behind = accepted.skip_while(|task| !unapproved.has(task)).peekable();
+    behind.peek().is_some() && behind.chain(state.offered()).any(|task| !unapproved.has(task))
+}
+
+/// Whether `task` will be merged ahead of the work that waits for approval, and so must not start
+/// from it.
+pub(crate) fn goes_ahead(state: &RunState, task: &Task) -> bool {
+    let will_wait = state.settings.review || task.held_back.is_some();
+    !will_wait && !state.branch_edited && !Unapproved::of(state).has(task)
+}
+
+/// Why a task on the run branch waits for a person.
+pub(crate) fn reason(state: &RunState, task: &Task) -> String {
+    if needs_approval(state, task) {
+        return match (&task.held_back, task.approved) {
+            (_, Some(_)) => "it has been repaired since you approved it".into(),
+            (Some(reason), None) => reason.clone(),
+            (None, None) => "you asked to review the work before it lands".into(),
+        };
+    }
+    let needs = with_needs(state, &[task]).into_iter();
+    let held: Vec<_> = needs.filter(|it| is_finished(it) && needs_approval(state, it)).collect();
+    match held.is_empty() {
+        true => "it is behind held work on a run branch that you have edited".into(),
+        false => format!("it needs {}, which is held", list(held.into_iter().map(Task::name))),
+    }
+}
+
+/// Takes back the approval of a task that fails only because other held work is left out. To repair
+/// it instead would have an agent write that work again.
+pub(crate) fn withdraw(state: &RunState, task: &Task, cause: &str) -> Option<TaskEvent> {
+    let unapproved = Unapproved::of(state);
+    let finished = state.accepted().map(|(task, _)| task).chain(state.offered());
+    let others: Vec<_> = finished.filter(|other| unapproved.has(other)).map(Task::name).collect();
+    let is_approved = task.approved.is_some() && task.approved == task.change() && !task.undoing;
+    (is_approved && !others.is_empty()).then(|| TaskEvent::HeldBack {
+        reason: format!("it cannot land without the other held work ({}): {cause}", list(others)),
+    })
+}
+
+/// Puts work that an undo took off the run branch back there, if none of it could land by itself.
+pub(crate) fn restore(state: &RunState) -> Option<Event> {
+    let stopped = || state.tasks().iter().filter(|task| task.is_resumable() && is_finished(task));
+    let is_due = stopped().any(|task| task.unwound)
+        && stopped().all(|task| needs_approval(state, task))
+        && !state.offered().any(|task| task.undoing);
+    is_due.then(|| RunEvent::Resumed { finished_only: true }.into())
+}
+
+/// Whether it has work that only waits to be merged or to land.
+fn is_finished(task: &Task) -> bool {
+    let is_waiting = task.is_resumable()
+        || matches!(task.phase, Phase::Accepted(_) | Phase::Offered | Phase::Blocked);
+    is_waiting && task.progress == Progress::Offered && task.work.is_some() && !task.undoing
+}
+
+/// `tasks` and all that they need and that has not landed, in the order of the run branch.
+fn with_needs<'a>(state: &'a RunState, tasks: &[&'a Task]) -> Vec<&'a Task> {
+    let (mut pending, mut seen) = (tasks.to_vec(), HashSet::new());
+    let mut found = Vec::new();
+    while let Some(task) = pending.pop() {
+        if task.phase != Phase::Landed && seen.insert(task.id) {
+            pending.extend(task.needs.iter().map(|&id| state.task(id)));
+            found.push(task);
+        }
+    }
+    found.sort_by_key(|task| task.ticket);
+    found
+}
+
+/// Approves the finished work of the `named` tasks and their needs, and holds all other back.
+pub(crate) fn land(
+    state: &RunState,
+    named: &[&Task],
+    now: Circumstances,
+) -> Result<Vec<Event>, Refusal> {
+    let finished = || state.tasks().iter().filter(|task| is_finished(task));
+    let approve = |task: &Task| Some(task.event(TaskEvent::Approved { change: task.change()? }));
+    if named.is_empty() {
+        let mut waiting: Vec<_> = finished().filter(|task| needs_approval(state, task)).collect();
+        if now.busy && (state.settings.review || !waiting.is_empty()) {
+            return Err(Refusal::NotAllSeen { run: state.id.to_string() });
+        }
+        waiting.sort_by_key(|task| task.ticket);
+        let resumed = RunEvent::Resumed { finished_only: true }.into();
+        return Ok([resumed].into_iter().chain(waiting.into_iter().filter_map(approve)).collect());
+    }
+    let chosen = with_needs(state, named);
+    for task in named {
+        let is_done = task.undoing || state.status(task, false).is_success();
+        if !is_done && !is_finished(task) {
+            return Err(match lost_need(state, task, &[]) {
+                Some(need) => Refusal::need_not_met(state, task, need, now),
+                None => Refusal::wrong_state(state, task, now, "land"),
+            });
+        }
+    }
+    let is_lacking = |need: &&&Task| {
+        !is_finished(need) && !need.undoing && !state.status(need, false).is_success()
+    };
+    if let Some(need) = chosen.iter().find(is_lacking) {
+        let task =
+            named.iter().find(|task| with_needs(state, &[task]).iter().any(|it| it.id == need.id));
+        return Err(Refusal::need_not_met(state, task.unwrap_or(need), need, now));
+    }
+    let ids: HashSet<_> = chosen.iter().map(|task| task.id).collect();
+    // What is in the merge queue of a run that is going would have landed anyway.
+    let is_at_rest = |task: &Task| task.is_resumable() || state.status(task, now.busy).is_at_rest();
+    let others: Vec<_> = finished().filter(|it| !ids.contains(&it.id) && is_at_rest(it)).collect();
+    if others.iter().any(|task| matches!(task.phase, Phase::Accepted(_))) {
+        now.may_rebuild(state)?;
+    }
+    let held_back = others.into_iter().filter(|task| !needs_approval(state, task)).map(|task| {
+        task.event(TaskEvent::HeldBack { reason: "you landed other tasks without it".into() })
+    });
+    let approved = chosen.into_iter().filter(|task| is_finished(task)).filter_map(approve);
+    Ok(held_back.chain(approved).collect())
+}
+
+pub(crate) const DROPPED: &str = "dropped with `deepcode drop`";
+
+/// Stops the `named` tasks for good, and builds the run branch afresh without them.
+pub(crate) fn drop(
+    state: &RunState,
+    named: &[&Task],
+    now: Circumstances,
+) -> Result<Vec<Event>, Refusal> {
+    if let Some(task) = named.iter().find(|task| !is_finished(task)) {
+        return Err(Refusal::wrong_state(state, task, now, "drop"));
+    }
+    let mut events = Vec::new();
+    if named.iter().any(|task| matches!(task.phase, Phase::Accepted(_))) {
+        now.may_rebuild(state)?;
+        events.push(RunEvent::Requeued.into());
+    }
+    events.extend(named.iter().map(|task| task.stopped(DROPPED, false)));
+    Ok(events)
+}
