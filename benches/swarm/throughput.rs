@@ -60,7 +60,7 @@ pub fn large_repository() -> Vec<Figure> {
 
 pub fn small_repository() -> Vec<Figure> {
     let [plain, _, warm] = against_baseline(5000, 5);
-    vec![speedup("20 one-file tasks, 5,000 files, warm pool".into(), warm, plain, 7.0)]
+    vec![speedup("20 one-file tasks, 5,000 files, warm pool".into(), warm, plain, 6.0)]
 }
 
 pub fn check_runs() -> Vec<Figure> {

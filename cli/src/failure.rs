@@ -185,6 +185,9 @@ fn hint(error: &Error) -> Option<String> {
         }
         Error::Refused(Refusal::TooLong { .. }) => "put the text in a file, and send its path",
         Error::Refused(Refusal::MailboxFull { .. }) => "send it again once some have been read",
+        Error::Refused(Refusal::BranchCheckedOut { .. }) => {
+            "switch to another branch there, and try again"
+        }
         Error::Refused(Refusal::BranchEdited { .. }) => {
             "finish on that branch, then `deepcode land`"
         }

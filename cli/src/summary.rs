@@ -172,7 +172,16 @@ impl Summary<'_> {
 
     fn notes(&self) -> Vec<String> {
         let report = self.report;
-        let (target, land) = (quoted(&report.target), self.command("land"));
+        let (target, land_all) = (quoted(&report.target), self.command("land"));
+        // A plain `land` would also approve the work that the user has not chosen.
+        let held = report.tasks.iter().filter(|task| task.state == Status::Held);
+        let (unseen, approved): (Vec<_>, Vec<_>) = held.partition(|task| task.needs_approval);
+        let land = match unseen.is_empty() || approved.is_empty() {
+            true => land_all.clone(),
+            false => approved.iter().fold("deepcode land".into(), |command, task| {
+                format!("{command} {}", self.task_name(task.name.as_str()))
+            }),
+        };
         let landed = || report.tasks.iter().filter(|task| task.state == Status::Landed);
         let mut notes = Vec::from_iter(report.left_out.iter().map(line));
         notes.extend(report.saved_edits.iter().map(|edits| format!("The {}.", saved_edits(edits))));
@@ -215,8 +224,8 @@ impl Summary<'_> {
                 Hold::Blocked { .. } => notes.push(format!("Clear the way, then run `{land}`.")),
                 Hold::Review => notes.push(format!(
                     "Read it with `deepcode diff {task}`. Then `deepcode land {task}` lands one task, \
-                     `deepcode drop {task}` leaves one out, and `{land}` lands them all.",
-                    task = if self.is_newest { "TASK".into() } else { format!("{}/TASK", report.run) }
+                     `deepcode drop {task}` leaves one out, and `{land_all}` lands them all.",
+                    task = self.task_name("TASK")
                 )),
             }
         }
@@ -254,6 +263,10 @@ impl Summary<'_> {
             format!("{whom} {state}: {}", text::program_output(reason.trim()))
         };
         by_reason.into_iter().map(describe).collect()
+    }
+
+    fn task_name(&self, name: &str) -> String {
+        if self.is_newest { name.into() } else { format!("{}/{name}", self.report.run) }
     }
 
     fn command(&self, verb: &str) -> String {

@@ -74,6 +74,9 @@ impl Store {
     }
 
     fn begin_epoch(&self, run: &RunId, lock: File) -> Result<RunLease, StoreError> {
+        // Until `tidy`, this folder marks the run as one that may be leased.
+        let threads = self.dir.join("locks/threads").join(run.as_str());
+        fs::create_dir_all(&threads).map_err(StoreError::io(threads))?;
         let (number, epoch) = self.db.query_row(
             "INSERT INTO runs (id, epoch) VALUES (?1, 1)
              ON CONFLICT (id) DO UPDATE SET epoch = epoch + 1 RETURNING number, epoch",
@@ -81,6 +84,18 @@ impl Store {
             |row| Ok((row.get(0)?, row.get(1)?)),
         )?;
         Ok(RunLease { run: run.clone(), number, epoch, dir: self.dir.clone(), lock })
+    }
+
+    /// The runs whose lease a live process holds, newest first.
+    pub fn leased_runs(&self) -> Result<Vec<RunId>, StoreError> {
+        let mut leased = Vec::new();
+        for entry in fs::read_dir(self.dir.join("locks/threads")).into_iter().flatten().flatten() {
+            let Ok(run) = entry.file_name().to_string_lossy().parse() else { continue };
+            leased.extend(self.is_leased(&run)?.then_some(run));
+        }
+        let mut runs = if leased.is_empty() { Vec::new() } else { self.runs(usize::MAX)? };
+        runs.retain(|run| leased.contains(run));
+        Ok(runs)
     }
 
     /// Whether a live process holds the lease on `run`.

@@ -98,13 +98,16 @@ impl Repo {
         outcome
     }
 
+    /// Whether any work tree is on `branch`, or in the middle of rebasing it.
+    pub fn is_checked_out(&self, branch: &Branch) -> Result<bool> {
+        Ok(self.operation_away_from(branch).is_some() || !self.checkouts_of(branch)?.is_empty())
+    }
+
     /// Deletes `branch` if it is at `tip` and nobody is using it. The caller has made sure that
     /// another branch holds its work.
     pub fn delete_branch(&self, branch: &Branch, tip: Oid) -> Result<bool> {
         let lock = self.base_lock()?;
-        let unused =
-            self.operation_away_from(branch).is_none() && self.checkouts_of(branch)?.is_empty();
-        if !unused {
+        if self.is_checked_out(branch)? {
             return Ok(false);
         }
         // Journalled so that the locks of a git that is cut off can be told from anyone else's.

@@ -247,6 +247,9 @@ pub enum TaskEvent {
     Ended {
         ending: Ending,
     },
+    /// It ended unchanged because work on the run branch makes the same changes. If that work is
+    /// taken off the branch, this task is merged again.
+    Duplicated,
     Retried {
         agent: Option<AgentName>,
         extra: Option<String>,

@@ -38,6 +38,8 @@ pub(crate) struct Wanted {
     change: Oid,
     /// The trailer that marks its commits.
     label: String,
+    /// How many commits of the task's earlier work may have that trailer too.
+    earlier: usize,
 }
 
 /// Work of one run's tasks to look for.
@@ -53,7 +55,8 @@ impl Search {
         let wanted = landed.filter_map(|task| {
             let (commit, label) = (task.holder?, label(TASK_TRAILER, task));
             let change = own_changes(repo, &state.id, task).pop().unwrap_or(commit);
-            Some(Wanted { task: task.name().clone(), commit, change, label })
+            let earlier = task.landings.saturating_sub(1);
+            Some(Wanted { task: task.name().clone(), commit, change, label, earlier })
         });
         Self::of(state, wanted)
     }
@@ -61,7 +64,8 @@ impl Search {
     pub fn accepted(state: &RunState) -> Self {
         let wanted = state.accepted().map(|(task, commit)| {
             let label = label(if task.undoing { UNDO_TRAILER } else { TASK_TRAILER }, task);
-            Wanted { task: task.name().clone(), commit, change: commit, label }
+            let earlier = task.landings.saturating_sub(task.undoing.into());
+            Wanted { task: task.name().clone(), commit, change: commit, label, earlier }
         });
         Self::of(state, wanted)
     }
@@ -78,23 +82,25 @@ impl Search {
         if missing.is_empty() {
             return Ok(Vec::new());
         }
-        let mut by_label = HashMap::new();
+        let mut by_label: HashMap<_, Vec<_>> = HashMap::new();
         let mention = format!("{RUN_TRAILER}: {}", self.run);
         for id in repo.commits_mentioning(self.base, tip, &mention)?.into_iter().rev() {
-            by_label.extend(labels(&repo.commit(id)?).map(|label| (label.to_owned(), id)));
+            for label in labels(&repo.commit(id)?) {
+                by_label.entry(label.to_owned()).or_default().push(id);
+            }
         }
         let mut unmarked = repo.commits_since(&[self.base], tip)?;
         unmarked.drain(..unmarked.len().saturating_sub(SEARCHED));
         unmarked.retain(|&id| repo.commit(id).is_ok_and(|commit| labels(&commit).next().is_none()));
 
-        let find = |Wanted { commit, change, label, .. }: &Wanted| {
-            // An earlier commit of the same task has the same trailer.
-            let is_earlier = |found: &Oid| repo.contains(*commit, *found).unwrap_or(false);
-            if let Some(commit) = by_label.get(label).copied().filter(|found| !is_earlier(found)) {
+        let find = |Wanted { change, label, earlier, .. }: &Wanted| {
+            let marked = by_label.get(label).map_or(&[][..], Vec::as_slice);
+            if let Some(&commit) = marked.last().filter(|_| marked.len() > *earlier) {
                 return Some(Holder { commit, shared: false });
             }
             has_work(repo, tip, *change).then(|| {
-                let own = unmarked.iter().copied().find(|&id| brings_in(repo, id, *change));
+                let mut candidates = marked.iter().rev().chain(&unmarked).copied();
+                let own = candidates.find(|&id| brings_in(repo, id, *change));
                 Holder { commit: own.unwrap_or(tip), shared: own.is_none() }
             })
         };
@@ -107,7 +113,7 @@ impl Search {
 /// that they rewrote or dropped, and held work that they brought over by hand.
 pub(crate) fn reconcile(repo: &Repo, state: &RunState) -> Result<Vec<Event>> {
     // A target that was deleted, as after a merged pull request, says nothing either way.
-    let tip = repo.tip(&state.spec.target)?.filter(|&tip| tip != state.onto);
+    let tip = repo.tip(&state.spec.target)?.filter(|&tip| tip != state.onto || state.relocated);
     let Some(tip) = tip else { return Ok(Vec::new()) };
     let relocated =
         Search::landed(repo, state).moved(repo, tip)?.into_iter().map(|(task, found)| {
@@ -133,7 +139,10 @@ pub(crate) fn reconcile(repo: &Repo, state: &RunState) -> Result<Vec<Event>> {
         events.push(RunEvent::Landed { tip: last, checked }.into());
     }
     search.wanted.drain(..count.min(search.wanted.len()));
-    let left = search.wanted.len();
+    // A run branch with the user's own commits cannot be built afresh without a task.
+    if has_foreign_commits(repo, &state.id, state.onto, state.tip)? {
+        return Ok(events);
+    }
 
     // Most often the user has only committed something else, which takes no merge to see.
     if let Ok(changes) = repo.changes(state.onto, tip) {
@@ -147,11 +156,7 @@ pub(crate) fn reconcile(repo: &Repo, state: &RunState) -> Result<Vec<Event>> {
         let Holder { commit, shared } = found?;
         Some(Event::Task { task, event: TaskEvent::LandedByHand { commit, shared } })
     });
-    let found: Vec<_> = found.collect();
-    // With no task left on it, the user's own commits on the run branch could never land.
-    if found.len() < left || !has_foreign_commits(repo, &state.id, state.onto, state.tip)? {
-        events.extend(found);
-    }
+    events.extend(found);
     Ok(events)
 }
 

@@ -260,7 +260,9 @@ impl RunState {
             Phase::Accepted(_) => self.why_held(task),
             Phase::Landed | Phase::Undone => task.remark.clone(),
             Phase::Refused(fault) => Some(fault.to_string()),
-            Phase::Ended(Ending::Unchanged) => None,
+            Phase::Ended(Ending::Unchanged) => {
+                task.duplicate.then(|| "held work makes the same changes".into())
+            }
             Phase::Ended(Ending::Failed { reason } | Ending::Stopped { reason, .. }) => {
                 Some(reason.clone())
             }

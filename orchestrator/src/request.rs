@@ -123,6 +123,8 @@ pub enum Refusal {
     NotAllSeen { run: String },
     #[error("the branch {branch} has commits of yours, which this would leave behind")]
     BranchEdited { branch: String },
+    #[error("the branch {branch} is checked out, and this would have to rewrite it")]
+    BranchCheckedOut { branch: String },
 }
 
 impl Refusal {
@@ -163,6 +165,7 @@ pub(crate) struct Circumstances {
     pub busy: bool,
     /// The run branch has commits that are no task's.
     pub branch_edited: bool,
+    pub branch_checked_out: bool,
     /// The last message to the parent that has been read.
     pub read_up_to: Option<MailId>,
 }
@@ -170,9 +173,11 @@ pub(crate) struct Circumstances {
 impl Circumstances {
     /// Refuses to build the run branch afresh if that would leave the user's commits behind.
     pub fn may_rebuild(self, state: &RunState) -> Result<(), Refusal> {
-        match self.branch_edited {
-            true => Err(Refusal::BranchEdited { branch: state.spec.branch.to_string() }),
-            false => Ok(()),
+        let branch = state.spec.branch.to_string();
+        match (self.branch_edited, self.branch_checked_out) {
+            (true, _) => Err(Refusal::BranchEdited { branch }),
+            (false, true) => Err(Refusal::BranchCheckedOut { branch }),
+            (false, false) => Ok(()),
         }
     }
 }

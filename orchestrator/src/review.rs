@@ -7,9 +7,9 @@
 use std::collections::HashSet;
 
 use crate::event::{Event, RunEvent, TaskEvent};
-use crate::fault::list;
+use crate::fault::{Fault, list};
 use crate::request::{Circumstances, Refusal, lost_need};
-use crate::state::{Phase, Progress, RunState, Task, TaskId};
+use crate::state::{Carried, Phase, Progress, RunState, Task, TaskId};
 
 /// Whether the task's own work lands only after an approval that it does not have.
 pub(crate) fn needs_approval(state: &RunState, task: &Task) -> bool {
@@ -66,10 +66,12 @@ pub(crate) fn goes_ahead(state: &RunState, task: &Task) -> bool {
 /// Why a task on the run branch waits for a person.
 pub(crate) fn reason(state: &RunState, task: &Task) -> String {
     if needs_approval(state, task) {
-        return match (&task.held_back, task.approved) {
-            (_, Some(_)) => "it has been repaired since you approved it".into(),
-            (Some(reason), None) => reason.clone(),
-            (None, None) => "you asked to review the work before it lands".into(),
+        return match (&task.held_back, task.approved.or(task.withdrawn)) {
+            (_, Some(seen)) if Some(seen) != task.change() => {
+                "it has been repaired since you approved it".into()
+            }
+            (Some(reason), _) => reason.clone(),
+            (None, _) => "you asked to review the work before it lands".into(),
         };
     }
     let needs = with_needs(state, &[task]).into_iter();
@@ -82,10 +84,22 @@ pub(crate) fn reason(state: &RunState, task: &Task) -> String {
 
 /// Takes back the approval of a task that fails only because other held work is left out. To repair
 /// it instead would have an agent write that work again.
-pub(crate) fn withdraw(state: &RunState, task: &Task, cause: &str) -> Option<TaskEvent> {
+pub(crate) fn withdraw(state: &RunState, task: &Task, fault: &Fault) -> Option<TaskEvent> {
+    let paths = || fault.conflicts().iter().map(|conflict| &conflict.path);
+    let cause = match fault {
+        Fault::Check { .. } => fault.to_string(),
+        Fault::Conflict { .. } => format!("it conflicts in {}", list(paths())),
+        _ => return None,
+    };
+    let may_be_cause = |other: &&Task| {
+        let Some(Carried { saved, .. }) = &other.work else { return false };
+        let is_unknown = fault.conflicts().is_empty() || saved.file_count > saved.files.len();
+        is_unknown || paths().any(|path| saved.files.contains(path))
+    };
     let unapproved = Unapproved::of(state);
     let finished = state.accepted().map(|(task, _)| task).chain(state.offered());
-    let others: Vec<_> = finished.filter(|other| unapproved.has(other)).map(Task::name).collect();
+    let held = finished.filter(|other| unapproved.has(other));
+    let others: Vec<_> = held.filter(may_be_cause).map(Task::name).collect();
     let is_approved = task.approved.is_some() && task.approved == task.change() && !task.undoing;
     (is_approved && !others.is_empty()).then(|| TaskEvent::HeldBack {
         reason: format!("it cannot land without the other held work ({}): {cause}", list(others)),
@@ -104,6 +118,7 @@ pub(crate) fn restore(state: &RunState) -> Option<Event> {
 /// Whether it has work that only waits to be merged or to land.
 fn is_finished(task: &Task) -> bool {
     let is_waiting = task.is_resumable()
+        || task.duplicate
         || matches!(task.phase, Phase::Accepted(_) | Phase::Offered | Phase::Blocked);
     is_waiting && task.progress == Progress::Offered && task.work.is_some() && !task.undoing
 }
@@ -123,9 +138,9 @@ fn with_needs<'a>(state: &'a RunState, tasks: &[&'a Task]) -> Vec<&'a Task> {
 }
 
 /// Approves the finished work of the `named` tasks and their needs, and holds all other back.
-pub(crate) fn land(
-    state: &RunState,
-    named: &[&Task],
+pub(crate) fn land<'a>(
+    state: &'a RunState,
+    named: &[&'a Task],
     now: Circumstances,
 ) -> Result<Vec<Event>, Refusal> {
     let finished = || state.tasks().iter().filter(|task| is_finished(task));
@@ -139,6 +154,12 @@ pub(crate) fn land(
         let resumed = RunEvent::Resumed { finished_only: true }.into();
         return Ok([resumed].into_iter().chain(waiting.into_iter().filter_map(approve)).collect());
     }
+    // A race's winner has handed its work to the race.
+    let owner = |&task: &&'a Task| {
+        let race = task.racing_for.map(|id| state.task(id));
+        race.filter(|race| race.winner == Some(task.id)).unwrap_or(task)
+    };
+    let named: &Vec<_> = &named.iter().map(owner).collect();
     let chosen = with_needs(state, named);
     for task in named {
         let is_done = task.undoing || state.status(task, false).is_success();

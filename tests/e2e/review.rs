@@ -267,3 +267,90 @@ fn after_a_crash_at_any_step_of_landing_one_task_no_other_has_landed() {
         }
     }
 }
+
+#[test]
+fn a_cherry_pick_that_the_user_takes_back_does_not_land_with_another_task() {
+    for (take_back, state) in
+        [("reset -q --hard HEAD~", "undone"), ("revert --no-edit HEAD", "landed")]
+    {
+        let world = World::new();
+        let run = hold(&world, CHECK, touching(&["a", "b"])).run_id();
+        world.sh(&format!("git cherry-pick refs/deepcode/{run}/b/1"));
+        world.run(&["drop", "b"]).exits(2).says("`b` is landed");
+        world.sh(&format!("git {take_back}"));
+        world.json(&["status"]).ends(&format!("a=held b={state}"));
+        world.json(&["land", "a"]).exits(0).ends(&format!("a=landed b={state}"));
+        assert_eq!(files(&world), "README a");
+    }
+}
+
+#[test]
+fn held_work_is_not_taken_for_an_earlier_commit_of_its_task() {
+    let world = World::new();
+    world.sh("seq 20 >list; git add list; git commit -qm list; git switch -qc up");
+    world.sh("echo 21 >>list; git commit -qam more; git switch -q main");
+    let work = "signal ran; sed -i \"1s/.*/v$(wc -l <$SIGNALS/ran)/\" list";
+    hold(&world, "true", json!([task("a", work)]));
+    world.json(&["land", "a"]).exits(0);
+    world.json(&["undo", "a"]).exits(0);
+    let retried = world.json(&["retry", "a"]).exits(3);
+    assert!(retried.field("a", "reason").contains("you asked to review"), "{retried}");
+    world.sh("git rebase -q up");
+    world.json(&["status"]).ends("a=held");
+    world.json(&["land", "a"]).exits(0).ends("a=landed");
+    assert_eq!(world.sh("head -n1 list"), "v2");
+}
+
+#[test]
+fn the_hint_after_a_blocked_landing_names_only_the_approved_task() {
+    let world = World::new();
+    hold(&world, CHECK, touching(&["a", "b"]));
+    world.sh("echo mine >a");
+    world.run(&["land", "a"]).exits(3).says("then run `deepcode land a`");
+}
+
+#[test]
+fn a_task_that_repeats_held_work_can_land_without_it() {
+    for (command, states, landed) in [
+        (["land", "c"], "a=held b=landed c=landed", "README c x"),
+        (["land", "b"], "a=held b=landed c=held", "README x"),
+        (["drop", "a"], "a=stopped b=held c=held", "README"),
+    ] {
+        let world = World::new();
+        let wait_for_a = "signal started; until ls $SIGNALS/checked; do sleep 0.05; done";
+        let mut tasks = json!([
+            task("a", "await started; echo x >x; touch a"),
+            task("b", &format!("{wait_for_a}; echo x >x")),
+            task("c", "cp x c"),
+        ]);
+        tasks[2]["needs"] = json!("b");
+        let check = "test ! -e a || signal checked";
+        let plan = json!({"review": true, "check": check, "tasks": tasks});
+        world.swarm(plan).exits(3).ends("a=held b=unchanged c=held");
+        world.json(&command).exits(0).ends(states);
+        assert_eq!(files(&world), landed);
+    }
+}
+
+#[test]
+fn a_run_branch_that_is_checked_out_is_not_left_behind() {
+    let world = World::new();
+    let run = hold(&world, CHECK, touching(&["a", "b"])).run_id();
+    world.sh(&format!("git worktree add -q ../look deepcode/{run}"));
+    world.run(&["drop", "a"]).exits(2).says("is checked out");
+    // Catching up with the target cannot move the branch, and a commit on it still counts.
+    world.sh("touch c; git add c; git commit -qm c; echo mine >a");
+    world.json(&["land"]).exits(3);
+    world.sh("rm a; cd ../look; touch fix; git add fix; git commit -qm fix");
+    world.json(&["land"]).exits(0);
+    assert_eq!(files(&world), "README a b c fix");
+}
+
+#[test]
+fn other_held_work_is_not_blamed_for_a_conflict_with_the_users_commit() {
+    let world = World::new();
+    hold(&world, "true", json!([task("a", "echo a >>README"), task("b", "touch b")]));
+    world.sh("echo mine >>README; git commit -qam mine");
+    let ran = world.json(&["land", "a"]).exits(3).ends("a=held b=held");
+    assert!(ran.field("a", "reason").contains("repaired since you approved it"), "{ran}");
+}

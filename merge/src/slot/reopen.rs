@@ -127,18 +127,20 @@ impl Slot<'_> {
                 area.survey()?
             }
         };
-        let Survey { pristine, modified, strays, closed, gitlinks, .. } = survey;
+        let Survey { pristine, modified, deleted, strays, closed, gitlinks, .. } = survey;
         if let Some(tree) = pristine.filter(|_| closed.is_empty() && gitlinks.is_empty()) {
             self.indexed = Some(tree);
             self.surveyed = Some(Surveyed { at: Instant::now(), leftovers: strays.clone() });
         }
-        let mut written: Vec<_> = modified.into_iter().map(|(path, _)| path).collect();
+        let mut written: Vec<_> =
+            modified.into_iter().map(|(path, _)| path).chain(deleted).collect();
         // A check that was killed has left files of its own, which nothing tells from a person's.
         if was_closed || self.id.kind == SlotKind::Task {
             written.extend(new_files(&area, strays)?);
         }
         written.extend(gitlinks.iter().flat_map(|(path, _)| area.files_beneath(path)));
-        written.retain(|path| area.changed_at(path) > since);
+        let is_moved = |path: &RepoPath| was_closed && !in_doubt && was_moved(&area, path, since);
+        written.retain(|path| area.changed_at(path) > since || is_moved(path));
         let has_committed = ["logs/HEAD", "logs/refs/stash"]
             .iter()
             .any(|log| disk::modified(&self.private_git_dir().join(log)) > since);
@@ -182,6 +184,19 @@ impl Slot<'_> {
             edits.folders.push(self.set_aside()?);
         }
         Ok(Some(edits).filter(|edits| !edits.refs.is_empty() || !edits.folders.is_empty()))
+    }
+}
+
+/// Whether a file was deleted after `since`, or a folder above it renamed. A rename changes a
+/// folder's change time and leaves its modification time.
+fn was_moved(area: &Area, path: &RepoPath, since: Option<SystemTime>) -> bool {
+    let file = area.root.join(path);
+    let above = file.ancestors().skip(1).take_while(|folder| folder.starts_with(&area.root));
+    let mut folders = above.filter_map(|folder| folder.metadata().ok());
+    let is_newer = |folder: &fs::Metadata| Some(disk::changed_at(folder)) > since;
+    match file.symlink_metadata() {
+        Ok(_) => folders.any(|folder| is_newer(&folder) && folder.modified().ok() <= since),
+        Err(_) => folders.next().is_some_and(|folder| is_newer(&folder)),
     }
 }
 

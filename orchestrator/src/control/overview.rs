@@ -47,10 +47,6 @@ impl Workspace {
 
     /// The runs that have a parent now, newest first.
     pub fn live_runs(&self) -> Result<Vec<RunId>> {
-        let (store, mut live) = (self.store()?, Vec::new());
-        for run in store.runs(usize::MAX)? {
-            live.extend(store.is_leased(&run)?.then_some(run));
-        }
-        Ok(live)
+        Ok(self.store()?.leased_runs()?)
     }
 }

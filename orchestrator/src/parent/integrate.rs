@@ -221,15 +221,14 @@ impl Context {
     /// The fault of a task whose merge onto `good` gave `bad`.
     fn blame(&self, task: &Task, good: Oid, bad: Oid, stop: &Stop) -> Round<Option<Fault>> {
         let tree = self.repo.tree_of(bad)?;
-        let (failure, will_repair) = self.journal.read(|state| {
-            (
-                state.failure_on(tree).cloned(),
-                task.has_repairs_left(&state.settings)
-                    && !task.undoing
-                    && review::withdraw(state, task, "").is_none(),
-            )
-        });
+        let failure = self.journal.read(|state| state.failure_on(tree).cloned());
         let Some(failure) = failure else { return Ok(None) };
+        let will_repair = self.journal.read(|state| {
+            let fault = Fault::Check { failure: failure.clone(), clash: None };
+            task.has_repairs_left(&state.settings)
+                && !task.undoing
+                && review::withdraw(state, task, &fault).is_none()
+        });
         let mut log = Recorder::new(&self.journal, task);
         log.notice(format!("merged with the other work, {failure}"));
         log.push(deepcode_worker::Activity::Output { text: failure.output.clone() });
@@ -280,18 +279,16 @@ fn settle(
     let settled = passed_over
         .into_iter()
         .filter(|(after, task, _)| *after <= accepted && is_still_offered(state, task));
-    let settle = |(_, task, event): (_, Task, _)| {
-        let withdrawn = match &event {
-            TaskEvent::Refused { fault: fault @ Fault::Check { .. } } => {
-                review::withdraw(state, &task, &fault.to_string())
+    let settle = |(after, task, event): (_, Task, _)| {
+        let is_on_unlanded = (after > 0 || !state.accepted.is_empty()) && !task.undoing;
+        let events = match &event {
+            TaskEvent::Refused { fault } => {
+                vec![review::withdraw(state, &task, fault).unwrap_or(event)]
             }
-            TaskEvent::Refused { fault: Fault::Conflict { conflicts } } => {
-                let paths = list(conflicts.iter().map(|conflict| &conflict.path));
-                review::withdraw(state, &task, &format!("it conflicts in {paths}"))
-            }
-            _ => None,
+            TaskEvent::Ended { .. } if is_on_unlanded => vec![event, TaskEvent::Duplicated],
+            _ => vec![event],
         };
-        task.event(withdrawn.unwrap_or(event))
+        events.into_iter().map(move |event| task.event(event))
     };
-    settled.map(settle).collect()
+    settled.flat_map(settle).collect()
 }

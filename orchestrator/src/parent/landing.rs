@@ -8,7 +8,7 @@ use deepcode_worker::Stop;
 use super::checks::{Abort, Round};
 use super::{Context, wait_for};
 use crate::event::{Ending, Event, Hold, RunEvent, TaskEvent};
-use crate::fault::CheckFailure;
+use crate::fault::{CheckFailure, Fault};
 use crate::locate::{Search, reconcile};
 use crate::plan::TaskName;
 use crate::queue::Evidence;
@@ -84,6 +84,7 @@ impl Context {
         let is_in_the_way = self.journal.read(|state| {
             let is_mixed = (1..state.accepted.len()).contains(&review::landable(state));
             review::is_out_of_order(state)
+                || state.branch_outdated
                 || (is_mixed && matches!(caught, Err(Hold::Diverged { .. })))
         });
         let requeues = is_in_the_way && !self.branch_edited()?;
@@ -144,9 +145,9 @@ impl Context {
         if let Some((last, tasks)) = self.journal.read(landable) {
             if let Some(failure) = self.failure_on(last, &tasks, stop)? {
                 let withdrawn: Vec<_> = self.journal.read(|state| {
-                    let withdraw = |task: &Task| {
-                        Some(task.event(review::withdraw(state, task, &failure.to_string())?))
-                    };
+                    let fault = Fault::Check { failure: failure.clone(), clash: None };
+                    let withdraw =
+                        |task: &Task| Some(task.event(review::withdraw(state, task, &fault)?));
                     tasks.iter().filter_map(|name| withdraw(state.find(name)?)).collect()
                 });
                 if withdrawn.is_empty() {

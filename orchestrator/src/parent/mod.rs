@@ -40,7 +40,7 @@ use crate::event::{Event, RunEvent};
 use crate::journal::Journal;
 use crate::layout::{self, Layout};
 use crate::mail::Receipt;
-use crate::request::{self, Circumstances};
+use crate::request;
 use crate::settings::Settings;
 use crate::state::{RunState, Task, TaskId};
 use crate::{Request, Result};
@@ -128,11 +128,7 @@ impl Parent {
         request: &Request,
         vet: impl FnOnce(&RunState) -> Result<()>,
     ) -> Result<Option<Receipt>> {
-        let now = Circumstances {
-            busy: false,
-            branch_edited: request.may_unwind() && self.cx.branch_edited()?,
-            read_up_to: None,
-        };
+        let now = self.cx.circumstances(request)?;
         let mut state = self.cx.journal.read(RunState::clone);
         let events = request::decide(&state, request, now)?;
         events.iter().for_each(|event| state.apply(state.changed_at, event));

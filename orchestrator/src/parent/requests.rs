@@ -52,8 +52,8 @@ impl Dispatcher<'_, '_> {
         }
         let now = Circumstances {
             busy: self.merging || cx.journal.read(RunState::is_busy),
-            branch_edited: request.may_unwind() && cx.branch_edited()?,
             read_up_to: read_up_to(self.store, &cx.run)?,
+            ..cx.circumstances(request)?
         };
         let mut reply = Ok(None);
         cx.journal.decide(|state| {

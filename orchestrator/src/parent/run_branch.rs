@@ -1,21 +1,33 @@
 //! The run branch's ref: keeping it in step with the log, and taking over what the user made of it.
 
-use deepcode_merge::{Advance, Oid};
+use deepcode_merge::{Advance, Oid, Replay};
 
 use super::Context;
 use crate::Result;
 use crate::event::{Event, RunEvent};
 use crate::locate::{Search, has_foreign_commits};
+use crate::request::{Circumstances, Request};
 
 impl Context {
-    /// The run branch's commit, if the user has moved it while it held work.
-    fn moved_branch(&self) -> Result<Option<Oid>> {
+    /// If the user has moved the run branch while it held work: where its ref is, and the commit
+    /// that has both their changes and ours.
+    fn moved_branch(&self) -> Result<Option<(Oid, Oid)>> {
         let (branch, written, tip, in_use) = self.journal.read(|state| {
             (state.spec.branch.clone(), state.branch_at, state.tip, !state.accepted.is_empty())
         });
-        Ok(match if in_use { self.repo.tip(&branch)? } else { None } {
-            Some(now) if Some(now) == written || now == tip => None,
-            Some(now) if written == Some(tip) || self.repo.contains(now, tip)? => Some(now),
+        let now = if in_use { self.repo.tip(&branch)? } else { None };
+        let Some(now) = now.filter(|&now| Some(now) != written && now != tip) else {
+            return Ok(None);
+        };
+        Ok(match written {
+            _ if written == Some(tip) || self.repo.contains(now, tip)? => Some((now, now)),
+            // The ref could not follow the log, as the user had it checked out.
+            Some(written) if self.repo.contains(now, written)? => {
+                match self.repo.replay(written, now, tip)? {
+                    Replay::Done { tip, .. } => Some((now, tip)),
+                    Replay::Conflicted(_) => None,
+                }
+            }
             _ => None,
         })
     }
@@ -29,9 +41,19 @@ impl Context {
             || self.moved_branch()?.is_some())
     }
 
+    /// What `request` has to know about the run branch.
+    pub(super) fn circumstances(&self, request: &Request) -> Result<Circumstances> {
+        let branch = self.journal.read(|state| state.spec.branch.clone());
+        Ok(Circumstances {
+            branch_edited: request.may_unwind() && self.branch_edited()?,
+            branch_checked_out: request.may_unwind() && self.repo.is_checked_out(&branch)?,
+            ..Circumstances::default()
+        })
+    }
+
     /// Held work is the user's to mend: what they made of the run branch is what lands.
     pub(super) fn adopt_branch(&self) -> Result<()> {
-        let Some(tip) = self.moved_branch()? else { return Ok(()) };
+        let Some((now, tip)) = self.moved_branch()? else { return Ok(()) };
         let moved = self.journal.read(Search::accepted).moved(&self.repo, tip)?;
         self.journal.decide(|state| {
             let (kept, dropped): (Vec<_>, Vec<_>) =
@@ -43,7 +65,7 @@ impl Context {
             let mut events: Vec<Event> = vec![
                 RunEvent::Gathered { onto: state.onto, tip, commits: own.collect() }.into(),
                 RunEvent::BranchEdited.into(),
-                RunEvent::BranchMoved { tip: Some(tip) }.into(),
+                RunEvent::BranchMoved { tip: Some(now) }.into(),
             ];
             let dropped = dropped.iter().filter_map(|(name, _)| state.find(name));
             events.extend(

@@ -51,6 +51,12 @@ pub struct RunState {
     pub branch_at: Option<Oid>,
     /// Whether the user has made the run branch their own.
     pub(crate) branch_edited: bool,
+    /// Whether the run branch still has the commit of a task that was landed by hand.
+    pub(crate) branch_outdated: bool,
+    /// Whether any task's work was found in a commit of the user's, which `onto` may not contain.
+    pub(crate) relocated: bool,
+    /// The tasks that are unchanged only as long as the work on the run branch stays there.
+    duplicates: Vec<TaskId>,
     pub hold: Option<Hold>,
     pub saved_edits: Vec<SavedEdits>,
     pub usage: Usage,
@@ -94,6 +100,9 @@ impl RunState {
             spec,
             branch_at: None,
             branch_edited: false,
+            branch_outdated: false,
+            relocated: false,
+            duplicates: Vec::new(),
             hold: None,
             saved_edits: Vec::new(),
             usage: Usage::default(),
@@ -241,7 +250,7 @@ impl RunState {
         let before = task.standing();
         task.worked = task.time_worked(self.clock);
         task.attempt_time += task.stint.ready_at.take().map_or(0, |at| self.clock - at);
-        task.unwound = false;
+        (task.unwound, task.duplicate) = (false, false);
         let phase = change(task);
         // A commit that is rewritten keeps its place on the run branch.
         if !matches!(task.phase, Phase::Accepted(_)) {

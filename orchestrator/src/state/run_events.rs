@@ -91,6 +91,9 @@ impl RunState {
                 for (id, commit) in landed {
                     self.transition(id, |task| task.land(commit, commit, *checked));
                 }
+                if self.accepted.is_empty() {
+                    self.note_all_landed();
+                }
             }
             RunEvent::EditsSaved { edits } => self.saved_edits.push(edits.clone()),
             RunEvent::Held { hold } => self.hold = Some(hold.clone()),
@@ -114,9 +117,17 @@ impl RunState {
 
     fn take_off_branch(&mut self, change: impl Fn(&mut Task) -> Phase) {
         (self.tip, self.hold, self.branch_edited) = (self.onto, None, false);
-        for (_, id) in self.accepted.clone() {
+        let mut taken: Vec<_> = self.accepted.iter().map(|&(_, id)| id).collect();
+        taken.extend(self.duplicates.iter().filter(|&&id| self.task(id).duplicate));
+        (self.duplicates, self.branch_outdated) = (Vec::new(), false);
+        for id in taken {
             self.transition(id, &change);
         }
+    }
+
+    pub(super) fn note_all_landed(&mut self) {
+        self.branch_outdated = false;
+        self.duplicates.drain(..).for_each(|id| self.tasks[id.0].duplicate = false);
     }
 
     fn ids(&self, wanted: impl Fn(&Task) -> bool) -> Vec<TaskId> {

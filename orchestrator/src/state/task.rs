@@ -150,6 +150,12 @@ pub struct Task {
     pub(crate) offered_message: String,
     /// Its commits as they landed, oldest first.
     pub landed: Vec<Oid>,
+    /// How often work of it has landed, whether or not that was undone.
+    pub(crate) landings: usize,
+    /// It is unchanged only because work that has not landed makes the same changes.
+    pub(crate) duplicate: bool,
+    /// The change whose approval was taken back.
+    pub(crate) withdrawn: Option<Oid>,
     /// The target's commit that has its newest work: the last of those, until the user rewrites it.
     pub holder: Option<Oid>,
     /// Whether `holder` only has the work in its tree, and is not the task's own commit.
@@ -221,6 +227,9 @@ impl Task {
             reworded: None,
             offered_message: String::new(),
             landed: Vec::new(),
+            landings: 0,
+            duplicate: false,
+            withdrawn: None,
             holder: None,
             shares_holder: false,
             checked: true,
@@ -381,6 +390,7 @@ impl Task {
             return Phase::Undone;
         }
         self.landed.push(commit);
+        (self.landings, self.approved, self.withdrawn) = (self.landings + 1, None, None);
         (self.holder, self.shares_holder) = (Some(holder), false);
         // Further work starts from the target, and has a message of its own.
         (self.work, self.own_message, self.reworded, self.held_back) = (None, None, None, None);

@@ -130,14 +130,14 @@ impl RunState {
             }
             TaskEvent::Approved { change } => {
                 task.approved = Some(*change);
-                if task.is_resumable() {
+                if task.is_resumable() || task.duplicate {
                     self.transition(id, |task| task.waiting_phase());
                 } else if matches!(task.phase, Phase::Accepted(_)) {
                     self.hold = None;
                 }
             }
             TaskEvent::HeldBack { reason } => {
-                (task.approved, task.held_back) = (None, Some(reason.clone()));
+                (task.withdrawn, task.held_back) = (task.approved.take(), Some(reason.clone()));
             }
             TaskEvent::Offered { message } => self.transition(id, |task| {
                 (task.progress, task.offered_message) = (Progress::Offered, message.clone());
@@ -165,6 +165,10 @@ impl RunState {
                     _ => Phase::Ended(ending.clone()),
                 }
             }),
+            TaskEvent::Duplicated => {
+                task.duplicate = task.phase == Phase::Ended(Ending::Unchanged);
+                self.duplicates.push(id);
+            }
             TaskEvent::Retried { agent: None, .. } if task.is_racing() => {
                 let entrants = task.entrants.clone();
                 self.transition(id, |task| task.waiting_phase());
@@ -213,6 +217,7 @@ impl RunState {
                     task.extras.extend(extra.clone());
                     (task.repairs_used, task.usage_this_go, task.remark) =
                         (0, Usage::default(), None);
+                    (task.approved, task.withdrawn) = (None, None);
                     task.left.clear();
                     task.waiting_phase()
                 });
@@ -247,6 +252,7 @@ impl RunState {
             }
             TaskEvent::Relocated { commit, shared } => {
                 (task.holder, task.shares_holder) = (*commit, *shared);
+                self.relocated = true;
             }
             TaskEvent::LandedByHand { commit, shared } => {
                 self.transition(id, |task| {
@@ -255,8 +261,10 @@ impl RunState {
                     task.shares_holder = *shared;
                     phase
                 });
+                (self.relocated, self.branch_outdated) = (true, true);
                 if self.accepted.is_empty() {
                     (self.tip, self.hold) = (self.onto, None);
+                    self.note_all_landed();
                 }
             }
         }

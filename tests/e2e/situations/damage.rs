@@ -143,6 +143,21 @@ fn edits_to_an_idle_slot_are_saved_under_a_ref_that_is_named() {
 }
 
 #[test]
+fn a_deletion_or_a_renamed_folder_in_an_idle_slot_is_saved_too() {
+    for (edit, files) in [("rm README", "d/a"), ("mv d e", "README e/a")] {
+        let world = World::new();
+        let check = "pwd >$SIGNALS/slot; false";
+        let task =
+            json!({"name": "a", "command": "mkdir d; touch d/a", "check": check, "repairs": 0});
+        world.swarm(json!([task])).exits(1).ends("a=rejected");
+        world.sh(&format!("cd {SLOT}; {edit}"));
+        world.run(&["gc"]).exits(0).says("refs/deepcode/edits/");
+        let saved = "$(git for-each-ref --format='%(refname)' refs/deepcode/edits)";
+        assert_eq!(world.sh(&format!("git ls-tree -r --name-only {saved} | xargs")), files);
+    }
+}
+
+#[test]
 fn gc_saves_edits_too_and_keeps_a_secret_out_of_git() {
     let world = World::new();
     reject(&world);
