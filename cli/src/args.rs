@@ -156,7 +156,7 @@ Register it with:
         #[command(flatten)]
         overrides: Overrides,
     },
-    /// Give tasks that did not land another go, from their saved work
+    /// Give tasks that did not land a retry, from their saved work
     Retry(Retry),
     /// Stop a run or a task, saving its work
     Stop {

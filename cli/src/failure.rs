@@ -71,7 +71,7 @@ impl Failure {
                 format!("no work is lost; run `deepcode resume {run}` in its new place")
             }
             _ => {
-                format!("no work is lost; once that is mended, go on with `deepcode resume {run}`")
+                format!("no work is lost; once that is fixed, go on with `deepcode resume {run}`")
             }
         };
         Self { exit: Exit::Incomplete, ..Self::from(error).hint(hint) }

@@ -215,7 +215,7 @@ impl Summary<'_> {
                     if report.red_base.is_some() && report.setup.is_none() {
                         notes.push(format!("If it passes in your checkout: checks see only committed files, so install what it needs with `{land} --setup CMD`."));
                     }
-                    notes.push(format!("Mend it and run `{land}`, or use `{land} --check CMD` or `{land} --no-check`."));
+                    notes.push(format!("Fix it and run `{land}`, or use `{land} --check CMD` or `{land} --no-check`."));
                 }
                 Hold::Diverged { .. } => notes.push(format!(
                     "Have it repaired with `deepcode retry TASK`, or run `git rebase {target} {}` and then `{land}`.",

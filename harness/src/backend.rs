@@ -4,12 +4,12 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use deepcode_worker::{
-    Backend, BoxFuture, Capabilities, Health, ProcessError, Site, Stop, Turn, TurnEnd, TurnEvent,
+    Backend, BoxFuture, Capabilities, ExecEnv, Health, ProcessError, Stop, Turn, TurnEnd, TurnEvent,
 };
 use tokio::sync::mpsc;
 
 use crate::{
-    Approver, Composition, Goal, Mode, Patience, Permissions, Providers, Seed, Tool, turn,
+    Approver, Composition, Goal, Mode, Permissions, Providers, RetryPolicy, Seed, Tool, turn,
 };
 
 /// The built-in agent. It runs in the caller's process, and only its commands are processes.
@@ -22,7 +22,7 @@ pub struct Native {
     pub permissions: Permissions,
     /// A turn that needs more steps fails.
     pub max_steps: u32,
-    pub patience: Patience,
+    pub retries: RetryPolicy,
     pub host: Host,
 }
 
@@ -53,7 +53,7 @@ impl Default for Native {
             composition: Composition::default(),
             permissions: Permissions { mode: Mode::FullAuto, rules: Vec::new() },
             max_steps: Self::MAX_STEPS,
-            patience: Patience::default(),
+            retries: RetryPolicy::default(),
             host: Host::default(),
         }
     }
@@ -71,7 +71,7 @@ impl Backend for Native {
         }
     }
 
-    fn vet_tools(&self, tools: &[String]) -> Result<(), String> {
+    fn validate_tools(&self, tools: &[String]) -> Result<(), String> {
         let known: Vec<_> = self.composition.tools.iter().map(|tool| tool.spec().name).collect();
         match tools.iter().find(|name| !known.contains(name) && !crate::is_optional_tool(name)) {
             Some(name) => {
@@ -83,7 +83,7 @@ impl Backend for Native {
 
     fn turn<'a>(
         &'a self,
-        site: &'a Site,
+        exec_env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
@@ -91,7 +91,7 @@ impl Backend for Native {
         Box::pin(async move {
             // Calls that run side by side cannot share the caller's closure.
             let (sender, mut reported) = mpsc::unbounded_channel();
-            let mut running = pin!(turn::run(self, site, turn, stop, sender));
+            let mut running = pin!(turn::run(self, exec_env, turn, stop, sender));
             let end = loop {
                 tokio::select! {
                     biased;
@@ -106,8 +106,8 @@ impl Backend for Native {
         })
     }
 
-    fn health<'a>(&'a self, site: &'a Site) -> BoxFuture<'a, Health> {
-        let endpoint = self.providers.endpoint(self.model.as_deref(), site);
+    fn health<'a>(&'a self, exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
+        let endpoint = self.providers.endpoint(self.model.as_deref(), exec_env);
         let login = endpoint.map(|endpoint| endpoint.describe()).map_err(|error| error.to_string());
         Box::pin(async { Health { version: Some(env!("CARGO_PKG_VERSION").into()), login } })
     }

@@ -30,15 +30,15 @@ pub use hooks::{Hook, HookEvent, Subagent};
 pub use mcp::Server;
 pub use memory::{Memory, MemoryError};
 pub use model::{
-    Api, Call, Failure, FailureKind, Finish, Frame, Patience, Provider, ProviderError, Providers,
-    Reply, Request, Thought, ToolSpec, Wire,
+    Api, Call, Failure, FailureKind, Finish, Frame, Provider, ProviderError, Providers, Reply,
+    Request, RetryPolicy, Thought, ToolSpec, Wire,
 };
 pub use observer::{Advice, Equipment, Observer, Point, Seen};
 pub use policy::{
     Approval, Approver, Decision, InvalidRule, Mode, Permissions, Question, Rule, UnknownMode,
 };
-pub use preset::{Preset, Supplies, is_optional_tool, tool_names};
-pub use setup::{Home, Offer, PluginChoice, Setup, SetupError, TrustStore};
+pub use preset::{Preset, PresetInputs, is_optional_tool, tool_names};
+pub use setup::{ExtensionError, Extensions, Home, Offer, PluginChoice, TrustStore};
 pub use skills::{Catalog, LeftOut, Skill, SkillRoot};
 pub use thread::{
     Event, GoalStatus, Item, Purpose, Seed, Source, Thread, ThreadError, Told, ToolResult,

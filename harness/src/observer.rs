@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use deepcode_worker::{BoxFuture, Site, Stop, TurnEnd};
+use deepcode_worker::{BoxFuture, ExecEnv, Stop, TurnEnd};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::Value;
@@ -14,7 +14,7 @@ pub trait Observer: Send + Sync {
     /// Called before a turn's tools are frozen. An error fails the turn before its first request.
     fn equip<'a>(
         &'a self,
-        _site: &'a Site,
+        _exec_env: &'a ExecEnv,
         _stop: &'a Stop,
     ) -> BoxFuture<'a, Result<Equipment, String>> {
         Box::pin(async { Ok(Equipment::default()) })

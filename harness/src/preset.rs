@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use deepcode_worker::{BoxFuture, Site, Stop};
+use deepcode_worker::{BoxFuture, ExecEnv, Stop};
 use serde::{Deserialize, Serialize};
 
 use crate::hooks::Hooks;
 use crate::mcp::Servers;
 use crate::{
-    Composition, ContextPolicy, Equipment, Memory, Observer, RunCode, Setup, SkillRoot, ToolSpec,
-    WebFetch, code, memory, skills, standard_tools, web,
+    Composition, ContextPolicy, Equipment, Extensions, Memory, Observer, RunCode, SkillRoot,
+    ToolSpec, WebFetch, code, memory, skills, standard_tools, web,
 };
 
 const DREAM: &str = "You look after the notes that coding agents keep on one repository, and have \
@@ -41,9 +41,9 @@ pub struct Preset {
 }
 
 /// What a preset chooses from.
-pub struct Supplies {
+pub struct PresetInputs {
     /// From [`Preset::select`].
-    pub setup: Setup,
+    pub setup: Extensions,
     pub memory: Memory,
     /// A task's own `tools`, which can only narrow the preset's.
     pub only: Option<Vec<String>>,
@@ -55,7 +55,7 @@ pub fn is_optional_tool(name: &str) -> bool {
 }
 
 /// The tools that `standard` would have. A server's are given as the start of their names.
-pub fn tool_names(setup: &Setup) -> Vec<String> {
+pub fn tool_names(setup: &Extensions) -> Vec<String> {
     let servers = setup.servers.keys().map(|name| format!("mcp__{name}__"));
     let standard = standard_tools().into_iter().map(|tool| tool.spec().name);
     standard.chain([memory::NAME, web::NAME].map(String::from)).chain(servers).collect()
@@ -117,7 +117,7 @@ impl Preset {
     }
 
     /// The part of `setup` that this preset names.
-    pub fn select(&self, setup: Setup) -> Setup {
+    pub fn select(&self, setup: Extensions) -> Extensions {
         let mut setup = setup.with_plugins(|name| lists(&self.plugins, name));
         setup.hooks.retain(|hook| lists(&self.hooks, &hook.event.to_string()));
         setup.servers.retain(|name, _| lists(&self.mcp_servers, name));
@@ -125,9 +125,12 @@ impl Preset {
     }
 
     /// `window` is the model's, if the user has given it.
-    pub fn compose(&self, supplies: Supplies, window: Option<u64>) -> Composition {
-        let Supplies { setup: Setup { hooks, mut servers, skills, problems, .. }, memory, only } =
-            supplies;
+    pub fn compose(&self, inputs: PresetInputs, window: Option<u64>) -> Composition {
+        let PresetInputs {
+            setup: Extensions { hooks, mut servers, skills, problems, .. },
+            memory,
+            only,
+        } = inputs;
         let choice = Arc::new(Choice { preset: self.clone(), only, skills, memory });
         let may_use_servers =
             |list: &Vec<String>| list.iter().any(|it| it == "*" || it.starts_with("mcp_"));
@@ -143,8 +146,8 @@ impl Preset {
             // A skill's whole purpose is to enter the context.
             composition.offers = |name| name == code::NAME || name == skills::NAME;
         }
-        let kit = Kit { choice, fixed, servers: Servers::new(servers), problems };
-        composition.observers = vec![Arc::new(kit)];
+        let per_turn = PerTurnTools { choice, fixed, servers: Servers::new(servers), problems };
+        composition.observers = vec![Arc::new(per_turn)];
         composition.observers.extend((!hooks.is_empty()).then(|| Arc::new(Hooks::new(hooks)) as _));
         composition.prompt = self.prompt.clone().unwrap_or(composition.prompt);
         let Self { compact_at, keep, largest_result, instructions, .. } = self.clone();
@@ -189,21 +192,21 @@ impl Choice {
 }
 
 /// The parts that are found anew for each turn. Skills and declarations depend on the other tools.
-struct Kit {
+struct PerTurnTools {
     choice: Arc<Choice>,
     fixed: Vec<ToolSpec>,
     servers: Servers,
     problems: Vec<String>,
 }
 
-impl Observer for Kit {
+impl Observer for PerTurnTools {
     fn equip<'a>(
         &'a self,
-        site: &'a Site,
+        exec_env: &'a ExecEnv,
         stop: &'a Stop,
     ) -> BoxFuture<'a, Result<Equipment, String>> {
         Box::pin(async move {
-            let mut equipment = self.servers.start(site, stop).await?;
+            let mut equipment = self.servers.start(exec_env, stop).await?;
             equipment.notices.extend(self.problems.iter().cloned());
             let (choice, fixed) = (self.choice.clone(), self.fixed.clone());
             let completing = tokio::task::spawn_blocking(move || choice.complete(equipment, fixed));

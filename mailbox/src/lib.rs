@@ -5,18 +5,18 @@
 
 mod error;
 mod ids;
+mod job_store;
 mod lease;
 mod messages;
-mod roster;
 mod schema;
 mod store;
 mod writer;
 
 pub use error::StoreError;
 pub use ids::{InvalidRunId, MessageId, RunId, Seq};
+pub use job_store::{FiringId, JobEntry, JobLease, JobStore};
 pub use lease::RunLease;
-pub use messages::Posted;
-pub use roster::{FiringId, JobLease, Posting, Roster};
+pub use messages::PendingRequest;
 pub use schema::SCHEMA_VERSION;
 pub use store::{Record, Store};
 pub use writer::{Entry, Receipt, Writer};

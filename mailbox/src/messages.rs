@@ -13,20 +13,20 @@ use crate::store::RUN;
 use crate::{MessageId, RunId, Store, StoreError};
 
 /// A message that is waiting. Dropping this, or dying, withdraws it.
-pub struct Posted<'a> {
+pub struct PendingRequest<'a> {
     store: &'a Store,
     id: MessageId,
     lock: (PathBuf, File),
 }
 
-impl Posted<'_> {
+impl PendingRequest<'_> {
     pub fn reply<T: DeserializeOwned>(&self) -> Result<Option<T>, StoreError> {
         let sql = "SELECT id, 0, reply FROM messages WHERE id = ?1 AND reply IS NOT NULL";
         Ok(self.store.records(sql, [self.id.0])?.pop().map(|record| record.body))
     }
 }
 
-impl Drop for Posted<'_> {
+impl Drop for PendingRequest<'_> {
     fn drop(&mut self) {
         // With its lock gone, whoever next reads the run's messages deletes it.
         fs::remove_file(&self.lock.0).ok();
@@ -35,7 +35,11 @@ impl Drop for Posted<'_> {
 
 impl Store {
     /// Leaves a message for whoever holds, or next takes, the run's lease.
-    pub fn post(&self, run: &RunId, body: &impl Serialize) -> Result<Posted<'_>, StoreError> {
+    pub fn post(
+        &self,
+        run: &RunId,
+        body: &impl Serialize,
+    ) -> Result<PendingRequest<'_>, StoreError> {
         static POSTED: AtomicU64 = AtomicU64::new(0);
         let moment = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let name = format!(
@@ -50,7 +54,7 @@ impl Store {
                    RETURNING id";
         let values = [run.as_str(), &serde_json::to_string(body)?, &name];
         let id = MessageId(self.db.query_row(sql, values, |row| row.get(0))?);
-        Ok(Posted { store: self, id, lock: (self.dir.join("locks").join(name), lock) })
+        Ok(PendingRequest { store: self, id, lock: (self.dir.join("locks").join(name), lock) })
     }
 
     /// The run's messages whose senders still wait for a reply, in the order posted.

@@ -57,7 +57,7 @@ const CONFIG: &[&str] = &[
 ];
 
 /// How long to wait out a lock that the user's editor or shell holds.
-pub(crate) const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Where, and with what settings, git runs.
 #[derive(Clone, Debug)]
@@ -193,7 +193,7 @@ impl Call {
             let stderr = String::from_utf8_lossy(&output.stderr);
             let locked =
                 stderr.contains(".lock': File exists") || stderr.contains("cannot lock references");
-            if output.status.success() || !locked || started.elapsed() > LOCK_PATIENCE {
+            if output.status.success() || !locked || started.elapsed() > LOCK_TIMEOUT {
                 return Ok(output);
             }
             thread::sleep(Duration::from_millis(20));

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::checkout::Checkout;
 use crate::error::Context;
 use crate::flush::flush;
-use crate::git::{Git, LOCK_PATIENCE};
+use crate::git::{Git, LOCK_TIMEOUT};
 use crate::{Obstacle, Repo, Result, crash_point, disk};
 
 pub(crate) struct HeldIndex {
@@ -33,7 +33,7 @@ impl HeldIndex {
         while let Err(failure) = mark.persist_noclobber(&lock) {
             if failure.error.kind() != ErrorKind::AlreadyExists {
                 return Err(failure.error).to("create", lock);
-            } else if started.elapsed() > LOCK_PATIENCE {
+            } else if started.elapsed() > LOCK_TIMEOUT {
                 let cause = format!("another git command holds {}", lock.display());
                 return Ok(Err(Obstacle::Refused { cause }));
             }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkout::Checkout;
 use crate::flush::flush;
-use crate::git::{Git, LOCK_PATIENCE, fields, split_once};
+use crate::git::{Git, LOCK_TIMEOUT, fields, split_once};
 use crate::held_index::HeldIndex;
 use crate::{Branch, Change, Entry, Error, Lock, Obstacle, Oid, Repo, RepoPath, Result};
 use crate::{crash_point, disk};
@@ -280,7 +280,7 @@ impl Repo {
         locks.retain(|lock| is_ours(lock));
         if !locks.is_empty() {
             let before: Vec<_> = locks.iter().map(|lock| written(lock)).collect();
-            thread::sleep(LOCK_PATIENCE / 2);
+            thread::sleep(LOCK_TIMEOUT / 2);
             for (lock, before) in locks.iter().zip(before) {
                 if written(lock) == before {
                     fs::remove_file(lock).ok();

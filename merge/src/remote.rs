@@ -6,7 +6,7 @@ use crate::git::Git;
 use crate::{Branch, Error, Oid, RefName, Repo, Result};
 
 /// A connection that hangs must not hold up every later night.
-const PATIENCE: Duration = Duration::from_mins(15);
+const TIMEOUT: Duration = Duration::from_mins(15);
 
 /// A branch of a remote.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ impl Repo {
     pub fn remote_tip(&self, remote: &str, branch: &Branch) -> Result<Option<Oid>> {
         let name = branch.to_ref();
         let call = self.unattended().call("ls-remote --").arg(remote).args([&name]);
-        let listing = call.within(PATIENCE).text()?;
+        let listing = call.within(TIMEOUT).text()?;
         let mut found = listing.lines().filter_map(|line| line.split_once('\t'));
         Ok(found.find(|(_, listed)| *listed == name.as_str()).and_then(|(id, _)| Oid::from_hex(id)))
     }
@@ -80,7 +80,7 @@ impl Repo {
             .call("fetch -q --no-tags --no-prune --no-write-fetch-head --no-recurse-submodules --refmap= --")
             .arg(&upstream.remote)
             .arg(format!("+{}:{scratch}", upstream.branch.to_ref()))
-            .within(PATIENCE)
+            .within(TIMEOUT)
             .run()?;
         let tip = self.resolve(scratch.as_str())?;
         self.delete_refs(&[(scratch, tip)])?;
@@ -95,13 +95,13 @@ impl Repo {
         if self.common_dir.join("lfs/objects").is_dir()
             && self.config()?.get("filter.lfs.clean").is_some()
         {
-            git.call("lfs push --").arg(remote).args([commit]).within(PATIENCE).run()?;
+            git.call("lfs push --").arg(remote).args([commit]).within(TIMEOUT).run()?;
         }
         let mut call = git
             .call("push --porcelain --no-verify --no-follow-tags --recurse-submodules=no --")
             .arg(remote)
             .arg(format!("{commit}:{}", branch.to_ref()))
-            .within(PATIENCE);
+            .within(TIMEOUT);
         let output = call.output()?;
         let verdicts = String::from_utf8_lossy(&output.stdout);
         let refusal = verdicts.lines().filter(|line| line.starts_with('!'));

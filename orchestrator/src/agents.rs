@@ -54,7 +54,7 @@ pub(crate) fn backend(
 }
 
 /// Refuses a name that no agent has. Whether its program is installed is another matter.
-pub(crate) fn vet_names<'a>(
+pub(crate) fn validate_names<'a>(
     names: impl IntoIterator<Item = &'a AgentName>,
     settings: &Settings,
 ) -> Result<(), Fault> {
@@ -119,9 +119,13 @@ fn interpreter(program: &Path) -> Option<String> {
 }
 
 /// Checks that `agent` is there and can keep to the limits on `task`.
-pub(crate) fn vet(agent: &AgentName, task: &Task, settings: &Settings) -> Result<(), AgentError> {
+pub(crate) fn validate(
+    agent: &AgentName,
+    task: &Task,
+    settings: &Settings,
+) -> Result<(), AgentError> {
     let backend = backend(Some(agent), settings)?;
-    native::vet(agent, task, settings)?;
+    native::validate(agent, task, settings)?;
     let can = backend.capabilities();
     let unable = |setting, cause: &str| AgentError::Unable {
         agent: agent.clone(),
@@ -133,7 +137,7 @@ pub(crate) fn vet(agent: &AgentName, task: &Task, settings: &Settings) -> Result
     }
     match &task.spec.tools {
         Some(_) if !can.tools => return Err(unable("tools", "its tools cannot be narrowed")),
-        Some(tools) => backend.vet_tools(tools).map_err(|cause| unable("tools", &cause))?,
+        Some(tools) => backend.validate_tools(tools).map_err(|cause| unable("tools", &cause))?,
         None => {}
     }
     let limits_cost = task.spec.max_cost.or(settings.max_cost).is_some();

@@ -10,8 +10,8 @@ use deepcode_merge::{Branch, Conflict, Oid, RefName, RepoPath};
 use deepcode_worker::{Conversation, Usage};
 use serde::{Deserialize, Serialize};
 
-use crate::fault::{CheckFailure, Fault};
-use crate::mail::{Letter, MailId};
+use crate::fault::{CheckFailure, Rejection};
+use crate::mail::{Mail, MailId};
 use crate::plan::{TaskName, TaskSpec};
 use crate::settings::{AgentName, Settings};
 
@@ -64,7 +64,7 @@ pub struct RunSpec {
     #[serde(default)]
     pub source: Option<Branch>,
     #[serde(default)]
-    pub standing: crate::setup::Standing,
+    pub standing: crate::setup::TrustState,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,7 +152,7 @@ pub enum RunEvent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum TaskEvent {
-    /// The task has a place. Each start is a new stint; a continued attempt has several.
+    /// The task has a place. Each start is a new slot session; a continued attempt has several.
     Started,
     /// Its slot holds `tree`, on top of `parent`.
     Prepared {
@@ -169,7 +169,7 @@ pub enum TaskEvent {
     },
     /// What the built-in agent had for the turn that has just ended.
     Equipped {
-        with: crate::setup::Disclosure,
+        with: crate::setup::Toolset,
     },
     /// The agent has taken in what this attempt asks of it.
     Briefed,
@@ -184,7 +184,8 @@ pub enum TaskEvent {
     /// The agent or command has finished, and must not be run again for this attempt.
     Worked,
     Mailed {
-        letter: Letter,
+        #[serde(rename = "letter")]
+        mail: Mail,
     },
     Delivered {
         id: MailId,
@@ -205,7 +206,7 @@ pub enum TaskEvent {
         files: Vec<RepoPath>,
     },
     Saved {
-        /// `None` if the stint wrote nothing.
+        /// `None` if the slot session wrote nothing.
         work: Option<SavedWork>,
         message: Option<String>,
         withheld: Vec<RepoPath>,
@@ -213,7 +214,7 @@ pub enum TaskEvent {
         /// Those of its own making, whose markers it left.
         conflicts: Vec<Conflict>,
     },
-    /// A power cut has ended the stint. What it wrote is saved apart, and has to be written again.
+    /// A power cut has ended the slot session. What it wrote is saved apart, and has to be written again.
     SavedInDoubt {
         work: Option<SavedWork>,
         withheld: Vec<RepoPath>,
@@ -237,7 +238,7 @@ pub enum TaskEvent {
     },
     /// The task goes back for repair, or comes to rest if it has none left.
     Refused {
-        fault: Fault,
+        fault: Rejection,
     },
     /// The agent was rate limited. The attempt goes on later.
     Deferred,

@@ -9,7 +9,7 @@ use crate::plan::TaskName;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Fault {
+pub enum Rejection {
     /// It does not merge with what was accepted meanwhile.
     Conflict {
         conflicts: Vec<Conflict>,
@@ -82,7 +82,7 @@ impl CheckFailure {
     }
 }
 
-impl Fault {
+impl Rejection {
     pub fn conflicts(&self) -> &[Conflict] {
         match self {
             Self::Conflict { conflicts } | Self::Markers { conflicts } => conflicts,
@@ -102,7 +102,7 @@ impl Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let conflicted = || list(self.conflicts().iter().map(|conflict| &conflict.path));
         match self {

@@ -66,7 +66,7 @@ impl Goal {
         Ok(proposal)
     }
 
-    /// What sends a plan back to the planner, if `error` is one that it can mend.
+    /// What sends a plan back to the planner, if `error` is one that it can fix.
     pub fn objection(error: &Error) -> Option<Request> {
         let hint = match error {
             Error::Input(input) => input.hint().unwrap_or("correct it"),
@@ -107,7 +107,7 @@ impl Goal {
             let check = check.trim();
             _ = write!(
                 prompt,
-                "\n- `{check}` must pass after each task is merged, so no task may leave it failing for a later one to mend."
+                "\n- `{check}` must pass after each task is merged, so no task may leave it failing for a later one to fix."
             );
         }
         if !settings.protect.is_empty() {

@@ -42,9 +42,9 @@ impl Layout {
         self.run(run).join("withheld").join(refs.as_str().rsplit('/').next().unwrap_or_default())
     }
 
-    /// Where whoever saves the slot of a task's current stint says what was in it.
+    /// Where whoever saves the slot of a task's current slot session says what was in it.
     pub fn receipt(&self, run: &RunId, task: &Task) -> PathBuf {
-        self.run(run).join(format!("salvaged/{}-{}.json", task.id.0, task.stint.number))
+        self.run(run).join(format!("salvaged/{}-{}.json", task.id.0, task.session.number))
     }
 }
 
@@ -53,9 +53,9 @@ pub(crate) fn task_refs(run: &RunId, task: &Task) -> RefName {
     RefName::saved(&[run.as_str(), task.thread.1.as_str()])
 }
 
-/// The saved ref of a task's current stint.
-pub(crate) fn stint_ref(run: &RunId, task: &Task) -> RefName {
-    RefName::saved(&[run.as_str(), task.thread.1.as_str(), &task.stint.number.to_string()])
+/// The saved ref of a task's current slot session.
+pub(crate) fn session_ref(run: &RunId, task: &Task) -> RefName {
+    RefName::saved(&[run.as_str(), task.thread.1.as_str(), &task.session.number.to_string()])
 }
 
 /// The user's `deepcode/config.toml`, which may not exist.

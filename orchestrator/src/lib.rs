@@ -55,4 +55,4 @@ pub use project::Project;
 pub use request::{Refusal, Request};
 pub use transcript::Line;
 pub use uplink::Uplink;
-pub use view::{Censor, Change, CheckRun, History, Look, RunView, Stay, Verdict};
+pub use view::{Censor, Change, CheckOutcome, CheckRun, History, Look, RunView, SlotSpan};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::{Ending, Event, Millis, RunEvent, TaskEvent};
 use crate::plan::TaskName;
-use crate::request::{Circumstances, Refusal};
+use crate::request::{Refusal, RequestContext};
 use crate::state::{Phase, RunState, Task};
 
 /// The most messages that may wait for one task, or from one task for the parent.
@@ -53,14 +53,14 @@ impl fmt::Display for Sender {
 
 /// A message to a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Letter {
+pub struct Mail {
     pub id: MailId,
     pub from: Sender,
     pub mode: Mode,
     pub text: Arc<str>,
 }
 
-impl Letter {
+impl Mail {
     pub(crate) fn wakes(&self) -> bool {
         self.mode != Mode::Inject
     }
@@ -97,18 +97,18 @@ pub struct Receipt {
     pub delivery: Delivery,
 }
 
-/// A letter in a task's mailbox.
+/// A message in a task's mailbox.
 #[derive(Clone, Debug)]
-pub struct Posted {
-    pub letter: Letter,
+pub struct MailEntry {
+    pub mail: Mail,
     pub delivery: Delivery,
-    /// A letter wakes its task once. If even that does not deliver it, nothing will.
+    /// A message wakes its task once. If even that does not deliver it, nothing will.
     pub(crate) has_woken: bool,
 }
 
-impl Posted {
+impl MailEntry {
     pub(crate) fn receipt(&self, to: &Task) -> Receipt {
-        let Letter { id, from, mode, .. } = &self.letter;
+        let Mail { id, from, mode, .. } = &self.mail;
         Receipt {
             id: *id,
             from: from.to_string(),
@@ -121,14 +121,14 @@ impl Posted {
 
 /// A message from a task to the parent.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Note {
+pub struct ParentMail {
     pub id: MailId,
     pub from: TaskName,
     pub text: Arc<str>,
     pub at: Millis,
 }
 
-impl Note {
+impl ParentMail {
     pub(crate) fn receipt(&self, read_up_to: Option<MailId>) -> Receipt {
         let delivery =
             if Some(self.id) <= read_up_to { Delivery::Delivered } else { Delivery::Queued };
@@ -143,11 +143,8 @@ impl Note {
 }
 
 impl Task {
-    pub(crate) fn waiting_mail(&self) -> impl Iterator<Item = &Letter> {
-        self.mail
-            .iter()
-            .filter(|posted| posted.delivery == Delivery::Queued)
-            .map(|posted| &posted.letter)
+    pub(crate) fn waiting_mail(&self) -> impl Iterator<Item = &Mail> {
+        self.mail.iter().filter(|entry| entry.delivery == Delivery::Queued).map(|entry| &entry.mail)
     }
 
     /// Whether mail is about to send it back to work.
@@ -157,8 +154,8 @@ impl Task {
             Phase::Skipped => false,
             _ => self.racing_for.is_none() && !self.undoing && !self.is_on_its_way(),
         };
-        may && self.mail.iter().any(|posted| {
-            posted.delivery == Delivery::Queued && posted.letter.wakes() && !posted.has_woken
+        may && self.mail.iter().any(|entry| {
+            entry.delivery == Delivery::Queued && entry.mail.wakes() && !entry.has_woken
         })
     }
 }
@@ -169,7 +166,7 @@ pub(crate) fn send(
     from: &Sender,
     to: Option<&Task>,
     (mode, text): (Mode, &str),
-    now: Circumstances,
+    now: RequestContext,
 ) -> Result<Vec<Event>, Refusal> {
     if text.len() > LONGEST {
         return Err(Refusal::TooLong { bytes: text.len() });
@@ -197,7 +194,7 @@ pub(crate) fn send(
         (_, None) => return Err(Refusal::ToItself),
         (Sender::Task(from), Some(to)) if from == to.name() => return Err(Refusal::ToItself),
         (Sender::Task(from), _)
-            if state.find(from).is_some_and(|from| from.letters_sent >= MOST_TO_SIBLINGS) =>
+            if state.find(from).is_some_and(|from| from.mail_sent >= MOST_TO_SIBLINGS) =>
         {
             return Err(Refusal::TooTalkative { most: MOST_TO_SIBLINGS });
         }
@@ -223,23 +220,19 @@ pub(crate) fn send(
             return Err(Refusal::TakesNoMail { task: reader.name().clone(), backend });
         } else if is_closed {
             return Err(Refusal::wrong_state(state, reader, now, "send to"));
-        } else if reader.waiting_mail().filter(|letter| letter.from != Sender::Deepcode).count()
+        } else if reader.waiting_mail().filter(|mail| mail.from != Sender::Deepcode).count()
             >= MOST_WAITING
         {
             return Err(Refusal::MailboxFull { owner: reader.name().to_string() });
         }
-        let letter = Letter {
-            id: state.next_mail(events.len()),
-            from: from.clone(),
-            mode,
-            text: text.into(),
-        };
+        let mail =
+            Mail { id: state.next_mail(events.len()), from: from.clone(), mode, text: text.into() };
         // Under settings that were changed for one command, that is left to the next parent.
-        let wakes = letter.wakes()
+        let wakes = mail.wakes()
             && !state.is_amended()
             && !reader.is_on_its_way()
             && !matches!(reader.phase, Phase::Accepted(_));
-        events.push(reader.event(TaskEvent::Mailed { letter }));
+        events.push(reader.event(TaskEvent::Mailed { mail }));
         events.extend(wakes.then(|| reader.event(TaskEvent::Woken)));
     }
     Ok(events)
@@ -261,11 +254,10 @@ pub(crate) fn settle(state: &RunState, may_unwind: bool) -> Vec<Event> {
         } else {
             let why = state.reason(task).map(|reason| format!(": {reason}")).unwrap_or_default();
             let cause = format!("{} is {}{why}", task.name(), state.status(task, true));
-            let lost = task
-                .waiting_mail()
-                .filter(|letter| letter.wakes() || letter.from == Sender::Deepcode);
-            events.extend(lost.map(|letter| {
-                task.event(TaskEvent::Undeliverable { id: letter.id, cause: cause.clone() })
+            let lost =
+                task.waiting_mail().filter(|mail| mail.wakes() || mail.from == Sender::Deepcode);
+            events.extend(lost.map(|mail| {
+                task.event(TaskEvent::Undeliverable { id: mail.id, cause: cause.clone() })
             }));
         }
     }
@@ -275,12 +267,11 @@ pub(crate) fn settle(state: &RunState, may_unwind: bool) -> Vec<Event> {
 /// Gives up on waking held tasks, once the user has made the run branch their own.
 pub(crate) fn refuse_held(state: &RunState) -> Vec<Event> {
     let cause = Refusal::BranchEdited { branch: state.spec.branch.to_string() }.to_string();
-    let lost = state
-        .accepted()
-        .flat_map(|(task, _)| task.waiting_mail().map(move |letter| (task, letter)));
-    let lost = lost.filter(|(_, letter)| letter.wakes());
-    lost.map(|(task, letter)| {
-        task.event(TaskEvent::Undeliverable { id: letter.id, cause: cause.clone() })
+    let lost =
+        state.accepted().flat_map(|(task, _)| task.waiting_mail().map(move |mail| (task, mail)));
+    let lost = lost.filter(|(_, mail)| mail.wakes());
+    lost.map(|(task, mail)| {
+        task.event(TaskEvent::Undeliverable { id: mail.id, cause: cause.clone() })
     })
     .collect()
 }

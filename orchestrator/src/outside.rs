@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use deepcode_worker::{Ended, Program, SandboxMode, Site, Stop};
+use deepcode_worker::{Ended, ExecEnv, Program, SandboxMode, Stop};
 use jiff::SignedDuration;
 
 /// How much of a failed program's complaint is kept, in characters.
@@ -12,37 +12,37 @@ const COMPLAINT: usize = 2000;
 /// Tells these programs' supervisors from those of tasks, whose scope is in a repository.
 pub(crate) const SCOPE: &str = "outside";
 
-pub(crate) struct Outside<'a> {
+pub(crate) struct HostCommand<'a> {
     /// The `deepcode` binary.
     pub supervisor: &'a Path,
     pub dir: &'a Path,
-    pub patience: Duration,
+    pub timeout: Duration,
     /// More than this on stdout is a failure.
     pub most_bytes: usize,
     pub stop: &'a Stop,
 }
 
-impl Outside<'_> {
+impl HostCommand<'_> {
     /// What `program` printed, or a phrase that says how it failed.
     pub fn run(&self, program: Program, input: &[u8]) -> Result<Vec<u8>, String> {
         let cannot = |error: &dyn std::error::Error| format!("failed: {error}");
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| cannot(&error))?;
         let tmp = tempfile::tempdir().map_err(|error| cannot(&error))?;
-        let site = Site {
+        let exec_env = ExecEnv {
             mode: SandboxMode::DangerFullAccess,
             pass_env: vec!["*".into()],
-            ..Site::new(self.supervisor, SCOPE, self.dir, tmp.path())
+            ..ExecEnv::new(self.supervisor, SCOPE, self.dir, tmp.path())
         };
         let stop = self.stop.child();
         runtime.spawn({
-            let (stop, patience) = (stop.clone(), self.patience);
+            let (stop, timeout) = (stop.clone(), self.timeout);
             async move {
-                tokio::time::sleep(patience).await;
+                tokio::time::sleep(timeout).await;
                 stop.terminate();
             }
         });
-        let captured = runtime.block_on(site.capture(program, input, self.most_bytes, &stop));
+        let captured = runtime.block_on(exec_env.capture(program, input, self.most_bytes, &stop));
         let captured = captured.map_err(|error| cannot(&error))?;
         let how = match captured.ended {
             Ended::Exited(exit) if exit.success() => return Ok(captured.stdout),
@@ -51,7 +51,7 @@ impl Outside<'_> {
             Ended::Stopped => {
                 format!(
                     "timed out after {:#}",
-                    SignedDuration::try_from(self.patience).unwrap_or_default()
+                    SignedDuration::try_from(self.timeout).unwrap_or_default()
                 )
             }
         };

@@ -20,7 +20,7 @@ pub(crate) enum Judgement {
     Check(usize),
     /// This tree passed, so its changes are accepted. If there is a next one, that one broke it.
     Accept(usize),
-    /// The run branch fails already and none of these mends it. They gather there, unblamed.
+    /// The run branch fails already and none of these fixes it. They gather there, unblamed.
     Gather,
 }
 
@@ -33,7 +33,7 @@ pub(crate) fn judge(trees: &[Evidence]) -> Judgement {
         Evidence::FailedOnce | Evidence::Failed => {}
     }
     let Some(good) = trees.iter().rposition(|&tree| tree == Evidence::Passed) else {
-        // With no good tree there is nothing to bisect from, but one change may mend what the next breaks.
+        // With no good tree there is nothing to bisect from, but one change may fix what the next breaks.
         return match (trees[0], trees.iter().rposition(|&tree| tree == Evidence::Unknown)) {
             (Evidence::Unknown | Evidence::FailedOnce, _) => Judgement::Check(0),
             (_, Some(untried)) => Judgement::Check(untried),

@@ -12,7 +12,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{Ending, Hold, Millis};
-use crate::fault::{CheckFailure, Fault, list};
+use crate::fault::{CheckFailure, Rejection, list};
 use crate::layout::Layout;
 use crate::mail::Receipt;
 use crate::plan::TaskName;
@@ -126,7 +126,7 @@ pub struct TaskReport {
     /// `None` for a command.
     pub agent: Option<AgentName>,
     /// The built-in agent's model, preset and tools.
-    pub equipped: Option<crate::setup::Disclosure>,
+    pub equipped: Option<crate::setup::Toolset>,
     pub attempts: u32,
     /// Its commit on the target, or on the run branch while it is held.
     pub commit: Option<Oid>,
@@ -213,7 +213,9 @@ impl RunState {
             Phase::Skipped => Status::Skipped,
             Phase::Landed => Status::Landed,
             Phase::Undone => Status::Undone,
-            Phase::Refused(Fault::Conflict { .. } | Fault::Markers { .. }) => Status::Conflict,
+            Phase::Refused(Rejection::Conflict { .. } | Rejection::Markers { .. }) => {
+                Status::Conflict
+            }
             Phase::Refused(_) => Status::Rejected,
             Phase::Ended(Ending::Unchanged) => Status::Unchanged,
             Phase::Ended(Ending::Failed { .. }) => Status::Failed,
@@ -389,7 +391,7 @@ impl RunState {
             withheld_in: (!task.withheld.is_empty()).then(|| layout.withheld(&self.id, task)),
             reason: self.reason(task).or_else(cut_short),
             failure: match &task.phase {
-                Phase::Refused(Fault::Check { failure, .. }) => Some(failure.clone()),
+                Phase::Refused(Rejection::Check { failure, .. }) => Some(failure.clone()),
                 _ => None,
             },
             resumable: task.is_resumable(),

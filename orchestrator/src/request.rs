@@ -138,7 +138,7 @@ impl Refusal {
         state: &RunState,
         task: &Task,
         need: &Task,
-        now: Circumstances,
+        now: RequestContext,
     ) -> Self {
         let (task, state) = (task.name().clone(), state.status(need, now.busy));
         Self::NeedNotMet { task, need: need.name().clone(), state }
@@ -147,7 +147,7 @@ impl Refusal {
     pub(crate) fn wrong_state(
         state: &RunState,
         task: &Task,
-        now: Circumstances,
+        now: RequestContext,
         action: &str,
     ) -> Self {
         Self::WrongState {
@@ -160,7 +160,7 @@ impl Refusal {
 
 /// What the parent knows besides the log.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Circumstances {
+pub(crate) struct RequestContext {
     /// It was at work before the request came.
     pub busy: bool,
     /// The run branch has commits that are no task's.
@@ -170,7 +170,7 @@ pub(crate) struct Circumstances {
     pub read_up_to: Option<MailId>,
 }
 
-impl Circumstances {
+impl RequestContext {
     /// Refuses to build the run branch afresh if that would leave the user's commits behind.
     pub fn may_rebuild(self, state: &RunState) -> Result<(), Refusal> {
         let branch = state.spec.branch.to_string();
@@ -186,7 +186,7 @@ impl Circumstances {
 pub(crate) fn decide(
     state: &RunState,
     request: &Request,
-    now: Circumstances,
+    now: RequestContext,
 ) -> Result<Vec<Event>, Refusal> {
     let find = |task: &TaskName| {
         state.find(task).ok_or_else(|| Refusal::no_such_task(state, task.as_str()))
@@ -314,7 +314,7 @@ pub(crate) fn lost_need<'a>(
     None
 }
 
-fn spawn(state: &RunState, specs: &[TaskSpec], now: Circumstances) -> Result<Vec<Event>, Refusal> {
+fn spawn(state: &RunState, specs: &[TaskSpec], now: RequestContext) -> Result<Vec<Event>, Refusal> {
     let batch: HashSet<_> = specs.iter().map(|spec| spec.name.folded()).collect();
     let (mut added, mut events) = (Vec::new(), Vec::new());
     for spec in specs {
@@ -339,9 +339,11 @@ fn spawn(state: &RunState, specs: &[TaskSpec], now: Circumstances) -> Result<Vec
             return Err(Refusal::Cycle { task: old.name().clone(), need: need.name().clone() });
         }
         let cause = format!("{} was spawned again", old.name());
-        events.extend(old.waiting_mail().map(|letter| {
-            old.event(TaskEvent::Undeliverable { id: letter.id, cause: cause.clone() })
-        }));
+        events.extend(
+            old.waiting_mail().map(|mail| {
+                old.event(TaskEvent::Undeliverable { id: mail.id, cause: cause.clone() })
+            }),
+        );
         let spec = Some(Box::new(TaskSpec { name: old.name().clone(), ..spec.clone() }));
         events.push(old.event(TaskEvent::Retried { agent: None, extra: None, spec }));
     }
@@ -362,8 +364,8 @@ fn waits_for(state: &RunState, task: &Task, other: &Task) -> bool {
 /// The receipt for the mail that `events` send, if they do.
 pub(crate) fn receipt(events: &[Event]) -> Option<Receipt> {
     let (id, from, to, mode) = match events.first()? {
-        Event::Task { task, event: TaskEvent::Mailed { letter } } => {
-            (letter.id, letter.from.to_string(), task.to_string(), letter.mode)
+        Event::Task { task, event: TaskEvent::Mailed { mail } } => {
+            (mail.id, mail.from.to_string(), task.to_string(), mail.mode)
         }
         Event::Run(RunEvent::ParentMailed { id, from, .. }) => {
             (*id, from.to_string(), "parent".into(), Mode::Steer)

@@ -7,8 +7,8 @@
 use std::collections::HashSet;
 
 use crate::event::{Event, RunEvent, TaskEvent};
-use crate::fault::{Fault, list};
-use crate::request::{Circumstances, Refusal, lost_need};
+use crate::fault::{Rejection, list};
+use crate::request::{Refusal, RequestContext, lost_need};
 use crate::state::{Carried, Phase, Progress, RunState, Task, TaskId};
 
 /// Whether the task's own work lands only after an approval that it does not have.
@@ -84,11 +84,11 @@ pub(crate) fn reason(state: &RunState, task: &Task) -> String {
 
 /// Takes back the approval of a task that fails only because other held work is left out. To repair
 /// it instead would have an agent write that work again.
-pub(crate) fn withdraw(state: &RunState, task: &Task, fault: &Fault) -> Option<TaskEvent> {
+pub(crate) fn withdraw(state: &RunState, task: &Task, fault: &Rejection) -> Option<TaskEvent> {
     let paths = || fault.conflicts().iter().map(|conflict| &conflict.path);
     let cause = match fault {
-        Fault::Check { .. } => fault.to_string(),
-        Fault::Conflict { .. } => format!("it conflicts in {}", list(paths())),
+        Rejection::Check { .. } => fault.to_string(),
+        Rejection::Conflict { .. } => format!("it conflicts in {}", list(paths())),
         _ => return None,
     };
     let may_be_cause = |other: &&Task| {
@@ -141,7 +141,7 @@ fn with_needs<'a>(state: &'a RunState, tasks: &[&'a Task]) -> Vec<&'a Task> {
 pub(crate) fn land<'a>(
     state: &'a RunState,
     named: &[&'a Task],
-    now: Circumstances,
+    now: RequestContext,
 ) -> Result<Vec<Event>, Refusal> {
     let finished = || state.tasks().iter().filter(|task| is_finished(task));
     let approve = |task: &Task| Some(task.event(TaskEvent::Approved { change: task.change()? }));
@@ -198,7 +198,7 @@ pub(crate) const DROPPED: &str = "dropped with `deepcode drop`";
 pub(crate) fn drop(
     state: &RunState,
     named: &[&Task],
-    now: Circumstances,
+    now: RequestContext,
 ) -> Result<Vec<Event>, Refusal> {
     if let Some(task) = named.iter().find(|task| !is_finished(task)) {
         return Err(Refusal::wrong_state(state, task, now, "drop"));

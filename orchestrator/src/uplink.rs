@@ -75,11 +75,11 @@ impl Uplink {
         }
     }
 
-    /// Sends `text` to the parent, and waits up to `patience` for it to write back. Returns whether
+    /// Sends `text` to the parent, and waits up to `timeout` for it to write back. Returns whether
     /// it has. The reply itself reaches the agent as mail, now or later.
-    pub fn ask(&self, text: &str, patience: Duration, stop: &Stop) -> Result<bool> {
+    pub fn ask(&self, text: &str, timeout: Duration, stop: &Stop) -> Result<bool> {
         let (question, asked) = (self.send("parent", Mode::Steer, text)?.id, Instant::now());
-        while asked.elapsed() < patience && !stop.is_requested() {
+        while asked.elapsed() < timeout && !stop.is_requested() {
             thread::sleep(Duration::from_millis(100));
             if matches!(self.call(&Call::Answered { question })?, Answer::Answered(true)) {
                 return Ok(true);

@@ -12,7 +12,7 @@ use deepcode_worker::Activity;
 
 pub use self::censor::Censor;
 pub use self::change::{Change, Look};
-pub use self::history::{CheckRun, History, Stay, Verdict};
+pub use self::history::{CheckOutcome, CheckRun, History, SlotSpan};
 use crate::event::{Event, RunEvent, RunSpec, now};
 use crate::layout::Layout;
 use crate::locate::reconcile;

@@ -46,7 +46,7 @@ fn is_call(event: &TurnEvent, words: &str) -> bool {
 fn a_conversation_continues_elsewhere_and_settings_stay_as_they_are(mut bench: Bench) {
     let settings = bench.user.home.join(pick(&bench, ".config/opencode", ".gemini"));
     bench.user.set("PASSED_TOKEN", "on purpose");
-    bench.site.pass_env = vec!["PASSED_TOKEN".into()];
+    bench.exec_env.pass_env = vec!["PASSED_TOKEN".into()];
     let before = snapshot(&settings);
     let meddle = format!("touch {}/new; env > env.txt", settings.display());
     bench.user.model.on("greet", [run("echo hello | tee a.txt"), run(meddle), say("greeted")]);
@@ -64,7 +64,7 @@ fn a_conversation_continues_elsewhere_and_settings_stay_as_they_are(mut bench: B
     bench.move_to("two");
     let second = bench.recorded("resumed", |bench| bench.turn("repair it"));
     second.assert_answer("repaired");
-    assert_eq!(bench.read("b.txt").trim(), bench.site.dir.to_str().unwrap());
+    assert_eq!(bench.read("b.txt").trim(), bench.exec_env.dir.to_str().unwrap());
     assert!(!second.has_result("hello"), "the replay was logged: {second:#?}");
     let costs = [&first, &second].map(|turn| turn.usage.cost_usd.map(|usd| (usd * 1e6).round()));
     assert_eq!(costs, pick(&bench, [Some(3.0 * 700.0), Some(2.0 * 700.0)], [None; 2]));
@@ -85,7 +85,7 @@ fn mail_reaches_the_model_and_a_stopped_turn_continues(mut bench: Bench) {
     });
     outcome.assert_answer("turned");
     assert_eq!(outcome.delivered, [1, 2]);
-    assert!(!bench.site.dir.join("unheeding").exists());
+    assert!(!bench.exec_env.dir.join("unheeding").exists());
     let body = bench.user.model.requests().pop().unwrap().body;
     assert!(body.contains("42 sheep"));
     // Google refuses a conversation with a call that has no result.

@@ -6,8 +6,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use deepcode_worker::{
-    Acp, Activity, Backend, Claude, Codex, Conversation, Health, Inbox, Mail, MailId, McpServer,
-    Site, Stop, Turn, TurnEnd, TurnEvent, Usage,
+    Acp, Activity, Backend, Claude, Codex, Conversation, ExecEnv, Health, Inbox, Mail, MailId,
+    McpServer, Stop, Turn, TurnEnd, TurnEvent, Usage,
 };
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -24,7 +24,7 @@ pub struct Bench {
     pub user: User,
     pub program: PathBuf,
     /// Its environment is taken from `user` at each turn.
-    pub site: Site,
+    pub exec_env: ExecEnv,
     /// The next turn, but for its input.
     pub next: Turn,
 }
@@ -47,34 +47,34 @@ impl Bench {
     }
 
     /// Opens the inbox of the turns to come.
-    pub fn post(&mut self) -> Post {
+    pub fn post(&mut self) -> MailTracker {
         let (sender, inbox) = Inbox::channel();
         self.next.mail = inbox;
-        Post(sender)
+        MailTracker(sender)
     }
 
     pub fn with(agent: Agent, user: User, program: PathBuf) -> Self {
         let [state, slots, tmp] = ["state", "slots", "tmp"].map(|name| user.root.join(name));
         fs::create_dir(&tmp).unwrap();
-        let mut site = Site::new(env!("CARGO_BIN_EXE_deepcode"), &state, &slots, tmp);
-        site.protected = vec![state.clone(), slots];
+        let mut exec_env = ExecEnv::new(env!("CARGO_BIN_EXE_deepcode"), &state, &slots, tmp);
+        exec_env.protected = vec![state.clone(), slots];
         let next = Turn { state_dir: state.join("thread"), ..Turn::default() };
-        let mut bench = Self { agent, preset: None, user, program, site, next };
+        let mut bench = Self { agent, preset: None, user, program, exec_env, next };
         bench.move_to("one");
         bench
     }
 
     /// Gives the thread a new, empty repository, and removes the old one.
     pub fn move_to(&mut self, slot: &str) {
-        let _ = fs::remove_dir_all(&self.site.dir);
-        self.site.dir = self.user.root.join("slots").join(slot);
+        let _ = fs::remove_dir_all(&self.exec_env.dir);
+        self.exec_env.dir = self.user.root.join("slots").join(slot);
         let mut init = Command::new("git");
-        init.env_clear().envs(&self.user.env).args(["init", "-q"]).arg(&self.site.dir);
+        init.env_clear().envs(&self.user.env).args(["init", "-q"]).arg(&self.exec_env.dir);
         assert!(init.status().unwrap().success());
     }
 
     pub fn read(&self, file: &str) -> String {
-        fs::read_to_string(self.site.dir.join(file)).unwrap_or_default()
+        fs::read_to_string(self.exec_env.dir.join(file)).unwrap_or_default()
     }
 
     pub fn turn(&mut self, input: &str) -> Outcome {
@@ -108,13 +108,13 @@ impl Bench {
             }
         };
         let turn = Turn { input: input.to_owned(), ..self.next.clone() };
-        let end = finish(backend.turn(&self.current_site(), turn, stop, &mut events));
+        let end = finish(backend.turn(&self.current_env(), turn, stop, &mut events));
         let end = end.unwrap_or_else(|| panic!("the turn hangs after {activities:#?}")).unwrap();
         Outcome { end, activities, usage, conversation, delivered }
     }
 
     pub fn health(&self) -> Health {
-        finish(self.backend().health(&self.current_site())).expect("the health check hangs")
+        finish(self.backend().health(&self.current_env())).expect("the health check hangs")
     }
 
     fn backend(&self) -> Box<dyn Backend> {
@@ -129,14 +129,14 @@ impl Bench {
         }
     }
 
-    fn current_site(&self) -> Site {
-        Site { inherited: self.user.env.clone().into_iter().collect(), ..self.site.clone() }
+    fn current_env(&self) -> ExecEnv {
+        ExecEnv { inherited: self.user.env.clone().into_iter().collect(), ..self.exec_env.clone() }
     }
 }
 
-pub struct Post(UnboundedSender<Mail>);
+pub struct MailTracker(UnboundedSender<Mail>);
 
-impl Post {
+impl MailTracker {
     pub fn send(&self, id: u64, text: &str, wakes: bool) {
         self.0.send(Mail { id: MailId(id), text: text.to_owned(), wakes }).unwrap();
     }

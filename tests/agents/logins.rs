@@ -98,7 +98,7 @@ impl Bench {
         write(&self.user.home.join(".codex/auth.json"), login);
 
         self.user.set("CODEX_REFRESH_TOKEN_URL_OVERRIDE", format!("{url}/token"));
-        self.site.pass_env.push("CODEX_REFRESH_TOKEN_URL_OVERRIDE".to_owned());
+        self.exec_env.pass_env.push("CODEX_REFRESH_TOKEN_URL_OVERRIDE".to_owned());
         let renewed = json!({ "access_token": token("new", false), "refresh_token": "second" });
         self.user.model.route("/token", renewed);
         let account = json!({
@@ -120,7 +120,7 @@ fn the_key_reaches_the_service_but_not_the_commands(agent: Agent) {
     bench.user.set("PASSED_TOKEN", "passed");
     bench.user.set("PRIVATE", "dummy-private");
     bench.user.set("RUST_LOG", "mine");
-    bench.site.pass_env = vec!["PASSED_TOKEN".to_owned()];
+    bench.exec_env.pass_env = vec!["PASSED_TOKEN".to_owned()];
     let provider = "env_key = 'SCRIPTED_API_KEY'\nenv_http_headers.x-tenant = 'TENANT_TOKEN'";
     let policies = ["exclude = ['PRIVATE']", "filters.PRIVATE = 'exclude'"];
     for policy in policies {

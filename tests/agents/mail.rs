@@ -42,7 +42,7 @@ fn a_steer_is_in_the_next_request_in_order_and_as_text(agent: Agent) {
     let mut bench = Bench::new(agent);
     bench.user.model.on("toil", [run(UNTIL_TOLD), say("unheeding")]);
     bench.user.model.on("turn left", [say("turned")]);
-    let (post, dir, tmp) = (bench.post(), bench.site.dir.clone(), bench.site.tmp.clone());
+    let (post, dir, tmp) = (bench.post(), bench.exec_env.dir.clone(), bench.exec_env.tmp.clone());
     let outcome = thread::scope(|scope| {
         scope.spawn(|| {
             until("the command begins", || dir.join("begun").exists());
@@ -70,7 +70,7 @@ fn a_steer_during_the_answer_gets_an_answer_of_its_own(agent: Agent) {
     let gate = Gate::default();
     bench.user.model.on("toil", [Step::Wait(gate.clone()), say("too soon")]);
     bench.user.model.on("/usage matters", [run("true"), say("heeded")]);
-    let (post, tmp) = (bench.post(), bench.site.tmp.clone());
+    let (post, tmp) = (bench.post(), bench.exec_env.tmp.clone());
     let outcome = thread::scope(|scope| {
         scope.spawn(|| {
             gate.await_arrivals(1);
@@ -92,7 +92,7 @@ fn quiet_mail_joins_a_step(agent: Agent) {
     let mut bench = Bench::new(agent);
     let gate = Gate::default();
     bench.user.model.on("toil", [Step::Wait(gate.clone()), run(UNTIL_TOLD), say("toiled")]);
-    let (post, dir, tmp) = (bench.post(), bench.site.dir.clone(), bench.site.tmp.clone());
+    let (post, dir, tmp) = (bench.post(), bench.exec_env.dir.clone(), bench.exec_env.tmp.clone());
     let outcome = thread::scope(|scope| {
         scope.spawn(|| {
             gate.await_arrivals(1);
@@ -143,7 +143,7 @@ fn a_turn_stopped_in_a_command_takes_new_input_and_its_mail_stays_undelivered(ag
     let mut bench = Bench::new(agent);
     bench.user.model.on("toil", [run(UNTIL_TOLD)]);
     bench.user.model.on_in("toil", "rest instead", [say("resting")]);
-    let (post, dir, tmp) = (bench.post(), bench.site.dir.clone(), bench.site.tmp.clone());
+    let (post, dir, tmp) = (bench.post(), bench.exec_env.dir.clone(), bench.exec_env.tmp.clone());
     let stop = Stop::new();
     let stopped = thread::scope(|scope| {
         scope.spawn(|| {

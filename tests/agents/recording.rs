@@ -12,7 +12,7 @@ impl Bench {
         if is_recording() { self.tapped(Some(name), turn) } else { turn(self) }
     }
 
-    /// Like [`Self::recorded`], and the CLI's stdout can be followed in `jsonl` in the site's `tmp`.
+    /// Like [`Self::recorded`], and the CLI's stdout can be followed in `jsonl` in the environment's `tmp`.
     pub fn tapped(
         &mut self,
         name: Option<&str>,
@@ -32,7 +32,7 @@ impl Bench {
         let flattened = root.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let host = format!(r#""serverName":"{}""#, hostname());
         for kind in ["jsonl", "log"] {
-            let text = fs::read_to_string(self.site.tmp.join(kind)).unwrap();
+            let text = fs::read_to_string(self.exec_env.tmp.join(kind)).unwrap();
             let text = text.replace(root, "/scratch").replace(&flattened, "-scratch");
             let text = text.replace(&host, r#""serverName":"host""#);
             if kind == "jsonl" || text.contains(r#""http_status_code":429"#) {

@@ -50,7 +50,7 @@ fn instructions_and_skills_are_read_and_nothing_is_changed(agent: Agent) {
         (true, SandboxMode::DangerFullAccess),
     ] {
         let mut bench = Bench::new(agent);
-        bench.site.mode = mode;
+        bench.exec_env.mode = mode;
         let neighbour = "model_instructions_file = 'more/note.md'";
         bench.user.configure_codex(neighbour, "env_key = 'SCRIPTED_API_KEY'");
         let mut settings = folder(&bench);
@@ -63,15 +63,18 @@ fn instructions_and_skills_are_read_and_nothing_is_changed(agent: Agent) {
         }
         let profile = if moved { &settings } else { &bench.user.home }.join(".claude.json");
         write(&profile, "{}");
-        write(&bench.site.dir.join(agent.pick("CLAUDE.md", "AGENTS.md")), "from-the-repository");
-        let before = (snapshot(&settings), snapshot(&bench.site.dir));
+        write(
+            &bench.exec_env.dir.join(agent.pick("CLAUDE.md", "AGENTS.md")),
+            "from-the-repository",
+        );
+        let before = (snapshot(&settings), snapshot(&bench.exec_env.dir));
 
         bench.turn("work").assert_answer("done");
         let body = bench.user.model.requests().remove(0).body;
         for words in ["from-the-user", "from-a-neighbour", "from-the-repository", "knitting"] {
             assert!(body.contains(words), "{words} is missing in {mode}");
         }
-        assert_eq!((snapshot(&settings), snapshot(&bench.site.dir)), before, "{mode}");
+        assert_eq!((snapshot(&settings), snapshot(&bench.exec_env.dir)), before, "{mode}");
         assert_eq!(fs::read_to_string(profile).unwrap(), "{}");
     }
 }
@@ -179,7 +182,7 @@ fn a_command_that_needs_approval_is_refused(agent: Agent) {
     bench.user.model.on("work", steps);
     let outcome = bench.turn("work");
     outcome.assert_answer("done");
-    let made = ["one", "two", "three"].map(|name| bench.site.dir.join(name).exists());
+    let made = ["one", "two", "three"].map(|name| bench.exec_env.dir.join(name).exists());
     assert_eq!(made, [false, false, true], "{outcome:#?}");
 }
 

@@ -23,7 +23,7 @@ fn names(names: &[&str]) -> Vec<String> {
 
 fn create(bench: &Bench, file: &str) -> Step {
     let patch = format!("*** Begin Patch\n*** Add File: {file}\n+new\n*** End Patch");
-    let path = bench.site.dir.join(file);
+    let path = bench.exec_env.dir.join(file);
     bench.agent.pick(
         Step::Call("Write".into(), json!({ "file_path": path, "content": "new\n" })),
         Step::Call("apply_patch".into(), json!(patch)),
@@ -44,15 +44,15 @@ fn closed_schema() -> Value {
 fn a_list_that_cannot_be_held_to_is_refused() {
     let (claude, codex) = (Claude { program: "claude".into() }, Codex { program: "codex".into() });
     for backend in [&claude as &dyn Backend, &codex] {
-        assert_eq!(backend.vet_tools(&names(&["BASH", "read", "WebSearch"])), Ok(()));
-        assert_eq!(backend.vet_tools(&[]), Ok(()));
+        assert_eq!(backend.validate_tools(&names(&["BASH", "read", "WebSearch"])), Ok(()));
+        assert_eq!(backend.validate_tools(&[]), Ok(()));
         for unknown in ["Agent", "Bash(git *)", "mcp__vault", "Read,Bash", ""] {
-            let cause = backend.vet_tools(&names(&["Bash", unknown])).unwrap_err();
+            let cause = backend.validate_tools(&names(&["Bash", unknown])).unwrap_err();
             assert!(cause.contains(unknown) && cause.contains("Bash, Read, Edit"), "{cause}");
         }
     }
-    assert_eq!(claude.vet_tools(&names(&["Read", "Grep"])), Ok(()));
-    assert!(codex.vet_tools(&names(&["Read", "Grep"])).unwrap_err().contains("add Bash"));
+    assert_eq!(claude.validate_tools(&names(&["Read", "Grep"])), Ok(()));
+    assert!(codex.validate_tools(&names(&["Read", "Grep"])).unwrap_err().contains("add Bash"));
 }
 
 fn a_persona_is_added_to_the_instructions_on_every_turn(agent: Agent) {
@@ -82,7 +82,7 @@ fn a_list_takes_every_other_tool_away_but_the_turns_servers(agent: Agent) {
     bench.next.servers = vec![vault()];
     for slot in ["first", "resumed"] {
         bench.move_to(slot);
-        write(&bench.site.dir.join(".codex/config.toml"), server("projects"));
+        write(&bench.exec_env.dir.join(".codex/config.toml"), server("projects"));
         let open = |server| Step::Call(format!("mcp__{server}__open"), json!({}));
         let steps = [
             create(&bench, "patched"),
@@ -94,8 +94,8 @@ fn a_list_takes_every_other_tool_away_but_the_turns_servers(agent: Agent) {
         bench.user.model.on(slot, steps);
         let outcome = bench.turn(slot);
         outcome.assert_answer("done");
-        assert!(!bench.site.dir.join("patched").exists(), "{outcome:#?}");
-        assert!(bench.site.dir.join("ran").exists(), "{outcome:#?}");
+        assert!(!bench.exec_env.dir.join("patched").exists(), "{outcome:#?}");
+        assert!(bench.exec_env.dir.join("ran").exists(), "{outcome:#?}");
         assert!(outcome.has_result("opened with sesame"), "{outcome:#?}");
         assert!(!outcome.has_result("opened with undefined"), "{outcome:#?}");
     }
@@ -107,7 +107,7 @@ fn a_list_without_the_shell_can_still_edit(agent: Agent) {
     bench.user.model.on("work", [run("touch ran"), create(&bench, "patched")]);
     let outcome = bench.turn("work");
     assert_eq!(bench.read("patched"), "new\n", "{outcome:#?}");
-    assert!(!bench.site.dir.join("ran").exists());
+    assert!(!bench.exec_env.dir.join("ran").exists());
 
     // This model of Codex's is the one that has a search tool.
     bench.next.model = agent.pick(None, Some("gpt-5.5".into()));
@@ -130,7 +130,7 @@ fn a_list_does_not_lift_the_users_rules(agent: Agent) {
     bench.next.tools = Some(names(&["Bash"]));
     bench.user.model.on("work", [run("touch one"), run("mkdir two three && rm -rf three")]);
     let outcome = bench.turn("work");
-    let made = ["one", "two"].map(|name| bench.site.dir.join(name).exists());
+    let made = ["one", "two"].map(|name| bench.exec_env.dir.join(name).exists());
     assert_eq!(made, [false, true], "{outcome:#?}");
 }
 

@@ -37,7 +37,7 @@ fn a_prompt_is_one_argument_and_never_a_flag_or_a_command() {
         let expected = format!("2|--model={{{{prompt}}}}|Your task:\n\n{prompt}|");
         turn(&bench, &echo, prompt).assert_answer(&expected);
     }
-    assert!(!bench.site.dir.join("ran").exists());
+    assert!(!bench.exec_env.dir.join("ran").exists());
     assert_failure(turn(&bench, &echo, &"long ".repeat(40_000)), "stdin");
 }
 

@@ -55,7 +55,7 @@ fn a_conversation_continues_elsewhere_and_each_turn_counts_its_own_usage(agent: 
     let second = bench.recorded("resumed", |bench| bench.turn("repair it"));
     second.assert_answer("repaired");
     second.assert_responses(2);
-    assert_eq!(bench.read("b.txt").trim(), bench.site.dir.to_str().unwrap());
+    assert_eq!(bench.read("b.txt").trim(), bench.exec_env.dir.to_str().unwrap());
     assert_eq!(second.conversation, first.conversation);
 
     let third = bench.turn("thanks");
@@ -146,14 +146,14 @@ fn a_prompt_is_never_a_command_or_a_flag(agent: Agent) {
         let said = bench.user.model.requests().pop().unwrap().user_messages();
         assert!(said.iter().any(|message| message.contains(prompt)), "{:.20}", prompt);
     }
-    assert!(!bench.site.dir.join("ran").exists());
+    assert!(!bench.exec_env.dir.join("ran").exists());
 }
 
 fn every_mode_works_though_settings_ask_for_a_second_sandbox(agent: Agent) {
     use SandboxMode::{DangerFullAccess, ReadOnly, WorkspaceWrite};
     for mode in [ReadOnly, WorkspaceWrite, DangerFullAccess] {
         let mut bench = Bench::new(agent);
-        bench.site.mode = mode;
+        bench.exec_env.mode = mode;
         let claude = json!({
             "sandbox": {
                 "enabled": true, "failIfUnavailable": true, "allowUnsandboxedCommands": false,
@@ -162,10 +162,10 @@ fn every_mode_works_though_settings_ask_for_a_second_sandbox(agent: Agent) {
             "env": { "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1" },
         });
         write(&bench.user.home.join(".claude/settings.json"), &claude);
-        write(&bench.site.dir.join(".claude/settings.json"), &claude);
+        write(&bench.exec_env.dir.join(".claude/settings.json"), &claude);
         let codex = "approval_policy = 'on-request'\nsandbox_mode = 'read-only'";
         bench.user.configure_codex(codex, "env_key = 'SCRIPTED_API_KEY'");
-        write(&bench.site.dir.join(".codex/config.toml"), "default_permissions = ':workspace'");
+        write(&bench.exec_env.dir.join(".codex/config.toml"), "default_permissions = ':workspace'");
         let outside = bench.user.root.join("outside");
         let command = format!("touch inside {}; echo $((6 * 7))", outside.display());
         bench.user.model.on("probe", [run(command)]);
@@ -173,7 +173,7 @@ fn every_mode_works_though_settings_ask_for_a_second_sandbox(agent: Agent) {
         let outcome = bench.turn("probe");
         outcome.assert_answer("done");
         assert!(outcome.has_result("42"), "{mode}: {outcome:#?}");
-        assert_eq!(bench.site.dir.join("inside").exists(), mode != ReadOnly, "{mode}");
+        assert_eq!(bench.exec_env.dir.join("inside").exists(), mode != ReadOnly, "{mode}");
         assert_eq!(outside.exists(), mode == DangerFullAccess, "{mode}");
     }
 }
@@ -181,7 +181,7 @@ fn every_mode_works_though_settings_ask_for_a_second_sandbox(agent: Agent) {
 fn files_are_edited_with_the_agents_own_tool(agent: Agent) {
     let mut bench = Bench::new(agent);
     // Claude Code asks before it writes to this folder.
-    let path = bench.site.dir.join(".vscode/notes.txt");
+    let path = bench.exec_env.dir.join(".vscode/notes.txt");
     let patch = "*** Begin Patch\n*** Add File: .vscode/notes.txt\n+noted\n*** End Patch";
     let call = agent.pick(
         Step::Call("Write".into(), json!({ "file_path": path, "content": "noted\n" })),

@@ -6,7 +6,7 @@ use deepcode_harness::{
     Advice, CallContext, Effect, Equipment, Event, Observer, Output, Point, Seen, Tool, ToolSpec,
     TurnContext,
 };
-use deepcode_worker::{BoxFuture, Site, Stop};
+use deepcode_worker::{BoxFuture, ExecEnv, Stop};
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, assert_has, done, playing};
@@ -101,7 +101,11 @@ impl Tool for Batch {
 }
 
 impl Observer for Batch {
-    fn equip<'a>(&'a self, _: &'a Site, _: &'a Stop) -> BoxFuture<'a, Result<Equipment, String>> {
+    fn equip<'a>(
+        &'a self,
+        _: &'a ExecEnv,
+        _: &'a Stop,
+    ) -> BoxFuture<'a, Result<Equipment, String>> {
         Box::pin(async { Ok(Equipment { tools: vec![Arc::new(Self)], ..Equipment::default() }) })
     }
 }

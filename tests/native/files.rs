@@ -20,9 +20,9 @@ async fn file_tools_write_exactly_where_commands_can() {
         (SandboxMode::DangerFullAccess, 8),
     ] {
         let mut rig = Rig::offline();
-        rig.site.mode = mode;
+        rig.exec_env.mode = mode;
         rig.write("../../extra/keep", "");
-        rig.site.writable = vec![rig.path("../../extra").canonicalize().unwrap()];
+        rig.exec_env.writable = vec![rig.path("../../extra").canonicalize().unwrap()];
         symlink("../../checkout", rig.path("out")).unwrap();
         symlink("../../checkout/new", rig.path("dangling")).unwrap();
         let places = [
@@ -49,7 +49,7 @@ async fn a_folder_that_turns_into_a_link_leads_no_write_outside() {
     let mut rig = Rig::offline();
     fs::create_dir(rig.path("folder")).unwrap();
     symlink("../../checkout", rig.path("link")).unwrap();
-    let (dir, over) = (rig.site.dir.clone(), Arc::new(AtomicBool::new(false)));
+    let (dir, over) = (rig.exec_env.dir.clone(), Arc::new(AtomicBool::new(false)));
     let is_over = over.clone();
     let swapper = std::thread::spawn(move || {
         let (dir, flags) = (fs::File::open(dir).unwrap(), rustix::fs::RenameFlags::EXCHANGE);
@@ -68,7 +68,7 @@ async fn a_folder_that_turns_into_a_link_leads_no_write_outside() {
 #[tokio::test]
 async fn sensitive_files_are_denied_whatever_the_rules_and_the_sandbox() {
     let mut rig = Rig::offline();
-    rig.site.mode = SandboxMode::DangerFullAccess;
+    rig.exec_env.mode = SandboxMode::DangerFullAccess;
     rig.rules(&["allow *"]);
     for name in [
         "../../home/.ssh/config",
@@ -113,8 +113,8 @@ async fn keys_reach_no_command_no_result_and_no_log() {
     let mut rig = Rig::offline();
     let provider = Provider { key_env: Some("LAB".into()), ..Provider::default() };
     rig.agent.providers.0.insert("lab".into(), provider);
-    rig.site.inherited.push(("LAB".into(), "plain".into()));
-    rig.site.pass_env = vec!["OPENAI_*".into()];
+    rig.exec_env.inherited.push(("LAB".into(), "plain".into()));
+    rig.exec_env.pass_env = vec!["OPENAI_*".into()];
     rig.write("leak", format!("{KEY}\n").repeat(5000));
     let results = rig
         .call(&[

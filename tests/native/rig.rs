@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use deepcode_harness::{Event, Native, Thread, ToolResult};
-use deepcode_worker::{Backend, Conversation, Site, Stop, Turn, TurnEnd, TurnEvent, Usage};
+use deepcode_worker::{Backend, Conversation, ExecEnv, Stop, Turn, TurnEnd, TurnEvent, Usage};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -16,7 +16,7 @@ pub const DIALECTS: [&str; 2] = ["anthropic/claude-test", "openai/gpt-test-max"]
 
 pub struct Rig {
     pub agent: Native,
-    pub site: Site,
+    pub exec_env: ExecEnv,
     pub stop: Stop,
     pub conversation: Option<Conversation>,
     /// Those of the last turn.
@@ -35,20 +35,20 @@ impl Rig {
         }
         let (scope, dir, tmp) =
             (root.join("checkout/.git"), root.join("slot/tree"), root.join("slot/tmp"));
-        let mut site = Site::new(env!("CARGO_BIN_EXE_deepcode"), scope, dir, tmp);
-        site.protected = vec![root.join("checkout"), root.join("slot")];
-        site.inherited.retain(|(name, _)| name == "PATH");
-        site.inherited.push(("HOME".into(), root.join("home").into()));
-        site.inherited.push(("OLLAMA_HOST".into(), url.into()));
+        let mut exec_env = ExecEnv::new(env!("CARGO_BIN_EXE_deepcode"), scope, dir, tmp);
+        exec_env.protected = vec![root.join("checkout"), root.join("slot")];
+        exec_env.inherited.retain(|(name, _)| name == "PATH");
+        exec_env.inherited.push(("HOME".into(), root.join("home").into()));
+        exec_env.inherited.push(("OLLAMA_HOST".into(), url.into()));
         for provider in ["ANTHROPIC", "OPENAI", "DEEPSEEK", "OPENROUTER"] {
-            site.inherited.push((format!("{provider}_BASE_URL").into(), url.into()));
-            site.inherited.push((format!("{provider}_API_KEY").into(), KEY.into()));
+            exec_env.inherited.push((format!("{provider}_BASE_URL").into(), url.into()));
+            exec_env.inherited.push((format!("{provider}_API_KEY").into(), KEY.into()));
         }
         let mut agent = Native { model: Some(model.into()), ..Native::default() };
-        agent.patience.pause = Duration::from_millis(1);
+        agent.retries.pause = Duration::from_millis(1);
         Self {
             agent,
-            site,
+            exec_env,
             stop: Stop::new(),
             conversation: None,
             events: Vec::new(),
@@ -63,7 +63,7 @@ impl Rig {
     }
 
     pub fn talk_to(&mut self, server: &Server) {
-        self.site.inherited.push(("OPENAI_BASE_URL".into(), server.url().into()));
+        self.exec_env.inherited.push(("OPENAI_BASE_URL".into(), server.url().into()));
     }
 
     pub fn rules(&mut self, rules: &[&str]) {
@@ -72,7 +72,7 @@ impl Rig {
 
     /// A path from the working folder.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.site.dir.join(name)
+        self.exec_env.dir.join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -103,8 +103,10 @@ impl Rig {
 
     pub async fn take(&mut self, turn: Turn) -> TurnEnd {
         let mut events = Vec::new();
-        let end =
-            self.agent.turn(&self.site, turn, &self.stop, &mut |event| events.push(event)).await;
+        let end = self
+            .agent
+            .turn(&self.exec_env, turn, &self.stop, &mut |event| events.push(event))
+            .await;
         for event in &events {
             if let TurnEvent::Conversation(conversation) = event {
                 self.conversation = Some(conversation.clone());

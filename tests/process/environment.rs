@@ -23,14 +23,14 @@ async fn secrets_are_withheld_unless_asked_for() {
     for name in withheld.iter().chain(&kept) {
         scratch.inherit(name, "x");
     }
-    scratch.site.pass_env = ["NPM_TOKEN", "MY_*", "GIT_*"].map(String::from).to_vec();
-    scratch.site.env.push(("DEEPCODE_TOKEN".into(), "ours".into()));
+    scratch.exec_env.pass_env = ["NPM_TOKEN", "MY_*", "GIT_*"].map(String::from).to_vec();
+    scratch.exec_env.env.push(("DEEPCODE_TOKEN".into(), "ours".into()));
     let program = Program { keep_env: vec!["AGENT_*".to_owned()], ..Program::default() };
     let seen = variables(&scratch, program).await;
     assert_eq!(withheld.map(|name| seen.get(name)), [None; 5]);
     assert_eq!(kept.map(|name| &seen[name]), ["x"; 4]);
     assert_eq!(seen["DEEPCODE_TOKEN"], "ours");
-    assert_eq!([&seen["PWD"], &seen["TMPDIR"]], [&scratch.site.dir, &scratch.site.tmp]);
+    assert_eq!([&seen["PWD"], &seen["TMPDIR"]], [&scratch.exec_env.dir, &scratch.exec_env.tmp]);
 }
 
 #[tokio::test]

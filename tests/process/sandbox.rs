@@ -75,12 +75,12 @@ async fn protected_folders_are_carved_out_of_caches_and_writable_folders() {
     scratch.write("home/.cargo/config.toml", "");
     scratch.write("home/.ssh/id", "");
     scratch.link("alias", "home/.npm/work/checkout");
-    scratch.site.protected.push(scratch.path("alias"));
+    scratch.exec_env.protected.push(scratch.path("alias"));
     scratch.inherit("PATH", "$ROOT/home/tools:/usr/bin:/bin");
     scratch.sh("touch ~/.npm/_cacache/new").await;
     scratch.refuses(&["touch ~/.npm/work/checkout/new", "touch ~/notes/new"]).await;
 
-    scratch.site.writable = ["", "checkout/sub"].map(|name| scratch.path(name)).to_vec();
+    scratch.exec_env.writable = ["", "checkout/sub"].map(|name| scratch.path(name)).to_vec();
     scratch.sh("touch ~/notes/new").await;
     let commands = [
         "touch ~/.npm/work/checkout/new",
@@ -100,11 +100,11 @@ async fn protected_folders_are_carved_out_of_caches_and_writable_folders() {
 async fn a_task_cannot_widen_the_next_sandbox_with_a_symlink() {
     let mut scratch = Scratch::new();
     scratch.write("victim/file", "");
-    scratch.site.writable.push(scratch.path("home/.cache"));
+    scratch.exec_env.writable.push(scratch.path("home/.cache"));
     scratch.sh("rm -rf ~/.cache/pip; ln -s $ROOT/victim ~/.cache/pip").await;
     scratch.refuses(&["touch $ROOT/victim/new"]).await;
 
-    scratch.site.writable.push(scratch.path("home/.cache/inner"));
+    scratch.exec_env.writable.push(scratch.path("home/.cache/inner"));
     scratch.sh("rm -rf ~/.cache/inner; ln -s $ROOT/victim ~/.cache/inner").await;
     scratch.refuses(&["touch $ROOT/victim/new"]).await;
 }
@@ -134,7 +134,7 @@ async fn credentials_cannot_be_read_wherever_they_really_are() {
     scratch.inherit("KUBECONFIG", "/dev/null:$ROOT/moved/kube");
     scratch.inherit("GOOGLE_APPLICATION_CREDENTIALS", "$ROOT/moved/google.json");
     for mode in [SandboxMode::ReadOnly, SandboxMode::WorkspaceWrite] {
-        scratch.site.mode = mode;
+        scratch.exec_env.mode = mode;
         scratch.sh(&format!("cd $ROOT; cat {}", plain.join(" "))).await;
         for name in secrets.iter().chain(&["home/.ssh/id", "home/.aws/credentials"]) {
             scratch
@@ -143,7 +143,7 @@ async fn credentials_cannot_be_read_wherever_they_really_are() {
         }
     }
 
-    scratch.site.writable = vec![scratch.path("home/.aws"), scratch.path("home/.ssh")];
+    scratch.exec_env.writable = vec![scratch.path("home/.aws"), scratch.path("home/.ssh")];
     scratch.sh("cat ~/.aws/credentials ~/.ssh/id; touch ~/.aws/new").await;
     scratch.refuses(&["cat ~/.netrc"]).await;
 }
@@ -167,8 +167,8 @@ async fn processes_outside_are_out_of_reach() {
 #[tokio::test]
 async fn read_only_leaves_only_tmp_and_the_programs_state() {
     let mut scratch = Scratch::new();
-    scratch.site.mode = SandboxMode::ReadOnly;
-    scratch.site.writable.push(scratch.write("extra", ""));
+    scratch.exec_env.mode = SandboxMode::ReadOnly;
+    scratch.exec_env.writable.push(scratch.write("extra", ""));
     scratch.write("home/.npm/f", "");
     scratch.write("checkout/.git/thread/f", "");
     let commands = ["touch f", "touch $ROOT/slots/1/git/f", "echo >$ROOT/extra", "touch ~/.npm/g"];
@@ -184,7 +184,7 @@ async fn read_only_leaves_only_tmp_and_the_programs_state() {
 #[tokio::test]
 async fn full_access_lifts_the_sandbox_but_not_the_filter() {
     let mut scratch = Scratch::new();
-    scratch.site.mode = SandboxMode::DangerFullAccess;
+    scratch.exec_env.mode = SandboxMode::DangerFullAccess;
     scratch.write("home/.ssh/id", "key");
     scratch.inherit("GITHUB_TOKEN", "token");
     assert_eq!(

@@ -5,13 +5,13 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use deepcode_worker::{Ended, Exit, Program, Site, Stop};
+use deepcode_worker::{Ended, ExecEnv, Exit, Program, Stop};
 use tempfile::TempDir;
 
 pub const SUCCESS: Ended = Ended::Exited(Exit::Code(0));
 
 pub struct Scratch {
-    pub site: Site,
+    pub exec_env: ExecEnv,
     root: PathBuf,
     _folder: TempDir,
 }
@@ -28,15 +28,15 @@ impl Scratch {
         }
         let (dir, tmp) = (root.join("slots/1/tree"), root.join("slots/1/tmp"));
         let scope = root.join("checkout/.git/deepcode");
-        let mut site = Site::new(env!("CARGO_BIN_EXE_deepcode"), scope, dir, tmp);
-        site.own = vec![root.join("slots/1/git")];
-        site.protected = vec![root.join("checkout"), root.join("slots")];
-        site.foreign = site.protected.clone();
-        site.checkout = Some(root.join("checkout"));
-        site.inherited.retain(|(name, _)| name == "PATH");
-        site.inherited.push(("HOME".into(), root.join("home").into()));
-        site.env.push(("ROOT".into(), root.clone().into()));
-        Self { site, root, _folder: folder }
+        let mut exec_env = ExecEnv::new(env!("CARGO_BIN_EXE_deepcode"), scope, dir, tmp);
+        exec_env.own = vec![root.join("slots/1/git")];
+        exec_env.protected = vec![root.join("checkout"), root.join("slots")];
+        exec_env.foreign = exec_env.protected.clone();
+        exec_env.checkout = Some(root.join("checkout"));
+        exec_env.inherited.retain(|(name, _)| name == "PATH");
+        exec_env.inherited.push(("HOME".into(), root.join("home").into()));
+        exec_env.env.push(("ROOT".into(), root.clone().into()));
+        Self { exec_env, root, _folder: folder }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -59,7 +59,7 @@ impl Scratch {
 
     /// Adds to the inherited environment, with `$ROOT` in `value` expanded.
     pub fn inherit(&mut self, name: &str, value: &str) {
-        self.site.inherited.push((name.into(), self.expand(value)));
+        self.exec_env.inherited.push((name.into(), self.expand(value)));
     }
 
     pub fn expand(&self, text: &str) -> OsString {
@@ -68,7 +68,7 @@ impl Scratch {
 
     pub async fn run(&self, program: Program) -> (Ended, String) {
         let mut output = String::new();
-        let ended = self.site.run(program, &Stop::new(), &mut |text| output += text).await;
+        let ended = self.exec_env.run(program, &Stop::new(), &mut |text| output += text).await;
         (ended.unwrap(), output)
     }
 

@@ -18,7 +18,7 @@ async fn both_streams_arrive_in_order_with_the_exit_code() {
 #[tokio::test]
 async fn death_by_signal_is_reported_and_spares_the_supervisor() {
     let mut scratch = Scratch::new();
-    scratch.site.mode = deepcode_worker::SandboxMode::DangerFullAccess;
+    scratch.exec_env.mode = deepcode_worker::SandboxMode::DangerFullAccess;
     let (ended, _) = scratch.run(Program::shell("kill -9 0")).await;
     assert_eq!(ended, Ended::Exited(Exit::Signal(9)));
     assert_eq!(Exit::Signal(9).to_string(), "signal 9 (SIGKILL)");
@@ -41,7 +41,7 @@ async fn large_and_broken_output_comes_in_bounded_whole_chunks() {
     };
     let mut program = Program::shell(script);
     program.env.push(("LC_ALL".into(), "C".into()));
-    assert_eq!(scratch.site.run(program, &Stop::new(), &mut collect).await.unwrap(), SUCCESS);
+    assert_eq!(scratch.exec_env.run(program, &Stop::new(), &mut collect).await.unwrap(), SUCCESS);
     assert!(all == "€€€€\n".repeat(100_000) + &"\u{fffd}".repeat(200_001));
 }
 
@@ -50,7 +50,7 @@ async fn a_command_may_be_long_or_look_like_a_flag() {
     let scratch = Scratch::new();
     let long = format!("# {}\ncat; echo done", "x".repeat(3_000_000));
     assert_eq!(scratch.sh(&long).await, "done\n");
-    assert_eq!(fs::read_dir(&scratch.site.tmp).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(&scratch.exec_env.tmp).unwrap().count(), 0);
     let (ended, output) = scratch.run(Program::shell("-x")).await;
     assert_eq!(ended, Ended::Exited(Exit::Code(127)), "{output}");
 }
@@ -58,29 +58,29 @@ async fn a_command_may_be_long_or_look_like_a_flag() {
 #[tokio::test]
 async fn what_cannot_start_says_why() {
     let mut scratch = Scratch::new();
-    let missing = scratch.site.spawn(Program::new(["no-such-program"])).await.err().unwrap();
+    let missing = scratch.exec_env.spawn(Program::new(["no-such-program"])).await.err().unwrap();
     assert!(matches!(missing, ProcessError::NotFound { program } if program == "no-such-program"));
 
     let plain = scratch.write("plain", "");
     fs::set_permissions(&plain, fs::Permissions::from_mode(0o644)).unwrap();
-    let refused = scratch.site.spawn(Program::new([plain])).await.err().unwrap();
+    let refused = scratch.exec_env.spawn(Program::new([plain])).await.err().unwrap();
     assert!(matches!(refused, ProcessError::CannotExecute { .. }), "{refused}");
-    let refused = scratch.site.spawn(Program::shell("echo \0")).await.err().unwrap();
+    let refused = scratch.exec_env.spawn(Program::shell("echo \0")).await.err().unwrap();
     assert!(matches!(refused, ProcessError::CannotExecute { .. }), "{refused}");
 
-    fs::remove_dir(&scratch.site.dir).unwrap();
-    let gone = scratch.site.spawn(Program::shell("true")).await.err().unwrap();
-    assert!(matches!(gone, ProcessError::Folder { path, .. } if path == scratch.site.dir));
+    fs::remove_dir(&scratch.exec_env.dir).unwrap();
+    let gone = scratch.exec_env.spawn(Program::shell("true")).await.err().unwrap();
+    assert!(matches!(gone, ProcessError::Folder { path, .. } if path == scratch.exec_env.dir));
 
-    scratch.site.supervisor = scratch.path("nothing");
-    let lost = scratch.site.spawn(Program::shell("true")).await.err().unwrap();
+    scratch.exec_env.supervisor = scratch.path("nothing");
+    let lost = scratch.exec_env.spawn(Program::shell("true")).await.err().unwrap();
     assert!(matches!(lost, ProcessError::SupervisorStart { .. }), "{lost}");
 }
 
 #[tokio::test]
 async fn a_spawned_program_can_be_talked_to() {
     let scratch = Scratch::new();
-    let mut process = scratch.site.spawn(Program::new(["cat"])).await.unwrap();
+    let mut process = scratch.exec_env.spawn(Program::new(["cat"])).await.unwrap();
     let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
     process.stdin.as_mut().unwrap().write_all(b"ping\n").await.unwrap();
     assert_eq!(lines.next_line().await.unwrap().unwrap(), "ping");
@@ -95,7 +95,8 @@ async fn a_spawned_program_can_be_talked_to() {
 async fn capture_feeds_input_and_keeps_to_its_limit() {
     let (scratch, stop) = (Scratch::new(), Stop::new());
     let input = [0xff, 0, b'\n'].repeat(500_000);
-    let capture = |script| scratch.site.capture(Program::shell(script), &input, input.len(), &stop);
+    let capture =
+        |script| scratch.exec_env.capture(Program::shell(script), &input, input.len(), &stop);
 
     let captured = capture("seq 100000 >&2; cat").await.unwrap();
     assert!(captured.ended == SUCCESS && captured.stdout == input);
@@ -109,7 +110,7 @@ async fn capture_feeds_input_and_keeps_to_its_limit() {
 async fn nothing_starts_once_stopped() {
     let (scratch, stop) = (Scratch::new(), Stop::new());
     stop.terminate();
-    let ended = scratch.site.run(Program::shell("touch ran"), &stop, &mut |_| {}).await;
+    let ended = scratch.exec_env.run(Program::shell("touch ran"), &stop, &mut |_| {}).await;
     assert_eq!(ended.unwrap(), Ended::Stopped);
-    assert!(!scratch.site.dir.join("ran").exists());
+    assert!(!scratch.exec_env.dir.join("ran").exists());
 }

@@ -37,8 +37,8 @@ async fn until(what: &str, condition: impl Fn() -> bool) {
 }
 
 async fn start(scratch: &Scratch, script: &str) -> Process {
-    let process = scratch.site.spawn(Program::shell(script)).await.unwrap();
-    until("the script", || scratch.site.dir.join("ready").exists()).await;
+    let process = scratch.exec_env.spawn(Program::shell(script)).await.unwrap();
+    until("the script", || scratch.exec_env.dir.join("ready").exists()).await;
     process
 }
 
@@ -75,7 +75,7 @@ async fn strays_end_with_the_program_and_a_bystander_does_not() {
     let (scratch, other) = (Scratch::new(), Scratch::new());
     let _bystander = start(&other, "echo $$ >pids; touch ready; exec sleep 300").await;
     scratch.sh(STRAYS).await;
-    assert_eq!((alive(&scratch.site.dir), alive(&other.site.dir)), (0, 1));
+    assert_eq!((alive(&scratch.exec_env.dir), alive(&other.exec_env.dir)), (0, 1));
 }
 
 #[tokio::test]
@@ -85,8 +85,8 @@ async fn a_stop_gives_time_to_clean_up_and_then_insists() {
         start(&scratch, &format!("trap 'echo >clean; exit' TERM; {STRAYS} wait")).await;
     stop.terminate();
     assert_eq!(process.wait(&stop.child()).await.unwrap(), Ended::Stopped);
-    assert!(scratch.site.dir.join("clean").exists());
-    assert_eq!(alive(&scratch.site.dir), 0);
+    assert!(scratch.exec_env.dir.join("clean").exists());
+    assert_eq!(alive(&scratch.exec_env.dir), 0);
 }
 
 #[tokio::test]
@@ -98,8 +98,8 @@ async fn a_kill_gives_none() {
     assert!(abandoned.is_err());
     stop.kill();
     assert_eq!(process.wait(&stop).await.unwrap(), Ended::Stopped);
-    assert!(!scratch.site.dir.join("clean").exists());
-    assert_eq!(alive(&scratch.site.dir), 0);
+    assert!(!scratch.exec_env.dir.join("clean").exists());
+    assert_eq!(alive(&scratch.exec_env.dir), 0);
 }
 
 #[tokio::test]
@@ -122,7 +122,7 @@ async fn a_process_that_keeps_changing_its_pid_is_caught() {
 async fn the_lease_is_held_until_the_last_stray_is_dead_and_never_inherited() {
     let mut scratch = Scratch::new();
     let lock = scratch.path("the-lease");
-    scratch.site.leases.push(lease(&lock));
+    scratch.exec_env.leases.push(lease(&lock));
     let open = scratch.sh("ls -l /proc/$$/fd").await;
     assert!(
         open.contains("pipe:") && !open.contains("the-lease") && !open.contains("socket"),
@@ -130,11 +130,11 @@ async fn the_lease_is_held_until_the_last_stray_is_dead_and_never_inherited() {
     );
 
     let process = start(&scratch, &format!("{STRAYS} wait")).await;
-    scratch.site.leases.clear();
+    scratch.exec_env.leases.clear();
     assert!(is_held(&lock));
     drop(process);
     until("the lease", || !is_held(&lock)).await;
-    assert_eq!(alive(&scratch.site.dir), 0);
+    assert_eq!(alive(&scratch.exec_env.dir), 0);
 }
 
 #[tokio::test]
@@ -149,14 +149,14 @@ async fn files_that_the_parent_leaks_do_not_reach_the_task() {
 async fn killing_the_parents_whole_group_ends_the_tree() {
     let mut scratch = Scratch::new();
     if let Some(dir) = std::env::var_os(ROLE) {
-        scratch.site.dir = dir.into();
-        scratch.site.leases.push(lease(&scratch.site.dir.join("lease")));
+        scratch.exec_env.dir = dir.into();
+        scratch.exec_env.leases.push(lease(&scratch.exec_env.dir.join("lease")));
         scratch.sh(&format!("{STRAYS} wait")).await;
         unreachable!("the parent is killed first");
     }
-    let (argv, dir) = (again(), &scratch.site.dir);
+    let (argv, dir) = (again(), &scratch.exec_env.dir);
     let mut parent = Command::new(&argv[0]);
-    parent.args(&argv[1..]).env(ROLE, dir).env("TMPDIR", &scratch.site.tmp);
+    parent.args(&argv[1..]).env(ROLE, dir).env("TMPDIR", &scratch.exec_env.tmp);
     let mut parent = parent.stdout(Stdio::null()).process_group(0).spawn().unwrap();
     until("the script", || dir.join("ready").exists()).await;
     assert!(is_held(&dir.join("lease")));
@@ -171,7 +171,7 @@ async fn killing_either_half_of_the_supervisor_ends_the_tree() {
     for kill_guard in [false, true] {
         let scratch = Scratch::new();
         let mut process = start(&scratch, &format!("{STRAYS} wait")).await;
-        let keeper = pids(&scratch.site.dir.join("keeper"))[0];
+        let keeper = pids(&scratch.exec_env.dir.join("keeper"))[0];
         let guard = rustix::process::getsid(Some(keeper)).unwrap();
         // SAFETY: it takes and returns a plain number. rustix's wrapper cannot return session 0,
         // which is ours wherever the session's leader is outside a container.
@@ -179,22 +179,22 @@ async fn killing_either_half_of_the_supervisor_ends_the_tree() {
         rustix::process::kill_process(if kill_guard { guard } else { keeper }, Signal::KILL)
             .unwrap();
         assert!(matches!(process.wait(&Stop::new()).await, Err(ProcessError::SupervisorLost)));
-        assert_eq!(alive(&scratch.site.dir), 0);
+        assert_eq!(alive(&scratch.exec_env.dir), 0);
     }
 }
 
 #[tokio::test]
 async fn a_task_that_suspends_its_supervisor_still_comes_to_an_end() {
     let mut scratch = Scratch::new();
-    scratch.site.mode = SandboxMode::DangerFullAccess;
+    scratch.exec_env.mode = SandboxMode::DangerFullAccess;
     scratch.sh("kill -STOP $PPID").await;
 }
 
 #[tokio::test]
 async fn the_supervisor_shows_no_secret() {
     let mut scratch = Scratch::new();
-    scratch.site.mode = SandboxMode::DangerFullAccess;
-    scratch.site.env.push(("TOKEN".into(), "hunter2".into()));
+    scratch.exec_env.mode = SandboxMode::DangerFullAccess;
+    scratch.exec_env.env.push(("TOKEN".into(), "hunter2".into()));
     let seen = scratch.sh("cat /proc/$PPID/cmdline /proc/$PPID/environ").await;
     assert!(seen.contains("\0__supervise\0") && !seen.contains("hunter2"));
 }
@@ -209,7 +209,7 @@ async fn a_descendant_finds_its_scope_with_no_environment_and_no_parent() {
     let mut program = Program::new(["sh", "-c", &script, "sh"]);
     program.argv.extend(again().into_iter().map(Into::into));
     assert_eq!(scratch.run(program).await.0, SUCCESS);
-    let seen = fs::read_to_string(scratch.site.dir.join("scope")).unwrap();
-    assert_eq!(Path::new(&seen), scratch.site.scope);
-    assert!(!enclosing_scopes().contains(&scratch.site.scope));
+    let seen = fs::read_to_string(scratch.exec_env.dir.join("scope")).unwrap();
+    assert_eq!(Path::new(&seen), scratch.exec_env.scope);
+    assert!(!enclosing_scopes().contains(&scratch.exec_env.scope));
 }

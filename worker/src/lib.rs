@@ -2,12 +2,12 @@
 
 mod backend;
 mod environment;
+mod exec_env;
 mod output;
 mod paths;
 mod process;
 mod program;
 mod sandbox;
-mod site;
 mod stop;
 mod supervisor;
 
@@ -17,11 +17,11 @@ pub use backend::{
     with_last_lines,
 };
 pub use environment::is_secret;
+pub use exec_env::ExecEnv;
 pub use output::Captured;
 pub use paths::find_program;
 pub use process::{Process, ProcessError};
 pub use program::{Ended, Exit, Keepers, Program};
 pub use sandbox::{Access, SandboxError, SandboxMode, UnknownSandboxMode, probe_sandbox};
-pub use site::Site;
 pub use stop::Stop;
 pub use supervisor::{enclosing_scopes, scope_of_descendant, supervise_if_asked};

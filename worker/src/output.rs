@@ -8,12 +8,12 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdout;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Ended, Process, ProcessError, Program, Site, Stop};
+use crate::{Ended, ExecEnv, Process, ProcessError, Program, Stop};
 
 const CHUNK: usize = 64 * 1024;
 const STDERR_TAIL: usize = 16 * 1024;
 
-/// What [`Site::capture`] collected.
+/// What [`ExecEnv::capture`] collected.
 #[derive(Clone, Debug)]
 pub struct Captured {
     pub ended: Ended,
@@ -22,7 +22,7 @@ pub struct Captured {
     pub stderr: String,
 }
 
-impl Site {
+impl ExecEnv {
     /// Runs `program` with no input. Both of its streams reach `output` in the order written,
     /// as lossy UTF-8 in chunks of at most 64 KB.
     pub async fn run(

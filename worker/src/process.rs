@@ -14,7 +14,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use crate::program::SHELL;
 use crate::sandbox::Policy;
 use crate::supervisor::wire::{self, Launch, Order, Report};
-use crate::{Ended, Program, SandboxError, Site, Stop, environment, supervisor};
+use crate::{Ended, ExecEnv, Program, SandboxError, Stop, environment, supervisor};
 
 /// Linux refuses one argument of 128 KB, so longer commands travel in a file.
 const LONGEST_INLINE_COMMAND: usize = 64 * 1024;
@@ -57,7 +57,7 @@ pub struct Process {
     _script: Option<TempPath>,
 }
 
-impl Site {
+impl ExecEnv {
     /// Starts `program` with all three streams piped.
     pub async fn spawn(&self, program: Program) -> Result<Process, ProcessError> {
         let (theirs, ours) = io::pipe()?;
@@ -75,25 +75,25 @@ impl Site {
         stderr: Stdio,
     ) -> Result<Process, ProcessError> {
         let name = program.argv.first().map(|name| name.to_string_lossy().into_owned());
-        let site = self.clone();
+        let exec_env = self.clone();
         let blocking = move || {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-            let leases = site.leases.iter().map(|lease| lease.as_fd());
+            let leases = exec_env.leases.iter().map(|lease| lease.as_fd());
             wire::send_files(
                 &ours,
                 &[stdin.as_fd()].into_iter().chain(leases).collect::<Vec<_>>(),
             )?;
             // Started first, so that it loads while the launch is worked out.
-            let supervisor = supervisor::command(&site.supervisor, &site.scope)
+            let supervisor = supervisor::command(&exec_env.supervisor, &exec_env.scope)
                 .stdin(OwnedFd::from(theirs))
                 .stdout(stdout)
                 .stderr(stderr)
                 .spawn()
                 .map_err(|cause| ProcessError::SupervisorStart {
-                    path: site.supervisor.clone(),
+                    path: exec_env.supervisor.clone(),
                     cause,
                 })?;
-            let (launch, script) = prepare(&site, program)?;
+            let (launch, script) = prepare(&exec_env, program)?;
             Ok::<_, ProcessError>((supervisor, ours, launch.encode(), script))
         };
         let (mut supervisor, channel, launch, script) =
@@ -132,22 +132,25 @@ impl Site {
     }
 }
 
-fn prepare(site: &Site, mut program: Program) -> Result<(Launch, Option<TempPath>), ProcessError> {
-    for path in [&site.dir, &site.tmp] {
+fn prepare(
+    exec_env: &ExecEnv,
+    mut program: Program,
+) -> Result<(Launch, Option<TempPath>), ProcessError> {
+    for path in [&exec_env.dir, &exec_env.tmp] {
         std::fs::metadata(path)
             .map_err(|cause| ProcessError::Folder { path: path.clone(), cause })?;
     }
     let mut script = None;
     if let Some(command) = program.shell_command().filter(|c| c.len() > LONGEST_INLINE_COMMAND) {
-        let mut file = tempfile::Builder::new().prefix("command-").tempfile_in(&site.tmp)?;
+        let mut file = tempfile::Builder::new().prefix("command-").tempfile_in(&exec_env.tmp)?;
         file.write_all(command.as_encoded_bytes())?;
         program.argv = vec![SHELL[0].into(), file.path().into()];
         script = Some(file.into_temp_path());
     }
-    let mut env = environment::build(site, &program)?;
-    let policy = Policy::new(site, &program, &mut env);
+    let mut env = environment::build(exec_env, &program)?;
+    let policy = Policy::new(exec_env, &program, &mut env);
     env.0.extend(program.configured_env);
-    Ok((Launch { dir: site.dir.clone(), argv: program.argv, env, policy }, script))
+    Ok((Launch { dir: exec_env.dir.clone(), argv: program.argv, env, policy }, script))
 }
 
 /// `None` once the supervisor is gone, which may also show as a reset connection.

@@ -225,7 +225,7 @@ fn describe(Receipt { id, to, delivery, .. }: &Receipt) -> String {
     format!("Message {} to {}: {state}", id.0, line(to))
 }
 
-fn show_note(note: &mail::Note) {
+fn show_note(note: &mail::ParentMail) {
     print(format!("From {}:\n{}", note.from, text::indented(&text::block(&note.text), "  ")));
 }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use deepcode_orchestrator::event::Hold;
-use deepcode_orchestrator::fault::Fault;
+use deepcode_orchestrator::fault::Rejection;
 use deepcode_orchestrator::plan::{TaskName, Work};
 use deepcode_orchestrator::report::{Report, Status, TaskReport};
 use deepcode_orchestrator::state::{RunState, Task};
@@ -213,9 +213,9 @@ impl<'a> Page<'a> {
         let faults = task.and_then(|task| self.history.faults.get(&task.winner.unwrap_or(task.id)));
         let faults = faults.map_or(&[][..], Vec::as_slice);
         let (earlier, faults) = faults.split_at(faults.len().saturating_sub(MOST_FAULTS));
-        let describe = |(attempt, fault): &(u32, Fault)| {
+        let describe = |(attempt, fault): &(u32, Rejection)| {
             let output = match fault {
-                Fault::Check { failure, .. } => &failure.output,
+                Rejection::Check { failure, .. } => &failure.output,
                 _ => "",
             };
             let title = self.line(format!("Attempt {attempt}: {fault}"));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use deepcode_orchestrator::Verdict;
+use deepcode_orchestrator::CheckOutcome;
 use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::report::Status;
 
@@ -69,30 +69,33 @@ impl<'a> Timeline<'a> {
             let is_free = |at: &usize| last(*at).is_none_or(|bar| bar.span.end <= from);
             lane((0..).find(is_free).unwrap_or_default())
         };
-        for stay in history.stays.iter().take(MOST_BARS) {
-            let task = state.task(stay.task);
-            let mut faults = history.faults.get(&stay.task).into_iter().flatten();
+        for session in history.sessions.iter().take(MOST_BARS) {
+            let task = state.task(session.task);
+            let mut faults = history.faults.get(&session.task).into_iter().flatten();
             let status = state.status(task, page.is_live());
-            let (tone, outcome) = match faults.find(|(attempt, _)| *attempt == stay.attempt) {
-                _ if stay.attempt == task.attempts && status.is_at_rest() => {
+            let (tone, outcome) = match faults.find(|(attempt, _)| *attempt == session.attempt) {
+                _ if session.attempt == task.attempts && status.is_at_rest() => {
                     (status.into(), status.to_string())
                 }
                 Some((_, fault)) => (Tone::Warn, shorten(&page.line(fault), 120)),
-                None if stay.attempt == task.attempts => (status.into(), status.to_string()),
+                None if session.attempt == task.attempts => (status.into(), status.to_string()),
                 None => (Tone::Plain, "another attempt followed".into()),
             };
-            let (label, span) = (page.line(task.name()), span(&stay.time));
+            let (label, span) = (page.line(task.name()), span(&session.time));
             let detail =
-                format!("{label}, attempt {}, {}: {outcome}", stay.attempt, took(&stay.time));
-            let lane = stay.slot.map_or_else(|| free(&lanes, Lane::NoSlot, span.start), Lane::Slot);
+                format!("{label}, attempt {}, {}: {outcome}", session.attempt, took(&session.time));
+            let lane =
+                session.slot.map_or_else(|| free(&lanes, Lane::NoSlot, span.start), Lane::Slot);
             let task = Some(task.name());
             lanes.entry(lane).or_default().push(Bar { span, tone, task, label, detail });
         }
         for check in history.checks.iter().take(MOST_BARS) {
             let (tone, outcome) = match &check.verdict {
-                Verdict::Passed => (Tone::Good, "passed".into()),
-                Verdict::Failed(failure) => (Tone::Bad, format!("failed ({})", failure.ending)),
-                Verdict::Unfinished => (Tone::Plain, "did not finish".into()),
+                CheckOutcome::Passed => (Tone::Good, "passed".into()),
+                CheckOutcome::Failed(failure) => {
+                    (Tone::Bad, format!("failed ({})", failure.ending))
+                }
+                CheckOutcome::Unfinished => (Tone::Plain, "did not finish".into()),
             };
             let label = match &check.tasks[..] {
                 [] => "base".into(),
@@ -113,7 +116,7 @@ impl<'a> Timeline<'a> {
         Self {
             lanes: lanes.into_iter().map(|(lane, bars)| (name(lane), bars)).collect(),
             seconds: end / 1000.0,
-            left_out: beyond(history.stays.len()) + beyond(history.checks.len()),
+            left_out: beyond(history.sessions.len()) + beyond(history.checks.len()),
         }
     }
 }

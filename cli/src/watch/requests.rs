@@ -52,7 +52,7 @@ fn taken(request: &Request, receipt: Option<Receipt>) -> Result<String, String> 
             format!("Told {task} to stop. Its work is kept.")
         }
         (Request::Stop { task: None }, _) => "Told the run to stop. R resumes it.".into(),
-        (Request::Retry { .. }, _) => "It gets another go.".into(),
+        (Request::Retry { .. }, _) => "It is retried.".into(),
         _ => "The run goes on.".into(),
     }))
 }

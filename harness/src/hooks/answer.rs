@@ -10,7 +10,7 @@ use crate::{Advice, Decision};
 
 /// What an event's handlers said.
 #[derive(Default)]
-pub(super) struct Heard {
+pub(super) struct HookOutput {
     pub advice: Advice,
     /// For the task's log.
     pub notices: Vec<String>,
@@ -19,10 +19,10 @@ pub(super) struct Heard {
 pub(super) fn interpret(
     event: HookEvent,
     Captured { ended, stdout, stderr }: Captured,
-) -> Result<Heard, String> {
+) -> Result<HookOutput, String> {
     let Ended::Exited(exit) = ended else { return Err("it was stopped".into()) };
     let (stdout, stderr) = (String::from_utf8_lossy(&stdout), stderr.trim());
-    let (stdout, mut heard) = (stdout.trim(), Heard::default());
+    let (stdout, mut heard) = (stdout.trim(), HookOutput::default());
     let answer = serde_json::from_str::<Value>(stdout).ok().filter(Value::is_object);
     match (exit, answer) {
         (Exit::Code(2), answer) => {
@@ -52,7 +52,7 @@ fn reason(text: &str) -> String {
     if text.trim().is_empty() { "a hook objects, and gives no reason".into() } else { text.into() }
 }
 
-fn read_answer(event: HookEvent, answer: &Value) -> Heard {
+fn read_answer(event: HookEvent, answer: &Value) -> HookOutput {
     let why = |text: &Value| reason(text.as_str().unwrap_or_default());
     let specific = &answer["hookSpecificOutput"];
     let (decision, said, rewrite) = match event {
@@ -90,5 +90,8 @@ fn read_answer(event: HookEvent, answer: &Value) -> Heard {
     } else if specific["decision"]["interrupt"] == true {
         advice.halt = Some(format!("a hook stopped the agent: {}", why(said)));
     }
-    Heard { advice, notices: Vec::from_iter(answer["systemMessage"].as_str().map(String::from)) }
+    HookOutput {
+        advice,
+        notices: Vec::from_iter(answer["systemMessage"].as_str().map(String::from)),
+    }
 }

@@ -147,7 +147,7 @@ impl Hooks {
         input["permission_mode"] = dialect::mode(turn.permissions().mode).into();
         let exports = turn.shell_start().map(Into::into);
         let session = Session { transcript: Transcript::path(turn), exports };
-        let heard = run::fire(hooks, input, &session, turn.site(), turn.stop()).await;
+        let heard = run::fire(hooks, input, &session, turn.exec_env(), turn.stop()).await;
         heard.notices.iter().for_each(|notice| turn.notice(notice));
         heard.advice
     }

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::pin::pin;
 
-use deepcode_worker::{Captured, Program, SandboxMode, Site, Stop};
+use deepcode_worker::{Captured, ExecEnv, Program, SandboxMode, Stop};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::Value;
 
 use super::HookEvent::*;
-use super::answer::{Heard, interpret};
+use super::answer::{HookOutput, interpret};
 use super::{Hook, HookEvent};
 use crate::Advice;
 use crate::setup::Variables;
@@ -44,13 +44,13 @@ pub(super) async fn fire(
     hooks: Vec<&Hook>,
     mut input: Value,
     session: &Session,
-    site: &Site,
+    exec_env: &ExecEnv,
     stop: &Stop,
-) -> Heard {
-    let mut all = Heard::default();
+) -> HookOutput {
+    let mut all = HookOutput::default();
     let Some(event) = hooks.first().map(|hook| hook.event) else { return all };
     input["hook_event_name"] = event.to_string().into();
-    input["cwd"] = site.dir.to_string_lossy().into();
+    input["cwd"] = exec_env.dir.to_string_lossy().into();
     input["transcript_path"] = session.transcript.to_string_lossy().into();
     let input = format!("{input}\n");
 
@@ -60,7 +60,7 @@ pub(super) async fn fire(
             |other: &&Hook| (other.line(), &other.folders) == (hook.line(), &hook.folders);
         if !hooks[..index].iter().any(is_same) {
             let input = &input;
-            running.push(async move { (index, hear(hook, input, session, site, stop).await) });
+            running.push(async move { (index, hear(hook, input, session, exec_env, stop).await) });
         }
     }
     let mut answers = Vec::new();
@@ -71,7 +71,7 @@ pub(super) async fn fire(
     }
     answers.sort_by_key(|(index, _)| *index);
     let (each, mut room) = if event == PreCompact { CARRIED } else { (LONGEST_TEXT, usize::MAX) };
-    for (_, Heard { advice, notices }) in answers {
+    for (_, HookOutput { advice, notices }) in answers {
         all.notices.extend(notices);
         all.advice.block.extend(advice.block.iter().map(|it| head(it, LONGEST_TEXT).to_owned()));
         all.advice.decision = all.advice.decision.max(advice.decision);
@@ -86,14 +86,20 @@ pub(super) async fn fire(
     all
 }
 
-async fn hear(hook: &Hook, input: &str, session: &Session, site: &Site, stop: &Stop) -> Heard {
+async fn hear(
+    hook: &Hook,
+    input: &str,
+    session: &Session,
+    exec_env: &ExecEnv,
+    stop: &Stop,
+) -> HookOutput {
     let name = format!("the {} hook `{}`", hook.event, clip(&hook.line(), 120));
     let heard =
-        run(hook, input, session, site, stop).await.and_then(|ran| interpret(hook.event, ran));
+        run(hook, input, session, exec_env, stop).await.and_then(|ran| interpret(hook.event, ran));
     let mut heard = match heard {
         Ok(heard) => heard,
-        Err(_) if stop.is_requested() => return Heard::default(),
-        Err(cause) => failure(hook, format!("{name} failed: {cause}"), site),
+        Err(_) if stop.is_requested() => return HookOutput::default(),
+        Err(cause) => failure(hook, format!("{name} failed: {cause}"), exec_env),
     };
     let can_block = !matches!(hook.event, SessionStart | SubagentStart | PreCompact | PostCompact);
     if hook.is_advisory || !can_block {
@@ -107,10 +113,10 @@ async fn hear(hook: &Hook, input: &str, session: &Session, site: &Site, stop: &S
 
 /// A failure blocks nothing, unless the hook asks for that or it may be the sandbox's doing: a
 /// guard that works elsewhere must not be switched off by it.
-fn failure(hook: &Hook, mut notice: String, site: &Site) -> Heard {
+fn failure(hook: &Hook, mut notice: String, exec_env: &ExecEnv) -> HookOutput {
     let is_guard = matches!(hook.event, PreToolUse | PermissionRequest | UserPromptSubmit);
     // 126 is a script that cannot be run anywhere.
-    let was_confined = site.mode != SandboxMode::DangerFullAccess
+    let was_confined = exec_env.mode != SandboxMode::DangerFullAccess
         && REFUSALS.iter().any(|words| notice.to_lowercase().contains(words))
         && !notice.contains("failed: exit code 126");
     if was_confined {
@@ -121,17 +127,17 @@ fn failure(hook: &Hook, mut notice: String, site: &Site) -> Heard {
     let blocks = halt.is_some()
         || hook.fails_closed && !matches!(hook.event, HookEvent::Stop | SubagentStop);
     let block = Vec::from_iter(blocks.then(|| notice.clone()));
-    Heard { advice: Advice { block, halt, ..Advice::default() }, notices: vec![notice] }
+    HookOutput { advice: Advice { block, halt, ..Advice::default() }, notices: vec![notice] }
 }
 
 async fn run(
     hook: &Hook,
     input: &str,
     session: &Session,
-    site: &Site,
+    exec_env: &ExecEnv,
     stop: &Stop,
 ) -> Result<Captured, String> {
-    let variables = Variables::new(site, &hook.folders, &hook.variables);
+    let variables = Variables::new(exec_env, &hook.folders, &hook.variables);
     let mut program = match &hook.args {
         None => Program::new(["/bin/sh", "-c", SHELL, "sh", &hook.command]),
         Some(args) => {
@@ -145,7 +151,7 @@ async fn run(
         program.state.push(file);
     }
     let stop = stop.child();
-    let mut running = pin!(site.capture(program, input.as_bytes(), LONGEST_OUTPUT, &stop));
+    let mut running = pin!(exec_env.capture(program, input.as_bytes(), LONGEST_OUTPUT, &stop));
     match tokio::time::timeout(hook.timeout, &mut running).await {
         Ok(ran) => ran.map_err(|error| error.to_string()),
         Err(_) => {

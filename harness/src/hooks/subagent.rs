@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use deepcode_worker::{
-    Activity, Backend, BoxFuture, Capabilities, Health, ProcessError, Site, Stop, Turn, TurnEnd,
+    Activity, Backend, BoxFuture, Capabilities, ExecEnv, Health, ProcessError, Stop, Turn, TurnEnd,
     TurnEvent,
 };
 use serde_json::{Value, json};
@@ -42,13 +42,13 @@ impl Subagent {
         &self,
         event: HookEvent,
         input: Value,
-        site: &Site,
+        exec_env: &ExecEnv,
         stop: &Stop,
         events: &mut (dyn FnMut(TurnEvent) + Send),
     ) -> Advice {
         let (hooks, session) =
             (self.hooks.matching(event, &[&self.agent]), run::Session::default());
-        let mut firing = pin!(run::fire(hooks, input, &session, site, stop));
+        let mut firing = pin!(run::fire(hooks, input, &session, exec_env, stop));
         let heard = loop {
             match tokio::time::timeout(Duration::from_millis(500), &mut firing).await {
                 Ok(heard) => break heard,
@@ -64,7 +64,7 @@ impl Subagent {
 
     async fn take(
         &self,
-        site: &Site,
+        exec_env: &ExecEnv,
         mut turn: Turn,
         stop: &Stop,
         events: &mut (dyn FnMut(TurnEvent) + Send),
@@ -72,7 +72,8 @@ impl Subagent {
         let session = session_id(&turn.state_dir);
         let mut input =
             json!({ "session_id": session, "agent_id": self.task, "agent_type": self.agent });
-        let advice = self.tell(HookEvent::SubagentStart, input.clone(), site, stop, events).await;
+        let advice =
+            self.tell(HookEvent::SubagentStart, input.clone(), exec_env, stop, events).await;
         if let Some(reason) = advice.halt {
             return Ok(TurnEnd::Failed { reason });
         }
@@ -86,13 +87,13 @@ impl Subagent {
                 }
                 events(event);
             };
-            let end = self.backend.turn(site, turn.clone(), stop, &mut listen).await?;
+            let end = self.backend.turn(exec_env, turn.clone(), stop, &mut listen).await?;
             let answer = if let TurnEnd::Done { answer } = &end { answer.as_deref() } else { None };
             input["last_assistant_message"] = answer.unwrap_or_default().into();
             input["stop_hook_active"] = (round > 0).into();
             input["agent_transcript_path"] = "/dev/null".into();
             let advice =
-                self.tell(HookEvent::SubagentStop, input.clone(), site, stop, events).await;
+                self.tell(HookEvent::SubagentStop, input.clone(), exec_env, stop, events).await;
             let is_done = matches!(end, TurnEnd::Done { .. });
             if is_done && stop.is_requested() {
                 return Ok(TurnEnd::Stopped);
@@ -117,21 +118,21 @@ impl Backend for Subagent {
         self.backend.capabilities()
     }
 
-    fn vet_tools(&self, tools: &[String]) -> Result<(), String> {
-        self.backend.vet_tools(tools)
+    fn validate_tools(&self, tools: &[String]) -> Result<(), String> {
+        self.backend.validate_tools(tools)
     }
 
     fn turn<'a>(
         &'a self,
-        site: &'a Site,
+        exec_env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>> {
-        Box::pin(self.take(site, turn, stop, events))
+        Box::pin(self.take(exec_env, turn, stop, events))
     }
 
-    fn health<'a>(&'a self, site: &'a Site) -> BoxFuture<'a, Health> {
-        self.backend.health(site)
+    fn health<'a>(&'a self, exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
+        self.backend.health(exec_env)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use deepcode_worker::{Process, Program, Site, Stop};
+use deepcode_worker::{ExecEnv, Process, Program, Stop};
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::service::RunningService;
 use rmcp::transport::StreamableHttpClientTransport;
@@ -31,7 +31,7 @@ impl Connection {
     pub async fn open(
         &mut self,
         server: &Server,
-        site: &Site,
+        exec_env: &ExecEnv,
         variables: &mut Variables<'_>,
     ) -> Result<Peer<RoleClient>, String> {
         let service = if let Some(url) = &server.url {
@@ -42,7 +42,7 @@ impl Connection {
             let client = client.map_err(|error| error.to_string())??;
             ().serve(StreamableHttpClientTransport::with_client(client, config)).await
         } else {
-            let process = site.spawn(program(server, variables)?).await;
+            let process = exec_env.spawn(program(server, variables)?).await;
             let process = self.process.insert(process.map_err(|error| error.to_string())?);
             self.stderr = process.stderr.take().map(|stderr| tokio::spawn(tail(stderr)));
             let pipes = process.stdout.take().zip(process.stdin.take()).ok_or("it has no pipes")?;

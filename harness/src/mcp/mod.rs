@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use deepcode_worker::{Site, Stop};
+use deepcode_worker::{ExecEnv, Stop};
 use futures::future::join_all;
 use tokio::sync::Mutex;
 
@@ -34,10 +34,10 @@ impl Servers {
     }
 
     /// Starts them side by side. Only a server that is `required` makes this fail.
-    pub async fn start(&self, site: &Site, stop: &Stop) -> Result<Equipment, String> {
+    pub async fn start(&self, exec_env: &ExecEnv, stop: &Stop) -> Result<Equipment, String> {
         let mut starting = Vec::new();
         for (name, server) in &self.servers {
-            starting.push(self.start_one(name, server, site, stop));
+            starting.push(self.start_one(name, server, exec_env, stop));
         }
         let (mut all, mut names) = (Equipment::default(), HashSet::new());
         for ((name, server), started) in self.servers.iter().zip(join_all(starting).await) {
@@ -69,14 +69,14 @@ impl Servers {
         &self,
         name: &str,
         server: &Server,
-        site: &Site,
+        exec_env: &ExecEnv,
         stop: &Stop,
     ) -> Result<Equipment, String> {
         let mut connection = Connection::default();
-        let mut variables = Variables::new(site, &server.folders, &server.variables);
+        let mut variables = Variables::new(exec_env, &server.folders, &server.variables);
         let seconds = server.startup_timeout_sec.unwrap_or(STARTUP_SECONDS);
         let opening = async {
-            let peer = connection.open(server, site, &mut variables).await?;
+            let peer = connection.open(server, exec_env, &mut variables).await?;
             if peer.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
                 return Ok((peer, Vec::new()));
             }

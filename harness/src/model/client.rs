@@ -11,7 +11,7 @@ use genai::{ModelIden, ServiceTarget};
 use serde_json::{Value, json};
 
 use super::encode::Overlay;
-use super::frames::{Frames, Gleaned};
+use super::frames::{FrameExtras, Frames};
 use super::{
     Api, Call, Delta, Endpoint, Failure, FailureKind, Finish, Model, Reply, Request, Thought,
     encode,
@@ -202,7 +202,7 @@ fn finish(reason: Option<&StopReason>, api: Api) -> Result<Finish, String> {
     }
 }
 
-fn decode(end: StreamEnd, gleaned: Gleaned, request: Request<'_>) -> Reply {
+fn decode(end: StreamEnd, gleaned: FrameExtras, request: Request<'_>) -> Reply {
     let wire = &request.frame.wire;
     let mut reply = Reply { model: wire.model.clone(), phase: gleaned.phase, ..Reply::default() };
     for part in end.captured_content.into_iter().flatten() {

@@ -7,10 +7,10 @@ use genai::chat::{ChatFrameSink, FrameCtx, RawFrameRef};
 use serde_json::Value;
 
 #[derive(Default)]
-pub(super) struct Frames(Mutex<Gleaned>);
+pub(super) struct Frames(Mutex<FrameExtras>);
 
 #[derive(Default)]
-pub(super) struct Gleaned {
+pub(super) struct FrameExtras {
     pub bytes: usize,
     /// Anthropic says what the request cost before it replies.
     pub early_usage: Option<Usage>,
@@ -30,7 +30,7 @@ pub(super) struct Gleaned {
 }
 
 impl Frames {
-    pub fn with<T>(&self, look: impl FnOnce(&mut Gleaned) -> T) -> T {
+    pub fn with<T>(&self, look: impl FnOnce(&mut FrameExtras) -> T) -> T {
         look(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
@@ -50,7 +50,7 @@ impl ChatFrameSink for Frames {
     }
 }
 
-impl Gleaned {
+impl FrameExtras {
     fn read(&mut self, frame: &Value) {
         match frame["type"].as_str() {
             Some("message_start") => {

@@ -18,7 +18,7 @@ pub(crate) use self::client::{Client, http};
 pub use self::failure::{Failure, FailureKind};
 pub use self::provider::{Api, Provider, ProviderError, Providers};
 pub(crate) use self::provider::{Endpoint, Secrets};
-pub use self::retry::Patience;
+pub use self::retry::RetryPolicy;
 use crate::thread::Item;
 
 /// Something that answers requests.

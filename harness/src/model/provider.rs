@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use deepcode_worker::Site;
+use deepcode_worker::ExecEnv;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -136,7 +136,7 @@ type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Providers {
     /// Checks that `model` can be asked with this process's variables. Says where, and with what key.
-    pub fn vet(&self, model: Option<&str>) -> Result<String, ProviderError> {
+    pub fn validate(&self, model: Option<&str>) -> Result<String, ProviderError> {
         self.find(model, &|name| std::env::var(name).ok()).map(|endpoint| endpoint.describe())
     }
 
@@ -149,9 +149,9 @@ impl Providers {
     pub(crate) fn endpoint(
         &self,
         model: Option<&str>,
-        site: &Site,
+        exec_env: &ExecEnv,
     ) -> Result<Endpoint, ProviderError> {
-        self.find(model, &|name| site.var(name).and_then(OsStr::to_str).map(String::from))
+        self.find(model, &|name| exec_env.var(name).and_then(OsStr::to_str).map(String::from))
     }
 
     fn find(&self, model: Option<&str>, variables: Variables) -> Result<Endpoint, ProviderError> {
@@ -232,17 +232,17 @@ impl Providers {
         format!("one of {}", names.join(", "))
     }
 
-    /// Takes every provider's key out of `site`, whatever `pass_env` says.
-    pub(crate) fn withhold_keys(&self, site: &mut Site) -> Secrets {
+    /// Takes every provider's key out of `exec_env`, whatever `pass_env` says.
+    pub(crate) fn withhold_keys(&self, exec_env: &mut ExecEnv) -> Secrets {
         let names = self.key_variables();
-        let values = names.iter().filter_map(|name| site.var(name)?.to_str()).map(str::trim);
+        let values = names.iter().filter_map(|name| exec_env.var(name)?.to_str()).map(str::trim);
         // Local servers are given words such as `none`, which are no secret and occur in files.
         let is_real = |key: &&str| {
             key.len() >= 13 && !key.contains("no-key")
                 || key.len() >= 8 && key.contains(|c: char| c.is_ascii_digit())
         };
         let secrets = Secrets(values.filter(is_real).map(String::from).collect());
-        for variables in [&mut site.inherited, &mut site.env] {
+        for variables in [&mut exec_env.inherited, &mut exec_env.env] {
             variables.retain(|(name, value)| {
                 let value = value.to_string_lossy();
                 !names.iter().any(|key| name == key)

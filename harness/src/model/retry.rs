@@ -6,7 +6,7 @@ use super::{Failure, FailureKind};
 
 /// How long a request is retried before the turn ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Patience {
+pub struct RetryPolicy {
     /// Retries after a cut stream or an error in the server.
     pub faults: u32,
     /// Retries after a rate limit. A swarm keeps this low, and has its agents back off together.
@@ -17,7 +17,7 @@ pub struct Patience {
     pub longest: Duration,
 }
 
-impl Default for Patience {
+impl Default for RetryPolicy {
     fn default() -> Self {
         Self {
             faults: 6,
@@ -28,7 +28,7 @@ impl Default for Patience {
     }
 }
 
-impl Patience {
+impl RetryPolicy {
     /// The pause before the next try, after `retries` earlier ones, or `None` to give up.
     pub(crate) fn pause_after(&self, failure: &Failure, retries: u32) -> Option<Duration> {
         let allowed = match failure.kind {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::scripts::Scripts;
 use super::variables::PLUGIN_DATA;
-use super::{Setup, SetupError, names, plugin, read_json};
+use super::{ExtensionError, Extensions, names, plugin, read_json};
 use crate::{Server, SkillRoot};
 
 /// What the user's config says of a plugin.
@@ -37,8 +37,12 @@ impl Home<'_> {
     /// The user's set-up, then what is `trusted` of the checkout's, and the checkout's skills.
     ///
     /// Settings that cannot be read are an error, as the hooks in them may be guards.
-    pub fn gather(&self, checkout: Option<&Path>, mut trusted: Setup) -> Result<Setup, SetupError> {
-        let mut setup = Setup { servers: self.servers.clone(), ..Setup::default() };
+    pub fn gather(
+        &self,
+        checkout: Option<&Path>,
+        mut trusted: Extensions,
+    ) -> Result<Extensions, ExtensionError> {
+        let mut setup = Extensions { servers: self.servers.clone(), ..Extensions::default() };
         let settings = setup.add_settings(&self.claude().join("settings.json"))?;
         setup.switches.extend(trusted.switches.clone());
         let own = [self.claude().join("skills"), self.dir.join(".agents/skills")];
@@ -92,7 +96,7 @@ impl Home<'_> {
             // A manifest can give any name.
             let folder = self.plugin_data.join(name.replace(|c: char| !c.is_alphanumeric(), "-"));
             if !(plugin.hooks.is_empty() && plugin.servers.is_empty()) {
-                fs::create_dir_all(&folder).map_err(SetupError::io(&folder))?;
+                fs::create_dir_all(&folder).map_err(ExtensionError::io(&folder))?;
                 plugin.name_folder(PLUGIN_DATA, &folder);
             }
         }
@@ -100,14 +104,14 @@ impl Home<'_> {
     }
 
     /// Adds the servers of `claude mcp add`. Their file can be large, so this is a step of its own.
-    pub fn add_claude_servers(&self, setup: &mut Setup, checkout: Option<&Path>) {
+    pub fn add_claude_servers(&self, setup: &mut Extensions, checkout: Option<&Path>) {
         let file = self.claude_dir.as_ref().unwrap_or(&self.dir).join(".claude.json");
         let profile = match read_json(&file) {
             Ok(profile) => profile,
             Err(error) => return setup.problems.push(error.to_string()),
         };
         let here = &profile["projects"][&*checkout.unwrap_or("".as_ref()).to_string_lossy()];
-        let mut theirs = Setup::default();
+        let mut theirs = Extensions::default();
         theirs.add_servers(&profile["mcpServers"], &file);
         theirs.add_servers(&here["mcpServers"], &file);
         theirs.hand_out(&setup.variables);
@@ -127,7 +131,7 @@ impl Home<'_> {
     }
 
     /// The plugins that Claude Code has installed and that are switched on.
-    fn installed(&self, setup: &mut Setup, checkout: Option<&Path>) -> Vec<(String, PathBuf)> {
+    fn installed(&self, setup: &mut Extensions, checkout: Option<&Path>) -> Vec<(String, PathBuf)> {
         let record = read_json(&self.claude().join("plugins/installed_plugins.json"));
         let record =
             record.map_err(|error| setup.problems.push(error.to_string())).unwrap_or_default();
@@ -146,7 +150,7 @@ impl Home<'_> {
 }
 
 /// Points the user's commands to the checkout's scripts, which no task can edit.
-fn keep_out_of_slots(setup: &mut Setup, checkout: Option<&Path>) {
+fn keep_out_of_slots(setup: &mut Extensions, checkout: Option<&Path>) {
     if let Some(checkout) = checkout {
         Scripts { checkout, found: Default::default() }.pin(setup);
     }

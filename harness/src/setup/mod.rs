@@ -28,7 +28,7 @@ use crate::{Hook, Server, SkillRoot};
 const LARGEST_CONFIG: u64 = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub enum SetupError {
+pub enum ExtensionError {
     #[error("cannot use {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
     #[error("{} is not valid JSON: {cause}", path.display())]
@@ -39,7 +39,7 @@ pub enum SetupError {
     Revoked,
 }
 
-impl SetupError {
+impl ExtensionError {
     fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { path: path.into(), cause }
     }
@@ -47,11 +47,11 @@ impl SetupError {
 
 /// What a user, a checkout or a plugin brings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Setup {
+pub struct Extensions {
     pub hooks: Vec<Hook>,
     pub servers: BTreeMap<String, Server>,
     pub skills: Vec<SkillRoot>,
-    pub plugins: BTreeMap<String, Setup>,
+    pub plugins: BTreeMap<String, Extensions>,
     /// `enabledPlugins`.
     pub switches: BTreeMap<String, bool>,
     /// The settings' `env`, but for secrets.
@@ -64,9 +64,9 @@ pub struct Setup {
     pub problems: Vec<String>,
 }
 
-impl Setup {
+impl Extensions {
     /// Takes in one of Claude Code's settings files, if it exists, and returns it.
-    fn add_settings(&mut self, path: &Path) -> Result<Value, SetupError> {
+    fn add_settings(&mut self, path: &Path) -> Result<Value, ExtensionError> {
         let settings = read_json(path)?;
         self.add_hooks(&settings["hooks"], path);
         if settings["disableAllHooks"] == true {
@@ -160,15 +160,15 @@ fn names(list: &Value) -> impl Iterator<Item = String> {
 }
 
 /// `Null` if the file is missing or blank.
-fn read_json(path: &Path) -> Result<Value, SetupError> {
+fn read_json(path: &Path) -> Result<Value, ExtensionError> {
     match read_text(path, LARGEST_CONFIG) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(Value::Null)
         }
-        Err(error) => Err(SetupError::io(path)(error)),
+        Err(error) => Err(ExtensionError::io(path)(error)),
         Ok(text) if text.trim().is_empty() => Ok(Value::Null),
         Ok(text) => serde_json::from_str(&text)
-            .map_err(|cause| SetupError::Json { path: path.into(), cause }),
+            .map_err(|cause| ExtensionError::Json { path: path.into(), cause }),
     }
 }
 

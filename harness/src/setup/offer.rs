@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::scripts::{self, NOT_SOURCES, Scripts};
-use super::{Setup, SetupError, folders_in, plugin, read_json};
+use super::{ExtensionError, Extensions, folders_in, plugin, read_json};
 use crate::text::digest;
 
 const MOST_FILES: usize = 5000;
@@ -16,17 +16,17 @@ const MOST_BYTES: u64 = 64 << 20;
 pub struct Offer {
     pub(super) checkout: PathBuf,
     /// As it is written, to be shown.
-    pub written: Setup,
+    pub written: Extensions,
     /// With its commands pointed to the copies, and its folders relative to them.
-    pub(super) pinned: Setup,
+    pub(super) pinned: Extensions,
     /// Each file's content, and whether it can be run.
     pub(super) files: BTreeMap<PathBuf, (Vec<u8>, bool)>,
 }
 
 impl Offer {
     /// `None` if the checkout offers nothing that needs trust.
-    pub fn read(checkout: &Path) -> Result<Option<Self>, SetupError> {
-        let mut written = Setup::default();
+    pub fn read(checkout: &Path) -> Result<Option<Self>, ExtensionError> {
+        let mut written = Extensions::default();
         for name in [".claude/settings.json", ".claude/settings.local.json"] {
             written.add_settings(&checkout.join(name))?;
         }
@@ -44,7 +44,8 @@ impl Offer {
         }
         let declined = std::mem::take(&mut written.declined);
         written.servers.retain(|name, _| !declined.contains(name));
-        if written == (Setup { variables: written.variables.clone(), ..Setup::default() }) {
+        if written == (Extensions { variables: written.variables.clone(), ..Extensions::default() })
+        {
             return Ok(None);
         }
 
@@ -76,8 +77,8 @@ impl Offer {
 fn read_files(
     checkout: &Path,
     covered: &BTreeSet<PathBuf>,
-) -> Result<BTreeMap<PathBuf, (Vec<u8>, bool)>, SetupError> {
-    let real_checkout = checkout.canonicalize().map_err(SetupError::io(checkout))?;
+) -> Result<BTreeMap<PathBuf, (Vec<u8>, bool)>, ExtensionError> {
+    let real_checkout = checkout.canonicalize().map_err(ExtensionError::io(checkout))?;
     // A link must not get a credential copied to where the sandbox can read it.
     let is_inside =
         move |path: &Path| path.canonicalize().is_ok_and(|it| it.starts_with(&real_checkout));
@@ -92,13 +93,13 @@ fn read_files(
         });
         for entry in walk.build().flatten() {
             let path = entry.path();
-            let metadata = path.metadata().map_err(SetupError::io(path))?;
+            let metadata = path.metadata().map_err(ExtensionError::io(path))?;
             if metadata.is_file() {
                 bytes += metadata.len();
                 if bytes > MOST_BYTES || files.len() >= MOST_FILES {
-                    return Err(SetupError::TooLarge);
+                    return Err(ExtensionError::TooLarge);
                 }
-                let content = fs::read(path).map_err(SetupError::io(path))?;
+                let content = fs::read(path).map_err(ExtensionError::io(path))?;
                 let runs = metadata.permissions().mode() & 0o111 != 0;
                 files.insert(path.strip_prefix(checkout).unwrap_or(path).into(), (content, runs));
             }

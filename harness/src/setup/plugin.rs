@@ -6,12 +6,15 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 
 use super::variables::option_variable;
-use super::{Setup, SetupError, read_json, scalars};
+use super::{ExtensionError, Extensions, read_json, scalars};
 use crate::SkillRoot;
 
 /// Its name, and what it brings. The manifest may be missing, and adds to the usual places.
-pub(super) fn read(root: &Path, name: Option<&str>) -> Result<(String, Setup), SetupError> {
-    root.read_dir().map_err(SetupError::io(root))?;
+pub(super) fn read(
+    root: &Path,
+    name: Option<&str>,
+) -> Result<(String, Extensions), ExtensionError> {
+    root.read_dir().map_err(ExtensionError::io(root))?;
     let file = root.join(".claude-plugin/plugin.json");
     let (manifest, lists_skills) = match read_json(&file)? {
         Value::Null => {
@@ -23,7 +26,7 @@ pub(super) fn read(root: &Path, name: Option<&str>) -> Result<(String, Setup), S
     };
     let folder = root.file_name().unwrap_or_default().to_string_lossy();
     let name = name.or(manifest["name"].as_str()).unwrap_or(&folder).to_owned();
-    let mut plugin = Setup::default();
+    let mut plugin = Extensions::default();
 
     for (key, usual) in [("hooks", "hooks/hooks.json"), ("mcpServers", ".mcp.json")] {
         let mut documents = Vec::new();

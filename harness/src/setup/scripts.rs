@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::Setup;
+use super::Extensions;
 
 /// Names the folder of the copies.
 pub(super) const VARIABLE: &str = "DEEPCODE_TRUSTED_DIR";
@@ -43,7 +43,7 @@ pub(super) struct Scripts<'a> {
 }
 
 impl Scripts<'_> {
-    pub fn pin(&mut self, setup: &mut Setup) {
+    pub fn pin(&mut self, setup: &mut Extensions) {
         for hook in &mut setup.hooks {
             match &mut hook.args {
                 None => hook.command = self.pin_shell(&hook.command),

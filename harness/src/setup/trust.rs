@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::scripts::is_log;
-use super::{Offer, Setup, SetupError, read_json};
+use super::{ExtensionError, Extensions, Offer, read_json};
 use crate::text::digest;
 
 /// One checkout's.
@@ -23,7 +23,7 @@ impl TrustStore {
         self.0.join(digest).is_dir()
     }
 
-    pub fn accept(&self, offer: &Offer) -> Result<(), SetupError> {
+    pub fn accept(&self, offer: &Offer) -> Result<(), ExtensionError> {
         let digest = offer.digest();
         let publish = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
@@ -34,25 +34,25 @@ impl TrustStore {
         };
         publish().or_else(|error| match self.has(&digest) {
             true => Ok(()),
-            false => Err(SetupError::io(&self.0)(error)),
+            false => Err(ExtensionError::io(&self.0)(error)),
         })
     }
 
-    pub fn load(&self, digest: &str) -> Result<Setup, SetupError> {
+    pub fn load(&self, digest: &str) -> Result<Extensions, ExtensionError> {
         let (path, tree) =
             (self.0.join(digest).join("setup.json"), self.0.join(digest).join("tree"));
         let document =
-            Some(read_json(&path)?).filter(|it| !it.is_null()).ok_or(SetupError::Revoked)?;
-        let mut setup: Setup =
-            serde_json::from_value(document).map_err(|cause| SetupError::Json { path, cause })?;
+            Some(read_json(&path)?).filter(|it| !it.is_null()).ok_or(ExtensionError::Revoked)?;
+        let mut setup: Extensions = serde_json::from_value(document)
+            .map_err(|cause| ExtensionError::Json { path, cause })?;
         setup.move_folders(&|folder| tree.join(folder).components().collect());
         Ok(setup)
     }
 
-    pub fn revoke(&self) -> Result<(), SetupError> {
+    pub fn revoke(&self) -> Result<(), ExtensionError> {
         match fs::remove_dir_all(&self.0) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
-                Err(SetupError::io(&self.0)(error))
+                Err(ExtensionError::io(&self.0)(error))
             }
             _ => Ok(()),
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use deepcode_worker::{Keepers, Program, Site, is_secret};
+use deepcode_worker::{ExecEnv, Keepers, Program, is_secret};
 use regex::{Captures, Regex};
 
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
@@ -18,7 +18,7 @@ pub(super) const PLUGIN_DATA: &str = "CLAUDE_PLUGIN_DATA";
 const PROJECT: &str = "CLAUDE_PROJECT_DIR";
 
 pub(crate) struct Variables<'a> {
-    site: &'a Site,
+    exec_env: &'a ExecEnv,
     folders: Vec<(String, PathBuf)>,
     values: &'a BTreeMap<String, String>,
     /// The secret values that have been handed out.
@@ -27,12 +27,12 @@ pub(crate) struct Variables<'a> {
 
 impl<'a> Variables<'a> {
     pub fn new(
-        site: &'a Site,
+        exec_env: &'a ExecEnv,
         folders: &[(String, PathBuf)],
         values: &'a BTreeMap<String, String>,
     ) -> Self {
-        let project = (PROJECT.to_owned(), site.dir.clone());
-        Self { site, folders: [folders, &[project]].concat(), values, secrets: Vec::new() }
+        let project = (PROJECT.to_owned(), exec_env.dir.clone());
+        Self { exec_env, folders: [folders, &[project]].concat(), values, secrets: Vec::new() }
     }
 
     /// Gives a hook or a server these variables, and the places where it expects to write.
@@ -69,7 +69,7 @@ impl<'a> Variables<'a> {
         let mut missing = None;
         let expanded = REFERENCE.replace_all(text, |found: &Captures| {
             let name = &found[1];
-            let set = self.site.var(name).map(|value| value.to_string_lossy().into_owned());
+            let set = self.exec_env.var(name).map(|value| value.to_string_lossy().into_owned());
             match (self.own(name).or(set), found.get(2)) {
                 (Some(value), default) if !value.is_empty() || default.is_none() => {
                     if value.len() >= 8 && is_secret(name, &value) {

@@ -26,7 +26,7 @@ pub(crate) fn equip(
     let mut catalog = Catalog::read(roots);
     let (mut listing, mut used) = (String::new(), Vec::new());
     for skill in catalog.skills.iter().filter(|skill| wanted(&skill.name)) {
-        used.extend(catalog.vet(skill, tools)?.into_iter().map(|part| part.id.clone()));
+        used.extend(catalog.validate(skill, tools)?.into_iter().map(|part| part.id.clone()));
         listing += &format!("\n- {} (id {}): {}", skill.name, skill.id, skill.description);
     }
     if used.is_empty() {
@@ -44,7 +44,11 @@ pub(crate) fn equip(
 
 impl Catalog {
     /// As [`Self::expand`], if `tools` or `PATH` has every tool that those skills need. It blocks.
-    pub fn vet<'a>(&'a self, skill: &'a Skill, tools: &[String]) -> Result<Vec<&'a Skill>, String> {
+    pub fn validate<'a>(
+        &'a self,
+        skill: &'a Skill,
+        tools: &[String],
+    ) -> Result<Vec<&'a Skill>, String> {
         let parts = self.expand(skill)?;
         for Skill { name, needs_tools, .. } in &parts {
             if let Some(tool) = needs_tools.iter().find(|need| !is_there(need, tools)) {
@@ -103,7 +107,7 @@ impl Tool for LoadSkill {
             Ok(catalog
                 .expand(skill)?
                 .into_iter()
-                .map(|skill| instructions(skill, &cx.turn().site().dir))
+                .map(|skill| instructions(skill, &cx.turn().exec_env().dir))
                 .collect::<Vec<_>>()
                 .join("\n\n"))
         }))

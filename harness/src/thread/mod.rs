@@ -13,4 +13,4 @@ pub use self::event::{Event, GoalStatus, Item, Purpose, Source, Told, ToolResult
 pub(crate) use self::history::History;
 pub(crate) use self::log::Log;
 pub use self::record::{Seed, Thread, ThreadError, TurnRecord};
-pub(crate) use self::summary::Errand;
+pub(crate) use self::summary::SideRequest;

@@ -7,7 +7,7 @@ use deepcode_mailbox::{Record, Seq, Store, StoreError};
 use deepcode_worker::{TurnEnd, Usage};
 use serde::{Deserialize, Serialize};
 
-use super::{Errand, Event, History, Item, Purpose, Source, log};
+use super::{Event, History, Item, Purpose, SideRequest, Source, log};
 use crate::model::exact_body;
 
 #[derive(Debug, thiserror::Error)]
@@ -81,7 +81,7 @@ impl Thread {
                     Purpose::Step => exact_body(history.request(frame)).await,
                     Purpose::Summary { upto, room } => {
                         let span = history.items.get(..upto).unwrap_or_default();
-                        exact_body(Errand::summary(frame, span, room).request()).await
+                        exact_body(SideRequest::summary(frame, span, room).request()).await
                     }
                 };
                 return body.map_err(ThreadError::Rebuild);

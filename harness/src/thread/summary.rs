@@ -13,12 +13,12 @@ const ASK: &str = "Write the notes now. Cover: what was asked, with every constr
     do not continue the work.";
 
 /// A request apart from the conversation. It offers no tools, and fits where the conversation may not.
-pub(crate) struct Errand {
+pub(crate) struct SideRequest {
     frame: Frame,
     items: [Item; 1],
 }
 
-impl Errand {
+impl SideRequest {
     /// Asks for a summary of `span`, which is shown in about `room` bytes.
     pub fn summary(frame: &Frame, span: &[Item], room: usize) -> Self {
         let share = (room / 8).max(200);

@@ -53,15 +53,15 @@ async fn run(command: String, seconds: usize, cx: &CallContext) -> Output {
     }
     let mut program = cx.blocking(move |cx| program(&command, cx)).await?;
     program.env.extend(cx.turn().shell_start().map(|script| ("BASH_ENV".into(), script.into())));
-    let mut site = cx.turn().site().clone();
+    let mut exec_env = cx.turn().exec_env().clone();
     // What was let through because it only reads is held to that.
-    if cx.effect() == Effect::Read && site.mode == SandboxMode::WorkspaceWrite {
-        site.mode = SandboxMode::ReadOnly;
+    if cx.effect() == Effect::Read && exec_env.mode == SandboxMode::WorkspaceWrite {
+        exec_env.mode = SandboxMode::ReadOnly;
     }
     let (stop, mut output) = (cx.turn().stop().child(), Ends::default());
     let (ended, timed_out) = {
         let mut keep = |text: &str| output.push(text);
-        let mut running = pin!(site.run(program, &stop, &mut keep));
+        let mut running = pin!(exec_env.run(program, &stop, &mut keep));
         match tokio::time::timeout(Duration::from_secs(seconds as u64), &mut running).await {
             Ok(ended) => (ended, false),
             Err(_) => {

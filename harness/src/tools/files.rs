@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use deepcode_worker::{Access, Site};
+use deepcode_worker::{Access, ExecEnv};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -67,7 +67,7 @@ impl From<FileError> for String {
     }
 }
 
-/// A site's files, as its programs may use them, less the sensitive ones. Every method blocks.
+/// An environment's files, as its programs may use them, less the sensitive ones. Every method blocks.
 #[derive(Clone)]
 pub struct Files {
     dir: PathBuf,
@@ -77,12 +77,12 @@ pub struct Files {
 }
 
 impl Files {
-    pub(crate) fn new(site: &Site) -> Result<Self, String> {
+    pub(crate) fn new(exec_env: &ExecEnv) -> Result<Self, String> {
         let real = |path: PathBuf| resolve(&path, LINKS).unwrap_or(path);
-        let home = site.var("HOME").map(PathBuf::from).or_else(std::env::home_dir).map(real);
+        let home = exec_env.var("HOME").map(PathBuf::from).or_else(std::env::home_dir).map(real);
         let logins = home.iter().flat_map(|home| sensitive::logins(home)).map(real).collect();
-        let access = site.access().map_err(|error| error.to_string())?;
-        Ok(Self { dir: real(site.dir.clone()), home, logins, access })
+        let access = exec_env.access().map_err(|error| error.to_string())?;
+        Ok(Self { dir: real(exec_env.dir.clone()), home, logins, access })
     }
 
     pub fn dir(&self) -> &Path {

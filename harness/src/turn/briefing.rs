@@ -16,7 +16,7 @@ pub(super) fn gather(turn: &TurnContext) -> Vec<(String, String)> {
 }
 
 fn environment(turn: &TurnContext) -> String {
-    let sandbox = match turn.site.mode {
+    let sandbox = match turn.exec_env.mode {
         SandboxMode::ReadOnly => "only $TMPDIR can be written",
         SandboxMode::WorkspaceWrite => {
             "the working folder, $TMPDIR and package caches can be written"

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use deepcode_worker::{Activity, Site, Stop, TurnEvent};
+use deepcode_worker::{Activity, ExecEnv, Stop, TurnEvent};
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -25,7 +25,7 @@ const ENTRY: usize = 64 << 10;
 
 /// One turn's surroundings, which do not change while it lasts.
 pub struct TurnContext {
-    pub(super) site: Site,
+    pub(super) exec_env: ExecEnv,
     pub(super) stop: Stop,
     pub(super) files: Files,
     pub(super) log: Log,
@@ -57,8 +57,8 @@ pub(super) struct Notes {
 
 impl TurnContext {
     /// The sandbox, with no model's key in its environment.
-    pub fn site(&self) -> &Site {
-        &self.site
+    pub fn exec_env(&self) -> &ExecEnv {
+        &self.exec_env
     }
 
     pub fn stop(&self) -> &Stop {

@@ -13,7 +13,9 @@ mod submit;
 
 use std::sync::Arc;
 
-use deepcode_worker::{Activity, Conversation, Inbox, Mail, Site, Stop, Turn, TurnEnd, TurnEvent};
+use deepcode_worker::{
+    Activity, Conversation, ExecEnv, Inbox, Mail, Stop, Turn, TurnEnd, TurnEvent,
+};
 use futures::StreamExt;
 use futures::stream::FuturesOrdered;
 use tokio::sync::mpsc::UnboundedSender;
@@ -24,7 +26,7 @@ use crate::model::Model;
 use crate::thread::History;
 use crate::tools::spill::spill;
 use crate::{
-    Call, Event, FailureKind, Native, Output, Patience, Point, Purpose, Reply, Seen, Source,
+    Call, Event, FailureKind, Native, Output, Point, Purpose, Reply, RetryPolicy, Seen, Source,
     ToolResult,
 };
 
@@ -45,12 +47,12 @@ fn failed(reason: impl ToString) -> TurnEnd {
 
 pub(crate) async fn run(
     agent: &Native,
-    site: &Site,
+    exec_env: &ExecEnv,
     turn: Turn,
     stop: &Stop,
     events: UnboundedSender<TurnEvent>,
 ) -> TurnEnd {
-    let end = match Loop::open(agent, site, &turn, stop, events).await {
+    let end = match Loop::open(agent, exec_env, &turn, stop, events).await {
         Ok(mut this) => {
             let (Ok(end) | Err(end)) = this.steps(turn, agent.max_steps).await;
             this.record(Event::TurnEnded { end: end.clone() });
@@ -70,7 +72,7 @@ pub(crate) async fn run(
 struct Loop {
     turn: Arc<TurnContext>,
     model: Box<dyn Model>,
-    patience: Patience,
+    retries: RetryPolicy,
     history: History,
     /// The standing facts that are fixed for the turn.
     standing: Vec<(String, String)>,

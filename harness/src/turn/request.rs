@@ -6,11 +6,11 @@ use deepcode_worker::{TurnEnd, TurnEvent};
 
 use super::{Loop, failed};
 use crate::model::Delta;
-use crate::thread::Errand;
+use crate::thread::SideRequest;
 use crate::{Event, Failure, FailureKind, Purpose, Reply, Seen};
 
 impl Loop {
-    /// The outer error ends the turn. The inner one is a failure that retries did not mend.
+    /// The outer error ends the turn. The inner one is a failure that retries did not fix.
     pub(super) async fn request(
         &mut self,
         purpose: Purpose,
@@ -20,11 +20,14 @@ impl Loop {
         let (turn, items) = (&self.turn, &self.history.items);
         // The logged one: an equal frame may have its keys in another order.
         let frame = self.history.frame.as_ref().expect("a turn starts with a frame");
-        let errand = match purpose {
+        let side_request = match purpose {
             Purpose::Step => None,
-            Purpose::Summary { upto, room } => Some(Errand::summary(frame, &items[..upto], room)),
+            Purpose::Summary { upto, room } => {
+                Some(SideRequest::summary(frame, &items[..upto], room))
+            }
         };
-        let request = errand.as_ref().map_or(self.history.request(frame), Errand::request);
+        let request =
+            side_request.as_ref().map_or(self.history.request(frame), SideRequest::request);
         let mut last_sign = Instant::now();
         let mut heard = |delta: Delta<'_>| {
             match delta {
@@ -51,7 +54,7 @@ impl Loop {
             });
             turn.see(Seen::StreamEnded(outcome.as_ref().err()));
             let Err(failure) = &outcome else { return Ok(outcome) };
-            let Some(pause) = self.patience.pause_after(failure, retries) else {
+            let Some(pause) = self.retries.pause_after(failure, retries) else {
                 return Ok(outcome);
             };
             turn.notice(&format!("{failure}; trying again in {:.1}s", pause.as_secs_f64()));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use deepcode_worker::{Site, Stop, Turn, TurnEnd, TurnEvent};
+use deepcode_worker::{ExecEnv, Stop, Turn, TurnEnd, TurnEvent};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::submit::SubmitResult;
@@ -16,23 +16,23 @@ impl Loop {
     /// Opens the turn in the log. Nothing is written there if this fails.
     pub(super) async fn open(
         agent: &Native,
-        site: &Site,
+        exec_env: &ExecEnv,
         request: &Turn,
         stop: &Stop,
         events: UnboundedSender<TurnEvent>,
     ) -> Result<Self, TurnEnd> {
-        let endpoint = endpoint(agent, site, request)?;
-        let mut site = site.clone();
-        let secrets = agent.providers.withhold_keys(&mut site);
+        let endpoint = endpoint(agent, exec_env, request)?;
+        let mut exec_env = exec_env.clone();
+        let secrets = agent.providers.withhold_keys(&mut exec_env);
         let composition = &agent.composition;
-        let equipment = equip(agent, &site, stop).await?;
+        let equipment = equip(agent, &exec_env, stop).await?;
 
         let (tools, fixed) = tools(agent, request, &equipment);
         let (offers, wire) = (composition.offers, endpoint.wire.clone());
         let window = composition.context.window.unwrap_or(endpoint.window);
         let is_new = request.conversation.is_none();
         let seed = agent.host.seed.clone().filter(|_| is_new);
-        let (place, state_dir) = (site.clone(), request.state_dir.clone());
+        let (place, state_dir) = (exec_env.clone(), request.state_dir.clone());
         let opening = tokio::task::spawn_blocking(move || {
             let registry =
                 Registry::new(tools, |name| offers(name) || fixed.iter().any(|it| it == name))
@@ -56,7 +56,7 @@ impl Loop {
         let frame =
             Frame { wire, system, tools: offered.map(|entry| entry.spec.clone()).collect() };
         let turn = Arc::new(TurnContext {
-            site,
+            exec_env,
             stop: stop.clone(),
             files,
             log,
@@ -79,7 +79,7 @@ impl Loop {
         let mut this = Self {
             turn,
             model: Box::new(client),
-            patience: agent.patience,
+            retries: agent.retries,
             history,
             standing: equipment.into_iter().flat_map(|it| it.context).chain(briefing).collect(),
             goal,
@@ -101,9 +101,9 @@ impl Loop {
     }
 }
 
-fn endpoint(agent: &Native, site: &Site, request: &Turn) -> Result<Endpoint, TurnEnd> {
+fn endpoint(agent: &Native, exec_env: &ExecEnv, request: &Turn) -> Result<Endpoint, TurnEnd> {
     let model = request.model.as_deref().or(agent.model.as_deref());
-    agent.providers.endpoint(model, site).map_err(|error| match error {
+    agent.providers.endpoint(model, exec_env).map_err(|error| match error {
         ProviderError::NoKey { .. } | ProviderError::BadKey(_) => {
             TurnEnd::LoginFailed { reason: error.to_string() }
         }
@@ -111,8 +111,9 @@ fn endpoint(agent: &Native, site: &Site, request: &Turn) -> Result<Endpoint, Tur
     })
 }
 
-async fn equip(agent: &Native, site: &Site, stop: &Stop) -> Result<Vec<Equipment>, TurnEnd> {
-    let equipping = agent.composition.observers.iter().map(|observer| observer.equip(site, stop));
+async fn equip(agent: &Native, exec_env: &ExecEnv, stop: &Stop) -> Result<Vec<Equipment>, TurnEnd> {
+    let equipping =
+        agent.composition.observers.iter().map(|observer| observer.equip(exec_env, stop));
     let equipment: Result<_, _> = futures::future::join_all(equipping).await.into_iter().collect();
     equipment.map_err(|reason| if stop.is_requested() { TurnEnd::Stopped } else { failed(reason) })
 }

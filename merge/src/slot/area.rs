@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::survey::Stray;
+use super::status::Untracked;
 use crate::git::{Git, fields};
 use crate::{Change, Entry, Lock, Oid, Repo, RepoPath, Result, disk};
 
@@ -166,16 +166,18 @@ impl<'a> Area<'a> {
         Ok(fields(&output).filter_map(|path| path.get(2..)).map(RepoPath::new).collect())
     }
 
-    /// Removes `strays`, except for ignored folders that are `warm`, which it returns.
+    /// Removes `untracked_files`, except for ignored folders that are `warm`, which it returns.
     pub fn clean(
         &self,
-        strays: &[Stray],
+        untracked_files: &[Untracked],
         warm: &dyn Fn(&RepoPath) -> bool,
     ) -> Result<Vec<RepoPath>> {
-        let candidates = strays.iter().filter(|stray| stray.kind.is_dir() && warm(&stray.path));
-        let kept = self.ignored(candidates.map(|stray| &stray.path))?;
-        let mut doomed = strays.iter().filter(|stray| !kept.contains(&stray.path));
-        doomed.try_for_each(|stray| disk::remove_all(&self.root.join(&stray.path)))?;
+        let candidates = untracked_files
+            .iter()
+            .filter(|untracked| untracked.kind.is_dir() && warm(&untracked.path));
+        let kept = self.ignored(candidates.map(|untracked| &untracked.path))?;
+        let mut doomed = untracked_files.iter().filter(|untracked| !kept.contains(&untracked.path));
+        doomed.try_for_each(|untracked| disk::remove_all(&self.root.join(&untracked.path)))?;
         Ok(kept.into_iter().collect())
     }
 }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::area::Area;
 use super::private::{self, Stamp};
 use super::staged::{self, Staged};
-use super::survey::Stray;
-use super::{Inspector, Slot, Surveyed};
+use super::status::Untracked;
+use super::{Inspector, RecentScan, Slot};
 use crate::git::Git;
 use crate::{Entry, Error, Oid, RepoPath, Result, disk, secrets};
 
@@ -31,11 +31,11 @@ pub(super) struct Captured {
     pub passed_over: Vec<RepoPath>,
 }
 
-/// The strays, sorted into what is captured and what stays behind.
+/// The untracked files, sorted into what is captured and what stays behind.
 #[derive(Default)]
 struct Sorted {
     files: Vec<RepoPath>,
-    leftovers: Vec<Stray>,
+    leftovers: Vec<Untracked>,
     closed: Vec<RepoPath>,
 }
 
@@ -61,18 +61,18 @@ impl Slot<'_> {
             Staged::default()
         };
         staged.make_executable(&area, given.tree)?;
-        let mut survey = area.survey()?;
+        let mut status = area.status()?;
         // Missing files may leave folders that no scan has seen empty, or be hidden and not deleted.
-        let mut settled = survey.deleted.is_empty() && survey.gitlinks.is_empty();
-        if self.used_git() && !survey.deleted.is_empty() {
+        let mut settled = status.deleted.is_empty() && status.gitlinks.is_empty();
+        if self.used_git() && !status.deleted.is_empty() {
             let left_out = staged::left_out(inspector);
-            survey.deleted.retain(|path| !left_out.contains(path));
+            status.deleted.retain(|path| !left_out.contains(path));
         }
         if self.used_git() && self.manifest.sparsity.is_some() {
-            survey.deleted.extend(staged.deleted_outside_patterns(&area, inspector)?);
+            status.deleted.extend(staged.deleted_outside_patterns(&area, inspector)?);
         }
         let untracked = staged.untracked_on_purpose(&area);
-        let mut sorted = sort_strays(&area, survey.strays, &staged.added)?;
+        let mut sorted = sort_untracked(&area, status.untracked_files, &staged.added)?;
         let (found, worktrees) = (sorted.files.len(), self.own_worktrees(&sorted.leftovers));
         sorted.files.retain(|path| {
             !worktrees.iter().any(|worktree| path.is_within(worktree))
@@ -84,9 +84,9 @@ impl Slot<'_> {
             .files
             .into_iter()
             .partition(|path| excluded.contains(path) || is_withheld(&area, inspector, path));
-        let moved = self.moved_secrets(&area, &withheld, &survey.deleted)?;
+        let moved = self.moved_secrets(&area, &withheld, &status.deleted)?;
         let (secrets, unsaved) = (Vec::new(), edited_worktrees(worktrees, inspector));
-        let passed_over = sorted.leftovers.iter().map(|stray| stray.path.clone()).collect();
+        let passed_over = sorted.leftovers.iter().map(|untracked| untracked.path.clone()).collect();
         let mut captured = Captured { tree: given.tree, secrets, unsaved, passed_over };
         let mut to_add = new;
         for path in withheld {
@@ -94,10 +94,10 @@ impl Slot<'_> {
                 to_add.push(path);
                 continue;
             }
-            sorted.leftovers.extend(stray_at(&area, &path));
+            sorted.leftovers.extend(untracked_at(&area, &path));
             captured.secrets.extend((!excluded.contains(&path)).then_some(path));
         }
-        for (path, entry) in survey.modified {
+        for (path, entry) in status.modified {
             // Git calls a file modified if it was committed against today's attributes, with CRLF say.
             if !area.holds(&path, entry)? {
                 to_add.extend((!untracked.contains(&path)).then_some(path));
@@ -105,7 +105,7 @@ impl Slot<'_> {
         }
 
         let mut removals: Vec<_> =
-            survey.deleted.into_iter().chain(untracked).map(|path| (path, None)).collect();
+            status.deleted.into_iter().chain(untracked).map(|path| (path, None)).collect();
         // Emptying an entry makes git convert the file afresh.
         for (path, mode) in staged.renormalised(&area, given, &to_add)? {
             removals.push((path.clone(), Some(Entry { mode, id: self.repo.empty_blob() })));
@@ -122,24 +122,24 @@ impl Slot<'_> {
             Some(indexed) if removals.is_empty() && to_add.is_empty() => indexed,
             _ => area.git.call("write-tree --missing-ok").holding(&self.lock).oid()?,
         };
-        let edits = self.submodule_edits(&area, &survey.gitlinks, inspector, &mut captured)?;
+        let edits = self.submodule_edits(&area, &status.gitlinks, inspector, &mut captured)?;
         captured.tree = self.repo.edit_tree(indexed, &edits)?;
-        let closed = survey.closed.into_iter().chain(sorted.closed);
+        let closed = status.closed.into_iter().chain(sorted.closed);
         captured.unsaved.extend(closed.map(|path| Unsaved { path, cause: "unreadable".into() }));
         settled &= captured.unsaved.is_empty();
         (self.indexed, self.unmerged) = (Some(indexed), staged.unmerged);
-        self.surveyed =
-            settled.then(|| Surveyed { at: Instant::now(), leftovers: sorted.leftovers });
+        self.recent_scan =
+            settled.then(|| RecentScan { at: Instant::now(), leftovers: sorted.leftovers });
         Ok(captured)
     }
 
     /// The folders that `git worktree add` made here. They are copies of the project, not new files.
-    fn own_worktrees(&self, leftovers: &[Stray]) -> Vec<RepoPath> {
+    fn own_worktrees(&self, leftovers: &[Untracked]) -> Vec<RepoPath> {
         let registered = self.private_git_dir().join("worktrees");
-        let is_link = |stray: &&Stray| {
-            stray.kind.is_file()
-                && stray.path.file_name() == b".git"
-                && private::linked_dir(&self.dir.join(&stray.path))
+        let is_link = |untracked: &&Untracked| {
+            untracked.kind.is_file()
+                && untracked.path.file_name() == b".git"
+                && private::linked_dir(&self.dir.join(&untracked.path))
                     .is_some_and(|dir| dir.starts_with(&registered))
         };
         leftovers
@@ -190,20 +190,24 @@ fn edited_worktrees(worktrees: Vec<RepoPath>, inspector: &dyn Inspector) -> Vec<
     worktrees.into_iter().filter(is_edited).map(unsaved).collect()
 }
 
-/// Finds the files among `strays` that are not ignored, or that the task added all the same.
+/// Finds the files among `untracked_files` that are not ignored, or that the task added all the same.
 /// Nested repositories count as ordinary folders.
-fn sort_strays(area: &Area, strays: Vec<Stray>, forced: &HashSet<RepoPath>) -> Result<Sorted> {
+fn sort_untracked(
+    area: &Area,
+    untracked_files: Vec<Untracked>,
+    forced: &HashSet<RepoPath>,
+) -> Result<Sorted> {
     let above_forced: HashSet<&[u8]> = forced.iter().flat_map(RepoPath::parents).collect();
     let mut sorted = Sorted::default();
-    let (mut level, mut folders) = (strays, Vec::new());
+    let (mut level, mut folders) = (untracked_files, Vec::new());
     while !level.is_empty() {
         let (git_dirs, rest): (Vec<_>, Vec<_>) =
-            level.into_iter().partition(|stray| stray.path.file_name() == b".git");
+            level.into_iter().partition(|untracked| untracked.path.file_name() == b".git");
         sorted.leftovers.extend(git_dirs);
-        let ignored = area.ignored(rest.iter().map(|stray| &stray.path))?;
+        let ignored = area.ignored(rest.iter().map(|untracked| &untracked.path))?;
         level = Vec::new();
-        for stray in rest {
-            let Stray { path, kind } = &stray;
+        for untracked in rest {
+            let Untracked { path, kind } = &untracked;
             let wanted = !ignored.contains(path)
                 || forced.contains(path)
                 || above_forced.contains(path.as_bytes());
@@ -212,11 +216,11 @@ fn sort_strays(area: &Area, strays: Vec<Stray>, forced: &HashSet<RepoPath>) -> R
                     Some(children) => level.extend(children),
                     None => sorted.closed.push(path.clone()),
                 }
-                folders.push(stray);
+                folders.push(untracked);
             } else if wanted && (kind.is_file() || kind.is_symlink()) {
-                sorted.files.push(stray.path);
+                sorted.files.push(untracked.path);
             } else {
-                sorted.leftovers.push(stray);
+                sorted.leftovers.push(untracked);
             }
         }
     }
@@ -226,13 +230,13 @@ fn sort_strays(area: &Area, strays: Vec<Stray>, forced: &HashSet<RepoPath>) -> R
     Ok(sorted)
 }
 
-/// The files among `strays` that are not ignored.
-pub(super) fn new_files(area: &Area, strays: Vec<Stray>) -> Result<Vec<RepoPath>> {
-    Ok(sort_strays(area, strays, &HashSet::new())?.files)
+/// The files among `untracked_files` that are not ignored.
+pub(super) fn new_files(area: &Area, untracked_files: Vec<Untracked>) -> Result<Vec<RepoPath>> {
+    Ok(sort_untracked(area, untracked_files, &HashSet::new())?.files)
 }
 
-pub(super) fn stray_at(area: &Area, path: &RepoPath) -> Option<Stray> {
-    Some(Stray {
+pub(super) fn untracked_at(area: &Area, path: &RepoPath) -> Option<Untracked> {
+    Some(Untracked {
         path: path.clone(),
         kind: area.root.join(path).symlink_metadata().ok()?.file_type(),
     })

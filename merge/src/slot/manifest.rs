@@ -24,7 +24,8 @@ pub(super) struct Manifest {
     pub sparsity: Option<String>,
     pub given: Option<Given>,
     /// Set from before a task starts until its work is under a ref.
-    pub tenant: Option<Tenant>,
+    #[serde(rename = "tenant")]
+    pub owner: Option<SlotOwner>,
 }
 
 /// What a task found in the slot, against which its change is measured.
@@ -71,7 +72,7 @@ impl Ignored {
 
 /// All that any process needs to save the work of the task in a slot.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Tenant {
+pub struct SlotOwner {
     pub run: String,
     pub saved: RefName,
     /// The message for the work, unless the task commits with one of its own.
@@ -96,12 +97,12 @@ impl Manifest {
         self.repository == repo.common_dir || !self.repository.join("HEAD").exists()
     }
 
-    /// Points the tenant's folders into `repo`, if that has been moved.
+    /// Points the owner's folders into `repo`, if that has been moved.
     pub fn follow_move(&mut self, repo: &Repo) {
         if self.belongs_to(repo) {
             let old = std::mem::replace(&mut self.repository, repo.common_dir.clone());
-            let tenant = self.tenant.iter_mut();
-            for path in tenant.flat_map(|tenant| [&mut tenant.withheld_dir, &mut tenant.receipt]) {
+            let owner = self.owner.iter_mut();
+            for path in owner.flat_map(|owner| [&mut owner.withheld_dir, &mut owner.receipt]) {
                 if let Ok(inside) = path.strip_prefix(&old) {
                     *path = repo.common_dir.join(inside);
                 }
@@ -112,13 +113,13 @@ impl Manifest {
 
 impl Slot<'_> {
     /// The task whose work here has not been saved.
-    pub fn tenant(&self) -> Option<&Tenant> {
-        self.manifest.tenant.as_ref()
+    pub fn owner(&self) -> Option<&SlotOwner> {
+        self.manifest.owner.as_ref()
     }
 
-    /// Records that `tenant` is about to work here. Until it is saved, the slot cannot be prepared.
-    pub fn occupy(&mut self, tenant: Tenant) -> Result<()> {
-        self.manifest.tenant = Some(tenant);
+    /// Records that `owner` is about to work here. Until it is saved, the slot cannot be prepared.
+    pub fn occupy(&mut self, owner: SlotOwner) -> Result<()> {
+        self.manifest.owner = Some(owner);
         self.write_manifest()
     }
 

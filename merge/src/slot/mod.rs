@@ -13,6 +13,7 @@ mod mount;
 mod pool;
 mod prepare;
 mod private;
+mod reader;
 mod registration;
 mod reopen;
 mod save;
@@ -20,9 +21,8 @@ mod seed;
 mod side;
 mod spelling;
 mod staged;
+mod status;
 mod submodule;
-mod survey;
-mod window;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -30,12 +30,12 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 pub use capture::Unsaved;
-pub use manifest::Tenant;
+pub use manifest::SlotOwner;
 pub use pool::{Listed, Pool, PoolOptions};
+pub use reader::{SlotReader, SlotScan};
 pub use reopen::SavedEdits;
 pub use save::Saved;
 use serde::{Deserialize, Serialize};
-pub use window::{Glimpse, Window};
 
 use self::manifest::Manifest;
 use crate::{Lock, Oid, Repo, RepoPath};
@@ -95,13 +95,13 @@ pub struct Slot<'a> {
     /// What the task's index had in conflict at the last capture.
     unmerged: Vec<RepoPath>,
     /// Set from a capture until anything runs here again.
-    surveyed: Option<Surveyed>,
+    recent_scan: Option<RecentScan>,
 }
 
 /// What the last capture saw besides the index, which spares the next task a second scan.
-struct Surveyed {
+struct RecentScan {
     at: Instant,
-    leftovers: Vec<survey::Stray>,
+    leftovers: Vec<status::Untracked>,
 }
 
 impl Slot<'_> {
@@ -136,7 +136,7 @@ impl Slot<'_> {
 
     /// To be called before anything runs here that may change the files.
     pub fn mark_used(&mut self) {
-        self.surveyed = None;
+        self.recent_scan = None;
     }
 
     /// Whether its folder and its registration are still there.

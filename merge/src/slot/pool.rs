@@ -12,7 +12,7 @@ use super::manifest::Manifest;
 use super::mount::{Mount, boot_time};
 use super::private::{self, FileStamp, stamp};
 use super::registration::worktree_of;
-use super::{Slot, SlotId, SlotKind, Surveyed, Tenant};
+use super::{RecentScan, Slot, SlotId, SlotKind, SlotOwner};
 use crate::error::Context;
 use crate::flush::flush_all;
 use crate::{Branch, Oid, Repo, RepoPath, Result, disk};
@@ -36,14 +36,14 @@ pub struct Pool {
     dir: PathBuf,
     pub(super) included: OnceLock<Vec<RepoPath>>,
     /// Slots that we released; the index's stamp shows whether another process has had one since.
-    released: Mutex<HashMap<SlotId, (Oid, Surveyed, FileStamp)>>,
+    released: Mutex<HashMap<SlotId, (Oid, RecentScan, FileStamp)>>,
 }
 
 /// A slot as seen without its lease.
 pub struct Listed {
     pub id: SlotId,
     pub dir: PathBuf,
-    pub tenant: Option<Tenant>,
+    pub owner: Option<SlotOwner>,
 }
 
 impl Listed {
@@ -102,7 +102,7 @@ impl Pool {
             registered: None,
             sparsity: None,
             given: None,
-            tenant: None,
+            owner: None,
         });
         manifest.follow_move(&self.repo);
         let mut slot = Slot {
@@ -115,7 +115,7 @@ impl Pool {
             private_stamp: None,
             indexed: None,
             unmerged: Vec::new(),
-            surveyed: None,
+            recent_scan: None,
         };
         // Format 1 did not record it.
         if slot.manifest.mount.is_none()
@@ -124,11 +124,11 @@ impl Pool {
             slot.manifest.mount = Mount::of_slot(dir);
         }
         let released = self.released.lock().unwrap_or_else(PoisonError::into_inner).remove(&id);
-        if let Some((tree, surveyed, index)) = released
-            && surveyed.at.elapsed() < SURVEY_LIFE
+        if let Some((tree, recent_scan, index)) = released
+            && recent_scan.at.elapsed() < SURVEY_LIFE
             && stamp(&slot.index()) == Some(index)
         {
-            (slot.indexed, slot.surveyed) = (Some(tree), Some(surveyed));
+            (slot.indexed, slot.recent_scan) = (Some(tree), Some(recent_scan));
         }
         Ok(Some(slot))
     }
@@ -136,11 +136,11 @@ impl Pool {
     /// Closes a slot, remembering what is in it. Dropping one is as safe, only slower.
     pub fn release(&self, mut slot: Slot<'_>) {
         slot.close();
-        if let (Some(tree), Some(index), Some(surveyed)) =
-            (slot.indexed, stamp(&slot.index()), slot.surveyed.take())
+        if let (Some(tree), Some(index), Some(recent_scan)) =
+            (slot.indexed, stamp(&slot.index()), slot.recent_scan.take())
         {
             let mut released = self.released.lock().unwrap_or_else(PoisonError::into_inner);
-            released.insert(slot.id, (tree, surveyed, index));
+            released.insert(slot.id, (tree, recent_scan, index));
         }
     }
 
@@ -157,7 +157,7 @@ impl Pool {
         let listed = dirs.into_iter().filter_map(|dir| {
             let manifest = Manifest::read(&home_of(&dir)).ok()??;
             let ours = manifest.belongs_to(&self.repo);
-            ours.then_some(Listed { id: manifest.id, dir, tenant: manifest.tenant })
+            ours.then_some(Listed { id: manifest.id, dir, owner: manifest.owner })
         });
         listed.collect()
     }
@@ -167,7 +167,7 @@ impl Slot<'_> {
     /// Moves the files and the private git folder to where nothing will reuse or delete them.
     pub fn set_aside(&mut self) -> Result<PathBuf> {
         let root = self.dir.with_file_name("aside");
-        let owner = self.tenant().map_or("unknown", |tenant| &tenant.run);
+        let owner = self.owner().map_or("unknown", |owner| &owner.run);
         fs::create_dir_all(&root).to("create", &root)?;
         let place = tempfile::TempDir::with_prefix_in(format!("{owner}-"), &root)
             .to("create", &root)?
@@ -180,7 +180,7 @@ impl Slot<'_> {
             private::relink(&files, &self.private_git_dir(), &place.join("git"));
         }
         flush_all(&place)?;
-        (self.manifest.tenant, self.surveyed) = (None, None);
+        (self.manifest.owner, self.recent_scan) = (None, None);
         self.write_manifest()?;
         Ok(files)
     }
@@ -193,7 +193,7 @@ impl Slot<'_> {
 
     /// Deletes the slot and its registration. Refuses, returning false, if it holds unsaved work.
     pub fn remove(self) -> Result<bool> {
-        if self.tenant().is_some() {
+        if self.owner().is_some() {
             return Ok(false);
         }
         disk::remove_all(&self.dir)?;

@@ -11,7 +11,7 @@ impl<'a> Slot<'a> {
     /// Leaves exactly the files of `tree`, the warm folders and what `.worktreeinclude` names,
     /// with a new private git folder whose HEAD is `parent`.
     pub fn prepare(&mut self, pool: &Pool, parent: Oid, tree: Oid) -> Result<()> {
-        if self.tenant().is_some() {
+        if self.owner().is_some() {
             // The caller saves an abandoned slot first. This is the promise's last line of defence.
             self.set_aside()?;
         }
@@ -97,7 +97,7 @@ impl<'a> Slot<'a> {
         area.apply(repo.changes(indexed, files)?)?;
         self.pin(given.parent, [before, given.tree, tree, after, files])?;
         self.given_mut()?.tree = after;
-        (self.indexed, self.surveyed) = (Some(files), None);
+        (self.indexed, self.recent_scan) = (Some(files), None);
         self.renew_private(pool)
     }
 
@@ -160,7 +160,7 @@ impl<'a> Slot<'a> {
         pool: &Pool,
         tree: Oid,
     ) -> Result<Option<Vec<RepoPath>>> {
-        let (Some(indexed), Some(surveyed)) = (self.indexed, self.surveyed.take()) else {
+        let (Some(indexed), Some(recent_scan)) = (self.indexed, self.recent_scan.take()) else {
             return Ok(None);
         };
         // What the index holds may have been pruned.
@@ -168,14 +168,19 @@ impl<'a> Slot<'a> {
         let is_plain = |Change { path, before, after }: &Change| {
             !matches!(path.file_name(), b".gitignore" | b".gitattributes")
                 && ![before, after].into_iter().flatten().copied().any(Entry::is_gitlink)
-                && !surveyed.leftovers.iter().any(|stray| path.is_within(&stray.path))
+                && !recent_scan.leftovers.iter().any(|untracked| path.is_within(&untracked.path))
         };
         if self.manifest.sparsity.is_some() || !self.dir.is_dir() || !changes.iter().all(is_plain) {
             return Ok(None);
         }
         // A folder that the change empties takes its warm folders with it.
         let deletes = changes.iter().any(|change| change.after.is_none());
-        if deletes && surveyed.leftovers.iter().any(|stray| stray.path.parents().next().is_some()) {
+        if deletes
+            && recent_scan
+                .leftovers
+                .iter()
+                .any(|untracked| untracked.path.parents().next().is_some())
+        {
             return Ok(None);
         }
         // The long way fetches what a partial clone lacks all at once.
@@ -184,7 +189,7 @@ impl<'a> Slot<'a> {
                 return Ok(None);
             }
         }
-        let warm = area.clean(&surveyed.leftovers, &pool.options.warm)?;
+        let warm = area.clean(&recent_scan.leftovers, &pool.options.warm)?;
         area.apply(changes)?;
         Ok(Some(warm))
     }
@@ -199,13 +204,13 @@ impl<'a> Slot<'a> {
         private: &Path,
     ) -> Result<Vec<RepoPath>> {
         area.reset(tree, &self.lock)?;
-        let survey = area.survey()?;
-        let warm = area.clean(&survey.strays, &pool.options.warm)?;
-        // Where case is ignored, a stray may have been a tracked file under another spelling.
-        if !survey.strays.is_empty() && area.repo.config()?.is_on("core.ignorecase") {
+        let status = area.status()?;
+        let warm = area.clean(&status.untracked_files, &pool.options.warm)?;
+        // Where case is ignored, a untracked may have been a tracked file under another spelling.
+        if !status.untracked_files.is_empty() && area.repo.config()?.is_on("core.ignorecase") {
             area.reset(tree, &self.lock)?;
         }
-        for (path, commit) in &survey.gitlinks {
+        for (path, commit) in &status.gitlinks {
             self.populate(area, pool, path, *commit, private)?;
         }
         Ok(warm)
@@ -220,7 +225,7 @@ impl<'a> Slot<'a> {
         }
         if sparsity != self.manifest.sparsity {
             self.area()?.wipe()?;
-            (self.manifest.sparsity, self.surveyed) = (sparsity, None);
+            (self.manifest.sparsity, self.recent_scan) = (sparsity, None);
             self.write_manifest()?;
         }
         Ok(())

@@ -11,8 +11,8 @@ use super::area::Area;
 use super::capture::new_files;
 use super::manifest::Given;
 use super::mount::Mount;
-use super::survey::Survey;
-use super::{Inspector, Saved, Slot, SlotKind, Surveyed, Tenant};
+use super::status::WorktreeStatus;
+use super::{Inspector, RecentScan, Saved, Slot, SlotKind, SlotOwner};
 use crate::flush::flush;
 use crate::{RefName, RepoPath, Result, disk};
 
@@ -43,7 +43,7 @@ impl Slot<'_> {
 
     /// Records that nothing more will be written here.
     pub(super) fn close(&self) {
-        if let (None, Ok(given)) = (self.tenant(), serde_json::to_vec(&self.manifest.given)) {
+        if let (None, Ok(given)) = (self.owner(), serde_json::to_vec(&self.manifest.given)) {
             // Without the mark, the next opening only has more to check.
             fs::write(self.closed_mark(), given).ok();
         }
@@ -55,25 +55,25 @@ impl Slot<'_> {
         self.manifest.mount != Mount::of_slot(&self.dir)
     }
 
-    /// Saves what the tenant seems to have written to a slot that is in doubt, under a ref of its
+    /// Saves what the owner seems to have written to a slot that is in doubt, under a ref of its
     /// own. Nothing there may land: any file may be empty, cut short or out of date.
     pub(super) fn save_apart(
         &mut self,
-        tenant: &Tenant,
+        owner: &SlotOwner,
         inspector: &dyn Inspector,
     ) -> Result<Saved> {
-        self.repo.forget_lock(&tenant.saved);
-        // The manifest was last written when the tenant came, so older files are ours.
+        self.repo.forget_lock(&owner.saved);
+        // The manifest was last written when the owner came, so older files are ours.
         let (area, occupied) = (self.area()?, self.manifest_time());
         area.rebuild_index(self.given()?.tree)?;
-        let modified = area.survey()?.modified.into_iter().map(|(path, _)| path);
+        let modified = area.status()?.modified.into_iter().map(|(path, _)| path);
         let ours: Vec<_> = modified.filter(|path| area.changed_at(path) < occupied).collect();
         area.check_out(&ours)?;
-        let apart = Tenant { saved: tenant.saved.in_doubt(), ..tenant.clone() };
+        let apart = SlotOwner { saved: owner.saved.in_doubt(), ..owner.clone() };
         Ok(Saved { in_doubt: true, ..self.save(&apart, inspector)? })
     }
 
-    /// Readies a slot that has no tenant to be prepared or removed. Edits that it has had since it
+    /// Readies a slot that has no owner to be prepared or removed. Edits that it has had since it
     /// was closed are saved first.
     pub fn reopen(&mut self, inspector: &dyn Inspector) -> Result<Option<SavedEdits>> {
         let (mark, in_doubt) = (self.closed_mark(), self.is_in_doubt());
@@ -85,7 +85,7 @@ impl Slot<'_> {
         }
         let since = closed_at.or(self.manifest_time());
         let mut edits = None;
-        if self.surveyed.is_none() && since.is_some() && self.dir.is_dir() {
+        if self.recent_scan.is_none() && since.is_some() && self.dir.is_dir() {
             let found = self.find_edits(since, was_closed, in_doubt);
             if found.unwrap_or_else(|_| self.has_file_newer_than(since)) {
                 edits = self.save_edits(inspector)?;
@@ -95,7 +95,7 @@ impl Slot<'_> {
             // Nothing can tell whether its warm folders are whole.
             disk::remove_all(&self.dir)?;
             disk::remove_all(&self.index())?;
-            self.surveyed = None;
+            self.recent_scan = None;
         }
         if in_doubt {
             disk::remove_all(&self.home.join("indexes"))?;
@@ -120,23 +120,26 @@ impl Slot<'_> {
         in_doubt: bool,
     ) -> Result<bool> {
         let area = self.area()?;
-        let survey = match (!in_doubt).then(|| area.survey().ok()).flatten() {
-            Some(survey) => survey,
+        let status = match (!in_doubt).then(|| area.status().ok()).flatten() {
+            Some(status) => status,
             None => {
                 area.rebuild_index(area.head()?)?;
-                area.survey()?
+                area.status()?
             }
         };
-        let Survey { pristine, modified, deleted, strays, closed, gitlinks, .. } = survey;
+        let WorktreeStatus {
+            pristine, modified, deleted, untracked_files, closed, gitlinks, ..
+        } = status;
         if let Some(tree) = pristine.filter(|_| closed.is_empty() && gitlinks.is_empty()) {
             self.indexed = Some(tree);
-            self.surveyed = Some(Surveyed { at: Instant::now(), leftovers: strays.clone() });
+            self.recent_scan =
+                Some(RecentScan { at: Instant::now(), leftovers: untracked_files.clone() });
         }
         let mut written: Vec<_> =
             modified.into_iter().map(|(path, _)| path).chain(deleted).collect();
         // A check that was killed has left files of its own, which nothing tells from a person's.
         if was_closed || self.id.kind == SlotKind::Task {
-            written.extend(new_files(&area, strays)?);
+            written.extend(new_files(&area, untracked_files)?);
         }
         written.extend(gitlinks.iter().flat_map(|(path, _)| area.files_beneath(path)));
         let is_moved = |path: &RepoPath| was_closed && !in_doubt && was_moved(&area, path, since);
@@ -159,7 +162,7 @@ impl Slot<'_> {
     fn save_edits(&mut self, inspector: &dyn Inspector) -> Result<Option<SavedEdits>> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let name = format!("{}-{}", self.id, now.as_millis());
-        let tenant = Tenant {
+        let owner = SlotOwner {
             run: EDITS.into(),
             saved: RefName::saved(&[EDITS, &name]),
             message: format!("Edits found in {}", self.id),
@@ -173,12 +176,12 @@ impl Slot<'_> {
         let saved = self.area().and_then(|area| area.head()).and_then(|head| {
             let tree = self.repo.tree_of(head)?;
             self.manifest.given.get_or_insert_with(|| Given::plain(head, tree));
-            self.save(&tenant, inspector)
+            self.save(&owner, inspector)
         });
         if let Ok(saved) = &saved {
-            edits.refs.extend(saved.commit.map(|_| tenant.saved));
+            edits.refs.extend(saved.commit.map(|_| owner.saved));
             edits.refs.extend(saved.side.iter().cloned());
-            edits.folders.extend((!saved.withheld.is_empty()).then_some(tenant.withheld_dir));
+            edits.folders.extend((!saved.withheld.is_empty()).then_some(owner.withheld_dir));
         }
         if !saved.is_ok_and(|saved| saved.unsaved.is_empty()) {
             edits.folders.push(self.set_aside()?);

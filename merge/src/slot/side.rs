@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::{Inspector, Saved, Slot, Tenant, Unsaved, ask};
+use super::{Inspector, Saved, Slot, SlotOwner, Unsaved, ask};
 use crate::{Entry, Oid, Repo, RepoPath, Result, disk, secrets};
 
 const PACK: &str = "pack-objects -q --revs --local --stdout";
@@ -11,7 +11,7 @@ impl Slot<'_> {
     /// Gives each such commit a ref of its own, flattened so that no secret hides in its history.
     pub(super) fn save_side_work(
         &self,
-        tenant: &Tenant,
+        owner: &SlotOwner,
         inspector: &dyn Inspector,
         saved: &mut Saved,
     ) -> Result<()> {
@@ -56,7 +56,7 @@ impl Slot<'_> {
                     Some(_) if saved.withheld.contains(&change.path) => {}
                     Some(contents) => {
                         self.repo.create_state_dir()?;
-                        disk::write(&tenant.withheld_dir.join(&change.path), contents)?;
+                        disk::write(&owner.withheld_dir.join(&change.path), contents)?;
                         saved.withheld.push(change.path);
                     }
                     None => {
@@ -67,7 +67,7 @@ impl Slot<'_> {
             }
             let tree = repo.edit_tree(parent, &edits)?;
             if tree != saved.tree && tree != self.repo.tree_of(parent)? {
-                let name = tenant.saved.with_suffix(&format!("side-{}", saved.side.len() + 1));
+                let name = owner.saved.with_suffix(&format!("side-{}", saved.side.len() + 1));
                 let message = crate::clean_message(&commit.message);
                 let flat = repo.write_commit(tree, &[parent], &message)?;
                 let pack = repo.git.call(PACK).input(format!("{flat}\n^{parent}\n")).run()?;

@@ -30,16 +30,16 @@ impl<'a> Spellings<'a> {
     }
 }
 
-/// Those of the `missing` paths that one of `strays` has taken the place of, by a change of case.
+/// Those of the `missing` paths that one of `untracked_files` has taken the place of, by a change of case.
 pub(super) fn renamed<'p>(
     missing: impl Iterator<Item = &'p [u8]>,
-    strays: impl Iterator<Item = &'p RepoPath>,
+    untracked_files: impl Iterator<Item = &'p RepoPath>,
 ) -> HashSet<RepoPath> {
-    let strays: HashSet<_> = strays.map(|path| path.folded()).collect();
+    let untracked_files: HashSet<_> = untracked_files.map(|path| path.folded()).collect();
     let is_replaced = |path: &RepoPath| {
         path.parents()
             .chain([path.as_bytes()])
-            .any(|path| strays.contains(&RepoPath::new(path).folded()))
+            .any(|path| untracked_files.contains(&RepoPath::new(path).folded()))
     };
     missing.map(RepoPath::new).filter(is_replaced).collect()
 }

@@ -5,7 +5,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use super::area::Area;
-use super::capture::stray_at;
+use super::capture::untracked_at;
 use super::manifest::Given;
 use super::{Inspector, Slot, ask};
 use crate::git::{fields, split_once};
@@ -66,8 +66,9 @@ impl Staged {
 
     /// Files that the task took out of git with `git rm --cached`, and that are now ignored.
     pub fn untracked_on_purpose(&self, area: &Area) -> HashSet<RepoPath> {
-        let present =
-            |path: &&RepoPath| stray_at(area, path).is_some_and(|stray| !stray.kind.is_dir());
+        let present = |path: &&RepoPath| {
+            untracked_at(area, path).is_some_and(|untracked| !untracked.kind.is_dir())
+        };
         let kept: Vec<_> = self.removed.iter().filter(present).collect();
         // An index that also lacks files that are not ignored is broken, and says nothing.
         let ignored = area.ignored(kept.iter().copied()).unwrap_or_default();
@@ -93,7 +94,7 @@ impl Staged {
             return Ok(Vec::new());
         }
         let is_deleted =
-            |path: &RepoPath| gone.contains(path.as_bytes()) && stray_at(area, path).is_none();
+            |path: &RepoPath| gone.contains(path.as_bytes()) && untracked_at(area, path).is_none();
         Ok(outside.into_iter().filter(is_deleted).collect())
     }
 
@@ -150,8 +151,9 @@ fn skipped(listing: &[u8]) -> HashSet<RepoPath> {
 
 /// Whether `path`, which the task named, is a file in the area, with no link on the way.
 fn is_plain_file(area: &Area, path: &RepoPath) -> bool {
-    let is_folder = |path| stray_at(area, &RepoPath::new(path)).is_some_and(|it| it.kind.is_dir());
+    let is_folder =
+        |path| untracked_at(area, &RepoPath::new(path)).is_some_and(|it| it.kind.is_dir());
     path.is_plain()
         && path.parents().all(is_folder)
-        && stray_at(area, path).is_some_and(|it| it.kind.is_file())
+        && untracked_at(area, path).is_some_and(|it| it.kind.is_file())
 }

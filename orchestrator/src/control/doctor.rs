@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use deepcode_mailbox::Store;
 use deepcode_merge::Repo;
-use deepcode_worker::{Site, probe_sandbox};
+use deepcode_worker::{ExecEnv, probe_sandbox};
 
 use super::start::LEAST_SPACE;
 use crate::error::AgentError;
@@ -74,7 +74,7 @@ fn describe(repo: &Repo) -> Result<String> {
 fn room(settings: &Settings, repo: Option<&Repo>) -> Result<String> {
     let root = layout::slot_root(settings)?;
     for path in [root.clone()].into_iter().chain(repo.map(Repo::state_dir)) {
-        super::start::vet_disk(path, 16 * LEAST_SPACE)?;
+        super::start::validate_disk(path, 16 * LEAST_SPACE)?;
     }
     let free = layout::free_space(&root).unwrap_or_default();
     Ok(format!("{:.1} GB free for slots in {}", free as f64 / 1e9, root.display()))
@@ -85,13 +85,13 @@ fn examine(agent: &AgentName, settings: &Settings, program: &Path) -> Result<Str
     let backend = agents::backend(Some(agent), settings)?;
     let scratch =
         tempfile::tempdir().map_err(Error::io("create a folder in", std::env::temp_dir()))?;
-    let site = Site {
+    let exec_env = ExecEnv {
         mode: settings.sandbox,
         pass_env: settings.pass_env.clone(),
-        ..Site::new(program, scratch.path(), scratch.path(), scratch.path())
+        ..ExecEnv::new(program, scratch.path(), scratch.path(), scratch.path())
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let health = runtime.map_err(Error::io("start", program))?.block_on(backend.health(&site));
+    let health = runtime.map_err(Error::io("start", program))?.block_on(backend.health(&exec_env));
     let version = health.version.unwrap_or_else(|| "unknown version".into());
     match health.login {
         Ok(login) => Ok(format!("{version}, {login}")),

@@ -13,7 +13,7 @@ use super::Workspace;
 use crate::event::{Ending, Millis, RunEvent, TaskEvent, now};
 use crate::layout::{self, Layout, task_refs};
 use crate::native::conversations;
-use crate::parent::{self, Sites, salvage};
+use crate::parent::{self, ExecEnvs, salvage};
 use crate::plan::TaskName;
 use crate::settings::{self, Layer};
 use crate::state::{Phase, Task};
@@ -108,7 +108,7 @@ impl Workspace {
             layout::user_config().as_deref(),
         )?;
         let pool = parent::pool(&self.repo, &settings, None)?;
-        let sites = Sites::new(&self.repo, self.program.clone(), &settings)?;
+        let exec_envs = ExecEnvs::new(&self.repo, self.program.clone(), &settings)?;
         let (mut swept, mut aside_dirs) = (Vec::new(), HashSet::from([pool.aside_dir()]));
         for listed in pool.list() {
             let (name, bytes) = (listed.dir.display().to_string(), listed.size());
@@ -117,7 +117,8 @@ impl Workspace {
                 None => Some("in use"),
                 Some(_) if options.dry_run => None,
                 Some(mut slot) => {
-                    let folders = salvage(&sites, &mut slot)?.into_iter().flat_map(|it| it.folders);
+                    let folders =
+                        salvage(&exec_envs, &mut slot)?.into_iter().flat_map(|it| it.folders);
                     for folder in folders.filter(|it| it.starts_with(self.repo.state_dir())) {
                         swept.extend(sweep_dir(Garbage::Withheld, &folder, Some(SECRET), options)?);
                     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use deepcode_mailbox::{Posted, RunId, RunLease, Store};
+use deepcode_mailbox::{PendingRequest, RunId, RunLease, Store};
 use deepcode_merge::Repo;
 
 pub use self::doctor::{Finding, Health, doctor};
@@ -136,11 +136,12 @@ impl Workspace {
         {
             crate::agents::backend(Some(agent), &spec.settings)?;
         }
-        let mut posted: Option<Posted> = None;
+        let mut posted: Option<PendingRequest> = None;
         let lease = loop {
             // Tried before looking for the reply, since a parent may answer just before it ends.
             let lease = store.try_lease(run)?;
-            if let Some(reply) = posted.as_ref().map(Posted::reply::<Reply>).transpose()?.flatten()
+            if let Some(reply) =
+                posted.as_ref().map(PendingRequest::reply::<Reply>).transpose()?.flatten()
             {
                 return Ok((Handled::Elsewhere, reply?));
             }
@@ -169,7 +170,7 @@ impl Workspace {
         let repo = self.repo_of(&state);
         let mut parent =
             Parent::take_over(Arc::clone(&repo), self.program.clone(), store, lease, state)?;
-        let receipt = parent.accept(request, |state| start::vet_machine(&repo, state))?;
+        let receipt = parent.accept(request, |state| start::validate_machine(&repo, state))?;
         Ok((Handled::Here(Box::new(parent)), receipt))
     }
 

@@ -126,14 +126,14 @@ impl Workspace {
                 is_overtaken = true;
                 continue;
             };
-            let same_course = match (spec.detached, wanted.spec.detached) {
+            let same_branches = match (spec.detached, wanted.spec.detached) {
                 (false, false) if spec.settings.base.is_none() => spec.target == wanted.spec.target,
                 (false, false) => {
                     spec.target == wanted.spec.target && spec.base == wanted.spec.base
                 }
                 (was, is) => was == is && spec.base == wanted.spec.base,
             };
-            if !same_course
+            if !same_branches
                 || spec.settings != wanted.settings
                 || spec.standing != wanted.spec.standing
                 || spec.checkout.as_deref() != self.repo.checkout()

@@ -8,7 +8,7 @@ use deepcode_merge::{Advance, Branch, Oid, Repo, RepoPath};
 
 use super::Workspace;
 use crate::event::{RunEvent, RunSpec, now};
-use crate::plan::{self, Plan, PlanRequest, Surroundings, TaskSpec};
+use crate::plan::{self, Plan, PlanContext, PlanRequest, TaskSpec};
 use crate::settings::Settings;
 use crate::state::RunState;
 use crate::{Error, Parent, Result, SandboxMode, agents, layout};
@@ -59,7 +59,7 @@ impl Prepared {
 }
 
 /// Where a run starts from, and where its work goes.
-struct Course {
+struct Branches {
     base: Oid,
     /// `None` when HEAD is detached and no branch was named.
     target: Option<Branch>,
@@ -74,11 +74,11 @@ impl Workspace {
         let repo = &self.repo;
         let tracked = |settings: &Settings| {
             // A base that cannot be found is reported below.
-            let files = self.course(settings).and_then(|course| Ok(repo.files(course.base)?));
+            let files = self.branches(settings).and_then(|branches| Ok(repo.files(branches.base)?));
             files.unwrap_or_default().iter().map(|path| path.as_path().into()).collect()
         };
         let user_config = layout::user_config();
-        let around = Surroundings {
+        let around = PlanContext {
             checkout: repo.checkout(),
             user_config: user_config.as_deref(),
             prefix: repo.prefix(),
@@ -91,7 +91,7 @@ impl Workspace {
     pub fn prepare_plan(&self, Plan { mut settings, mut tasks }: Plan) -> Result<Prepared> {
         let repo = &self.repo;
         crate::nightly::refuse_job_settings(&settings)?;
-        let Course { base, target, target_tip } = self.course(&settings)?;
+        let Branches { base, target, target_tip } = self.branches(&settings)?;
         if settings.agent.is_none() {
             settings.agent = agents::first_installed().or(Some(crate::native::name()));
         }
@@ -131,14 +131,14 @@ impl Workspace {
             },
             local_edits: !local_edits.is_empty(),
             shared: false,
-            standing: crate::setup::Standing::of(repo.checkout()),
+            standing: crate::setup::TrustState::of(repo.checkout()),
             target: target.clone().unwrap_or(own),
             settings,
         };
         let mut state = RunState::new(run, spec, now());
         state.apply(now(), &RunEvent::TasksAdded { tasks: tasks.clone() }.into());
-        vet_machine(repo, &state)?;
-        crate::delivery::vet(repo, &state.spec)?;
+        validate_machine(repo, &state)?;
+        crate::delivery::validate(repo, &state.spec)?;
         Store::open_existing(&repo.state_dir())?;
         Ok(Prepared {
             state,
@@ -181,7 +181,7 @@ impl Workspace {
         Ok(parent)
     }
 
-    fn course(&self, settings: &Settings) -> Result<Course> {
+    fn branches(&self, settings: &Settings) -> Result<Branches> {
         let repo = &self.repo;
         let target = match &settings.into {
             Some(name) => Some(Branch::new(name)?),
@@ -199,12 +199,12 @@ impl Workspace {
         {
             return Err(Error::BranchInTheWay { wanted: wanted.clone(), existing });
         }
-        Ok(Course { base, target, target_tip })
+        Ok(Branches { base, target, target_tip })
     }
 }
 
 /// Checks what the tasks that are on their way need of this machine.
-pub(super) fn vet_machine(repo: &Repo, state: &RunState) -> Result<()> {
+pub(super) fn validate_machine(repo: &Repo, state: &RunState) -> Result<()> {
     let settings = &state.settings;
     if !state.is_busy() && state.accepted.is_empty() {
         return Ok(());
@@ -217,7 +217,7 @@ pub(super) fn vet_machine(repo: &Repo, state: &RunState) -> Result<()> {
     } else {
         settings.sandbox
     })?;
-    let mut vetted = HashSet::new();
+    let mut validated = HashSet::new();
     for task in state.tasks().iter().filter(|task| task.is_on_its_way() && task.agent.is_some()) {
         let needs_agent = task.progress < crate::state::Progress::Worked && !task.undoing;
         for agent in task.agent.iter().chain(task.fallbacks(settings)).filter(|_| needs_agent) {
@@ -229,8 +229,8 @@ pub(super) fn vet_machine(repo: &Repo, state: &RunState) -> Result<()> {
                 &spec.tools,
                 &spec.preset,
             );
-            if vetted.insert((agent, task.model(settings), asked)) {
-                agents::vet(agent, task, settings)?;
+            if validated.insert((agent, task.model(settings), asked)) {
+                agents::validate(agent, task, settings)?;
             }
         }
     }
@@ -242,10 +242,10 @@ pub(super) fn vet_machine(repo: &Repo, state: &RunState) -> Result<()> {
     {
         return Err(Error::RootInRepository(root));
     }
-    [root, repo.state_dir()].into_iter().try_for_each(|path| vet_disk(path, LEAST_SPACE))
+    [root, repo.state_dir()].into_iter().try_for_each(|path| validate_disk(path, LEAST_SPACE))
 }
 
-pub(super) fn vet_disk(path: std::path::PathBuf, least: u64) -> Result<()> {
+pub(super) fn validate_disk(path: std::path::PathBuf, least: u64) -> Result<()> {
     match layout::free_space(&path) {
         Some(free) if free < least => Err(Error::DiskFull { path, free }),
         _ => layout::try_writing(&path).map_err(Error::io("write to", path)),

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::Workspace;
 use super::spawn::RECENT;
-use crate::mail::{MailId, Mode, Note, Receipt, Sender};
+use crate::mail::{MailId, Mode, ParentMail, Receipt, Sender};
 use crate::plan::TaskName;
 use crate::report::{Outcome, Report, TaskReport};
 use crate::state::{Phase, Task};
@@ -39,7 +39,7 @@ pub struct Waited {
     pub report: Report,
     /// The tasks whose coming to rest ended the wait.
     pub ready: Vec<TaskName>,
-    pub mail: Vec<Note>,
+    pub mail: Vec<ParentMail>,
     pub timed_out: bool,
 }
 
@@ -85,7 +85,7 @@ impl Watch {
 
 /// Differs between one time that a task comes to rest and the next.
 fn rest_mark(task: &Task) -> u64 {
-    u64::from(task.stint.number) * 4
+    u64::from(task.session.number) * 4
         + match task.phase {
             Phase::Landed => 1,
             Phase::Accepted(_) => 2,
@@ -244,7 +244,7 @@ impl Workspace {
     }
 
     /// What tasks have sent to the parent and it has not read, or `all` of it. It then counts as read.
-    pub fn inbox(&self, run: &RunId, all: bool) -> Result<Vec<Note>> {
+    pub fn inbox(&self, run: &RunId, all: bool) -> Result<Vec<ParentMail>> {
         let (store, view) = (self.store()?, self.view(run)?);
         let notes = view.state().notes_after(if all { None } else { read_up_to(&store, run)? });
         store.mark(run, notes.last().map(|note| (INBOX.into(), note.id.0)))?;

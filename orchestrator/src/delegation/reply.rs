@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::ToolError;
 use crate::event::Hold;
-use crate::mail::{Delivery, Note, Receipt};
+use crate::mail::{Delivery, ParentMail, Receipt};
 use crate::report::{Report, Status, TaskReport};
 
 /// The bytes of agents' text in one reply.
@@ -122,7 +122,7 @@ fn next(task: &TaskReport, run: &Report, rest: Option<usize>) -> String {
         Some(_) => {
             "Tell it how to go on with send_message, or spawn it afresh under the same name."
         }
-        None => "Spawn it again under the same name once the cause is mended.",
+        None => "Spawn it again under the same name once the cause is fixed.",
     };
     let saved =
         if task.saved.is_some() { " Its work is saved, and get_diff shows it." } else { "" };
@@ -183,7 +183,7 @@ pub(super) fn receipt(receipt: &Receipt) -> Value {
 }
 
 /// A task's message to the parent.
-pub(super) fn note(note: &Note, offset: usize, room: usize) -> Result<Value, ToolError> {
+pub(super) fn note(note: &ParentMail, offset: usize, room: usize) -> Result<Value, ToolError> {
     let (text, rest) = page(&note.text, offset, room)?;
     let more = rest
         .map(|offset| format!("get_result with this name, mail {} and offset {offset}", note.id.0));

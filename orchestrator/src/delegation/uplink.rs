@@ -38,9 +38,9 @@ impl Toolbox for TaskTools {
             "send_message" => (arguments.task()?, arguments.mode()?),
             "ask_parent" => {
                 let question = arguments.text("question", MESSAGE)?;
-                let patience = arguments.timeout()?.min(LONGEST_WAIT);
+                let timeout = arguments.timeout()?.min(LONGEST_WAIT);
                 arguments.finish()?;
-                return Ok(match uplink()?.ask(&question, patience, cancel)? {
+                return Ok(match uplink()?.ask(&question, timeout, cancel)? {
                     true => {
                         "The parent has replied. Its message follows, now or at your next step."
                     }

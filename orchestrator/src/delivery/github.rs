@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::body::{self, Private};
 use super::{DeliveryError, Render};
-use crate::outside::Outside;
+use crate::outside::HostCommand;
 use crate::report::Status;
 use crate::{Result, RunView, Workspace};
 
@@ -134,10 +134,10 @@ impl<'a> PullRequest<'a> {
             ("CLICOLOR_FORCE", "0"),
         ];
         program.env.extend(plain.map(|(name, value)| (name.into(), value.into())));
-        let outside = Outside {
+        let outside = HostCommand {
             supervisor: &self.workspace.program,
             dir: repo.checkout().unwrap_or(repo.common_dir()),
-            patience: Duration::from_mins(2),
+            timeout: Duration::from_mins(2),
             most_bytes: 1 << 20,
             stop: self.stop,
         };

@@ -86,7 +86,7 @@ impl DeliveryError {
 }
 
 /// Checks, before anything is spent, that what `spec` asks for has a chance.
-pub(crate) fn vet(repo: &Repo, spec: &RunSpec) -> Result<()> {
+pub(crate) fn validate(repo: &Repo, spec: &RunSpec) -> Result<()> {
     Reach::asked_by(&spec.settings).map_or(Ok(()), |reach| remote_for(repo, spec, reach).map(drop))
 }
 

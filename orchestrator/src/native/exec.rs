@@ -5,7 +5,7 @@ use std::thread;
 
 use deepcode_harness::{Approver, Effect, Mode, Native, Thread, conversation};
 use deepcode_worker::{
-    Activity, Backend, SandboxMode, Site, Stop, Turn, TurnEnd, TurnEvent, Usage,
+    Activity, Backend, ExecEnv, SandboxMode, Stop, Turn, TurnEnd, TurnEvent, Usage,
 };
 use serde::Serialize;
 
@@ -13,10 +13,10 @@ use super::children::Children;
 use super::{NativeError, conversations, is_native, toolbox};
 use crate::delegation::{ControllerTools, Toolbox};
 use crate::error::AgentError;
-use crate::parent::Sites;
+use crate::parent::ExecEnvs;
 use crate::report::TaskReport;
 use crate::settings::{self, Layer, Price, Settings};
-use crate::setup::{Disclosure, Sources, Standing};
+use crate::setup::{Sources, Toolset, TrustState};
 use crate::{Error, Result, Workspace, agents, layout};
 
 const AS_PARENT: &str = "You work in the user's own checkout, where your edits take effect at \
@@ -51,7 +51,7 @@ pub struct ExecReport {
     /// The parent's own.
     pub usage: Usage,
     /// Its model, preset and tools, unless it made no request.
-    pub equipped: Option<Disclosure>,
+    pub equipped: Option<Toolset>,
     /// What was left out for want of trust.
     pub left_out: Option<String>,
     /// The tasks that it started or woke.
@@ -80,9 +80,9 @@ impl Workspace {
         let mut agent = super::agent(&settings);
         let last_model = || super::history::model_of(&Thread::open(earlier.as_ref()?).ok()??);
         agent.model = flags.model.clone().or_else(last_model).or(agent.model);
-        agent.providers.vet(agent.model.as_deref()).map_err(AgentError::Model)?;
-        let standing = Standing::of(Some(checkout));
-        let witness = Sources {
+        agent.providers.validate(agent.model.as_deref()).map_err(AgentError::Model)?;
+        let standing = TrustState::of(Some(checkout));
+        let recorder = Sources {
             repo: self.repo(),
             checkout: Some(checkout),
             standing: &standing,
@@ -92,13 +92,15 @@ impl Workspace {
         let budget = Budget::new(&settings, agent.model.as_deref())?;
         deepcode_worker::probe_sandbox(settings.sandbox)?;
 
-        let sites = Sites::new(self.repo(), self.program().into(), &settings)?;
+        let exec_envs = ExecEnvs::new(self.repo(), self.program().into(), &settings)?;
         let scratch =
             tempfile::tempdir().map_err(Error::io("create a folder in", std::env::temp_dir()))?;
         let state_dir = earlier.map_or_else(|| self.new_exec(), Ok)?;
         let _lock = conversations::lock(&state_dir)?;
-        let site =
-            Site { scope: state_dir.join("parent"), ..sites.in_checkout(checkout, scratch.path()) };
+        let exec_env = ExecEnv {
+            scope: state_dir.join("parent"),
+            ..exec_envs.in_checkout(checkout, scratch.path())
+        };
         let tools = ControllerTools::new(
             checkout.into(),
             self.program().into(),
@@ -107,12 +109,12 @@ impl Workspace {
         let children = Arc::new(Children::open(self.clone(), tools, state_dir.clone())?);
         agent.permissions.mode = settings.permission_mode.unwrap_or(Mode::Default);
         // No scheduler will take the turn up again after a rate limit.
-        agent.patience.throttles = 10;
+        agent.retries.throttles = 10;
         agent.host.approver = approver;
         agent.host.tools = toolbox::tools(children.clone(), |tool| {
             if tool.read_only { Effect::Read } else { Effect::Delegate }
         });
-        let limits = if site.mode == SandboxMode::WorkspaceWrite { CLOSED } else { "" };
+        let limits = if exec_env.mode == SandboxMode::WorkspaceWrite { CLOSED } else { "" };
         let persona = format!("{}\n\n{AS_PARENT} {limits}", children.instructions());
         let turn = Turn {
             input: prompt,
@@ -123,7 +125,7 @@ impl Workspace {
         };
 
         let mut parent =
-            Parent { agent, sites, site, children: &children, budget, stop: stop.child() };
+            Parent { agent, exec_envs, exec_env, children: &children, budget, stop: stop.child() };
         let end = thread::scope(|scope| {
             scope.spawn(|| children.watch());
             let _closing = Closing(&children);
@@ -146,7 +148,7 @@ impl Workspace {
             answer,
             reason,
             usage: parent.budget.spent,
-            equipped: witness.disclosure(),
+            equipped: recorder.toolset(),
             left_out: standing.note(true),
             tasks: children.reports()?,
         })
@@ -173,8 +175,8 @@ impl Drop for Closing<'_> {
 
 struct Parent<'a> {
     agent: Native,
-    sites: Sites,
-    site: Site,
+    exec_envs: ExecEnvs,
+    exec_env: ExecEnv,
     children: &'a Children,
     budget: Budget,
     stop: Stop,
@@ -186,7 +188,7 @@ impl Parent<'_> {
         mut turn: Turn,
         show: &mut (dyn FnMut(Activity) + Send),
     ) -> Result<TurnEnd> {
-        let Self { agent, sites, site, children, budget, stop } = self;
+        let Self { agent, exec_envs, exec_env, children, budget, stop } = self;
         loop {
             let mut hear = |event| match event {
                 TurnEvent::Activity(activity) => show(activity),
@@ -198,7 +200,8 @@ impl Parent<'_> {
                 TurnEvent::Conversation(_) | TurnEvent::Alive => {}
             };
             let this_turn = Turn { mail: children.inbox(), ..turn.clone() };
-            let end = sites.runtime().block_on(agent.turn(site, this_turn, stop, &mut hear))?;
+            let end =
+                exec_envs.runtime().block_on(agent.turn(exec_env, this_turn, stop, &mut hear))?;
             if !matches!(end, TurnEnd::Done { .. }) {
                 return Ok(end);
             }

@@ -5,20 +5,20 @@ use std::time::Duration;
 
 use deepcode_harness::Goal;
 use deepcode_merge::Repo;
-use deepcode_merge::slot::Window;
-use deepcode_worker::{BoxFuture, Ended, Program, SandboxMode, Site, Stop};
+use deepcode_merge::slot::SlotReader;
+use deepcode_worker::{BoxFuture, Ended, ExecEnv, Program, SandboxMode, Stop};
 
 use super::blocking;
 use crate::Result;
-use crate::parent::{spell, within};
+use crate::parent::{format_duration, within};
 use crate::transcript::Excerpt;
 
 pub(super) struct TaskCheck {
     pub command: String,
     pub repo: Arc<Repo>,
-    pub site: Site,
+    pub exec_env: ExecEnv,
     /// `None` in the checkout, which the check cannot write to.
-    pub window: Option<Window>,
+    pub reader: Option<SlotReader>,
     pub timeout: Duration,
 }
 
@@ -39,25 +39,27 @@ impl Goal for TaskCheck {
 impl TaskCheck {
     /// What a check writes must not become part of the task's change.
     async fn run_without_trace(&self, stop: &Stop) -> Result<Result<(), String>> {
-        let Some(window) = &self.window else { return self.run(&self.site, stop).await };
-        let (first, repo) = (window.clone(), Arc::clone(&self.repo));
+        let Some(reader) = &self.reader else { return self.run(&self.exec_env, stop).await };
+        let (first, repo) = (reader.clone(), Arc::clone(&self.repo));
         let before = blocking(move || first.files(&repo)).await?;
         // Even beside read-only agents, a build has to write to its slot.
-        let site =
-            Site { mode: self.site.mode.max(SandboxMode::WorkspaceWrite), ..self.site.clone() };
-        let verdict = self.run(&site, stop).await;
-        let (window, repo) = (window.clone(), Arc::clone(&self.repo));
-        blocking(move || window.put_back(&repo, before)).await?;
+        let exec_env = ExecEnv {
+            mode: self.exec_env.mode.max(SandboxMode::WorkspaceWrite),
+            ..self.exec_env.clone()
+        };
+        let verdict = self.run(&exec_env, stop).await;
+        let (reader, repo) = (reader.clone(), Arc::clone(&self.repo));
+        blocking(move || reader.put_back(&repo, before)).await?;
         verdict
     }
 
-    async fn run(&self, site: &Site, stop: &Stop) -> Result<Result<(), String>> {
+    async fn run(&self, exec_env: &ExecEnv, stop: &Stop) -> Result<Result<(), String>> {
         let (stop, mut excerpt) = (stop.child(), Excerpt::default());
         let mut keep = |text: &str| excerpt.push(text);
-        let running = site.run(Program::shell(&self.command), &stop, &mut keep);
+        let running = exec_env.run(Program::shell(&self.command), &stop, &mut keep);
         let (ended, timed_out) = within(self.timeout, &stop, running).await;
         let ending = match ended? {
-            _ if timed_out => format!("timed out after {}", spell(self.timeout)),
+            _ if timed_out => format!("timed out after {}", format_duration(self.timeout)),
             Ended::Exited(exit) if exit.success() => return Ok(Ok(())),
             Ended::Exited(exit) => exit.to_string(),
             Ended::Stopped => "interrupted".into(),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::NativeError;
 use crate::event::{Event, Millis, TaskEvent};
-use crate::fault::Fault;
+use crate::fault::Rejection;
 use crate::layout::{self, Layout};
 use crate::plan::{Plan, TaskName, TaskSpec, Work};
 use crate::report::TaskReport;
@@ -21,8 +21,9 @@ const PARENT: &str = "parent";
 /// Ties a turn in a thread's log to its task's files.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Label {
-    pub stint: u32,
-    /// The files that the turn before this one left, if no stint's end came between the two.
+    #[serde(rename = "stint")]
+    pub session: u32,
+    /// The files that the turn before this one left, if no slot session's end came between the two.
     pub before: Option<Oid>,
     /// Tells a new turn from a hook's sending the agent back, which keeps the label.
     pub at: Millis,
@@ -60,17 +61,17 @@ struct Turn {
     end: Option<TurnEnd>,
     usage: Usage,
     /// On the files as this turn left them, in order.
-    verdicts: Vec<Verdict>,
+    verdicts: Vec<TurnOutcome>,
     events: Vec<Step>,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "verdict", rename_all = "snake_case")]
-enum Verdict {
+enum TurnOutcome {
     /// The task's own rules, hooks and check. The run's check may still refuse it.
     Passed,
     Refused {
-        fault: Fault,
+        fault: Rejection,
     },
 }
 
@@ -157,7 +158,7 @@ impl Workspace {
                 task.name().as_str(),
                 Some(result.unwrap_or_else(|| view.glance(task))),
                 &thread,
-                &by_stint(&events, task),
+                &by_session(&events, task),
             )) {
                 break;
             }
@@ -193,13 +194,13 @@ impl Workspace {
         task: &Task,
         turns: &[TurnRecord],
     ) -> Result<Option<Oid>> {
-        let (repo, Some(Label { stint, .. })) = (self.repo(), Label::of(&turns[0])) else {
+        let (repo, Some(Label { session, .. })) = (self.repo(), Label::of(&turns[0])) else {
             return Ok(None);
         };
         let events: Vec<_> =
             view.events(Seq::default())?.into_iter().map(|record| record.body).collect();
         let (mut given, mut left) = (None, None);
-        for (_, event) in by_stint(&events, task).into_iter().filter(|(it, _)| *it == stint) {
+        for (_, event) in by_session(&events, task).into_iter().filter(|(it, _)| *it == session) {
             match event {
                 TaskEvent::Prepared { parent, tree, .. } => given = Some((*parent, *tree)),
                 // A later one holds the edits of commit hooks.
@@ -236,15 +237,15 @@ fn fork_name(name: &TaskName) -> TaskName {
     format!("{stem}-fork").parse().unwrap_or_else(|_| name.clone())
 }
 
-/// A task's events, each with the number of the stint that it came in or after.
-fn by_stint<'a>(events: &'a [Event], of: &Task) -> Vec<(u32, &'a TaskEvent)> {
+/// A task's events, each with the number of the slot session that it came in or after.
+fn by_session<'a>(events: &'a [Event], of: &Task) -> Vec<(u32, &'a TaskEvent)> {
     let own = events.iter().filter_map(|event| match event {
         Event::Task { task, event } if *task == of.thread.1 => Some(event),
         _ => None,
     });
-    own.scan(0, |stint, event| {
-        *stint += u32::from(matches!(event, TaskEvent::Started));
-        Some((*stint, event))
+    own.scan(0, |session, event| {
+        *session += u32::from(matches!(event, TaskEvent::Started));
+        Some((*session, event))
     })
     .collect()
 }
@@ -256,17 +257,18 @@ fn trajectory(
     events: &[(u32, &TaskEvent)],
 ) -> Trajectory {
     let records = thread.turns();
-    let stint_of = |index: usize| records.get(index).and_then(Label::of).map(|label| label.stint);
+    let session_of =
+        |index: usize| records.get(index).and_then(Label::of).map(|label| label.session);
     let turns = records.iter().enumerate().map(|(index, record)| {
-        let stints = stint_of(index).unwrap_or(u32::MAX)..stint_of(index + 1).unwrap_or(u32::MAX);
-        let verdicts =
-            events.iter().filter(|(stint, _)| stints.contains(stint)).filter_map(|(_, event)| {
-                match event {
-                    TaskEvent::Offered { .. } => Some(Verdict::Passed),
-                    TaskEvent::Refused { fault } => Some(Verdict::Refused { fault: fault.clone() }),
-                    _ => None,
-                }
-            });
+        let sessions =
+            session_of(index).unwrap_or(u32::MAX)..session_of(index + 1).unwrap_or(u32::MAX);
+        let verdicts = events.iter().filter(|(session, _)| sessions.contains(session)).filter_map(
+            |(_, event)| match event {
+                TaskEvent::Offered { .. } => Some(TurnOutcome::Passed),
+                TaskEvent::Refused { fault } => Some(TurnOutcome::Refused { fault: fault.clone() }),
+                _ => None,
+            },
+        );
         Turn {
             turn: index + 1,
             end: record.end.cloned(),

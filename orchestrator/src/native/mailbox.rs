@@ -20,7 +20,7 @@ use crate::plan::TaskName;
 use crate::{Error, Refusal, Request, Result, RunId, Workspace};
 
 /// How long an approval is waited for.
-const PATIENCE: Duration = Duration::from_mins(10);
+const TIMEOUT: Duration = Duration::from_mins(10);
 
 #[derive(Clone)]
 pub(super) struct Mailbox {
@@ -53,20 +53,20 @@ impl Mailbox {
     }
 
     /// Writes to the parent, and returns the first thing that it writes back in time.
-    fn converse(&self, text: &str, patience: Duration, stop: &Stop) -> Result<Option<Arc<str>>> {
+    fn converse(&self, text: &str, timeout: Duration, stop: &Stop) -> Result<Option<Arc<str>>> {
         let (question, asked) = (self.send("parent", text, stop)?.id, Instant::now());
         let mut view = self.workspace.view(&self.run)?;
         loop {
-            let mut letters = view
+            let mut all_mail = view
                 .state()
                 .find(&self.task)
                 .into_iter()
                 .flat_map(|task| &task.mail)
-                .map(|posted| &posted.letter);
-            let reply = letters
-                .find(|letter| letter.id > question && letter.from == Sender::Parent)
-                .map(|letter| Arc::clone(&letter.text));
-            if reply.is_some() || asked.elapsed() >= patience || stop.is_requested() {
+                .map(|posted| &posted.mail);
+            let reply = all_mail
+                .find(|mail| mail.id > question && mail.from == Sender::Parent)
+                .map(|mail| Arc::clone(&mail.text));
+            if reply.is_some() || asked.elapsed() >= timeout || stop.is_requested() {
                 return Ok(reply);
             }
             thread::sleep(Duration::from_millis(20));
@@ -100,10 +100,8 @@ impl Toolbox for Mailbox {
                 Ok(json!(self.send(text("name"), text("message"), cancel)?).to_string())
             }
             "ask_parent" => {
-                let seconds = arguments["timeout"]
-                    .as_f64()
-                    .unwrap_or(50.0)
-                    .clamp(0.0, PATIENCE.as_secs_f64());
+                let seconds =
+                    arguments["timeout"].as_f64().unwrap_or(50.0).clamp(0.0, TIMEOUT.as_secs_f64());
                 let reply =
                     self.converse(text("question"), Duration::from_secs_f64(seconds), cancel)?;
                 let said = match reply {
@@ -132,7 +130,7 @@ impl Approver for Mailbox {
             );
             let (this, waiting) = (self.clone(), Withdrawn(Stop::new()));
             let stop = waiting.0.clone();
-            match blocking(move || this.converse(&text, PATIENCE, &stop)).await {
+            match blocking(move || this.converse(&text, TIMEOUT, &stop)).await {
                 Ok(Some(reply)) => read_reply(&reply),
                 Ok(None) => {
                     self.is_attended.store(false, Ordering::Relaxed);

@@ -14,9 +14,9 @@ use std::sync::Arc;
 pub use deepcode_harness::{Approval, Approver, Mode, Question, Rule, ThreadError};
 use deepcode_harness::{Native, Permissions};
 use deepcode_merge::Repo;
-use deepcode_merge::slot::Window;
+use deepcode_merge::slot::SlotReader;
 pub use deepcode_worker::BoxFuture;
-use deepcode_worker::Site;
+use deepcode_worker::ExecEnv;
 
 pub use self::exec::{Exec, ExecEnd, ExecReport};
 use self::goal::TaskCheck;
@@ -52,7 +52,7 @@ pub enum NativeError {
     #[error("a bare repository has no hooks, MCP servers or plugins to trust")]
     NothingToTrust,
     #[error(transparent)]
-    Setup(#[from] deepcode_harness::SetupError),
+    Setup(#[from] deepcode_harness::ExtensionError),
     #[error(transparent)]
     Memory(deepcode_harness::MemoryError),
 }
@@ -89,10 +89,17 @@ pub(crate) fn agent(settings: &Settings) -> Native {
 }
 
 /// Checks what `task` asks of `agent` that only the built-in one has or needs.
-pub(crate) fn vet(agent: &AgentName, task: &Task, settings: &Settings) -> Result<(), AgentError> {
+pub(crate) fn validate(
+    agent: &AgentName,
+    task: &Task,
+    settings: &Settings,
+) -> Result<(), AgentError> {
     crate::setup::preset(task.spec.preset.as_deref(), settings)?;
     if is_native(Some(agent)) {
-        vet_model(task.model(settings).filter(|_| task.agent.as_ref() == Some(agent)), settings)
+        validate_model(
+            task.model(settings).filter(|_| task.agent.as_ref() == Some(agent)),
+            settings,
+        )
     } else if task.spec.preset.is_some()
         && task.agent.as_ref() == Some(agent)
         && task.racing_for.is_none()
@@ -107,42 +114,42 @@ pub(crate) fn vet(agent: &AgentName, task: &Task, settings: &Settings) -> Result
     }
 }
 
-fn vet_model(model: Option<&str>, settings: &Settings) -> Result<(), AgentError> {
+fn validate_model(model: Option<&str>, settings: &Settings) -> Result<(), AgentError> {
     let Native { providers, model: usual, .. } = agent(settings);
     match model.or(usual.as_deref()) {
         None if agents::first_installed().is_none() => Err(AgentError::NoneInstalled),
-        model => providers.vet(model).map(drop).map_err(AgentError::Model),
+        model => providers.validate(model).map(drop).map_err(AgentError::Model),
     }
 }
 
 /// One turn of a task, as far as the built-in agent has to know it.
-pub(crate) struct Stint<'a> {
+pub(crate) struct SlotSession<'a> {
     pub repo: &'a Arc<Repo>,
     pub run: &'a RunId,
     pub task: &'a Task,
     pub settings: &'a Settings,
-    pub site: Site,
+    pub exec_env: ExecEnv,
     /// `None` for a task that reads the checkout.
-    pub window: Option<Window>,
+    pub reader: Option<SlotReader>,
     /// Whether the slot holds an earlier turn's work that has not been saved.
     pub follows_turn: bool,
     /// Whether a controller started the run, and so may answer its mail.
     pub is_shared: bool,
 }
 
-impl Stint<'_> {
+impl SlotSession<'_> {
     pub fn agent(self) -> Result<Native> {
-        let Self { repo, run, task, settings, site, window, follows_turn, is_shared } = self;
-        let before = window
+        let Self { repo, run, task, settings, exec_env, reader, follows_turn, is_shared } = self;
+        let before = reader
             .as_ref()
             .filter(|_| follows_turn)
-            .map(|window| window.snapshot(repo, &window.glimpse(repo)?));
+            .map(|reader| reader.snapshot(repo, &reader.scan(repo)?));
         let label = Label {
-            stint: task.stint.number,
+            session: task.session.number,
             before: before.transpose()?,
             at: crate::event::now(),
         };
-        let workspace = Workspace::of(Arc::clone(repo), site.supervisor.clone());
+        let workspace = Workspace::of(Arc::clone(repo), exec_env.supervisor.clone());
         let mailbox =
             Arc::new(Mailbox::new(workspace, run.clone(), task.name().clone(), is_shared));
         let mut agent = agent(settings);
@@ -152,7 +159,8 @@ impl Stint<'_> {
         agent.host.approver = Some(mailbox);
         if let Some(command) = task.spec.check.clone() {
             let (repo, timeout) = (Arc::clone(repo), task.timeout(settings));
-            agent.host.goal = Some(Arc::new(TaskCheck { command, repo, site, window, timeout }));
+            agent.host.goal =
+                Some(Arc::new(TaskCheck { command, repo, exec_env, reader, timeout }));
         }
         Ok(agent)
     }

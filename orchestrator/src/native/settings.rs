@@ -19,13 +19,13 @@ pub(crate) fn mode(node: &Node) -> Result<Mode, Fault> {
 pub(crate) fn rules(node: &Node) -> Result<Vec<Rule>, Fault> {
     node.list(|item| {
         let rule = item.text()?.parse().map_err(Fault::new)?;
-        vet_rule(&rule)?;
+        validate_rule(&rule)?;
         Ok(rule)
     })
 }
 
 /// A rule on a misspelled tool would protect nothing.
-fn vet_rule(rule: &Rule) -> Result<(), Fault> {
+fn validate_rule(rule: &Rule) -> Result<(), Fault> {
     let delegation = ControllerTools::new(Default::default(), Default::default(), Layer::default());
     let lent = delegation.tools().into_iter().chain(TaskTools.tools()).map(|tool| tool.name);
     let lent = lent.chain(["get_goal", "update_goal", "submit_result"]);
@@ -42,10 +42,10 @@ fn vet_rule(rule: &Rule) -> Result<(), Fault> {
 }
 
 pub(crate) fn context(node: &Node) -> Result<u64, Fault> {
-    vet_window(read::tokens(node)?)
+    validate_window(read::tokens(node)?)
 }
 
-fn vet_window(tokens: u64) -> Result<u64, Fault> {
+fn validate_window(tokens: u64) -> Result<u64, Fault> {
     if tokens >= SMALLEST_WINDOW {
         return Ok(tokens);
     }
@@ -58,13 +58,13 @@ pub(crate) fn steps(node: &Node) -> Result<u32, Fault> {
 }
 
 /// Checks the flags as the readers check a file.
-pub(crate) fn vet_flags(flags: &Layer) -> Result<(), Fault> {
-    flags.context.map(vet_window).transpose()?;
-    flags.rules.iter().flatten().try_for_each(vet_rule)
+pub(crate) fn validate_flags(flags: &Layer) -> Result<(), Fault> {
+    flags.context.map(validate_window).transpose()?;
+    flags.rules.iter().flatten().try_for_each(validate_rule)
 }
 
 /// What a checkout's file may not say, because it would allow the agent more than `granted` does.
-pub(crate) fn vet_untrusted(
+pub(crate) fn validate_untrusted(
     layer: &Layer,
     granted: &Settings,
 ) -> Result<(), (&'static str, Fault)> {

@@ -15,7 +15,7 @@ use crate::report::{Report, Status};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum FiringOutcome {
     #[default]
     Running,
     /// Its process died or was told to end. The next tick resumes it.
@@ -33,7 +33,7 @@ pub enum Verdict {
     Skipped,
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for FiringOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Running => "running",
@@ -56,7 +56,7 @@ pub struct Firing {
     pub due: Option<Timestamp>,
     pub started: Timestamp,
     pub ended: Option<Timestamp>,
-    pub outcome: Verdict,
+    pub outcome: FiringOutcome,
     /// What went wrong, and the next step.
     pub problems: Vec<String>,
     pub run: Option<RunId>,

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::ScheduleError;
 use super::hook::Hook;
-use crate::outside::Outside;
-use crate::plan::{Globs, Plan, StoredPlan, Surroundings, TaskSpec, Work};
+use crate::outside::HostCommand;
+use crate::plan::{Globs, Plan, PlanContext, StoredPlan, TaskSpec, Work};
 use crate::settings::{Layer, Settings};
 use crate::{Prepared, Result, Workspace, layout};
 
@@ -73,7 +73,7 @@ pub(super) struct Job {
 }
 
 /// Where one run of a job starts and lands.
-struct Course {
+struct Branches {
     target: Branch,
     exists: bool,
     base: Oid,
@@ -91,7 +91,7 @@ impl Job {
         workspace.refuse_nesting()?;
         let repo = &*workspace.repo;
         let (plan, user_config) = (StoredPlan::open(plan_file)?, layout::user_config());
-        let around = Surroundings {
+        let around = PlanContext {
             checkout: repo.checkout(),
             user_config: user_config.as_deref(),
             prefix: repo.prefix(),
@@ -117,17 +117,17 @@ impl Job {
             tasks_from,
             notify,
         };
-        let course = job.course(repo, name, &ZonedDateTime::now())?;
+        let branches = job.branches(repo, name, &ZonedDateTime::now())?;
         if job.fetch {
-            job.upstream(repo, &course)?;
+            job.upstream(repo, &branches)?;
         }
-        let mut tasks = job.tasks(repo, &course, b"")?;
+        let mut tasks = job.tasks(repo, &branches, b"")?;
         if tasks.is_empty() {
             // What will be listed is not known yet, but the machine and the remote can be checked.
             let name = "listed".parse().expect("a plain word is a valid name");
             tasks.push(TaskSpec::new(name, Work::Command("true".into())));
         }
-        job.prepare(workspace, course, tasks)?;
+        job.prepare(workspace, branches, tasks)?;
         Ok(job)
     }
 
@@ -140,7 +140,7 @@ impl Job {
     }
 
     /// Fetches, and lists the tasks. `None` if there is nothing to do.
-    pub fn tonight(
+    pub fn prepare_run(
         &self,
         workspace: &Workspace,
         name: &JobName,
@@ -149,32 +149,33 @@ impl Job {
     ) -> Result<Option<Prepared>> {
         workspace.refuse_nesting()?;
         let repo = &*workspace.repo;
-        let mut course = self.course(repo, name, now)?;
+        let mut branches = self.branches(repo, name, now)?;
         if self.fetch {
-            let newest = repo.fetch(&self.upstream(repo, &course)?, &name.0)?;
-            course.base = if course.exists { catch_up(repo, &course, newest)? } else { newest };
+            let newest = repo.fetch(&self.upstream(repo, &branches)?, &name.0)?;
+            branches.base =
+                if branches.exists { catch_up(repo, &branches, newest)? } else { newest };
         }
         let mut listing = Vec::new();
         if let Some(hook) = &self.tasks_from {
             let key = "tasks_from";
             let mut program = hook.program(key, Some(repo))?;
             program.env.push(("DEEPCODE_JOB".into(), name.0.clone().into()));
-            program.env.push(("DEEPCODE_BASE".into(), course.base.to_string().into()));
-            let outside = Outside {
+            program.env.push(("DEEPCODE_BASE".into(), branches.base.to_string().into()));
+            let outside = HostCommand {
                 supervisor: &workspace.program,
                 dir: &self.root,
-                patience: self.settings.timeout,
+                timeout: self.settings.timeout,
                 most_bytes: LONGEST_LISTING,
                 stop,
             };
             let printed = outside.run(program, b"");
             listing = printed.map_err(|cause| ScheduleError::Command { key, cause })?;
         }
-        let tasks = self.tasks(repo, &course, &listing)?;
-        (!tasks.is_empty()).then(|| self.prepare(workspace, course, tasks)).transpose()
+        let tasks = self.tasks(repo, &branches, &listing)?;
+        (!tasks.is_empty()).then(|| self.prepare(workspace, branches, tasks)).transpose()
     }
 
-    fn course(&self, repo: &Repo, name: &JobName, now: &ZonedDateTime) -> Result<Course> {
+    fn branches(&self, repo: &Repo, name: &JobName, now: &ZonedDateTime) -> Result<Branches> {
         let target = match &self.settings.into {
             Some(into) => Branch::new(into)?,
             None => new_branch(repo, name, now)?,
@@ -184,11 +185,12 @@ impl Job {
             Some(tip) => tip,
             None => repo.resolve(&self.start)?,
         };
-        Ok(Course { target, exists: tip.is_some(), base })
+        Ok(Branches { target, exists: tip.is_some(), base })
     }
 
-    fn upstream(&self, repo: &Repo, course: &Course) -> Result<Upstream> {
-        let target = (course.exists && self.settings.base.is_none()).then(|| course.target.clone());
+    fn upstream(&self, repo: &Repo, branches: &Branches) -> Result<Upstream> {
+        let target =
+            (branches.exists && self.settings.base.is_none()).then(|| branches.target.clone());
         for branch in target.into_iter().chain(Branch::new(&self.start).ok()) {
             if let Some(upstream) = repo.upstream(&branch)? {
                 return Ok(upstream);
@@ -197,12 +199,12 @@ impl Job {
         Err(ScheduleError::NoUpstream(self.start.clone()).into())
     }
 
-    fn tasks(&self, repo: &Repo, course: &Course, listing: &[u8]) -> Result<Vec<TaskSpec>> {
+    fn tasks(&self, repo: &Repo, branches: &Branches, listing: &[u8]) -> Result<Vec<TaskSpec>> {
         let tracked = |_: &Settings| {
-            let files = repo.files(course.base).unwrap_or_default();
+            let files = repo.files(branches.base).unwrap_or_default();
             files.iter().map(|path| path.as_path().into()).collect()
         };
-        let around = Surroundings {
+        let around = PlanContext {
             checkout: repo.checkout(),
             user_config: None,
             prefix: &self.prefix,
@@ -214,12 +216,12 @@ impl Job {
     fn prepare(
         &self,
         workspace: &Workspace,
-        course: Course,
+        branches: Branches,
         tasks: Vec<TaskSpec>,
     ) -> Result<Prepared> {
         let settings = Settings {
-            into: Some(course.target.to_string()),
-            base: Some(course.base.to_string()),
+            into: Some(branches.target.to_string()),
+            base: Some(branches.base.to_string()),
             ..self.settings.clone()
         };
         let mut prepared = workspace.prepare_plan(Plan { settings, tasks })?;
@@ -247,17 +249,17 @@ fn new_branch(repo: &Repo, name: &JobName, now: &ZonedDateTime) -> Result<Branch
 }
 
 /// The base for an existing `into`, which is fast-forwarded to `newest` if it is only behind.
-fn catch_up(repo: &Repo, course: &Course, newest: Oid) -> Result<Oid> {
-    let Some(tip) = repo.tip(&course.target)? else { return Ok(newest) };
+fn catch_up(repo: &Repo, branches: &Branches, newest: Oid) -> Result<Oid> {
+    let Some(tip) = repo.tip(&branches.target)? else { return Ok(newest) };
     if repo.contains(tip, newest)? {
         return Ok(tip);
     } else if !repo.contains(newest, tip)? {
         return Ok(newest);
     }
-    let cause = match repo.advance(&course.target, Some(tip), newest, true)? {
+    let cause = match repo.advance(&branches.target, Some(tip), newest, true)? {
         Advance::Moved => return Ok(newest),
         Advance::Raced => "it moved meanwhile".into(),
         Advance::Blocked(obstacle) => obstacle.to_string(),
     };
-    Err(ScheduleError::CannotCatchUp { branch: course.target.clone(), cause }.into())
+    Err(ScheduleError::CannotCatchUp { branch: branches.target.clone(), cause }.into())
 }

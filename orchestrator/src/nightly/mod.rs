@@ -1,13 +1,13 @@
 //! Scheduled jobs: stored for the user across repositories, and run by whichever tick finds them due.
 //!
-//! `timing` decides, `tick` claims, `job` makes the night's run, `night` carries it through, and
+//! `timing` decides, `tick` claims, `job` makes the night's run, `job_run` carries it through, and
 //! `timer` has the system call `tick`.
 
 mod error;
 mod firing;
 mod hook;
 mod job;
-mod night;
+mod job_run;
 mod tick;
 pub mod timer;
 mod timing;
@@ -16,16 +16,16 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use deepcode_mailbox::{Posting, Roster};
+use deepcode_mailbox::{JobEntry, JobStore};
 use jiff::Timestamp;
 use serde::Serialize;
 
 pub use self::error::ScheduleError;
-pub use self::firing::{Fired, Firing, Verdict};
+pub use self::firing::{Fired, Firing, FiringOutcome};
 use self::job::Job;
 pub use self::job::JobName;
 pub(crate) use self::job::refuse_job_settings;
-pub use self::tick::{News, Staff};
+pub use self::tick::{JobCallbacks, News};
 pub use self::timing::Timing;
 use crate::settings::Layer;
 use crate::{Error, Result, Workspace, layout};
@@ -81,41 +81,41 @@ impl Schedules {
         self.refuse_tasks()?;
         let job = Job::freeze(workspace, &new.name, new.plan, new.flags)?;
         self.create_dir()?;
-        let roster = Roster::open(&self.dir)?;
-        roster.exclusively(|| {
-            let (name, paused) = match roster.posting::<Timing>(&new.name.0)? {
+        let job_store = JobStore::open(&self.dir)?;
+        job_store.exclusively(|| {
+            let (name, paused) = match job_store.job_entry::<Timing>(&new.name.0)? {
                 Some(old) if new.replace => (old.name, old.paused),
                 Some(old) => return Err(ScheduleError::Exists(JobName(old.name)).into()),
                 None => (new.name.0.clone(), false),
             };
             let settled = Timestamp::now().as_millisecond();
-            roster.put(&Posting { name, paused, settled, timing: new.timing }, &job)?;
-            listing(&roster, &new.name)
+            job_store.put(&JobEntry { name, paused, settled, timing: new.timing }, &job)?;
+            listing(&job_store, &new.name)
         })
     }
 
     pub fn list(&self) -> Result<Vec<Listing>> {
-        let Some(roster) = Roster::open_existing(&self.dir)? else { return Ok(Vec::new()) };
-        roster.exclusively(|| {
-            roster.names()?.into_iter().map(|name| listing(&roster, &JobName(name))).collect()
+        let Some(job_store) = JobStore::open_existing(&self.dir)? else { return Ok(Vec::new()) };
+        job_store.exclusively(|| {
+            job_store.names()?.into_iter().map(|name| listing(&job_store, &JobName(name))).collect()
         })
     }
 
     /// Up to `limit` firings of one job or of all, newest first.
     pub fn history(&self, name: Option<&JobName>, limit: u32) -> Result<Vec<(JobName, Firing)>> {
-        let roster = match (name, Roster::open_existing(&self.dir)?) {
-            (_, Some(roster)) => roster,
+        let job_store = match (name, JobStore::open_existing(&self.dir)?) {
+            (_, Some(job_store)) => job_store,
             (Some(name), None) => return Err(ScheduleError::Unknown(name.clone()).into()),
             (None, None) => return Ok(Vec::new()),
         };
-        roster.exclusively(|| {
+        job_store.exclusively(|| {
             let names = match name {
-                Some(name) => vec![posting(&roster, name)?.name],
-                None => roster.names()?,
+                Some(name) => vec![job_entry(&job_store, name)?.name],
+                None => job_store.names()?,
             };
             let mut all = Vec::new();
             for name in names.into_iter().map(JobName) {
-                let firings = firings(&roster, &name, limit)?;
+                let firings = firings(&job_store, &name, limit)?;
                 all.extend(firings.into_iter().map(|firing| (name.clone(), firing)));
             }
             all.sort_by_key(|(_, firing)| std::cmp::Reverse(firing.started));
@@ -127,23 +127,23 @@ impl Schedules {
     /// Times that pass during a pause are not made up for. A run that is at work goes on.
     pub fn set_paused(&self, name: &JobName, paused: bool) -> Result<Listing> {
         self.refuse_tasks()?;
-        let roster = self.roster_with(name)?;
-        roster.exclusively(|| {
-            if posting(&roster, name)?.paused != paused {
-                roster.settle(&name.0, paused, Timestamp::now().as_millisecond())?;
+        let job_store = self.store_with(name)?;
+        job_store.exclusively(|| {
+            if job_entry(&job_store, name)?.paused != paused {
+                job_store.settle(&name.0, paused, Timestamp::now().as_millisecond())?;
             }
-            listing(&roster, name)
+            listing(&job_store, name)
         })
     }
 
     /// Forgets a job, its history and its reports. Its branches and runs stay in the repository.
     pub fn remove(&self, name: &JobName) -> Result<()> {
         self.refuse_tasks()?;
-        let roster = self.roster_with(name)?;
-        let name = roster.exclusively(|| {
-            let name = JobName(posting(&roster, name)?.name);
-            roster.try_lease(&name.0)?.ok_or_else(|| ScheduleError::Running(name.clone()))?;
-            roster.remove(&name.0)?;
+        let job_store = self.store_with(name)?;
+        let name = job_store.exclusively(|| {
+            let name = JobName(job_entry(&job_store, name)?.name);
+            job_store.try_lease(&name.0)?.ok_or_else(|| ScheduleError::Running(name.clone()))?;
+            job_store.remove(&name.0)?;
             Ok::<_, Error>(name)
         })?;
         Ok(deepcode_merge::remove_all(&self.reports(&name))?)
@@ -168,8 +168,9 @@ impl Schedules {
         created.map_err(Error::io("create", &self.dir))
     }
 
-    fn roster_with(&self, name: &JobName) -> Result<Roster> {
-        Ok(Roster::open_existing(&self.dir)?.ok_or_else(|| ScheduleError::Unknown(name.clone()))?)
+    fn store_with(&self, name: &JobName) -> Result<JobStore> {
+        Ok(JobStore::open_existing(&self.dir)?
+            .ok_or_else(|| ScheduleError::Unknown(name.clone()))?)
     }
 
     /// The sandbox is what keeps a task out of the user's jobs; this says why. A test suite that
@@ -186,28 +187,30 @@ fn time(milliseconds: i64) -> Timestamp {
     Timestamp::from_millisecond(milliseconds).unwrap_or_default()
 }
 
-fn posting(roster: &Roster, name: &JobName) -> Result<Posting<Timing>> {
-    Ok(roster.posting(&name.0)?.ok_or_else(|| ScheduleError::Unknown(name.clone()))?)
+fn job_entry(job_store: &JobStore, name: &JobName) -> Result<JobEntry<Timing>> {
+    Ok(job_store.job_entry(&name.0)?.ok_or_else(|| ScheduleError::Unknown(name.clone()))?)
 }
 
 /// Newest first. One is `running` only while a process has the job's lease.
-fn firings(roster: &Roster, name: &JobName, limit: u32) -> Result<Vec<Firing>> {
-    let is_idle = roster.try_lease(&name.0)?.is_some();
-    let stored = roster.firings::<Firing>(&name.0, limit)?.into_iter();
+fn firings(job_store: &JobStore, name: &JobName, limit: u32) -> Result<Vec<Firing>> {
+    let is_idle = job_store.try_lease(&name.0)?.is_some();
+    let stored = job_store.firings::<Firing>(&name.0, limit)?.into_iter();
     let truthful = stored.map(|(_, firing)| match firing.outcome {
-        Verdict::Running if is_idle => Firing { outcome: Verdict::CutOff, ..firing },
+        FiringOutcome::Running if is_idle => Firing { outcome: FiringOutcome::CutOff, ..firing },
         _ => firing,
     });
     Ok(truthful.collect())
 }
 
-fn listing(roster: &Roster, name: &JobName) -> Result<Listing> {
-    let Posting { name, paused, settled, timing } = posting(roster, name)?;
-    let (job, name) = (roster.job::<Job>(&name)?, JobName(name));
+fn listing(job_store: &JobStore, name: &JobName) -> Result<Listing> {
+    let JobEntry { name, paused, settled, timing } = job_entry(job_store, name)?;
+    let (job, name) = (job_store.job::<Job>(&name)?, JobName(name));
     let next = timing.next_after(time(settled));
     let hooks = job.tasks_from.iter().chain(&job.notify);
     Ok(Listing {
-        last: firings(roster, &name, 2)?.into_iter().find(|it| it.outcome != Verdict::Skipped),
+        last: firings(job_store, &name, 2)?
+            .into_iter()
+            .find(|it| it.outcome != FiringOutcome::Skipped),
         next: next.as_ref().ok().copied().flatten().filter(|_| !paused),
         problem: next.err().map(|error| error.to_string()),
         scripts: hooks.flat_map(|hook| hook.scripts.keys().cloned()).collect(),

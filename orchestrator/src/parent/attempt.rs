@@ -1,23 +1,23 @@
-//! One stint of a task: prepare a slot, let the agent work, save, and verify.
+//! One slot session of a task: prepare a slot, let the agent work, save, and verify.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use deepcode_merge::slot::{Saved, SlotKind, Tenant};
+use deepcode_merge::slot::{Saved, SlotKind, SlotOwner};
 use deepcode_merge::{Conflict, Error as GitError, Lock, Oid, RefName, Repo};
 use deepcode_worker::Stop;
 
-use super::bench::{Bench, Verdict};
+use super::sandboxed::{SandboxedSlot, Verdict};
 use super::{Context, wait_for};
 use crate::event::{Ending, SavedWork, TaskEvent};
 use crate::fault::list;
-use crate::layout::{self, stint_ref};
+use crate::layout::{self, session_ref};
 use crate::schedule::Throttle;
 use crate::state::{Brief, Carried, Progress, Task, TaskId};
 use crate::transcript::Recorder;
 use crate::{Error, Result};
 
-/// How a stint ended. The dispatcher records it, once the slot and the place are free.
+/// How a slot session ended. The dispatcher records it, once the slot and the place are free.
 pub(super) enum Finish {
     With(TaskEvent),
     Throttled(Throttle),
@@ -38,8 +38,8 @@ impl Finish {
     }
 }
 
-/// What a stint's slot starts with.
-pub(super) struct Footing {
+/// What a slot session's slot starts with.
+pub(super) struct AttemptBase {
     pub parent: Oid,
     /// The parent's tree, with the task's earlier work merged in.
     pub tree: Oid,
@@ -52,14 +52,14 @@ pub(super) struct Footing {
 
 pub(super) struct Attempt<'a> {
     pub cx: &'a Context,
-    /// As of the start of the stint, or of the last [`Self::record`].
+    /// As of the start of the slot session, or of the last [`Self::record`].
     pub task: Task,
-    pub bench: Bench<'a>,
-    pub footing: Footing,
+    pub sandboxed: SandboxedSlot<'a>,
+    pub base: AttemptBase,
 }
 
-/// Runs a stint. An error means that the run cannot go on; the slot is then left to be salvaged.
-pub(super) fn run(cx: &Context, id: TaskId, place: &Lock, stop: &Stop) -> Result<Finish> {
+/// Runs a slot session. An error means that the run cannot go on; the slot is then left to be salvaged.
+pub(super) fn run(cx: &Context, id: TaskId, permit: &Lock, stop: &Stop) -> Result<Finish> {
     let task = cx.task(id);
     let Some(thread) = wait_for(stop, || Ok(cx.journal.lease().try_thread(task.thread.0.0)?))?
     else {
@@ -70,16 +70,20 @@ pub(super) fn run(cx: &Context, id: TaskId, place: &Lock, stop: &Stop) -> Result
         Err(error @ Error::Store(_)) => return Err(error),
         Err(error) => return Ok(Finish::interrupted(error)),
     };
-    attempt.bench.hold(place.file());
-    attempt.bench.hold(Arc::new(thread));
+    attempt.sandboxed.hold(permit.file());
+    attempt.sandboxed.hold(Arc::new(thread));
     let finish = match attempt.work() {
-        Err(Error::Git(error @ GitError::SlotDeleted(_))) => match attempt.bench.slot.give_up()? {
-            Some(files) => {
-                Finish::interrupted(format!("{error}; what was left is in {}", files.display()))
+        Err(Error::Git(error @ GitError::SlotDeleted(_))) => {
+            match attempt.sandboxed.slot.give_up()? {
+                Some(files) => {
+                    Finish::interrupted(format!("{error}; what was left is in {}", files.display()))
+                }
+                None => Finish::interrupted(error),
             }
-            None => Finish::interrupted(error),
-        },
-        Err(error) if matches!(error, Error::Store(_)) || attempt.bench.slot.tenant().is_some() => {
+        }
+        Err(error)
+            if matches!(error, Error::Store(_)) || attempt.sandboxed.slot.owner().is_some() =>
+        {
             return Err(error);
         }
         Err(error) => Finish::interrupted(error),
@@ -90,32 +94,32 @@ pub(super) fn run(cx: &Context, id: TaskId, place: &Lock, stop: &Stop) -> Result
         }
         Ok(finish) => finish,
     };
-    attempt.bench.close();
+    attempt.sandboxed.close();
     Ok(finish)
 }
 
 impl<'a> Attempt<'a> {
     fn open(cx: &'a Context, task: Task, stop: &'a Stop) -> Result<Self> {
-        let mut bench = Bench::open(cx, SlotKind::Task, task.slot, stop)?;
-        bench.timeout = task.timeout(&bench.settings);
-        bench.run_as(task.id);
+        let mut sandboxed = SandboxedSlot::open(cx, SlotKind::Task, task.slot, stop)?;
+        sandboxed.timeout = task.timeout(&sandboxed.settings);
+        sandboxed.run_as(task.id);
         let name =
             cx.journal.read(|state| state.task(task.racing_for.unwrap_or(task.id)).name().clone());
-        bench.set("DEEPCODE_TASK", name.as_str());
-        bench.set("DEEPCODE_ATTEMPT", task.attempts.to_string());
+        sandboxed.set("DEEPCODE_TASK", name.as_str());
+        sandboxed.set("DEEPCODE_ATTEMPT", task.attempts.to_string());
         if let Some(item) = &task.spec.item {
-            bench.set("DEEPCODE_ITEM", item);
+            sandboxed.set("DEEPCODE_ITEM", item);
         }
-        let footing = footing(cx, &task)?;
-        Ok(Self { cx, task, bench, footing })
+        let base = base(cx, &task)?;
+        Ok(Self { cx, task, sandboxed, base })
     }
 
     fn work(&mut self) -> Result<Finish> {
         if self.task.progress >= Progress::Worked && self.task.work.is_none() {
             return Ok(self.answered());
         } else if let Some(checkout) = self.cx.repo.checkout().filter(|_| !self.task.spec.isolate) {
-            self.bench.slot.prepare_scratch()?;
-            self.bench.look_at(checkout);
+            self.sandboxed.slot.prepare_scratch()?;
+            self.sandboxed.look_at(checkout);
             return Ok(self.take_turns()?.unwrap_or_else(|| self.answered()));
         }
         match self.prepare()? {
@@ -123,20 +127,21 @@ impl<'a> Attempt<'a> {
             Verdict::Stopped => return Ok(Finish::Stopped),
             Verdict::Failed(failure) => return Ok(Finish::failed(failure.with_output(""))),
         }
-        let Footing { parent, marked_in, ref conflicts, earlier_parent, .. } = self.footing;
+        let AttemptBase { parent, marked_in, ref conflicts, earlier_parent, .. } = self.base;
         let (slot, carried, conflicts) =
-            (self.bench.slot.id(), earlier_parent.is_some(), conflicts.clone());
+            (self.sandboxed.slot.id(), earlier_parent.is_some(), conflicts.clone());
         self.record(TaskEvent::Prepared { slot, parent, tree: marked_in, carried, conflicts })?;
-        let mut tree = self.footing.tree;
+        let mut tree = self.base.tree;
         if self.task.progress < Progress::Worked {
-            let tenant = self.tenant(stint_ref(&self.cx.run, &self.task));
-            self.bench.slot.occupy(tenant.clone())?;
-            let watched =
-                self.cx.watch((self.task.id, self.task.stint.number), self.bench.slot.window()?);
+            let owner = self.owner(session_ref(&self.cx.run, &self.task));
+            self.sandboxed.slot.occupy(owner.clone())?;
+            let watched = self
+                .cx
+                .watch((self.task.id, self.task.session.number), self.sandboxed.slot.reader()?);
             let cut_short = self.take_turns()?;
             drop(watched);
             self.cx.journal.confirm_lease()?;
-            tree = match self.save(&tenant)? {
+            tree = match self.save(&owner)? {
                 Ok(saved) => saved.tree,
                 Err(finish) => return Ok(finish),
             };
@@ -149,10 +154,10 @@ impl<'a> Attempt<'a> {
 
     /// Brings the slot to the footing, and runs `setup`.
     fn prepare(&mut self) -> Result<Verdict> {
-        let Footing { parent, tree, .. } = self.footing;
+        let AttemptBase { parent, tree, .. } = self.base;
         let (cx, bare) = (self.cx, self.cx.repo.tree_of(parent)?);
         // `setup` should see the task's own work, such as a new dependency, unless that breaks it.
-        if self.footing.conflicts.is_empty() {
+        if self.base.conflicts.is_empty() {
             match self.set_up(tree)? {
                 Verdict::Failed(_) if tree != bare => {}
                 verdict => return Ok(verdict),
@@ -161,54 +166,54 @@ impl<'a> Attempt<'a> {
         let verdict = self.set_up(bare)?;
         if matches!(verdict, Verdict::Passed) {
             if self.task.progress < Progress::Worked {
-                let versions = self.bench.slot.notes_dir();
-                self.footing.tree =
-                    cx.repo.mark_conflicts(tree, &self.footing.conflicts, &versions)?;
-                self.footing.marked_in = self.footing.tree;
+                let versions = self.sandboxed.slot.notes_dir();
+                self.base.tree = cx.repo.mark_conflicts(tree, &self.base.conflicts, &versions)?;
+                self.base.marked_in = self.base.tree;
             }
-            self.bench.slot.overlay(&cx.pool, self.footing.tree)?;
+            self.sandboxed.slot.overlay(&cx.pool, self.base.tree)?;
         }
         Ok(verdict)
     }
 
     fn set_up(&mut self, tree: Oid) -> Result<Verdict> {
-        self.bench.slot.prepare(&self.cx.pool, self.footing.parent, tree)?;
-        let verdict = self.bench.setup(Some(&mut Recorder::new(&self.cx.journal, &self.task)))?;
-        if self.bench.settings.setup.is_some() && matches!(verdict, Verdict::Passed) {
-            let inspector = self.bench.inspector();
-            self.bench.slot.discount_setup(&inspector)?;
+        self.sandboxed.slot.prepare(&self.cx.pool, self.base.parent, tree)?;
+        let verdict =
+            self.sandboxed.setup(Some(&mut Recorder::new(&self.cx.journal, &self.task)))?;
+        if self.sandboxed.settings.setup.is_some() && matches!(verdict, Verdict::Passed) {
+            let inspector = self.sandboxed.inspector();
+            self.sandboxed.slot.discount_setup(&inspector)?;
         }
         Ok(verdict)
     }
 
-    pub fn tenant(&self, saved: RefName) -> Tenant {
+    pub fn owner(&self, saved: RefName) -> SlotOwner {
         let Context { run, layout, .. } = self.cx;
-        Tenant {
+        SlotOwner {
             run: run.to_string(),
             saved,
             message: self.task.message(),
             withheld_dir: layout.withheld(run, &self.task),
             receipt: layout.receipt(run, &self.task),
-            allow_secrets: self.bench.settings.allow_secrets.patterns().into(),
+            allow_secrets: self.sandboxed.settings.allow_secrets.patterns().into(),
         }
     }
 
     /// Saves the slot and records that. If some of it could not be saved, the task has failed.
-    pub fn save(&mut self, tenant: &Tenant) -> Result<Result<Saved, Finish>> {
-        let inspector = self.bench.inspector();
-        let saved = self.bench.slot.save(tenant, &inspector)?;
-        let event = saved_event(&self.cx.repo, &tenant.saved, &saved)?;
-        Conflict::add_new(&mut self.footing.conflicts, saved.conflicts.clone());
+    pub fn save(&mut self, owner: &SlotOwner) -> Result<Result<Saved, Finish>> {
+        let inspector = self.sandboxed.inspector();
+        let saved = self.sandboxed.slot.save(owner, &inspector)?;
+        let event = saved_event(&self.cx.repo, &owner.saved, &saved)?;
+        Conflict::add_new(&mut self.base.conflicts, saved.conflicts.clone());
         if saved.unsaved.is_empty() {
             self.record(event)?;
-            self.bench.slot.vacate()?;
+            self.sandboxed.slot.vacate()?;
             return Ok(Ok(saved));
         }
         // One transaction, so that no `resume` takes the part that was saved for the whole.
         let reason = not_saved_whole(&saved, &self.cx.pool.aside_dir());
         let failed = TaskEvent::Ended { ending: Ending::Failed { reason } };
         self.cx.journal.record([self.task.event(event), self.task.event(failed)])?;
-        let files = self.bench.slot.set_aside()?;
+        let files = self.sandboxed.slot.set_aside()?;
         Ok(Err(Finish::failed(not_saved_whole(&saved, &files))))
     }
 
@@ -219,23 +224,35 @@ impl<'a> Attempt<'a> {
     }
 }
 
-fn footing(cx: &Context, task: &Task) -> Result<Footing> {
+fn base(cx: &Context, task: &Task) -> Result<AttemptBase> {
     let repo = &cx.repo;
     let bare = |parent| -> Result<_> {
         let tree = repo.tree_of(parent)?;
-        Ok(Footing { parent, tree, conflicts: Vec::new(), marked_in: tree, earlier_parent: None })
+        Ok(AttemptBase {
+            parent,
+            tree,
+            conflicts: Vec::new(),
+            marked_in: tree,
+            earlier_parent: None,
+        })
     };
     let Some(Carried { saved, marked, given }) = &task.work else { return bare(start(cx, task)?) };
     let made_on = repo.parent_of(saved.commit)?;
     let earlier_parent = Some(made_on);
     if task.progress >= Progress::Worked {
         let (tree, conflicts) = (repo.tree_of(saved.commit)?, marked.clone());
-        return Ok(Footing { parent: made_on, tree, conflicts, marked_in: *given, earlier_parent });
+        return Ok(AttemptBase {
+            parent: made_on,
+            tree,
+            conflicts,
+            marked_in: *given,
+            earlier_parent,
+        });
     }
     let parent = start(cx, task)?;
-    // A command starts again, unless the user has just asked for another go from its work.
+    // A command starts again, unless the user has just asked for a retry from its work.
     let is_command = task.agent.is_none();
-    if is_command && !matches!(task.brief, Brief::Retry { .. } if task.stint.first_of_attempt) {
+    if is_command && !matches!(task.brief, Brief::Retry { .. } if task.session.first_of_attempt) {
         return bare(parent);
     }
     let merged = repo.merge(made_on, parent, saved.commit)?;
@@ -244,7 +261,7 @@ fn footing(cx: &Context, task: &Task) -> Result<Footing> {
     if is_command && !conflicts.is_empty() {
         return bare(parent);
     }
-    Ok(Footing { parent, tree: merged.tree, conflicts, marked_in: merged.tree, earlier_parent })
+    Ok(AttemptBase { parent, tree: merged.tree, conflicts, marked_in: merged.tree, earlier_parent })
 }
 
 fn start(cx: &Context, task: &Task) -> Result<Oid> {

@@ -6,7 +6,7 @@ use deepcode_merge::slot::SlotKind;
 use deepcode_worker::Stop;
 
 use super::Context;
-use super::bench::{Bench, Verdict};
+use super::sandboxed::{SandboxedSlot, Verdict};
 use crate::Error;
 use crate::event::RunEvent;
 use crate::fault::Gate;
@@ -36,21 +36,21 @@ impl Context {
     pub(super) fn check(&self, commit: Oid, tasks: Vec<TaskName>, stop: &Stop) -> Round<()> {
         let tree = self.repo.tree_of(commit)?;
         let is_base = tasks.is_empty();
-        let mut bench = Bench::open(self, SlotKind::Check, None, stop)?;
-        let Some(command) = bench.settings.check.clone() else { return Ok(()) };
+        let mut sandboxed = SandboxedSlot::open(self, SlotKind::Check, None, stop)?;
+        let Some(command) = sandboxed.settings.check.clone() else { return Ok(()) };
         self.journal.note(RunEvent::CheckStarted { tree, tasks });
-        bench.slot.prepare(&self.pool, commit, tree)?;
-        let verdict = match bench.setup(None)? {
-            Verdict::Passed => bench.shell(Gate::RunCheck, &command, None)?,
+        sandboxed.slot.prepare(&self.pool, commit, tree)?;
+        let verdict = match sandboxed.setup(None)? {
+            Verdict::Passed => sandboxed.shell(Gate::RunCheck, &command, None)?,
             other => other,
         };
         // Whatever the check said, it was not about this tree.
-        if !bench.slot.is_intact() {
-            drop(bench);
+        if !sandboxed.slot.is_intact() {
+            drop(sandboxed);
             return Err(Abort::Halt("the slot kept for checks was deleted during a check".into()));
         }
-        let recipe = recipe(tree, &bench.settings);
-        bench.close();
+        let recipe = recipe(tree, &sandboxed.settings);
+        sandboxed.close();
         let failure = match verdict {
             Verdict::Passed => None,
             Verdict::Failed(failure) => Some(failure),
@@ -65,7 +65,7 @@ impl Context {
             failure.as_ref().filter(|f| is_base && (f.unrunnable || f.gate == Gate::Setup));
         let halt = hopeless.map(|failure| {
             let advice = match failure.gate {
-                Gate::Setup => "mend `setup`",
+                Gate::Setup => "fix `setup`",
                 _ => "a slot has only committed files, so name what installs the check's tools in `setup`",
             };
             failure.with_output(&format!(" before any work was merged ({advice})"))

@@ -25,7 +25,7 @@ impl Parent {
         let dir = cx.layout.run(&cx.run);
         let start = || {
             fs::create_dir_all(&dir)?;
-            let mut command = Command::new(cx.sites.program());
+            let mut command = Command::new(cx.exec_envs.program());
             command
                 .args(["__parent", cx.run.as_str()])
                 .current_dir(cx.repo.checkout().unwrap_or(cx.repo.common_dir()))
@@ -36,7 +36,7 @@ impl Parent {
             unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
             command.spawn()
         };
-        let mut child = start().map_err(Error::io("start", cx.sites.program()))?;
+        let mut child = start().map_err(Error::io("start", cx.exec_envs.program()))?;
         // A caller that lives long, such as the MCP server, must not collect zombies.
         thread::spawn(move || child.wait());
         Ok(())

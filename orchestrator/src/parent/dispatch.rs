@@ -1,4 +1,4 @@
-//! The dispatcher: starts stints and rounds, answers requests, and ends the run.
+//! The dispatcher: starts slot sessions and rounds, answers requests, and ends the run.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,7 +13,7 @@ use deepcode_worker::Stop;
 use super::Context;
 use super::attempt::{self, Finish};
 use super::checks::{Abort, Round};
-use super::places::Places;
+use super::permits::Permits;
 use super::switchboard::Incoming;
 use crate::event::{Event, RunEvent, TaskEvent, now};
 use crate::request::STOPPED;
@@ -27,14 +27,14 @@ const QUEUE_TICK: Duration = Duration::from_millis(10);
 const LINGER: Duration = Duration::from_secs(10);
 const LEASE_CHECK: Duration = Duration::from_secs(1);
 
-enum Job {
-    Stint { task: TaskId, place: Lock, stop: Stop },
+enum Step {
+    SlotSession { task: TaskId, permit: Lock, stop: Stop },
     BaseCheck,
     Round,
 }
 
 enum Done {
-    Stint(TaskId, Result<Finish>),
+    SlotSession(TaskId, Result<Finish>),
     Queue(Round<()>),
 }
 
@@ -50,10 +50,10 @@ pub(super) struct Dispatcher<'scope, 'env> {
     /// Stops everything that this parent has started.
     stop: Stop,
     scope: &'scope Scope<'scope, 'env>,
-    jobs: (Sender<Job>, Receiver<Job>),
+    steps: (Sender<Step>, Receiver<Step>),
     done: (Sender<Done>, Receiver<Done>),
     threads: usize,
-    places: Places,
+    permits: Permits,
     running: HashMap<TaskId, Running>,
     /// Whether the merge queue is at work. It does one thing at a time.
     pub merging: bool,
@@ -79,16 +79,16 @@ pub(super) fn run(cx: &Context, store: &Store, round_owed: bool, stop: &Stop) ->
     });
     thread::scope(|scope| {
         let (_scouting, ended) = unbounded();
-        scope.spawn(move || cx.scout(&ended));
+        scope.spawn(move || cx.detect_overlaps(&ended));
         let mut dispatcher = Dispatcher {
             cx,
             store,
             stop: stop.child(),
             scope,
-            jobs: unbounded(),
+            steps: unbounded(),
             done: unbounded(),
             threads: 0,
-            places: Places::default(),
+            permits: Permits::default(),
             running: HashMap::new(),
             merging: false,
             base_checked: false,
@@ -135,14 +135,14 @@ impl Dispatcher<'_, '_> {
                     }
                 }
                 recv(self.cx.journal.changes()) -> _ => {}
-                default(if self.places.is_waiting() { QUEUE_TICK } else { TICK }) => {}
+                default(if self.permits.is_waiting() { QUEUE_TICK } else { TICK }) => {}
             }
         }
     }
 
     fn step(&mut self) -> Result<()> {
         if self.stop.is_requested() {
-            self.places.stop_waiting();
+            self.permits.stop_waiting();
             return Ok(());
         }
         self.cx.repo.create_state_dir()?;
@@ -153,7 +153,7 @@ impl Dispatcher<'_, '_> {
         self.settle_mail()?;
         self.cx.journal.decide(|state| (schedule::divert(state), Vec::new()))?;
         self.end_decided_races();
-        self.start_stints()?;
+        self.start_attempts()?;
         self.start_merging();
         Ok(())
     }
@@ -204,20 +204,20 @@ impl Dispatcher<'_, '_> {
         }
     }
 
-    fn start_stints(&mut self) -> Result<()> {
+    fn start_attempts(&mut self) -> Result<()> {
         let cx = self.cx;
-        while let Some((task, places)) = cx.journal.read(|state| {
+        while let Some((task, permits)) = cx.journal.read(|state| {
             let task = schedule::next(state, now()).filter(|id| !self.running.contains_key(id))?;
             Some((task, state.settings.max_agents)).filter(|_| !self.stop.is_requested())
         }) {
-            let Some(place) = self.places.try_take(&cx.repo, places)? else { return Ok(()) };
+            let Some(permit) = self.permits.try_take(&cx.repo, permits)? else { return Ok(()) };
             cx.journal.note(cx.journal.read(|state| state.task(task).event(TaskEvent::Started)));
             self.lingering.remove(&task);
             let stop = self.stop.child();
             self.running.insert(task, Running { stop: stop.clone(), why: None });
-            self.submit(Job::Stint { task, place, stop });
+            self.submit(Step::SlotSession { task, permit, stop });
         }
-        self.places.stop_waiting();
+        self.permits.stop_waiting();
         Ok(())
     }
 
@@ -234,16 +234,16 @@ impl Dispatcher<'_, '_> {
         let holds_work = self.cx.journal.read(|state| !state.accepted.is_empty());
         // A task that only looks at the checkout has nothing to be checked.
         let may_merge = self.cx.journal.read(|state| state.running().any(|task| task.spec.isolate));
-        let job = if may_merge && !std::mem::replace(&mut self.base_checked, true) {
-            Job::BaseCheck
+        let step = if may_merge && !std::mem::replace(&mut self.base_checked, true) {
+            Step::BaseCheck
         } else if has_offers || (self.round_owed && (holds_work || !working)) {
             self.round_owed = false;
-            Job::Round
+            Step::Round
         } else {
             return;
         };
         self.merging = true;
-        self.submit(job);
+        self.submit(step);
     }
 
     fn finish(&mut self, done: Done) {
@@ -258,7 +258,7 @@ impl Dispatcher<'_, '_> {
                     Err(Abort::Failed(error)) => self.fail(error),
                 }
             }
-            Done::Stint(id, outcome) => {
+            Done::SlotSession(id, outcome) => {
                 let why = self.running.remove(&id).and_then(|running| running.why);
                 // While tasks worked, the user may have cleared the way or rewritten the target.
                 self.round_owed |= self.running.is_empty();
@@ -313,28 +313,28 @@ impl Dispatcher<'_, '_> {
     }
 
     /// Hands a job to the pool, which grows to as many threads as there are jobs at once.
-    fn submit(&mut self, job: Job) {
+    fn submit(&mut self, step: Step) {
         if self.threads < self.running.len() + usize::from(self.merging) {
             self.threads += 1;
-            let (cx, stop, jobs, done) =
-                (self.cx, self.stop.clone(), self.jobs.1.clone(), self.done.0.clone());
+            let (cx, stop, steps, done) =
+                (self.cx, self.stop.clone(), self.steps.1.clone(), self.done.0.clone());
             self.scope
-                .spawn(move || jobs.iter().all(|job| done.send(work(cx, job, &stop)).is_ok()));
+                .spawn(move || steps.iter().all(|step| done.send(work(cx, step, &stop)).is_ok()));
         }
-        self.jobs.0.send(job).ok();
+        self.steps.0.send(step).ok();
     }
 }
 
 /// A panic becomes an error, so that the other tasks are still stopped and saved.
-fn work(cx: &Context, job: Job, stop: &Stop) -> Done {
-    fn guarded<T, E: From<Error>>(job: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-        catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|_| Err(Error::Panicked.into()))
+fn work(cx: &Context, step: Step, stop: &Stop) -> Done {
+    fn guarded<T, E: From<Error>>(step: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| Err(Error::Panicked.into()))
     }
-    match job {
-        Job::Stint { task, place, stop } => {
-            Done::Stint(task, guarded(|| attempt::run(cx, task, &place, &stop)))
+    match step {
+        Step::SlotSession { task, permit, stop } => {
+            Done::SlotSession(task, guarded(|| attempt::run(cx, task, &permit, &stop)))
         }
-        Job::BaseCheck => Done::Queue(guarded(|| cx.check_base(stop))),
-        Job::Round => Done::Queue(guarded(|| cx.round(stop))),
+        Step::BaseCheck => Done::Queue(guarded(|| cx.check_base(stop))),
+        Step::Round => Done::Queue(guarded(|| cx.round(stop))),
     }
 }

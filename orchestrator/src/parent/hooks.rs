@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use deepcode_merge::{Oid, clean_message};
 use deepcode_worker::Program;
 
-use super::bench::{Bench, Verdict};
+use super::sandboxed::{SandboxedSlot, Verdict};
 use crate::Result;
 use crate::fault::Gate;
 use crate::transcript::Recorder;
@@ -26,7 +26,7 @@ impl super::Context {
     }
 }
 
-impl Bench<'_> {
+impl SandboxedSlot<'_> {
     /// `message` as the hooks leave it for a commit of `tree`, unless one of them does not pass it.
     pub fn hooked_message(
         &mut self,

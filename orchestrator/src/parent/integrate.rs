@@ -5,11 +5,11 @@ use deepcode_merge::{Merged, Oid, with_trailers};
 use deepcode_worker::Stop;
 
 use super::Context;
-use super::bench::{Bench, Verdict};
 use super::checks::{Abort, Round};
+use super::sandboxed::{SandboxedSlot, Verdict};
 use super::verify::protected;
 use crate::event::{Ending, Event, RunEvent, TaskEvent};
-use crate::fault::{Fault, Rule, list};
+use crate::fault::{Rejection, Rule, list};
 use crate::locate::{RUN_TRAILER, TASK_TRAILER, UNDO_TRAILER, own_changes};
 use crate::plan::TaskName;
 use crate::queue::{self, Judgement};
@@ -124,7 +124,7 @@ impl Context {
         let paths = protected(&protect, &changes);
         if !paths.is_empty() {
             return Ok(Err(TaskEvent::Refused {
-                fault: Fault::Rule { rule: Rule::Protected, paths },
+                fault: Rejection::Rule { rule: Rule::Protected, paths },
             }));
         }
         let mut programs = self.repo.program_paths()?;
@@ -151,7 +151,7 @@ impl Context {
         head: Oid,
     ) -> Round<Result<Oid, TaskEvent>> {
         Ok(if !conflicts.is_empty() {
-            Err(TaskEvent::Refused { fault: Fault::Conflict { conflicts } })
+            Err(TaskEvent::Refused { fault: Rejection::Conflict { conflicts } })
         } else if tree == self.repo.tree_of(head)? {
             Err(TaskEvent::Ended { ending: Ending::Unchanged })
         } else {
@@ -178,7 +178,7 @@ impl Context {
             Ok(message) => message,
             Err(Verdict::Failed(failure)) => {
                 return Ok(Err(TaskEvent::Refused {
-                    fault: Fault::Check { failure, clash: None },
+                    fault: Rejection::Check { failure, clash: None },
                 }));
             }
             Err(_) => return Err(Abort::Stopped),
@@ -202,29 +202,29 @@ impl Context {
         if !self.runs_message_hooks()? {
             return Ok(Ok(usual));
         }
-        let mut bench = Bench::open(self, SlotKind::Check, None, stop)?;
+        let mut sandboxed = SandboxedSlot::open(self, SlotKind::Check, None, stop)?;
         let mut log = Recorder::new(&self.journal, task);
-        bench.slot.prepare(&self.pool, head, tree)?;
-        let message = match bench.setup(Some(&mut log))? {
-            Verdict::Passed => match bench.hooked_message(tree, usual, &mut log)? {
+        sandboxed.slot.prepare(&self.pool, head, tree)?;
+        let message = match sandboxed.setup(Some(&mut log))? {
+            Verdict::Passed => match sandboxed.hooked_message(tree, usual, &mut log)? {
                 Err(Verdict::Failed(_)) => {
-                    bench.hooked_message(tree, format!("revert: {subject}{body}"), &mut log)?
+                    sandboxed.hooked_message(tree, format!("revert: {subject}{body}"), &mut log)?
                 }
                 message => message,
             },
             verdict => Err(verdict),
         };
-        bench.close();
+        sandboxed.close();
         Ok(message)
     }
 
     /// The fault of a task whose merge onto `good` gave `bad`.
-    fn blame(&self, task: &Task, good: Oid, bad: Oid, stop: &Stop) -> Round<Option<Fault>> {
+    fn blame(&self, task: &Task, good: Oid, bad: Oid, stop: &Stop) -> Round<Option<Rejection>> {
         let tree = self.repo.tree_of(bad)?;
         let failure = self.journal.read(|state| state.failure_on(tree).cloned());
         let Some(failure) = failure else { return Ok(None) };
         let will_repair = self.journal.read(|state| {
-            let fault = Fault::Check { failure: failure.clone(), clash: None };
+            let fault = Rejection::Check { failure: failure.clone(), clash: None };
             task.has_repairs_left(&state.settings)
                 && !task.undoing
                 && review::withdraw(state, task, &fault).is_none()
@@ -234,7 +234,7 @@ impl Context {
         log.push(deepcode_worker::Activity::Output { text: failure.output.clone() });
         // Finding the sibling takes more checks, which only a repair is worth.
         let clash = if will_repair { self.find_clash(task, good, stop)? } else { None };
-        Ok(Some(Fault::Check { failure, clash }))
+        Ok(Some(Rejection::Check { failure, clash }))
     }
 
     /// Of the commits up to `good` that the task has not seen, the first that its work fails with.

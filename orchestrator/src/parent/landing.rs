@@ -8,7 +8,7 @@ use deepcode_worker::Stop;
 use super::checks::{Abort, Round};
 use super::{Context, wait_for};
 use crate::event::{Ending, Event, Hold, RunEvent, TaskEvent};
-use crate::fault::{CheckFailure, Fault};
+use crate::fault::{CheckFailure, Rejection};
 use crate::locate::{Search, reconcile};
 use crate::plan::TaskName;
 use crate::queue::Evidence;
@@ -145,7 +145,7 @@ impl Context {
         if let Some((last, tasks)) = self.journal.read(landable) {
             if let Some(failure) = self.failure_on(last, &tasks, stop)? {
                 let withdrawn: Vec<_> = self.journal.read(|state| {
-                    let fault = Fault::Check { failure: failure.clone(), clash: None };
+                    let fault = Rejection::Check { failure: failure.clone(), clash: None };
                     let withdraw =
                         |task: &Task| Some(task.event(review::withdraw(state, task, &fault)?));
                     tasks.iter().filter_map(|name| withdraw(state.find(name)?)).collect()

@@ -1,10 +1,9 @@
 //! The parent: the process that holds a run's lease and carries its decisions out.
 //!
-//! A dispatcher thread decides. Each stint of a task, and each round of the merge queue, is a job
+//! A dispatcher thread decides. Each slot session of a task, and each round of the merge queue, is a job
 //! for a pool of threads that may block on git. Child processes are driven by the async runtime.
 
 mod attempt;
-mod bench;
 mod checks;
 mod detach;
 mod dispatch;
@@ -13,11 +12,12 @@ mod integrate;
 mod landing;
 mod lost;
 mod overlap;
-mod places;
+mod permits;
 mod prompt;
 mod requests;
 mod run_branch;
 mod salvage;
+mod sandboxed;
 mod switchboard;
 mod turn;
 mod verify;
@@ -30,12 +30,12 @@ use std::time::Duration;
 
 use deepcode_mailbox::{RunId, RunLease, Store};
 use deepcode_merge::Repo;
-use deepcode_merge::slot::{Pool, PoolOptions, Window};
+use deepcode_merge::slot::{Pool, PoolOptions, SlotReader};
 use deepcode_worker::Stop;
 use tokio::runtime::Runtime;
 
-pub(crate) use self::bench::{Sites, spell, within};
 pub(crate) use self::salvage::{cut_off, read_receipt, salvage};
+pub(crate) use self::sandboxed::{ExecEnvs, format_duration, within};
 use crate::event::{Event, RunEvent};
 use crate::journal::Journal;
 use crate::layout::{self, Layout};
@@ -59,10 +59,10 @@ struct Context {
     repo: Arc<Repo>,
     pool: Pool,
     layout: Layout,
-    sites: Sites,
+    exec_envs: ExecEnvs,
     journal: Journal,
-    /// Views into the slots where tasks are at work, by task and stint.
-    windows: Mutex<BTreeMap<(TaskId, u32), Window>>,
+    /// Views into the slots where tasks are at work, by task and slot session.
+    readers: Mutex<BTreeMap<(TaskId, u32), SlotReader>>,
 }
 
 impl Parent {
@@ -105,14 +105,14 @@ impl Parent {
         state: RunState,
     ) -> Result<Self> {
         repo.recover()?;
-        let sites = Sites::new(&repo, supervisor, &state.settings)?;
+        let exec_envs = ExecEnvs::new(&repo, supervisor, &state.settings)?;
         let cx = Context {
             run: state.id.clone(),
             pool: pool(&repo, &state.settings, Some(state.spec.target.clone()))?,
             layout: Layout::new(&repo.state_dir()),
             journal: Journal::new(state, lease)?,
-            sites,
-            windows: Mutex::default(),
+            exec_envs,
+            readers: Mutex::default(),
             repo,
         };
         Ok(Self { cx, store, lands: true })
@@ -122,18 +122,18 @@ impl Parent {
         &self.cx.run
     }
 
-    /// Acts on this process's own request, if `vet` passes the state that it would lead to.
+    /// Acts on this process's own request, if `validate` passes the state that it would lead to.
     pub(crate) fn accept(
         &mut self,
         request: &Request,
-        vet: impl FnOnce(&RunState) -> Result<()>,
+        validate: impl FnOnce(&RunState) -> Result<()>,
     ) -> Result<Option<Receipt>> {
-        let now = self.cx.circumstances(request)?;
+        let now = self.cx.request_context(request)?;
         let mut state = self.cx.journal.read(RunState::clone);
         let events = request::decide(&state, request, now)?;
         events.iter().for_each(|event| state.apply(state.changed_at, event));
         if !matches!(request, Request::Stop { .. }) {
-            vet(&state)?;
+            validate(&state)?;
         }
         // Resuming a run that finished with its work held changes nothing: that is for `land`.
         self.lands = !matches!(request, Request::Resume { amendment } if amendment.is_empty())
@@ -164,7 +164,7 @@ pub(crate) fn pool(
 
 impl Context {
     fn runtime(&self) -> &Runtime {
-        self.sites.runtime()
+        self.exec_envs.runtime()
     }
 
     fn task(&self, id: TaskId) -> Task {

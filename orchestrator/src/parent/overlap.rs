@@ -5,13 +5,13 @@ use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use deepcode_merge::slot::{Glimpse, Window};
+use deepcode_merge::slot::{SlotReader, SlotScan};
 use deepcode_merge::{Conflict, Merged, Oid, RepoPath};
 
 use super::Context;
 use crate::event::TaskEvent;
 use crate::fault::list;
-use crate::mail::{Letter, Mode, Sender};
+use crate::mail::{Mail, Mode, Sender};
 use crate::plan::TaskName;
 use crate::state::{Phase, Progress, TaskId};
 use crate::{Result, agents};
@@ -21,32 +21,34 @@ const FIRST_LOOK: Duration = Duration::from_secs(1);
 const BUSY_PAUSE: u32 = 35;
 const IDLE_PAUSE: u32 = 250;
 
-/// A task's stint.
-type Stay = (TaskId, u32);
+/// A task's slot session.
+type SessionId = (TaskId, u32);
 
-/// Lets the scout look into a slot for as long as this lives.
-pub(super) struct Watched<'a>(&'a Context, Stay);
+/// Lets the overlap detector look into a slot for as long as this lives.
+pub(super) struct Watched<'a>(&'a Context, SessionId);
 
 impl Context {
-    pub(super) fn watch(&self, stay: Stay, window: Window) -> Watched<'_> {
-        self.windows.lock().unwrap_or_else(PoisonError::into_inner).insert(stay, window);
-        Watched(self, stay)
+    pub(super) fn watch(&self, id: SessionId, reader: SlotReader) -> Watched<'_> {
+        self.readers.lock().unwrap_or_else(PoisonError::into_inner).insert(id, reader);
+        Watched(self, id)
     }
 
     /// Looks for overlaps until `ended` is closed.
-    pub(super) fn scout(&self, ended: &Receiver<()>) {
-        let (mut scout, mut pause) = (Scout::default(), FIRST_LOOK);
+    pub(super) fn detect_overlaps(&self, ended: &Receiver<()>) {
+        let (mut detect_overlaps, mut pause) = (OverlapDetector::default(), FIRST_LOOK);
         while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             // Files come and go under a look, so one that fails is only tried again.
-            let changed = scout
+            let changed = detect_overlaps
                 .look(self)
                 .inspect_err(|error| tracing::debug!(%error, "a trial merge failed"));
-            let cost = scout.scan_cost.unwrap_or_default() * scout.seen.len() as u32;
+            let cost =
+                detect_overlaps.scan_cost.unwrap_or_default() * detect_overlaps.seen.len() as u32;
             pause = match changed {
-                Ok(false) if !scout.seen.is_empty() => {
+                Ok(false) if !detect_overlaps.seen.is_empty() => {
                     (pause * 2).min((cost * IDLE_PAUSE).max(3 * FIRST_LOOK))
                 }
-                _ => ((cost + scout.merge_cost) * BUSY_PAUSE).clamp(FIRST_LOOK, 60 * FIRST_LOOK),
+                _ => ((cost + detect_overlaps.merge_cost) * BUSY_PAUSE)
+                    .clamp(FIRST_LOOK, 60 * FIRST_LOOK),
             };
         }
     }
@@ -54,42 +56,42 @@ impl Context {
 
 impl Drop for Watched<'_> {
     fn drop(&mut self) {
-        self.0.windows.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.1);
+        self.0.readers.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.1);
     }
 }
 
 #[derive(Default)]
-struct Scout {
-    seen: BTreeMap<Stay, Glimpse>,
+struct OverlapDetector {
+    seen: BTreeMap<SessionId, SlotScan>,
     tip: Option<Oid>,
     /// The quickest scan of a slot so far. Slower ones mostly measure how busy the machine is.
     scan_cost: Option<Duration>,
     merge_cost: Duration,
 }
 
-impl Scout {
+impl OverlapDetector {
     /// Returns whether anything had changed since the last look.
     fn look(&mut self, cx: &Context) -> Result<bool> {
-        let windows = cx.windows.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        if windows.is_empty() {
+        let readers = cx.readers.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if readers.is_empty() {
             self.seen.clear();
             return Ok(false);
         }
         let tip = cx.start_point(None)?;
         let mut seen = BTreeMap::new();
         // A lone task on the newest commit has nothing to clash with.
-        for (stay, window) in
-            windows.iter().filter(|(_, window)| windows.len() > 1 || window.parent() != tip)
+        for (id, reader) in
+            readers.iter().filter(|(_, reader)| readers.len() > 1 || reader.parent() != tip)
         {
             let started = Instant::now();
-            seen.insert(*stay, window.glimpse(&cx.repo)?);
+            seen.insert(*id, reader.scan(&cx.repo)?);
             self.scan_cost = self.scan_cost.into_iter().chain([started.elapsed()]).min();
         }
         if seen == self.seen && self.tip == Some(tip) {
             return Ok(false);
         }
         let started = Instant::now();
-        Trial { cx, windows: &windows, seen: &seen, tip, snapshots: HashMap::new() }.run()?;
+        Trial { cx, readers: &readers, seen: &seen, tip, snapshots: HashMap::new() }.run()?;
         (self.seen, self.tip, self.merge_cost) = (seen, Some(tip), started.elapsed());
         Ok(true)
     }
@@ -98,47 +100,47 @@ impl Scout {
 /// Only changes that share a path are merged, so most looks write nothing.
 struct Trial<'a> {
     cx: &'a Context,
-    windows: &'a BTreeMap<Stay, Window>,
-    seen: &'a BTreeMap<Stay, Glimpse>,
+    readers: &'a BTreeMap<SessionId, SlotReader>,
+    seen: &'a BTreeMap<SessionId, SlotScan>,
     tip: Oid,
     /// Each change as a commit, and merged onto the tip.
-    snapshots: HashMap<Stay, (Oid, Merged)>,
+    snapshots: HashMap<SessionId, (Oid, Merged)>,
 }
 
 impl Trial<'_> {
     fn run(&mut self) -> Result<()> {
         let (cx, repo) = (self.cx, &self.cx.repo);
-        for (&stay, glimpse) in self.seen {
-            let parent = self.windows[&stay].parent();
+        for (&id, scan) in self.seen {
+            let parent = self.readers[&id].parent();
             let landed: BTreeSet<_> =
                 repo.changes(parent, self.tip)?.into_iter().map(|change| change.path).collect();
-            if cx.is_news(stay.0, None, landed.iter().filter(|path| glimpse.touches(path))) {
-                cx.warn(stay, None, self.snapshot(stay)?.1.conflicts)?;
+            if cx.is_news(id.0, None, landed.iter().filter(|path| scan.touches(path))) {
+                cx.warn(id, None, self.snapshot(id)?.1.conflicts)?;
             }
-            for (&other, theirs) in self.seen.iter().filter(|(other, _)| other.0 != stay.0) {
-                let shared = || theirs.paths().filter(|path| glimpse.touches(path));
-                if cx.is_news(stay.0, Some(other.0), shared()) {
-                    let ((own, alone), (_, onto)) = (self.snapshot(stay)?, self.snapshot(other)?);
+            for (&other, theirs) in self.seen.iter().filter(|(other, _)| other.0 != id.0) {
+                let shared = || theirs.paths().filter(|path| scan.touches(path));
+                if cx.is_news(id.0, Some(other.0), shared()) {
+                    let ((own, alone), (_, onto)) = (self.snapshot(id)?, self.snapshot(other)?);
                     let first = repo.write_commit(onto.tree, &[self.tip], "trial")?;
                     let mut conflicts = repo.merge(parent, first, own)?.conflicts;
                     // A conflict of either with what has landed is none of the other's making.
                     let stale = [alone.conflicts, onto.conflicts].concat();
                     conflicts
                         .retain(|conflict| stale.iter().all(|other| other.path != conflict.path));
-                    cx.warn(stay, Some(other.0), conflicts)?;
+                    cx.warn(id, Some(other.0), conflicts)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn snapshot(&mut self, stay: Stay) -> Result<(Oid, Merged)> {
-        if !self.snapshots.contains_key(&stay) {
-            let (repo, window) = (&self.cx.repo, &self.windows[&stay]);
-            let commit = window.snapshot(repo, &self.seen[&stay])?;
-            self.snapshots.insert(stay, (commit, repo.merge(window.parent(), self.tip, commit)?));
+    fn snapshot(&mut self, id: SessionId) -> Result<(Oid, Merged)> {
+        if !self.snapshots.contains_key(&id) {
+            let (repo, reader) = (&self.cx.repo, &self.readers[&id]);
+            let commit = reader.snapshot(repo, &self.seen[&id])?;
+            self.snapshots.insert(id, (commit, repo.merge(reader.parent(), self.tip, commit)?));
         }
-        Ok(self.snapshots[&stay].clone())
+        Ok(self.snapshots[&id].clone())
     }
 }
 
@@ -160,7 +162,7 @@ impl Context {
 
     fn warn(
         &self,
-        (id, stint): Stay,
+        (id, session): SessionId,
         with: Option<TaskId>,
         mut conflicts: Vec<Conflict>,
     ) -> Result<()> {
@@ -185,19 +187,19 @@ impl Context {
         self.journal.decide(|state| {
             let task = state.task(id);
             if task.phase != Phase::Running
-                || task.stint.number != stint
+                || task.session.number != session
                 || task.progress >= Progress::Worked
             {
                 return (Vec::new(), Vec::new());
             }
-            let letter = Letter {
+            let mail = Mail {
                 id: state.next_mail(0),
                 from: Sender::Deepcode,
                 mode: Mode::Inject,
                 text: text.into(),
             };
             let mail = agents::takes_mail(task.agent.as_ref(), &state.settings)
-                .then_some(TaskEvent::Mailed { letter });
+                .then_some(TaskEvent::Mailed { mail });
             let events = [TaskEvent::Overlapped { with, files }].into_iter().chain(mail);
             (events.map(|event| task.event(event)).collect(), Vec::new())
         })

@@ -3,22 +3,22 @@
 use deepcode_merge::{Conflict, Repo};
 
 use super::attempt::Attempt;
-use super::turn::Occasion;
+use super::turn::TurnReason;
 use crate::Result;
-use crate::fault::{Fault, Gate, Rule, list};
+use crate::fault::{Gate, Rejection, Rule, list};
 use crate::locate::TASK_TRAILER;
-use crate::mail::Letter;
+use crate::mail::Mail;
 use crate::state::{Brief, Progress, Task};
 
 /// The input for an agent's turn. One that `continues` its conversation knows the task already.
 pub(super) fn for_agent(
     attempt: &Attempt,
-    continues: Option<Occasion>,
+    continues: Option<TurnReason>,
     feedback: Option<String>,
-    mail: &[Letter],
+    mail: &[Mail],
 ) -> String {
-    let (task, dir) = (&attempt.task, attempt.bench.dir().display());
-    let has_work = attempt.footing.earlier_parent.is_some();
+    let (task, dir) = (&attempt.task, attempt.sandboxed.dir().display());
+    let has_work = attempt.base.earlier_parent.is_some();
     let briefed = task.progress >= Progress::Briefed;
     let mut parts = Vec::new();
     match continues {
@@ -33,7 +33,7 @@ pub(super) fn for_agent(
             parts.extend(after_power_cut(task));
             parts.push(ground_rules(attempt));
         }
-        Some(Occasion::Mail) if briefed => {}
+        Some(TurnReason::Mail) if briefed => {}
         Some(_) => {
             if let Some(told) = after_power_cut(task) {
                 // The end of its conversation may be lost as well.
@@ -41,7 +41,7 @@ pub(super) fn for_agent(
                 parts.push(task.spec.work.text().into());
                 parts.extend(task.extras.iter().cloned());
             }
-            if (briefed || feedback.is_none()) && !mail.iter().any(Letter::wakes) {
+            if (briefed || feedback.is_none()) && !mail.iter().any(Mail::wakes) {
                 parts.push(
                     "Your turn was cut short. Carry on with the task from wherever you had got to."
                         .into(),
@@ -54,7 +54,7 @@ pub(super) fn for_agent(
                         .into(),
                 );
             }
-            parts.extend(feedback.filter(|_| !briefed || !attempt.footing.conflicts.is_empty()));
+            parts.extend(feedback.filter(|_| !briefed || !attempt.base.conflicts.is_empty()));
             let work = match (has_work, task.landed.is_empty()) {
                 (true, _) => "has your changes so far, uncommitted",
                 (false, true) => "has no changes of yours yet",
@@ -70,7 +70,7 @@ pub(super) fn for_agent(
             }
         }
     }
-    parts.extend(mail.iter().map(Letter::render));
+    parts.extend(mail.iter().map(Mail::render));
     if let Some(schema) = task.spec.output_schema.as_ref().filter(|_| wants_output(task)) {
         parts.push(format!(
             "Your final answer must be only a JSON value that fits this JSON Schema:\n{schema}"
@@ -103,7 +103,7 @@ pub(super) fn wants_output(task: &Task) -> bool {
 }
 
 fn ground_rules(attempt: &Attempt) -> String {
-    let (spec, settings) = (&attempt.task.spec, &attempt.bench.settings);
+    let (spec, settings) = (&attempt.task.spec, &attempt.sandboxed.settings);
     if !spec.isolate {
         return "You work unattended, and can read this checkout but not change it. Your answer is the result.".into();
     }
@@ -151,7 +151,7 @@ fn answers_of_needs(attempt: &Attempt) -> Vec<String> {
 
 /// What went wrong, for the agent's prompt and for `DEEPCODE_FEEDBACK`.
 pub(super) fn feedback(attempt: &Attempt) -> Result<Option<String>> {
-    let conflicts = &attempt.footing.conflicts;
+    let conflicts = &attempt.base.conflicts;
     let mut parts = Vec::new();
     let fault = match &attempt.task.brief {
         Brief::Fresh | Brief::Wake => None,
@@ -166,7 +166,7 @@ pub(super) fn feedback(attempt: &Attempt) -> Result<Option<String>> {
     if let Some(fault) = fault {
         parts.push(format!(
             "Your work has not landed: {}{fault}.",
-            if matches!(fault, Fault::Check { .. }) { "" } else { "it " }
+            if matches!(fault, Rejection::Check { .. }) { "" } else { "it " }
         ));
         parts.extend(advice(fault));
         if fault.is_about_message() && conflicts.is_empty() {
@@ -176,7 +176,7 @@ pub(super) fn feedback(attempt: &Attempt) -> Result<Option<String>> {
     }
     if !conflicts.is_empty() {
         parts.push(describe_conflicts(attempt, conflicts)?);
-    } else if attempt.footing.earlier_parent.is_some()
+    } else if attempt.base.earlier_parent.is_some()
         && fault.is_some_and(|fault| !fault.conflicts().is_empty())
     {
         parts.push("It now merges without a conflict. Check that it is still right.".into());
@@ -188,18 +188,20 @@ pub(super) fn feedback(attempt: &Attempt) -> Result<Option<String>> {
     Ok(Some(parts.join("\n\n")))
 }
 
-fn advice(fault: &Fault) -> Option<String> {
+fn advice(fault: &Rejection) -> Option<String> {
     match fault {
-        Fault::Conflict { .. } | Fault::Markers { .. } | Fault::Output { .. } => None,
-        Fault::Rule { rule: Rule::Submodule, .. } => Some("Leave submodules as they were.".into()),
-        Fault::Rule { paths, .. } => {
+        Rejection::Conflict { .. } | Rejection::Markers { .. } | Rejection::Output { .. } => None,
+        Rejection::Rule { rule: Rule::Submodule, .. } => {
+            Some("Leave submodules as they were.".into())
+        }
+        Rejection::Rule { paths, .. } => {
             let paths: Vec<_> = paths.iter().take(200).map(|path| format!("- {path}")).collect();
             Some(format!(
                 "Put these back as they are in HEAD, removing any that are new:\n{}",
                 paths.join("\n")
             ))
         }
-        Fault::Check { failure, clash } => {
+        Rejection::Check { failure, clash } => {
             let ask = match (failure.gate, clash) {
                 (Gate::PrepareCommitMsg | Gate::CommitMsg, _) => {
                     "Change no file. Answer with only a new commit message.".into()
@@ -209,7 +211,7 @@ fn advice(fault: &Fault) -> Option<String> {
                         "It passes without the task \"{sibling}\", which has landed. Make your work fit with that."
                     )
                 }
-                _ => "Mend the cause, without weakening the check.".into(),
+                _ => "Fix the cause, without weakening the check.".into(),
             };
             Some(format!("{ask} The output was:\n\n{}", failure.output.trim_end()))
         }
@@ -249,7 +251,7 @@ fn landed_meanwhile(attempt: &Attempt) -> Result<Option<String>> {
     const SHOWN: usize = 20;
     let repo = &attempt.cx.repo;
     let Some(saved) = &attempt.task.saved else { return Ok(None) };
-    let commits = repo.commits_since(&[repo.parent_of(saved.commit)?], attempt.footing.parent)?;
+    let commits = repo.commits_since(&[repo.parent_of(saved.commit)?], attempt.base.parent)?;
     let mut lines = Vec::new();
     for &id in commits.iter().rev().take(SHOWN) {
         let commit = repo.commit(id)?;

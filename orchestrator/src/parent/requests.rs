@@ -6,7 +6,7 @@ use super::dispatch::Dispatcher;
 use super::switchboard::Incoming;
 use crate::control::read_up_to;
 use crate::mail::Sender;
-use crate::request::{self, Circumstances, Reply, STOPPED};
+use crate::request::{self, Reply, RequestContext, STOPPED};
 use crate::state::RunState;
 use crate::uplink::{Answer, Call};
 use crate::{Refusal, Request, Result, mail};
@@ -50,10 +50,10 @@ impl Dispatcher<'_, '_> {
         if request.may_unwind() && !self.merging {
             cx.notice_rewrites()?;
         }
-        let now = Circumstances {
+        let now = RequestContext {
             busy: self.merging || cx.journal.read(RunState::is_busy),
             read_up_to: read_up_to(self.store, &cx.run)?,
-            ..cx.circumstances(request)?
+            ..cx.request_context(request)?
         };
         let mut reply = Ok(None);
         cx.journal.decide(|state| {
@@ -72,9 +72,9 @@ impl Dispatcher<'_, '_> {
         let reply = match (caller, call) {
             (None, _) => Answer::Refused(Refusal::Stranger),
             (Some(caller), Call::Answered { question }) => {
-                let mut letters = caller.mail.iter().map(|posted| &posted.letter);
+                let mut all_mail = caller.mail.iter().map(|posted| &posted.mail);
                 Answer::Answered(
-                    letters.any(|letter| letter.id > question && letter.from == Sender::Parent),
+                    all_mail.any(|mail| mail.id > question && mail.from == Sender::Parent),
                 )
             }
             (Some(caller), Call::Send { to, mode, text }) => {

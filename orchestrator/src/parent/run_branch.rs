@@ -6,7 +6,7 @@ use super::Context;
 use crate::Result;
 use crate::event::{Event, RunEvent};
 use crate::locate::{Search, has_foreign_commits};
-use crate::request::{Circumstances, Request};
+use crate::request::{Request, RequestContext};
 
 impl Context {
     /// If the user has moved the run branch while it held work: where its ref is, and the commit
@@ -42,16 +42,16 @@ impl Context {
     }
 
     /// What `request` has to know about the run branch.
-    pub(super) fn circumstances(&self, request: &Request) -> Result<Circumstances> {
+    pub(super) fn request_context(&self, request: &Request) -> Result<RequestContext> {
         let branch = self.journal.read(|state| state.spec.branch.clone());
-        Ok(Circumstances {
+        Ok(RequestContext {
             branch_edited: request.may_unwind() && self.branch_edited()?,
             branch_checked_out: request.may_unwind() && self.repo.is_checked_out(&branch)?,
-            ..Circumstances::default()
+            ..RequestContext::default()
         })
     }
 
-    /// Held work is the user's to mend: what they made of the run branch is what lands.
+    /// Held work is the user's to fix: what they made of the run branch is what lands.
     pub(super) fn adopt_branch(&self) -> Result<()> {
         let Some((now, tip)) = self.moved_branch()? else { return Ok(()) };
         let moved = self.journal.read(Search::accepted).moved(&self.repo, tip)?;

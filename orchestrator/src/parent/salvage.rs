@@ -5,10 +5,10 @@ use deepcode_merge::{Error as GitError, Repo, read_json, remove_all, write_json}
 use deepcode_worker::Stop;
 
 use super::attempt::{not_saved_whole, saved_event};
-use super::{Context, Sites, wait_for};
+use super::{Context, ExecEnvs, wait_for};
 use crate::Result;
 use crate::event::{Ending, Event, RunEvent, TaskEvent};
-use crate::layout::{Layout, stint_ref};
+use crate::layout::{Layout, session_ref};
 use crate::plan::Globs;
 use crate::state::{RunState, Task};
 
@@ -20,13 +20,13 @@ pub(crate) fn cut_off(state: &RunState) -> Event {
 }
 
 /// Saves whatever a slot that has just been leased still holds. Returns where a person's edits went.
-pub(crate) fn salvage(sites: &Sites, slot: &mut Slot) -> Result<Option<SavedEdits>> {
-    let allowed = slot.tenant().and_then(|tenant| Globs::new(&tenant.allow_secrets).ok());
-    let inspector = sites.inspector(sites.in_slot(slot), allowed.unwrap_or_default());
+pub(crate) fn salvage(exec_envs: &ExecEnvs, slot: &mut Slot) -> Result<Option<SavedEdits>> {
+    let allowed = slot.owner().and_then(|owner| Globs::new(&owner.allow_secrets).ok());
+    let inspector = exec_envs.inspector(exec_envs.in_slot(slot), allowed.unwrap_or_default());
     if slot.dir().exists() {
         std::fs::create_dir_all(slot.tmp_dir()).ok();
     }
-    save_tenant(slot, &inspector)?;
+    save_for_owner(slot, &inspector)?;
     Ok(slot.reopen(&inspector)?)
 }
 
@@ -41,20 +41,20 @@ pub(crate) fn read_receipt(
     if !saved.commit.map_or(Ok(true), |commit| repo.is_whole(commit))? {
         return Ok(None);
     }
-    let event = saved_event(repo, &stint_ref(&state.id, task), &saved)?;
+    let event = saved_event(repo, &session_ref(&state.id, task), &saved)?;
     Ok(Some((saved, task.event(event))))
 }
 
 /// If `slot` holds a task's unsaved work, saves it, and leaves a receipt for that task's run.
-fn save_tenant(slot: &mut Slot, inspector: &dyn Inspector) -> Result<()> {
-    let Some(tenant) = slot.tenant().cloned() else { return Ok(()) };
-    let saved = match slot.salvage(&tenant, inspector) {
+fn save_for_owner(slot: &mut Slot, inspector: &dyn Inspector) -> Result<()> {
+    let Some(owner) = slot.owner().cloned() else { return Ok(()) };
+    let saved = match slot.salvage(&owner, inspector) {
         Err(error @ GitError::Moved(_)) => return Err(error.into()),
         Ok(saved) => saved,
         Err(GitError::SlotDeleted(_)) => return Ok(slot.give_up().map(drop)?),
         // A full disk passes, and then the work can still reach its ref.
         Err(error)
-            if crate::layout::free_space(&tenant.receipt).is_some_and(|free| free < 64 << 20) =>
+            if crate::layout::free_space(&owner.receipt).is_some_and(|free| free < 64 << 20) =>
         {
             return Err(error.into());
         }
@@ -64,7 +64,7 @@ fn save_tenant(slot: &mut Slot, inspector: &dyn Inspector) -> Result<()> {
             return Ok(());
         }
     };
-    write_json(&tenant.receipt, &saved)?;
+    write_json(&owner.receipt, &saved)?;
     if saved.unsaved.is_empty() {
         slot.vacate()?
     } else {
@@ -81,10 +81,10 @@ impl Context {
         wait_for(&Stop::new(), || {
             let mut all_saved = true;
             for listed in self.pool.list() {
-                if listed.tenant.is_some_and(|tenant| tenant.run == self.run.as_str()) {
+                if listed.owner.is_some_and(|owner| owner.run == self.run.as_str()) {
                     match self.pool.try_lease(listed.id, &listed.dir)? {
                         Some(mut slot) => {
-                            let edits = salvage(&self.sites, &mut slot)?;
+                            let edits = salvage(&self.exec_envs, &mut slot)?;
                             events.extend(edits.map(|edits| RunEvent::EditsSaved { edits }.into()));
                             self.pool.release(slot);
                         }

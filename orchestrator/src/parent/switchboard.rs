@@ -29,7 +29,7 @@ impl Context {
         self.close_switchboard();
         self.repo.create_state_dir().map_err(io::Error::other)?;
         fs::create_dir_all(&programs)?;
-        symlink(self.sites.program(), programs.join("deepcode"))?;
+        symlink(self.exec_envs.program(), programs.join("deepcode"))?;
         let _inside = self.runtime().enter();
         let listener = with_socket_path(&dir, |path| UnixListener::bind(path))?;
         let (calls, incoming) = crossbeam_channel::unbounded();

@@ -5,45 +5,45 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use deepcode_worker::{
-    Activity, Backend, Capabilities, Inbox, Mail, McpServer, Turn, TurnEnd, TurnEvent,
+    Activity, Backend, Capabilities, Inbox, McpServer, Turn, TurnEnd, TurnEvent,
 };
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::attempt::{Attempt, Finish};
-use super::bench::{spell, within};
 use super::prompt;
+use super::sandboxed::{format_duration, within};
 use crate::event::{Ending, TaskEvent};
 use crate::journal::Journal;
-use crate::mail::{Letter, MailId, Mode};
+use crate::mail::{Mail, MailId, Mode};
 use crate::plan::{self, Work};
 use crate::schedule::{self, Throttle};
 use crate::settings::Price;
-use crate::setup::{Sources, Witness};
+use crate::setup::{Sources, ToolsetRecorder};
 use crate::state::{Brief, Progress, Task};
 use crate::transcript::Recorder;
 use crate::{Error, Result, agents, native};
 
 /// Why a turn is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Occasion {
-    /// The stint has begun.
+pub(super) enum TurnReason {
+    /// The slot session has begun.
     Opening,
     /// Mail has come since the last turn, in the same slot.
     Mail,
 }
 
 impl Attempt<'_> {
-    /// Takes turns for as long as mail asks for another. Returns how the stint ends, unless the
+    /// Takes turns for as long as mail asks for another. Returns how the slot session ends, unless the
     /// work is done and goes on to be verified.
     pub(super) fn take_turns(&mut self) -> Result<Option<Finish>> {
-        let mut occasion = Occasion::Opening;
-        let (started, allowed) = (Instant::now(), self.task.time_left(&self.bench.settings));
+        let mut turn_reason = TurnReason::Opening;
+        let (started, allowed) = (Instant::now(), self.task.time_left(&self.sandboxed.settings));
         loop {
             self.task = self.cx.task(self.task.id);
-            let has_mail = self.task.waiting_mail().any(Letter::wakes);
-            if self.bench.stop.is_requested() || self.must_stop() {
+            let has_mail = self.task.waiting_mail().any(Mail::wakes);
+            if self.sandboxed.stop.is_requested() || self.must_stop() {
                 return Ok(Some(Finish::Stopped));
             } else if self.task.interrupted && !has_mail {
                 let way_on = if self.task.agent.is_some() { "; a message wakes it" } else { "" };
@@ -53,7 +53,7 @@ impl Attempt<'_> {
             } else if self.task.interrupted {
                 self.record(TaskEvent::Redirected)?;
             }
-            let end = match self.converse(occasion, allowed.saturating_sub(started.elapsed())) {
+            let end = match self.converse(turn_reason, allowed.saturating_sub(started.elapsed())) {
                 Ok(end) => end,
                 Err(error @ Error::Store(_)) => return Err(error),
                 // Whatever it wrote before this is still saved.
@@ -67,7 +67,7 @@ impl Attempt<'_> {
                 end if matches!(end, TurnEnd::Done { .. })
                     || self.cx.task(self.task.id).interrupted =>
                 {
-                    occasion = Occasion::Mail;
+                    turn_reason = TurnReason::Mail;
                     continue;
                 }
                 TurnEnd::ConversationLost if self.task.conversation.is_some() => {
@@ -102,7 +102,7 @@ impl Attempt<'_> {
             .and_then(|(schema, answer)| plan::check_output(schema, answer).ok());
         self.cx.journal.decide(|state| {
             let task = state.task(self.task.id);
-            let goes_on = task.interrupted || task.waiting_mail().any(Letter::wakes);
+            let goes_on = task.interrupted || task.waiting_mail().any(Mail::wakes);
             let events = [TaskEvent::Answered { answer, output }]
                 .into_iter()
                 .chain((!goes_on).then_some(TaskEvent::Worked));
@@ -112,16 +112,16 @@ impl Attempt<'_> {
         Ok(self.task.progress >= Progress::Worked)
     }
 
-    fn converse(&mut self, occasion: Occasion, time_left: Duration) -> Result<TurnEnd> {
+    fn converse(&mut self, turn_reason: TurnReason, time_left: Duration) -> Result<TurnEnd> {
         self.cx.repo.create_state_dir()?;
-        let backend = agents::backend(self.task.agent.as_ref(), &self.bench.settings)?;
+        let backend = agents::backend(self.task.agent.as_ref(), &self.sandboxed.settings)?;
         let can = backend.capabilities();
-        let enclosed = enclosures(&self.task, occasion);
+        let enclosed = enclosures(&self.task, turn_reason);
         let (post, inbox) = Inbox::channel();
-        let mut turn = Turn { mail: inbox, ..self.compose(can, occasion, &enclosed)? };
-        let (backend, witness) = self.equipped(backend, occasion, &mut turn)?;
-        let site = self.bench.site();
-        let (cx, task, settings) = (self.cx, &self.task, &self.bench.settings);
+        let mut turn = Turn { mail: inbox, ..self.compose(can, turn_reason, &enclosed)? };
+        let (backend, recorder) = self.equipped(backend, turn_reason, &mut turn)?;
+        let exec_env = self.sandboxed.exec_env();
+        let (cx, task, settings) = (self.cx, &self.task, &self.sandboxed.settings);
         let price = task
             .agent
             .as_ref()
@@ -132,22 +132,20 @@ impl Attempt<'_> {
             log: Recorder::new(&cx.journal, task),
             price: price.filter(|_| !can.reports_cost),
             is_new: turn.conversation.is_none(),
-            enclosed: task
-                .agent
-                .is_some()
-                .then(|| enclosed.iter().map(|letter| letter.id).collect()),
+            enclosed: task.agent.is_some().then(|| enclosed.iter().map(|mail| mail.id).collect()),
         };
         let tool = if task.agent.is_some() { "prompt" } else { "command" };
         listener.log.push(Activity::ToolCall { tool: tool.into(), summary: turn.input.clone() });
 
-        let (alive, stop, timeout) = (Notify::new(), self.bench.stop.child(), self.bench.timeout);
+        let (alive, stop, timeout) =
+            (Notify::new(), self.sandboxed.stop.child(), self.sandboxed.timeout);
         let mut on_event = |event| {
             alive.notify_one();
             listener.hear(event);
         };
         let mut fell_silent = false;
         let (end, timed_out) = cx.runtime().block_on(within(time_left, &stop, async {
-            let mut turn = pin!(backend.turn(&site, turn, &stop, &mut on_event));
+            let mut turn = pin!(backend.turn(&exec_env, turn, &stop, &mut on_event));
             let silence = async {
                 while tokio::time::timeout(settings.idle_timeout, alive.notified()).await.is_ok() {}
             };
@@ -160,7 +158,7 @@ impl Attempt<'_> {
             stop.terminate();
             turn.await
         }));
-        if let Some(with) = witness.and_then(|witness| witness.disclosure()) {
+        if let Some(with) = recorder.and_then(|recorder| recorder.toolset()) {
             listener.note(TaskEvent::Equipped { with });
         }
         // The built-in agent's record is a database, and the CLIs flush nothing.
@@ -172,15 +170,15 @@ impl Attempt<'_> {
             _ if timed_out => {
                 // Or it would start the next attempt at once, and the limit would bound nothing.
                 let cause = format!("{} timed out before it read this", task.name());
-                for letter in cx.task(task.id).waiting_mail().filter(|letter| letter.wakes()) {
-                    listener.note(TaskEvent::Undeliverable { id: letter.id, cause: cause.clone() });
+                for mail in cx.task(task.id).waiting_mail().filter(|mail| mail.wakes()) {
+                    listener.note(TaskEvent::Undeliverable { id: mail.id, cause: cause.clone() });
                 }
-                TurnEnd::Failed { reason: format!("timed out after {}", spell(timeout)) }
+                TurnEnd::Failed { reason: format!("timed out after {}", format_duration(timeout)) }
             }
             _ if fell_silent => TurnEnd::Failed {
                 reason: format!(
                     "the agent was silent for {} (idle_timeout)",
-                    spell(settings.idle_timeout)
+                    format_duration(settings.idle_timeout)
                 ),
             },
             // A command that traps the signal and exits 0 has not finished its work.
@@ -200,44 +198,49 @@ impl Attempt<'_> {
     fn equipped(
         &mut self,
         backend: Box<dyn Backend>,
-        occasion: Occasion,
+        turn_reason: TurnReason,
         turn: &mut Turn,
-    ) -> Result<(Box<dyn Backend>, Option<Witness>)> {
+    ) -> Result<(Box<dyn Backend>, Option<ToolsetRecorder>)> {
         let (checkout, standing) = self
             .cx
             .journal
             .read(|state| (state.spec.checkout.clone(), state.spec.standing.clone()));
-        let (repo, settings) = (&self.cx.repo, &self.bench.settings.clone());
+        let (repo, settings) = (&self.cx.repo, &self.sandboxed.settings.clone());
         let sources =
             Sources { repo, checkout: checkout.as_deref(), standing: &standing, settings };
         if !native::is_native(self.task.agent.as_ref()) {
             return Ok((sources.surround(backend, &self.task)?, None));
         }
-        let stint = native::Stint {
-            site: self.bench.site(),
-            window: self.task.spec.isolate.then(|| self.bench.slot.window()).transpose()?,
+        let session = native::SlotSession {
+            exec_env: self.sandboxed.exec_env(),
+            reader: self.task.spec.isolate.then(|| self.sandboxed.slot.reader()).transpose()?,
             repo: &self.cx.repo,
             run: &self.cx.run,
             task: &self.task,
-            settings: &self.bench.settings,
-            follows_turn: occasion == Occasion::Mail,
+            settings: &self.sandboxed.settings,
+            follows_turn: turn_reason == TurnReason::Mail,
             is_shared: self.cx.journal.read(|state| state.spec.shared),
         };
-        let mut agent = stint.agent()?;
-        let witness =
+        let mut agent = session.agent()?;
+        let recorder =
             sources.equip(&mut agent, self.task.spec.preset.as_deref(), turn.tools.take())?;
-        Ok((sources.surround(Box::new(agent), &self.task)?, Some(witness)))
+        Ok((sources.surround(Box::new(agent), &self.task)?, Some(recorder)))
     }
 
-    fn compose(&mut self, can: Capabilities, occasion: Occasion, mail: &[Letter]) -> Result<Turn> {
+    fn compose(
+        &mut self,
+        can: Capabilities,
+        turn_reason: TurnReason,
+        mail: &[Mail],
+    ) -> Result<Turn> {
         let feedback = prompt::feedback(self)?;
         if let Some(feedback) = &feedback {
-            let file = self.bench.slot.notes_dir().join("feedback.md");
+            let file = self.sandboxed.slot.notes_dir().join("feedback.md");
             fs::write(&file, feedback).map_err(Error::io("write", &file))?;
-            self.bench.set("DEEPCODE_FEEDBACK", file);
+            self.sandboxed.set("DEEPCODE_FEEDBACK", file);
         }
         if !self.task.needs.is_empty() {
-            let file = self.bench.slot.notes_dir().join("answers.json");
+            let file = self.sandboxed.slot.notes_dir().join("answers.json");
             let answers = self.cx.journal.read(|state| {
                 let needs = self.task.needs.iter().map(|&id| state.task(id));
                 needs
@@ -251,24 +254,27 @@ impl Attempt<'_> {
             });
             fs::write(&file, Value::Object(answers).to_string())
                 .map_err(Error::io("write", &file))?;
-            self.bench.set("DEEPCODE_ANSWERS", file);
+            self.sandboxed.set("DEEPCODE_ANSWERS", file);
         }
         let (cx, task) = (self.cx, &self.task);
         let conversation = task.conversation.clone().filter(|_| can.resume);
         let tools = McpServer {
             name: "deepcode".into(),
-            program: cx.sites.program().into(),
+            program: cx.exec_envs.program().into(),
             args: vec!["__tools".into()],
             env: Vec::new(),
         };
         Ok(Turn {
             input: match &task.spec.work {
                 Work::Command(command) => command.clone(),
-                Work::Prompt(_) => {
-                    prompt::for_agent(self, conversation.as_ref().map(|_| occasion), feedback, mail)
-                }
+                Work::Prompt(_) => prompt::for_agent(
+                    self,
+                    conversation.as_ref().map(|_| turn_reason),
+                    feedback,
+                    mail,
+                ),
             },
-            model: task.model(&self.bench.settings).map(String::from),
+            model: task.model(&self.sandboxed.settings).map(String::from),
             conversation,
             state_dir: cx.layout.thread(&cx.run, task),
             max_cost: cx.journal.read(|state| schedule::cost_left(state, state.task(task.id))),
@@ -283,36 +289,44 @@ impl Attempt<'_> {
 
 /// The waiting mail that goes in with a turn's input. A follow-up gets a turn of its own, and
 /// comes after the work that the task already has.
-fn enclosures(task: &Task, occasion: Occasion) -> Vec<Letter> {
-    let is_between_turns = occasion == Occasion::Mail
+fn enclosures(task: &Task, turn_reason: TurnReason) -> Vec<Mail> {
+    let is_between_turns = turn_reason == TurnReason::Mail
         || (task.brief == Brief::Wake && task.progress < Progress::Briefed);
     let first = task
         .waiting_mail()
-        .find(|letter| letter.wakes())
+        .find(|mail| mail.wakes())
         .filter(|_| is_between_turns)
-        .map(|letter| letter.id);
+        .map(|mail| mail.id);
     task.waiting_mail()
-        .filter(|letter| letter.mode != Mode::Followup || Some(letter.id) == first)
+        .filter(|mail| mail.mode != Mode::Followup || Some(mail.id) == first)
         .cloned()
         .collect()
 }
 
 /// Passes on mail that comes during a turn, and returns if the turn is interrupted or over budget.
-async fn forward_mail(journal: &Journal, task: &Task, post: Option<UnboundedSender<Mail>>) {
+async fn forward_mail(
+    journal: &Journal,
+    task: &Task,
+    post: Option<UnboundedSender<deepcode_worker::Mail>>,
+) {
     let mut news = journal.turn_news();
-    let mut last = task.mail.last().map(|posted| posted.letter.id);
+    let mut last = task.mail.last().map(|posted| posted.mail.id);
     loop {
         let must_end = journal.read(|state| {
             let task = state.task(task.id);
-            for letter in task
+            for mail in task
                 .waiting_mail()
-                .filter(|letter| Some(letter.id) > last && letter.mode != Mode::Followup)
+                .filter(|mail| Some(mail.id) > last && mail.mode != Mode::Followup)
             {
                 post.as_ref().map(|post| {
-                    post.send(Mail { id: letter.id, text: letter.render(), wakes: letter.wakes() })
+                    post.send(deepcode_worker::Mail {
+                        id: mail.id,
+                        text: mail.render(),
+                        wakes: mail.wakes(),
+                    })
                 });
             }
-            last = task.mail.last().map(|posted| posted.letter.id);
+            last = task.mail.last().map(|posted| posted.mail.id);
             task.interrupted || schedule::over_budget(state, task).is_some()
         });
         if must_end || news.changed().await.is_err() {
@@ -355,9 +369,8 @@ impl Listener<'_> {
             }
             TurnEvent::Delivered(id) => {
                 self.took_input();
-                let find = |task: &Task| {
-                    task.waiting_mail().find(|letter| letter.id == id).map(Letter::render)
-                };
+                let find =
+                    |task: &Task| task.waiting_mail().find(|mail| mail.id == id).map(Mail::render);
                 if let Some(summary) = self.journal.read(|state| find(state.task(self.task.id))) {
                     self.log.push(Activity::ToolCall { tool: "mail".into(), summary });
                 }

@@ -6,15 +6,15 @@ use deepcode_merge::slot::Saved;
 use deepcode_merge::{Change, Oid};
 
 use super::attempt::{Attempt, Finish, saved_event};
-use super::bench::Verdict;
+use super::sandboxed::Verdict;
 use crate::Result;
 use crate::event::{Ending, TaskEvent};
-use crate::fault::{Fault, Gate, Rule};
-use crate::layout::stint_ref;
+use crate::fault::{Gate, Rejection, Rule};
+use crate::layout::session_ref;
 use crate::plan::Globs;
 use crate::transcript::Recorder;
 
-/// Goes on with a value, or ends the stint.
+/// Goes on with a value, or ends the slot session.
 type Step<T> = Result<ControlFlow<Finish, T>>;
 
 macro_rules! proceed {
@@ -53,7 +53,7 @@ impl Attempt<'_> {
         let schema = self.task.spec.output_schema.as_ref().filter(|_| self.task.output.is_none());
         let answer = self.task.answer.as_deref().unwrap_or_default();
         match schema.map(|schema| crate::plan::check_output(schema, answer)) {
-            Some(Err(cause)) => refused(Fault::Output { cause }),
+            Some(Err(cause)) => refused(Rejection::Output { cause }),
             _ => Continue(()),
         }
     }
@@ -66,25 +66,25 @@ impl Attempt<'_> {
             tree = proceed!(self.pre_commit(tree));
         }
         let mut log = Recorder::new(&self.cx.journal, &self.task);
-        let message = match self.bench.hooked_message(tree, self.task.message(), &mut log)? {
+        let message = match self.sandboxed.hooked_message(tree, self.task.message(), &mut log)? {
             Ok(message) => message,
             Err(verdict) => return Ok(heed(verdict).map_continue(|()| String::new())),
         };
         if let Some(check) = self.task.spec.check.clone() {
-            proceed!(self.bench.shell(Gate::TaskCheck, &check, Some(&mut log)).map(heed));
+            proceed!(self.sandboxed.shell(Gate::TaskCheck, &check, Some(&mut log)).map(heed));
         }
         Ok(Continue(message))
     }
 
     fn keeps_rules(&self, tree: Oid) -> Step<()> {
-        let (repo, parent) = (&self.cx.repo, self.footing.parent);
+        let (repo, parent) = (&self.cx.repo, self.base.parent);
         let changes = repo.changes(parent, tree)?;
         if changes.is_empty() || self.task.work.is_none() || !self.task.spec.isolate {
             return Ok(Break(self.answered()));
         }
-        let conflicts = repo.unresolved(&self.footing.conflicts, self.footing.marked_in, tree)?;
+        let conflicts = repo.unresolved(&self.base.conflicts, self.base.marked_in, tree)?;
         if !conflicts.is_empty() {
-            return Ok(refused(Fault::Markers { conflicts }));
+            return Ok(refused(Rejection::Markers { conflicts }));
         }
         let allowed = &self.task.spec.paths;
         let outside =
@@ -92,24 +92,24 @@ impl Attempt<'_> {
         let emptied = changes.iter().filter(|_| tree == repo.empty_tree() && changes.len() > 1);
         let broken = [
             (Rule::Submodule, repo.edited_submodules(parent, tree, &changes)?),
-            (Rule::Protected, protected(&self.bench.settings.protect, &changes)),
+            (Rule::Protected, protected(&self.sandboxed.settings.protect, &changes)),
             (Rule::OutsidePaths, outside.map(|change| change.path.clone()).collect()),
             (Rule::DeletedEverything, emptied.map(|change| change.path.clone()).collect()),
         ];
         let fault = broken.into_iter().find(|(_, paths)| !paths.is_empty());
-        Ok(fault.map_or(Continue(()), |(rule, paths)| refused(Fault::Rule { rule, paths })))
+        Ok(fault.map_or(Continue(()), |(rule, paths)| refused(Rejection::Rule { rule, paths })))
     }
 
     /// A conflict with nothing to mark may be settled by changing nothing. That choice must be
     /// saved on the new parent, or the old work would only conflict again.
     fn keep_resolution(&mut self, tree: Oid) -> Result<()> {
-        let (repo, parent) = (&self.cx.repo, self.footing.parent);
+        let (repo, parent) = (&self.cx.repo, self.base.parent);
         match &self.task.work {
             Some(work)
-                if !self.footing.conflicts.is_empty()
+                if !self.base.conflicts.is_empty()
                     && repo.parent_of(work.saved.commit)? != parent =>
             {
-                let name = stint_ref(&self.cx.run, &self.task);
+                let name = session_ref(&self.cx.run, &self.task);
                 let commit = repo.write_commit(tree, &[parent], &self.task.message())?;
                 repo.save_ref(&name, commit)?;
                 self.record(saved_event(repo, &name, &Saved::of(commit, tree))?)
@@ -120,16 +120,17 @@ impl Attempt<'_> {
 
     /// Returns the tree with the hook's edits.
     fn pre_commit(&mut self, mut tree: Oid) -> Step<Oid> {
-        let tenant = self.tenant(stint_ref(&self.cx.run, &self.task).with_suffix("hooks"));
+        let owner = self.owner(session_ref(&self.cx.run, &self.task).with_suffix("hooks"));
         let mut may_try_again = true;
         loop {
-            self.bench.slot.stage_for_commit(&self.cx.pool, tree, &tenant.message, false)?;
+            self.sandboxed.slot.stage_for_commit(&self.cx.pool, tree, &owner.message, false)?;
             let mut log = Recorder::new(&self.cx.journal, &self.task);
-            let verdict = self.bench.hook(Gate::PreCommit, "pre-commit", Vec::new(), &mut log)?;
+            let verdict =
+                self.sandboxed.hook(Gate::PreCommit, "pre-commit", Vec::new(), &mut log)?;
             if matches!(verdict, Verdict::Stopped) {
                 return Ok(Break(Finish::Stopped));
             }
-            let edited = match self.save(&tenant)? {
+            let edited = match self.save(&owner)? {
                 Ok(saved) => saved.commit.map(|_| saved.tree),
                 Err(finish) => return Ok(Break(finish)),
             };
@@ -137,7 +138,7 @@ impl Attempt<'_> {
                 tree = edited;
                 proceed!(self.keeps_rules(tree));
             }
-            // Formatters under the pre-commit framework fail precisely when they have mended a file.
+            // Formatters under the pre-commit framework fail precisely when they have fixed a file.
             if edited.is_none()
                 || matches!(verdict, Verdict::Passed)
                 || !std::mem::take(&mut may_try_again)
@@ -156,11 +157,11 @@ pub(super) fn protected(protect: &Globs, changes: &[Change]) -> Vec<deepcode_mer
 fn heed(verdict: Verdict) -> ControlFlow<Finish> {
     match verdict {
         Verdict::Passed => Continue(()),
-        Verdict::Failed(failure) => refused(Fault::Check { failure, clash: None }),
+        Verdict::Failed(failure) => refused(Rejection::Check { failure, clash: None }),
         Verdict::Stopped => Break(Finish::Stopped),
     }
 }
 
-fn refused<T>(fault: Fault) -> ControlFlow<Finish, T> {
+fn refused<T>(fault: Rejection) -> ControlFlow<Finish, T> {
     Break(Finish::With(TaskEvent::Refused { fault }))
 }

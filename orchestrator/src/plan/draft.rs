@@ -188,7 +188,7 @@ impl Draft {
         let task =
             || draft.name.as_ref().map_or("this task".into(), |name| format!("task `{name}`"));
         match work[..] {
-            [_] => draft.vet_combination().map(|()| draft),
+            [_] => draft.validate_combination().map(|()| draft),
             [] => Err(Fault::new(format!("{} has neither `prompt` nor `command`", task()))
                 .hint("add a `prompt` for an agent, or a `command` for the shell")),
             [.., second] => Err(Fault::new(format!("{} has both `prompt` and `command`", task()))
@@ -198,7 +198,7 @@ impl Draft {
     }
 
     /// Refuses a key that another one would leave without effect.
-    fn vet_combination(&self) -> Result<(), Fault> {
+    fn validate_combination(&self) -> Result<(), Fault> {
         let task = &self.spec;
         let refuse = |given: &[(&str, bool)], cause: &str, hint: &str| {
             given.iter().find(|(_, given)| *given).map_or(Ok(()), |(key, _)| {

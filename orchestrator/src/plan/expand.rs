@@ -85,7 +85,7 @@ pub(super) fn tasks(
 
 /// A draft that stands alone, with no `foreach`. Its `needs` are left out.
 pub(super) fn single(draft: Draft) -> Result<TaskSpec, Fault> {
-    vet(&draft, false)?;
+    validate(&draft, false)?;
     Room(MAX_BYTES).take(bytes(&draft.spec))?;
     let derived = || Names::default().derive(&name::summary(draft.spec.work.text(), 4));
     Ok(TaskSpec { name: draft.name.clone().unwrap_or_else(derived), ..draft.spec })
@@ -101,7 +101,7 @@ fn repeats(
     for draft in drafts {
         let by_flag = flag
             .filter(|_| draft.at.is_none() || texts(&draft.spec).any(|(_, text)| uses_item(text)));
-        vet(draft, draft.foreach.is_some() || by_flag.is_some())?;
+        validate(draft, draft.foreach.is_some() || by_flag.is_some())?;
         let found = match (&draft.foreach, by_flag) {
             (Some(glob), _) => Some(
                 items
@@ -159,7 +159,7 @@ fn uses_item(text: &str) -> bool {
     text.contains(VARIABLE) || Template::new(text).holes() > 0
 }
 
-fn vet(draft: &Draft, repeated: bool) -> Result<(), Fault> {
+fn validate(draft: &Draft, repeated: bool) -> Result<(), Fault> {
     for (key, text) in texts(&draft.spec) {
         // With spaces and without `foreach`, it is some template language that the task is about.
         let placeholder =

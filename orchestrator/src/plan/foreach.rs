@@ -5,12 +5,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
-use super::Surroundings;
+use super::PlanContext;
 use super::document::{Fault, quoted};
 use super::globs::Matcher;
 
 pub(super) struct Items<'a> {
-    around: &'a Surroundings<'a>,
+    around: &'a PlanContext<'a>,
     /// Sorted, so that the files of a folder stand together.
     tracked: LazyCell<Vec<PathBuf>, Box<dyn FnOnce() -> Vec<PathBuf> + 'a>>,
     found: HashMap<String, Rc<[String]>>,
@@ -18,7 +18,7 @@ pub(super) struct Items<'a> {
 
 impl<'a> Items<'a> {
     pub(super) fn new(
-        around: &'a Surroundings<'a>,
+        around: &'a PlanContext<'a>,
         tracked: impl FnOnce() -> Vec<PathBuf> + 'a,
     ) -> Self {
         let sorted = || {

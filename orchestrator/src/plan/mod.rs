@@ -57,7 +57,7 @@ pub struct PlanRequest {
 }
 
 /// Where the request is made.
-pub struct Surroundings<'a> {
+pub struct PlanContext<'a> {
     /// The folder that may hold `deepcode.toml`.
     pub checkout: Option<&'a Path>,
     /// The user's config file, which need not exist.
@@ -76,7 +76,7 @@ pub struct Plan {
 }
 
 /// Reads and validates a plan. Blocks on files and stdin.
-pub fn load(request: PlanRequest, around: &Surroundings) -> Result<Plan, InputError> {
+pub fn load(request: PlanRequest, around: &PlanContext) -> Result<Plan, InputError> {
     let (source, format) = match &request.source {
         Some(PlanSource::File(path)) => (Some(Source::open(path)?), Format::of_path(path)),
         Some(PlanSource::Stdin) => {
@@ -112,7 +112,7 @@ pub fn load(request: PlanRequest, around: &Surroundings) -> Result<Plan, InputEr
     let items = foreach::Items::new(around, || (around.tracked)(&settings));
     let tasks = drafts
         .iter()
-        .try_for_each(|draft| vet_agents(draft, &settings))
+        .try_for_each(|draft| validate_agents(draft, &settings))
         .and_then(|()| expand::tasks(drafts, request.foreach.as_deref(), items))
         .map_err(|fault| match &source {
             Some(source) if fault.place().is_some() => source.blame(fault),
@@ -121,7 +121,7 @@ pub fn load(request: PlanRequest, around: &Surroundings) -> Result<Plan, InputEr
     Ok(Plan { settings, tasks })
 }
 
-fn vet_agents(draft: &Draft, settings: &Settings) -> Result<(), document::Fault> {
+fn validate_agents(draft: &Draft, settings: &Settings) -> Result<(), document::Fault> {
     let TaskSpec { agent, fallback, race, .. } = &draft.spec;
     let named = [
         ("agent", agent.as_slice()),
@@ -129,7 +129,7 @@ fn vet_agents(draft: &Draft, settings: &Settings) -> Result<(), document::Fault>
         ("race", race),
     ];
     named.into_iter().try_for_each(|(key, names)| {
-        crate::agents::vet_names(names, settings).map_err(|fault| fault.at(draft.place(key)))
+        crate::agents::validate_names(names, settings).map_err(|fault| fault.at(draft.place(key)))
     })
 }
 

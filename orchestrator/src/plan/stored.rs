@@ -8,7 +8,7 @@ use super::document::{Fault, Source, Syntax, quoted};
 use super::draft::{Contents, Draft};
 use super::format::Format;
 use super::template::PLACEHOLDER;
-use super::{InputError, Surroundings, TaskSpec, Work, expand, foreach, nothing_to_do};
+use super::{InputError, PlanContext, TaskSpec, Work, expand, foreach, nothing_to_do};
 use crate::settings::{self, Layer, Settings};
 
 const MOST_LISTED: usize = 1000;
@@ -38,7 +38,7 @@ impl StoredPlan {
     }
 
     /// Its settings, among the other layers as they are now.
-    pub fn settings(&self, flags: Layer, around: &Surroundings) -> Result<Settings, InputError> {
+    pub fn settings(&self, flags: Layer, around: &PlanContext) -> Result<Settings, InputError> {
         let (source, Contents { settings, drafts, ticked }) = self.read()?;
         let plan = Some((&source, settings));
         let settings =
@@ -54,7 +54,7 @@ impl StoredPlan {
         &self,
         listing: &[u8],
         settings: &Settings,
-        around: &Surroundings,
+        around: &PlanContext,
     ) -> Result<Vec<TaskSpec>, InputError> {
         let (source, Contents { mut drafts, .. }) = self.read()?;
         let listing = String::from_utf8_lossy(listing);

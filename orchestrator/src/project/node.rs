@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Folder, Recipe};
 
-/// Each install is quick when nothing has changed, and mends what an earlier task did to the
+/// Each install is quick when nothing has changed, and fixes what an earlier task did to the
 /// folder. `npm ci` would start by deleting it.
 const MANAGERS: [(&str, &[&str], &str); 4] = [
     (

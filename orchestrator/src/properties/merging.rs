@@ -4,7 +4,7 @@ use deepcode_merge::{Conflict, Oid};
 
 use super::parent::{Simulation, path};
 use crate::event::{Hold, RunEvent, TaskEvent};
-use crate::fault::{CheckFailure, Fault, Gate};
+use crate::fault::{CheckFailure, Gate, Rejection};
 use crate::plan::TaskName;
 use crate::queue::{self, Evidence, Judgement};
 use crate::state::{Phase, Task};
@@ -87,7 +87,7 @@ impl Simulation {
                 // A conflict with work that is not accepted yet waits for the next round.
                 let path = path(change.file.unwrap());
                 let conflicts = vec![Conflict { path, ours: None, theirs: None, cause: "".into() }];
-                let refused = TaskEvent::Refused { fault: Fault::Conflict { conflicts } };
+                let refused = TaskEvent::Refused { fault: Rejection::Conflict { conflicts } };
                 self.record(line.tasks.is_empty().then(|| task.event(refused)));
                 continue;
             }
@@ -109,7 +109,7 @@ impl Simulation {
             let broke_it = self.repo.is_green(good) && !self.repo.is_green(bad);
             assert!(broke_it, "{} was blamed for nothing", task.name());
             let failure = self.state.failure_on(bad).unwrap().clone();
-            task.event(TaskEvent::Refused { fault: Fault::Check { failure, clash: None } })
+            task.event(TaskEvent::Refused { fault: Rejection::Check { failure, clash: None } })
         });
         let commits = names(&line.tasks[..count]).into_iter().zip(line.commits[1..].to_vec());
         let (onto, tip) = (self.state.onto, line.commits[count]);

@@ -1,4 +1,4 @@
-//! The simulated parent: its dispatcher, its tasks' stints, and its user's requests.
+//! The simulated parent: its dispatcher, its tasks' slot sessions, and its user's requests.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,9 +11,9 @@ use super::merging::{Line, failure};
 use super::repository::{Change, Quality, Repository};
 use super::scenario::{AGENTS, Move, Outcome, Scenario};
 use crate::event::{Amendment, Ending, Event, Millis, RunEvent, RunSpec, SavedWork, TaskEvent};
-use crate::fault::{Fault, Gate};
+use crate::fault::{Gate, Rejection};
 use crate::plan::{TaskName, TaskSpec, Work};
-use crate::request::{self, Circumstances, Request, STOPPED};
+use crate::request::{self, Request, RequestContext, STOPPED};
 use crate::schedule::{self, Throttle};
 use crate::settings::{AgentName, Settings};
 use crate::state::{Progress, RunState, Task, TaskId};
@@ -243,7 +243,7 @@ impl Simulation {
         // The dispatcher leaves these unanswered while a round is using the run branch.
         if !(rebuilds && merging && !self.state.accepted.is_empty()) {
             let busy = merging || self.state.is_busy();
-            let now = Circumstances { busy, ..Circumstances::default() };
+            let now = RequestContext { busy, ..RequestContext::default() };
             self.record(request::decide(&self.state, &request, now).unwrap_or_default());
         }
     }
@@ -258,7 +258,7 @@ impl Simulation {
         let events = match (outcome, task.agent.clone(), over_budget) {
             _ if has_worked && task.work.is_none() => ended(Ending::Unchanged),
             (Outcome::FailsOwnCheck, ..) if has_worked => {
-                let fault = Fault::Check { failure: failure(Gate::TaskCheck), clash: None };
+                let fault = Rejection::Check { failure: failure(Gate::TaskCheck), clash: None };
                 vec![task.event(TaskEvent::Refused { fault })]
             }
             _ if has_worked => vec![task.event(TaskEvent::Offered { message: task.message() })],

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, read, vet};
+use super::{AgentName, read, validate};
 use crate::plan::document::{Fault, Node, Value};
 
 const KEYS: &[&str] = &["command", "protocol", "env", "pass_env", "writable"];
@@ -74,7 +74,7 @@ fn command(node: &Node) -> Result<Vec<String>, Fault> {
     }
     let mut command = node.list(|word| Ok(word.text()?.to_owned()))?;
     if let Some(program) = command.first_mut().filter(|program| program.starts_with("~/")) {
-        *program = vet::expand_home(program.as_ref())?.display().to_string();
+        *program = validate::expand_home(program.as_ref())?.display().to_string();
     }
     Ok(command)
 }
@@ -90,7 +90,7 @@ fn environment(node: &Node) -> Result<BTreeMap<String, String>, Fault> {
     let mut variables = BTreeMap::new();
     for entry in node.entries("a table of variables")? {
         let name = &*entry.key;
-        vet::variable(name).map_err(|fault| fault.at(entry.at))?;
+        validate::variable(name).map_err(|fault| fault.at(entry.at))?;
         let value = entry.read(|node| match &node.value {
             Value::Literal(value) => Ok(value.to_string()),
             _ => node.text().map(str::to_owned),

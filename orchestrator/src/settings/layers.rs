@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::table::DEFAULT_MAX_AGENTS;
-use super::{KEYS, Layer, Settings, read, vet};
+use super::{KEYS, Layer, Settings, read, validate};
 use crate::native::settings as native;
 use crate::plan::InputError;
 use crate::plan::document::{Entry, Fault, Source, Syntax};
@@ -74,8 +74,8 @@ pub(crate) fn resolve_with_plan(
     checkout: Option<&Path>,
     user_config: Option<&Path>,
 ) -> Result<Settings, InputError> {
-    vet::flags(&mut flags)?;
-    native::vet_flags(&flags)?;
+    validate::flags(&mut flags)?;
+    native::validate_flags(&flags)?;
     let open = |path: Option<&Path>| path.map_or(Ok(None), Source::open_if_present);
     let configs = [
         (Trust::Owner, open(user_config)?),
@@ -159,7 +159,7 @@ fn stack(levels: &[Level], own_config: &str) -> Result<Settings, InputError> {
             return Err(level.blame("providers", fault.hint(format!("move it to {own_config}"))));
         }
         if level.trust == Trust::Untrusted
-            && let Err((key, fault)) = native::vet_untrusted(layer, &granted)
+            && let Err((key, fault)) = native::validate_untrusted(layer, &granted)
         {
             return Err(level.blame(key, fault.hint(format!("move it to {own_config}"))));
         }
@@ -188,7 +188,8 @@ fn stack(levels: &[Level], own_config: &str) -> Result<Settings, InputError> {
             ("agent", layer.agent.as_slice()),
             ("fallback", layer.fallback.as_deref().unwrap_or_default()),
         ] {
-            crate::agents::vet_names(names, &settings).map_err(|fault| level.blame(key, fault))?;
+            crate::agents::validate_names(names, &settings)
+                .map_err(|fault| level.blame(key, fault))?;
         }
     }
     let (jobs, agents) = (settings.jobs, settings.max_agents);

@@ -10,7 +10,7 @@ pub(crate) mod read;
 mod table;
 #[cfg(test)]
 mod tests;
-mod vet;
+mod validate;
 
 pub use agent::{AgentName, AgentNameError, Price};
 pub use custom::{CustomAgent, Protocol};

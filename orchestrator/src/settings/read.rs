@@ -7,7 +7,7 @@ use std::time::Duration;
 use deepcode_worker::SandboxMode;
 
 use super::quantity::{parse_cost, parse_count, parse_duration, parse_price, parse_tokens};
-use super::{AgentName, Price, vet};
+use super::{AgentName, Price, validate};
 use crate::plan::Globs;
 use crate::plan::document::{Fault, Node, Value, nearest, quoted};
 
@@ -54,7 +54,7 @@ pub(crate) fn unknown_key(key: &str, known: &[&str]) -> Fault {
 /// A model or a branch.
 pub(crate) fn word(node: &Node) -> Result<String, Fault> {
     let word = node.text()?.trim();
-    vet::word(word)?;
+    validate::word(word)?;
     Ok(word.to_owned())
 }
 
@@ -65,7 +65,7 @@ pub(crate) fn lines(node: &Node) -> Result<String, Fault> {
 
 pub(super) fn run_command(node: &Node) -> Result<String, Fault> {
     let command = lines(node)?;
-    vet::run_command(&command)?;
+    validate::run_command(&command)?;
     Ok(command)
 }
 
@@ -83,7 +83,7 @@ pub(crate) fn count<T: TryFrom<u64>>(node: &Node) -> Result<T, Fault> {
 
 pub(super) fn places(node: &Node) -> Result<usize, Fault> {
     let places = count(node)?;
-    vet::places(places)?;
+    validate::places(places)?;
     Ok(places)
 }
 
@@ -130,7 +130,7 @@ pub(super) fn sandbox(node: &Node) -> Result<SandboxMode, Fault> {
 }
 
 pub(crate) fn folder(node: &Node) -> Result<PathBuf, Fault> {
-    let folder = vet::expand_home(Path::new(node.text()?.trim()))?;
+    let folder = validate::expand_home(Path::new(node.text()?.trim()))?;
     // It could mean the file's folder, the current one or the slot.
     if folder.is_relative() {
         return Err(node
@@ -147,7 +147,7 @@ pub(super) fn folders(node: &Node) -> Result<Vec<PathBuf>, Fault> {
 pub(super) fn variables(node: &Node) -> Result<Vec<String>, Fault> {
     node.list(|item| {
         let name = item.text()?.trim();
-        vet::variable(name)?;
+        validate::variable(name)?;
         Ok(name.to_owned())
     })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use deepcode_worker::SandboxMode;
 
 use super::*;
-use crate::plan::{self, PlanRequest, PlanSource, Surroundings, Work};
+use crate::plan::{self, PlanContext, PlanRequest, PlanSource, Work};
 
 /// The error is `file:line: cause; hint`, with the folder left out.
 fn layered(user: &str, checkout: &str, plan: &str, flags: Layer) -> Result<Settings, String> {
@@ -22,7 +22,7 @@ fn layered(user: &str, checkout: &str, plan: &str, flags: Layer) -> Result<Setti
         foreach: None,
         flags,
     };
-    let around = Surroundings {
+    let around = PlanContext {
         checkout: Some(folder.path()),
         user_config: Some(&user),
         prefix: Path::new(""),

@@ -1,19 +1,19 @@
 //! The user's and the repository's hooks, skills, MCP servers and plugins, and the memory.
 
-mod disclosure;
 pub(crate) mod settings;
+mod toolset;
 
 use std::path::Path;
 
-pub use deepcode_harness::{Catalog, MemoryError, Offer, Setup, SetupError};
-use deepcode_harness::{Home, Memory, Native, Preset, Subagent, Supplies, TrustStore};
+pub use deepcode_harness::{Catalog, ExtensionError, Extensions, MemoryError, Offer};
+use deepcode_harness::{Home, Memory, Native, Preset, PresetInputs, Subagent, TrustStore};
 use deepcode_merge::Repo;
 use deepcode_worker::Backend;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::disclosure::Disclosure;
-pub(crate) use self::disclosure::Witness;
+pub use self::toolset::Toolset;
+pub(crate) use self::toolset::ToolsetRecorder;
 use crate::error::AgentError;
 use crate::native::{self, NativeError};
 use crate::plan::{Plan, TaskSpec, Work};
@@ -26,7 +26,7 @@ const DREAM: &str = "Tidy the notes.";
 /// How the checkout's hooks, servers and plugins stood when a run started.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum TrustState {
     /// It has none.
     #[default]
     Plain,
@@ -40,7 +40,7 @@ pub enum Standing {
     },
 }
 
-impl Standing {
+impl TrustState {
     pub(crate) fn of(checkout: Option<&Path>) -> Self {
         let Some(checkout) = checkout else { return Self::Plain };
         let offer = match Offer::read(checkout) {
@@ -111,7 +111,7 @@ pub(crate) fn preset<'a>(
 pub(crate) struct Sources<'a> {
     pub repo: &'a Repo,
     pub checkout: Option<&'a Path>,
-    pub standing: &'a Standing,
+    pub standing: &'a TrustState,
     pub settings: &'a Settings,
 }
 
@@ -128,10 +128,10 @@ impl Sources<'_> {
         })
     }
 
-    fn gather(&self) -> Result<Setup> {
+    fn gather(&self) -> Result<Extensions> {
         let trusted = match (self.standing, self.checkout) {
-            (Standing::Trusted { digest }, Some(checkout)) => store(checkout)?.load(digest)?,
-            _ => Setup::default(),
+            (TrustState::Trusted { digest }, Some(checkout)) => store(checkout)?.load(digest)?,
+            _ => Extensions::default(),
         };
         Ok(self.home()?.gather(self.checkout, trusted)?)
     }
@@ -142,17 +142,17 @@ impl Sources<'_> {
         agent: &mut Native,
         asked: Option<&str>,
         only: Option<Vec<String>>,
-    ) -> Result<Witness> {
+    ) -> Result<ToolsetRecorder> {
         let (name, preset) = preset(asked, self.settings)?;
         let mut setup = self.gather()?;
         self.home()?.add_claude_servers(&mut setup, self.checkout);
         setup.problems.extend(self.standing.note(true));
-        let supplies = Supplies { setup: preset.select(setup), memory: memory(self.repo), only };
-        agent.composition = preset.compose(supplies, self.settings.context);
+        let inputs = PresetInputs { setup: preset.select(setup), memory: memory(self.repo), only };
+        agent.composition = preset.compose(inputs, self.settings.context);
         if preset.dreams {
             (agent.host.tools, agent.host.goal) = (Vec::new(), None);
         }
-        Ok(Witness::join(agent, name))
+        Ok(ToolsetRecorder::join(agent, name))
     }
 
     /// Has the Subagent hooks fire around the turns of `task`, whichever agent does it.
@@ -161,7 +161,7 @@ impl Sources<'_> {
         let setup = match self.gather() {
             // Codex should not be stopped by a fault in Claude Code's settings.
             Err(Error::Native(NativeError::Setup(
-                SetupError::Json { .. } | SetupError::Io { .. },
+                ExtensionError::Json { .. } | ExtensionError::Io { .. },
             )))
             | Err(Error::NoHome) => return Ok(backend),
             setup => setup?,
@@ -188,8 +188,8 @@ pub struct Skills {
     pub notes: Vec<String>,
 }
 
-impl From<SetupError> for Error {
-    fn from(error: SetupError) -> Self {
+impl From<ExtensionError> for Error {
+    fn from(error: ExtensionError) -> Self {
         NativeError::from(error).into()
     }
 }
@@ -222,7 +222,7 @@ impl Workspace {
         let checkout = self.repo().checkout();
         let settings =
             crate::settings::resolve(Layer::default(), checkout, layout::user_config().as_deref())?;
-        let standing = Standing::of(checkout);
+        let standing = TrustState::of(checkout);
         let sources =
             Sources { repo: self.repo(), checkout, standing: &standing, settings: &settings };
         let mut setup = sources.gather()?;
@@ -231,7 +231,7 @@ impl Workspace {
         setup.problems.extend(standing.note(true));
         let (catalog, tools) = (Catalog::read(&setup.skills), deepcode_harness::tool_names(&setup));
         let mut broken: Vec<_> =
-            catalog.skills.iter().filter_map(|it| catalog.vet(it, &tools).err()).collect();
+            catalog.skills.iter().filter_map(|it| catalog.validate(it, &tools).err()).collect();
         broken.dedup();
         Ok(Skills { catalog, broken, notes: setup.problems })
     }

@@ -13,12 +13,12 @@ use deepcode_merge::Oid;
 use deepcode_merge::slot::SavedEdits;
 use deepcode_worker::Usage;
 
-use self::task::Standing;
+use self::task::NeedState;
 pub(crate) use self::task::agent_of;
-pub use self::task::{Brief, Carried, Phase, Progress, Stint, Task, TaskId};
+pub use self::task::{Brief, Carried, Phase, Progress, SlotSession, Task, TaskId};
 use crate::event::{Event, Hold, Millis, RunEvent, RunSpec};
 use crate::fault::CheckFailure;
-use crate::mail::{MailId, Note};
+use crate::mail::{MailId, ParentMail};
 use crate::plan::TaskName;
 use crate::queue::Evidence;
 use crate::settings::{AgentName, Settings};
@@ -81,7 +81,7 @@ pub struct RunState {
     tickets: u64,
     /// Why the last parent gave up, if it could say.
     pub(crate) failure: Option<String>,
-    notes: Vec<Note>,
+    notes: Vec<ParentMail>,
     last_mail: u64,
     /// The tasks that have mail waiting.
     with_mail: BTreeSet<TaskId>,
@@ -166,7 +166,7 @@ impl RunState {
     }
 
     /// What tasks have sent to the parent since the message `read`.
-    pub fn notes_after(&self, read: Option<MailId>) -> &[Note] {
+    pub fn notes_after(&self, read: Option<MailId>) -> &[ParentMail] {
         &self.notes[self.notes.partition_point(|note| Some(note.id) <= read)..]
     }
 
@@ -247,9 +247,9 @@ impl RunState {
     ) -> Vec<TaskId> {
         self.index(id, false);
         let task = &mut self.tasks[id.0];
-        let before = task.standing();
+        let before = task.need_state();
         task.worked = task.time_worked(self.clock);
-        task.attempt_time += task.stint.ready_at.take().map_or(0, |at| self.clock - at);
+        task.attempt_time += task.session.ready_at.take().map_or(0, |at| self.clock - at);
         (task.unwound, task.duplicate) = (false, false);
         let phase = change(task);
         // A commit that is rewritten keeps its place on the run branch.
@@ -258,7 +258,7 @@ impl RunState {
             task.ticket = self.tickets;
         }
         (task.phase, task.since) = (phase, self.clock);
-        let after = task.standing();
+        let after = task.need_state();
         let dependents = if before == after { Vec::new() } else { task.dependents.clone() };
         self.index(id, true);
         let (before, after) = (weight(before), weight(after));
@@ -296,6 +296,6 @@ impl RunState {
 }
 
 /// What one need adds to a task's counts of unmet and doomed needs.
-fn weight(standing: Standing) -> (usize, usize) {
-    (usize::from(standing != Standing::Met), usize::from(standing == Standing::Doomed))
+fn weight(need_state: NeedState) -> (usize, usize) {
+    (usize::from(need_state != NeedState::Met), usize::from(need_state == NeedState::Doomed))
 }

@@ -6,7 +6,7 @@ use super::race::entrants_of;
 use super::{Bar, Phase, Progress, RunState, Task, TaskId, weight};
 use crate::event::{Ending, RunEvent};
 use crate::fault::CheckFailure;
-use crate::mail::Note;
+use crate::mail::ParentMail;
 use crate::plan::TaskSpec;
 
 impl RunState {
@@ -99,7 +99,7 @@ impl RunState {
             RunEvent::Held { hold } => self.hold = Some(hold.clone()),
             RunEvent::ParentMailed { id, from, text } => {
                 self.last_mail = id.0;
-                self.notes.push(Note {
+                self.notes.push(ParentMail {
                     id: *id,
                     from: from.clone(),
                     text: text.clone(),
@@ -185,7 +185,7 @@ impl RunState {
         let needs: Vec<_> = names.iter().filter_map(|name| Some(self.find(name)?.id)).collect();
         let mut unmet = (0, 0);
         for need in &needs {
-            let weight = weight(self.task(*need).standing());
+            let weight = weight(self.task(*need).need_state());
             unmet = (unmet.0 + weight.0, unmet.1 + weight.1);
             self.tasks[need.0].dependents.push(id);
         }

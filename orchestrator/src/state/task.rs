@@ -8,8 +8,8 @@ use deepcode_merge::{Conflict, Oid, RefName, RepoPath};
 use deepcode_worker::{Conversation, Usage};
 
 use crate::event::{Ending, Event, Millis, SavedWork, TaskEvent};
-use crate::fault::{Fault, abridge};
-use crate::mail::Posted;
+use crate::fault::{Rejection, abridge};
+use crate::mail::MailEntry;
 use crate::plan::{TaskName, TaskSpec, Work};
 use crate::settings::{AgentName, Settings};
 
@@ -32,7 +32,7 @@ pub enum Phase {
     Landed,
     Undone,
     /// Refused, with no repair left.
-    Refused(Fault),
+    Refused(Rejection),
     Ended(Ending),
 }
 
@@ -40,13 +40,13 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Brief {
     Fresh,
-    Repair(Fault),
+    Repair(Rejection),
     /// Mail woke it.
     Wake,
-    /// The user asked for another go, after the task came to rest for this reason.
+    /// The user asked for a retry, after the task came to rest for this reason.
     Retry {
         reason: String,
-        fault: Option<Fault>,
+        fault: Option<Rejection>,
         extra: Option<String>,
     },
 }
@@ -63,13 +63,13 @@ pub enum Progress {
 
 /// What a task's dependents make of it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum NeedState {
     Pending,
     Met,
     Doomed,
 }
 
-/// Work that the next stint builds on.
+/// Work that the next slot session builds on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Carried {
     pub saved: SavedWork,
@@ -80,8 +80,8 @@ pub struct Carried {
 
 /// One stay in a slot.
 #[derive(Clone, Debug, Default)]
-pub struct Stint {
-    /// From 1; it names the stint's saved ref.
+pub struct SlotSession {
+    /// From 1; it names the slot session's saved ref.
     pub number: u32,
     pub first_of_attempt: bool,
     pub(super) given: Option<(Oid, Vec<Conflict>)>,
@@ -104,18 +104,18 @@ pub struct Task {
     pub repairs_used: u32,
     /// Rate limits in a row, with nothing done between them.
     pub strikes: u32,
-    pub stint: Stint,
+    pub session: SlotSession,
     pub slot: Option<SlotId>,
     /// What the user added to the prompt with each `retry`.
     pub extras: Vec<String>,
     pub conversation: Option<Conversation>,
-    pub equipped: Option<crate::setup::Disclosure>,
+    pub equipped: Option<crate::setup::Toolset>,
     pub answer: Option<String>,
     /// Its answer as JSON that fits its `output_schema`.
     pub output: Option<serde_json::Value>,
     /// All that was ever sent to it, oldest first.
-    pub mail: Vec<Posted>,
-    pub(crate) letters_sent: usize,
+    pub mail: Vec<MailEntry>,
+    pub(crate) mail_sent: usize,
     /// Its turn is to end, or has ended and no mail has started another.
     pub interrupted: bool,
     /// The warnings of this attempt: a file, and the task that also changes it, or none if that has landed.
@@ -130,7 +130,7 @@ pub struct Task {
     /// What counts against the task's own limits: `retry` starts this afresh.
     pub usage_this_go: Usage,
     pub work: Option<Carried>,
-    /// The newest stint that wrote anything.
+    /// The newest slot session that wrote anything.
     pub saved: Option<SavedWork>,
     pub side: Vec<RefName>,
     /// Set from a power cut until the agent has finished: what it had written at each cut.
@@ -168,7 +168,7 @@ pub struct Task {
     pub remark: Option<String>,
     /// The time that it had spent in a slot or the merge queue by `since`.
     pub(super) worked: Millis,
-    /// The time that the current attempt's earlier stints took, which counts against `timeout`.
+    /// The time that the current attempt's earlier slot sessions took, which counts against `timeout`.
     pub(super) attempt_time: Millis,
     /// The run's clock when it last changed phase.
     pub(crate) since: Millis,
@@ -199,7 +199,7 @@ impl Task {
             attempts: 0,
             repairs_used: 0,
             strikes: 0,
-            stint: Stint::default(),
+            session: SlotSession::default(),
             slot: None,
             extras: Vec::new(),
             conversation: None,
@@ -207,7 +207,7 @@ impl Task {
             answer: None,
             output: None,
             mail: Vec::new(),
-            letters_sent: 0,
+            mail_sent: 0,
             interrupted: false,
             overlaps: BTreeSet::new(),
             racing_for: None,
@@ -298,7 +298,7 @@ impl Task {
         self.spec.timeout.unwrap_or(settings.timeout)
     }
 
-    /// What is left of the attempt's `timeout` for the current stint.
+    /// What is left of the attempt's `timeout` for the current slot session.
     pub(crate) fn time_left(&self, settings: &Settings) -> Duration {
         self.timeout(settings)
             .saturating_sub(Duration::from_millis(self.attempt_time.unsigned_abs()))
@@ -355,14 +355,14 @@ impl Task {
         deepcode_merge::clean_message(&usable.unwrap_or_else(|| self.name().to_string()))
     }
 
-    pub(super) fn standing(&self) -> Standing {
+    pub(super) fn need_state(&self) -> NeedState {
         match self.phase {
-            Phase::Offered if self.undoing => Standing::Pending,
-            _ if self.undoing => Standing::Doomed,
-            Phase::Accepted(_) | Phase::Ended(Ending::Unchanged) => Standing::Met,
-            _ if !self.landed.is_empty() && self.phase != Phase::Undone => Standing::Met,
-            _ if self.is_on_its_way() => Standing::Pending,
-            _ => Standing::Doomed,
+            Phase::Offered if self.undoing => NeedState::Pending,
+            _ if self.undoing => NeedState::Doomed,
+            Phase::Accepted(_) | Phase::Ended(Ending::Unchanged) => NeedState::Met,
+            _ if !self.landed.is_empty() && self.phase != Phase::Undone => NeedState::Met,
+            _ if self.is_on_its_way() => NeedState::Pending,
+            _ => NeedState::Doomed,
         }
     }
 
@@ -408,7 +408,7 @@ impl Task {
 
     /// A finished turn whose files were never saved has to be done again.
     pub(super) fn leave_slot(&mut self) {
-        if std::mem::take(&mut self.stint.unsaved) {
+        if std::mem::take(&mut self.session.unsaved) {
             self.progress = self.progress.min(Progress::Briefed);
         }
     }

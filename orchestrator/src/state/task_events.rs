@@ -3,10 +3,10 @@
 use deepcode_merge::{Conflict, RefName, RepoPath, squash_messages};
 use deepcode_worker::Usage;
 
-use super::{Brief, Carried, Phase, Progress, RunState, Stint, Task, TaskId, agent_of};
+use super::{Brief, Carried, Phase, Progress, RunState, SlotSession, Task, TaskId, agent_of};
 use crate::event::{Ending, SavedWork, TaskEvent};
-use crate::fault::Fault;
-use crate::mail::{Delivery, MailId, Posted, Sender};
+use crate::fault::Rejection;
+use crate::mail::{Delivery, MailEntry, MailId, Sender};
 
 impl RunState {
     pub(super) fn apply_to_task(&mut self, id: TaskId, event: &TaskEvent) {
@@ -20,17 +20,20 @@ impl RunState {
                     (task.attempts, task.attempt_time) = (task.attempts + 1, 0);
                 }
                 task.progress = task.progress.max(Progress::Started);
-                task.stint =
-                    Stint { number: task.stint.number + 1, first_of_attempt, ..Stint::default() };
+                task.session = SlotSession {
+                    number: task.session.number + 1,
+                    first_of_attempt,
+                    ..SlotSession::default()
+                };
 
                 task.interrupted = false;
                 Phase::Running
             }),
             TaskEvent::Prepared { slot, tree, carried, conflicts, .. } => {
                 task.slot = Some(*slot);
-                task.stint.given = Some((*tree, conflicts.clone()));
-                task.stint.unsaved = task.progress < Progress::Worked;
-                task.stint.ready_at = Some(self.clock);
+                task.session.given = Some((*tree, conflicts.clone()));
+                task.session.unsaved = task.progress < Progress::Worked;
+                task.session.ready_at = Some(self.clock);
                 if !carried {
                     (task.work, task.own_message) = (None, None);
                 }
@@ -54,25 +57,23 @@ impl RunState {
                 _ => (task.answer, task.output) = (answer.clone(), output.clone()),
             },
             TaskEvent::Worked => task.progress = Progress::Worked,
-            TaskEvent::Mailed { letter } => {
-                task.mail.push(Posted {
-                    letter: letter.clone(),
+            TaskEvent::Mailed { mail } => {
+                task.mail.push(MailEntry {
+                    mail: mail.clone(),
                     delivery: Delivery::Queued,
                     has_woken: false,
                 });
-                self.last_mail = letter.id.0;
+                self.last_mail = mail.id.0;
                 self.with_mail.insert(id);
-                if let Sender::Task(name) = &letter.from
+                if let Sender::Task(name) = &mail.from
                     && let Some(sender) = self.find(name).map(|sender| sender.id)
                 {
-                    self.tasks[sender.0].letters_sent += 1;
+                    self.tasks[sender.0].mail_sent += 1;
                 }
             }
-            TaskEvent::Delivered { id: letter } => {
-                self.settle_letter(id, *letter, Delivery::Delivered)
-            }
-            TaskEvent::Undeliverable { id: letter, cause } => {
-                self.settle_letter(id, *letter, Delivery::Undeliverable { cause: cause.clone() });
+            TaskEvent::Delivered { id: mail } => self.settle_mail(id, *mail, Delivery::Delivered),
+            TaskEvent::Undeliverable { id: mail, cause } => {
+                self.settle_mail(id, *mail, Delivery::Undeliverable { cause: cause.clone() });
             }
             TaskEvent::Woken => self.transition(id, Task::wake),
             TaskEvent::Interrupted => task.interrupted = true,
@@ -81,10 +82,10 @@ impl RunState {
                 task.overlaps.extend(files.iter().map(|file| (with.clone(), file.clone())));
             }
             TaskEvent::Saved { work, message, withheld, side, conflicts } => {
-                if let Some((_, marked)) = &mut task.stint.given {
+                if let Some((_, marked)) = &mut task.session.given {
                     Conflict::add_new(marked, conflicts.clone());
                 }
-                task.stint.unsaved = false;
+                task.session.unsaved = false;
                 if let Some(work) = work {
                     task.note_work(work);
                 }
@@ -99,19 +100,19 @@ impl RunState {
                 task.note_kept_apart(withheld, side);
                 // What came of this mail is now safe, so it never has to be given again.
                 let mail = task.mail.iter_mut().filter(|it| it.delivery == Delivery::Delivered);
-                mail.for_each(|posted| posted.letter.text = "".into());
+                mail.for_each(|entry| entry.mail.text = "".into());
             }
             // The cut came after the work had been saved whole.
-            TaskEvent::SavedInDoubt { .. } if !task.stint.unsaved => {}
+            TaskEvent::SavedInDoubt { .. } if !task.session.unsaved => {}
             TaskEvent::SavedInDoubt { work, withheld, side } => {
                 task.side.extend(work.iter().map(|work| work.name.clone()));
                 task.in_doubt.get_or_insert_default().extend(work.clone());
                 task.note_kept_apart(withheld, side);
                 // Its conversation may have lost what it was told, too.
-                (task.stint.unsaved, task.progress) = (false, Progress::Started);
-                for posted in &mut task.mail {
-                    if posted.delivery == Delivery::Delivered && !posted.letter.text.is_empty() {
-                        posted.delivery = Delivery::Queued;
+                (task.session.unsaved, task.progress) = (false, Progress::Started);
+                for entry in &mut task.mail {
+                    if entry.delivery == Delivery::Delivered && !entry.mail.text.is_empty() {
+                        entry.delivery = Delivery::Queued;
                         self.with_mail.insert(id);
                     }
                 }
@@ -272,13 +273,13 @@ impl RunState {
 }
 
 impl RunState {
-    fn settle_letter(&mut self, task: TaskId, letter: MailId, delivery: Delivery) {
+    fn settle_mail(&mut self, task: TaskId, mail: MailId, delivery: Delivery) {
         let reader = &mut self.tasks[task.0];
-        if let Some(posted) = reader.mail.iter_mut().rfind(|posted| posted.letter.id == letter) {
-            if !reader.stint.unsaved || delivery != Delivery::Delivered {
-                posted.letter.text = "".into();
+        if let Some(entry) = reader.mail.iter_mut().rfind(|entry| entry.mail.id == mail) {
+            if !reader.session.unsaved || delivery != Delivery::Delivered {
+                entry.mail.text = "".into();
             }
-            posted.delivery = delivery;
+            entry.delivery = delivery;
         }
         if reader.waiting_mail().next().is_none() {
             self.with_mail.remove(&task);
@@ -288,7 +289,7 @@ impl RunState {
 
 impl Task {
     fn wake(&mut self) -> Phase {
-        self.mail.iter_mut().for_each(|posted| posted.has_woken = true);
+        self.mail.iter_mut().for_each(|entry| entry.has_woken = true);
         if self.phase == Phase::Undone {
             (self.landed, self.holder, self.work) = (Vec::new(), None, None);
         }
@@ -316,16 +317,16 @@ impl Task {
             self.in_doubt = None;
         }
         // An empty change means that the task took its earlier work back.
-        if let Some((given, marked)) = self.stint.given.clone().filter(|_| saved.file_count > 0) {
+        if let Some((given, marked)) = self.session.given.clone().filter(|_| saved.file_count > 0) {
             self.work = Some(Carried { saved: saved.clone(), marked, given });
             self.saved = Some(saved.clone());
         }
     }
 
-    fn refuse(&mut self, fault: &Fault, repair: bool) -> Phase {
+    fn refuse(&mut self, fault: &Rejection, repair: bool) -> Phase {
         if std::mem::take(&mut self.undoing) {
             self.remark = Some(match fault {
-                Fault::Conflict { conflicts } => {
+                Rejection::Conflict { conflicts } => {
                     let paths = crate::fault::list(conflicts.iter().map(|conflict| &conflict.path));
                     format!("not undone: later commits changed the same lines of {paths}")
                 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use deepcode_merge::slot::{Glimpse, Window};
+use deepcode_merge::slot::{SlotReader, SlotScan};
 use deepcode_merge::{Oid, Preview, RefName, Repo, RepoPath};
 
 use super::RunView;
 use crate::Result;
-use crate::layout::stint_ref;
+use crate::layout::session_ref;
 use crate::locate::own_changes;
 use crate::plan::TaskName;
 use crate::state::{Phase, Task};
@@ -19,11 +19,11 @@ const LARGEST_LIVE_FILE: u64 = 1 << 20;
 #[derive(Clone)]
 pub struct Change {
     repo: Arc<Repo>,
-    places: Places,
+    locations: Locations,
 }
 
 #[derive(Clone, PartialEq)]
-struct Places {
+struct Locations {
     /// What the slot that it works in will be saved as.
     working: Option<RefName>,
     landed: Vec<Oid>,
@@ -33,7 +33,7 @@ struct Places {
 
 impl PartialEq for Change {
     fn eq(&self, other: &Self) -> bool {
-        self.places == other.places
+        self.locations == other.locations
     }
 }
 
@@ -43,14 +43,14 @@ pub struct Look {
     pub preview: Preview,
     /// Files in the slot that are too large to show before they are saved.
     pub large: Vec<RepoPath>,
-    glimpse: Option<Glimpse>,
+    scan: Option<SlotScan>,
 }
 
 impl RunView {
     pub fn change(&self, task: &Task) -> Change {
-        let is_working = task.phase == Phase::Running && task.stint.unsaved;
-        let places = Places {
-            working: is_working.then(|| stint_ref(&self.state.id, task)),
+        let is_working = task.phase == Phase::Running && task.session.unsaved;
+        let locations = Locations {
+            working: is_working.then(|| session_ref(&self.state.id, task)),
             landed: match task.work {
                 Some(_) => Vec::new(),
                 None => own_changes(&self.repo, &self.state.id, task),
@@ -58,7 +58,7 @@ impl RunView {
             saved: task.saved.as_ref().map(|saved| saved.commit),
             side: task.side.last().cloned(),
         };
-        Change { repo: Arc::clone(&self.repo), places }
+        Change { repo: Arc::clone(&self.repo), locations }
     }
 
     /// A task's change as `git diff` prints it, or `None` if it has written nothing.
@@ -66,7 +66,7 @@ impl RunView {
         let state = self.verified()?;
         let Some(task) = state.find(name) else { return Ok(None) };
         let (change, repo) = (self.change(task), &*self.repo);
-        let live = change.in_slot(|window| Ok(window.snapshot(repo, &window.glimpse(repo)?)?))?;
+        let live = change.in_slot(|reader| Ok(reader.snapshot(repo, &reader.scan(repo)?)?))?;
         let commits = live.map_or_else(|| change.commits(), |commit| Ok(vec![commit]))?;
         let patch = |id| Ok(repo.patch(repo.parent_of(id)?, id, stat)?);
         let patch = commits.into_iter().map(patch).collect::<Result<Vec<_>>>()?.concat();
@@ -77,7 +77,7 @@ impl RunView {
 impl Change {
     /// Whether the task may be writing more.
     pub fn is_live(&self) -> bool {
-        self.places.working.is_some()
+        self.locations.working.is_some()
     }
 
     pub fn look(&self) -> Result<Look> {
@@ -89,14 +89,14 @@ impl Change {
     /// Brings an earlier look at this change up to date, and says whether it may differ.
     pub fn look_again(&self, look: &mut Look) -> Result<bool> {
         let repo = &*self.repo;
-        let live = self.in_slot(|window| {
-            let mut glimpse = window.glimpse(repo)?;
-            let large = window.leave_out_large(&mut glimpse, LARGEST_LIVE_FILE);
-            if look.glimpse.as_ref() == Some(&glimpse) && look.large == large {
+        let live = self.in_slot(|reader| {
+            let mut scan = reader.scan(repo)?;
+            let large = reader.leave_out_large(&mut scan, LARGEST_LIVE_FILE);
+            if look.scan.as_ref() == Some(&scan) && look.large == large {
                 return Ok(None);
             }
-            let preview = self.preview(vec![window.snapshot(repo, &glimpse)?])?;
-            Ok(Some(Look { preview, large, glimpse: Some(glimpse) }))
+            let preview = self.preview(vec![reader.snapshot(repo, &scan)?])?;
+            Ok(Some(Look { preview, large, scan: Some(scan) }))
         })?;
         *look = match live {
             Some(None) => return Ok(false),
@@ -107,14 +107,14 @@ impl Change {
     }
 
     /// What `read` finds in the task's slot, unless the task left it before `read` was done.
-    fn in_slot<T>(&self, read: impl FnOnce(&Window) -> Result<T>) -> Result<Option<T>> {
-        let find = || Window::of_tenant(&self.repo, self.places.working.as_ref()?);
+    fn in_slot<T>(&self, read: impl FnOnce(&SlotReader) -> Result<T>) -> Result<Option<T>> {
+        let find = || SlotReader::of_owner(&self.repo, self.locations.working.as_ref()?);
         let Some(found) = find().as_ref().map(read) else { return Ok(None) };
         find().map(|_| found).transpose()
     }
 
     fn commits(&self) -> Result<Vec<Oid>> {
-        let (repo, Places { working, landed, saved, side }) = (&*self.repo, &self.places);
+        let (repo, Locations { working, landed, saved, side }) = (&*self.repo, &self.locations);
         // The slot may have been saved since the log was read.
         if let Some(commit) = working.as_ref().and_then(|name| repo.resolve(name.as_str()).ok()) {
             return Ok(vec![commit]);

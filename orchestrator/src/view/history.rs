@@ -9,7 +9,7 @@ use deepcode_merge::Oid;
 use super::RunView;
 use crate::Result;
 use crate::event::{Event, Millis, RunEvent, TaskEvent, now};
-use crate::fault::{CheckFailure, Fault};
+use crate::fault::{CheckFailure, Rejection};
 use crate::plan::TaskName;
 use crate::state::{Phase, RunState, TaskId};
 
@@ -17,16 +17,16 @@ use crate::state::{Phase, RunState, TaskId};
 #[derive(Debug, Default)]
 pub struct History {
     /// In the order of their starts.
-    pub stays: Vec<Stay>,
+    pub sessions: Vec<SlotSpan>,
     pub checks: Vec<CheckRun>,
     /// Each fault that was found with a task's work, and in which attempt.
-    pub faults: BTreeMap<TaskId, Vec<(u32, Fault)>>,
+    pub faults: BTreeMap<TaskId, Vec<(u32, Rejection)>>,
     pub end: Millis,
 }
 
-/// One stint of a task.
+/// One slot session of a task.
 #[derive(Debug)]
-pub struct Stay {
+pub struct SlotSpan {
     pub task: TaskId,
     pub attempt: u32,
     /// `None` if it read the checkout, or never got as far as a slot.
@@ -39,11 +39,11 @@ pub struct CheckRun {
     /// The tasks whose merge it judged; none for the tree beneath them.
     pub tasks: Vec<TaskName>,
     pub time: Range<Millis>,
-    pub verdict: Verdict,
+    pub verdict: CheckOutcome,
 }
 
 #[derive(Debug)]
-pub enum Verdict {
+pub enum CheckOutcome {
     Passed,
     Failed(CheckFailure),
     /// It was cut short, or is still running.
@@ -75,8 +75,8 @@ struct Replay {
 
 impl Replay {
     fn advance(&mut self, clock: Millis) {
-        let History { stays, checks, end, .. } = &mut self.history;
-        self.staying.values().for_each(|&at| stays[at].time.end = clock);
+        let History { sessions, checks, end, .. } = &mut self.history;
+        self.staying.values().for_each(|&at| sessions[at].time.end = clock);
         self.checking.iter().for_each(|&(_, at)| checks[at].time.end = clock);
         *end = clock;
     }
@@ -84,17 +84,22 @@ impl Replay {
     /// `state` is the state just after `event`.
     fn note(&mut self, state: &RunState, event: &Event) {
         self.advance(state.clock);
-        let (time, History { stays, checks, faults, .. }) =
+        let (time, History { sessions, checks, faults, .. }) =
             (state.clock..state.clock, &mut self.history);
         match event {
             Event::Task { task, event } => match (state.find(task), event) {
                 (Some(task), TaskEvent::Started) => {
-                    self.staying.insert(task.id, stays.len());
-                    stays.push(Stay { task: task.id, attempt: task.attempts, slot: None, time });
+                    self.staying.insert(task.id, sessions.len());
+                    sessions.push(SlotSpan {
+                        task: task.id,
+                        attempt: task.attempts,
+                        slot: None,
+                        time,
+                    });
                 }
                 (Some(task), TaskEvent::Prepared { slot, .. }) => {
                     if let Some(&at) = self.staying.get(&task.id) {
-                        stays[at].slot = Some(slot.number);
+                        sessions[at].slot = Some(slot.number);
                     }
                 }
                 (Some(task), TaskEvent::Refused { fault }) => {
@@ -105,11 +110,16 @@ impl Replay {
             Event::Run(RunEvent::CheckStarted { tree, tasks }) => {
                 self.checking.retain(|(open, _)| open != tree);
                 self.checking.push((*tree, checks.len()));
-                checks.push(CheckRun { tasks: tasks.clone(), time, verdict: Verdict::Unfinished });
+                checks.push(CheckRun {
+                    tasks: tasks.clone(),
+                    time,
+                    verdict: CheckOutcome::Unfinished,
+                });
             }
             Event::Run(RunEvent::Checked { tree, failure }) => {
                 for (_, at) in self.checking.extract_if(.., |(open, _)| open == tree) {
-                    checks[at].verdict = failure.clone().map_or(Verdict::Passed, Verdict::Failed);
+                    checks[at].verdict =
+                        failure.clone().map_or(CheckOutcome::Passed, CheckOutcome::Failed);
                 }
             }
             Event::Run(RunEvent::Halted { .. } | RunEvent::TakenOver) => self.checking.clear(),

@@ -101,7 +101,7 @@ fn http_server() -> String {
 #[tokio::test]
 async fn an_http_server_gets_headers_and_a_token_from_the_environment() {
     let (mut rig, url) = (Rig::offline(), http_server());
-    rig.site.inherited.push(("WEB_TOKEN".into(), "hush-0123456789".into()));
+    rig.exec_env.inherited.push(("WEB_TOKEN".into(), "hush-0123456789".into()));
     with_servers(
         &mut rig,
         json!({

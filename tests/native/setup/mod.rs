@@ -11,7 +11,7 @@ mod web;
 
 use std::fs;
 
-use deepcode_harness::{Home, Memory, Preset, Setup, Supplies};
+use deepcode_harness::{Extensions, Home, Memory, Preset, PresetInputs};
 use serde_json::{Value, json};
 
 use crate::rig::{KEY, Rig};
@@ -57,11 +57,11 @@ fn compose(rig: &mut Rig, preset: &str, hooks: Value) {
         (rig.path("../../home"), &Default::default(), &Default::default());
     let home =
         Home { dir, claude_dir: None, plugin_data: rig.path("../plugins"), servers, plugins };
-    let mut setup = home.gather(None, Setup::default()).unwrap();
+    let mut setup = home.gather(None, Extensions::default()).unwrap();
     home.add_claude_servers(&mut setup, None);
     let (preset, memory) = (Preset::built_in(preset).unwrap(), Memory::new(rig.path("../memory")));
-    let supplies = Supplies { setup: preset.select(setup), memory, only: None };
-    rig.agent.composition = preset.compose(supplies, None);
+    let inputs = PresetInputs { setup: preset.select(setup), memory, only: None };
+    rig.agent.composition = preset.compose(inputs, None);
 }
 
 fn notices(rig: &Rig) -> String {

@@ -34,7 +34,7 @@ async fn bodies_come_on_demand_in_order_and_as_they_were_at_the_start() {
     assert_has(&server.bodies()[0], "About top.");
     assert!(!server.bodies()[0].contains("BODY-OF"));
 
-    rig.site.writable.push(rig.path(HOME).canonicalize().unwrap());
+    rig.exec_env.writable.push(rig.path(HOME).canonicalize().unwrap());
     let edit = format!("echo EDITED >>{HOME}/top/SKILL.md && echo edited");
     let results = rig.call(&[bash(&edit), load(&rig, "top", "")]).await;
     let bodies: Vec<_> =

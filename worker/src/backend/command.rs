@@ -2,7 +2,7 @@
 
 use super::text::{self, Tail};
 use super::{Activity, Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent};
-use crate::{Ended, ProcessError, Program, Site, Stop};
+use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
 
 const ANSWER: usize = 4 * 1024;
 
@@ -17,7 +17,7 @@ impl Backend for CommandBackend {
 
     fn turn<'a>(
         &'a self,
-        site: &'a Site,
+        exec_env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
@@ -28,7 +28,7 @@ impl Backend for CommandBackend {
                 tail.push(chunk);
                 events(TurnEvent::Activity(Activity::Output { text: chunk.to_owned() }));
             };
-            Ok(match site.run(Program::shell(&turn.input), stop, &mut output).await? {
+            Ok(match exec_env.run(Program::shell(&turn.input), stop, &mut output).await? {
                 Ended::Stopped => TurnEnd::Stopped,
                 Ended::Exited(exit) if exit.success() => {
                     TurnEnd::Done { answer: tail.text().map(str::to_owned) }
@@ -42,7 +42,7 @@ impl Backend for CommandBackend {
         })
     }
 
-    fn health<'a>(&'a self, _site: &'a Site) -> BoxFuture<'a, Health> {
+    fn health<'a>(&'a self, _exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
         Box::pin(async { Health { version: None, login: Ok("none is needed".to_owned()) } })
     }
 }

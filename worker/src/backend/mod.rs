@@ -7,7 +7,7 @@ mod command;
 mod home;
 mod lines;
 mod mail;
-mod post;
+mod mail_tracker;
 mod probe;
 mod protocol;
 mod pump;
@@ -32,7 +32,7 @@ pub use template::Template;
 pub use text::{clip, with_last_lines};
 pub use turn::{Activity, Conversation, McpServer, Turn, TurnEnd, TurnEvent, Usage};
 
-use crate::{ProcessError, Site, Stop};
+use crate::{ExecEnv, ProcessError, Stop};
 
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
@@ -47,7 +47,7 @@ pub struct Capabilities {
     pub reports_cost: bool,
     /// It honours [`Turn::persona`].
     pub persona: bool,
-    /// It honours [`Turn::tools`], for the lists that pass [`Backend::vet_tools`].
+    /// It honours [`Turn::tools`], for the lists that pass [`Backend::validate_tools`].
     pub tools: bool,
     /// It honours [`Turn::servers`].
     pub servers: bool,
@@ -68,19 +68,19 @@ pub trait Backend: Send + Sync {
     fn capabilities(&self) -> Capabilities;
 
     /// Checks that the agent can be held to these tools. The error lists the names that work.
-    fn vet_tools(&self, _tools: &[String]) -> Result<(), String> {
+    fn validate_tools(&self, _tools: &[String]) -> Result<(), String> {
         Err("this agent's tools cannot be narrowed".to_owned())
     }
 
     /// Takes one turn, and returns only when the whole process tree is dead.
     fn turn<'a>(
         &'a self,
-        site: &'a Site,
+        exec_env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>>;
 
     /// Looks for the program and its login. It makes no model request.
-    fn health<'a>(&'a self, site: &'a Site) -> BoxFuture<'a, Health>;
+    fn health<'a>(&'a self, exec_env: &'a ExecEnv) -> BoxFuture<'a, Health>;
 }

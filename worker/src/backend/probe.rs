@@ -4,9 +4,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use super::text::{REASON, clip};
-use crate::{Ended, Program, Site, Stop};
+use crate::{Ended, ExecEnv, Program, Stop};
 
-const PATIENCE: Duration = Duration::from_secs(45);
+const TIMEOUT: Duration = Duration::from_secs(45);
 const LONGEST_REPLY: usize = 1024 * 1024;
 
 pub(super) struct Reply {
@@ -17,12 +17,17 @@ pub(super) struct Reply {
 }
 
 /// Runs `program` to its end. The error says why there is no reply.
-pub(super) async fn ask(site: &Site, program: Program, caller: &Stop) -> Result<Reply, String> {
+pub(super) async fn ask(
+    exec_env: &ExecEnv,
+    program: Program,
+    caller: &Stop,
+) -> Result<Reply, String> {
     let stop = Stop::new();
-    let captured = patiently(caller, &stop, site.capture(program, &[], LONGEST_REPLY, &stop)).await;
+    let captured =
+        patiently(caller, &stop, exec_env.capture(program, &[], LONGEST_REPLY, &stop)).await;
     let captured = captured.map_err(|error| error.to_string())?;
     let Ended::Exited(exit) = captured.ended else {
-        return Err(format!("it gave no answer in {} seconds", PATIENCE.as_secs()));
+        return Err(format!("it gave no answer in {} seconds", TIMEOUT.as_secs()));
     };
     Ok(Reply {
         success: exit.success(),
@@ -38,15 +43,15 @@ pub(super) async fn patiently<T>(caller: &Stop, stop: &Stop, work: impl Future<O
     let mut work = pin!(work);
     tokio::select! {
         outcome = &mut work => return outcome,
-        () = tokio::time::sleep(PATIENCE) => stop.terminate(),
+        () = tokio::time::sleep(TIMEOUT) => stop.terminate(),
         () = caller.killed() => stop.kill(),
     }
     work.await
 }
 
 /// The version number in what `program` prints.
-pub(super) async fn version(site: &Site, program: Program) -> Option<String> {
-    let reply = ask(site, program, &Stop::new()).await.ok().filter(|reply| reply.success)?;
+pub(super) async fn version(exec_env: &ExecEnv, program: Program) -> Option<String> {
+    let reply = ask(exec_env, program, &Stop::new()).await.ok().filter(|reply| reply.success)?;
     let mut words = reply.stdout.split_whitespace();
     words.find(|word| word.starts_with(|first: char| first.is_ascii_digit())).map(str::to_owned)
 }

@@ -14,7 +14,7 @@ use super::lines::{Line, Lines};
 use super::protocol::{Effect, Effects, Protocol};
 use super::text::{self, Tail};
 use super::{Activity, BoxFuture, Inbox, TurnEnd, TurnEvent};
-use crate::{Ended, ProcessError, Program, Site, Stop};
+use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
 
 /// Far above anything that a model can write in one response; only images and floods reach it.
 const LONGEST_MESSAGE: usize = 8 * 1024 * 1024;
@@ -37,7 +37,7 @@ pub(super) struct Pump<'a> {
 impl Pump<'_> {
     pub(super) async fn run(
         self,
-        site: &Site,
+        exec_env: &ExecEnv,
         program: Program,
         stop: &Stop,
         events: &mut (dyn FnMut(TurnEvent) + Send),
@@ -46,7 +46,7 @@ impl Pump<'_> {
         if stop.is_requested() {
             return Ok(TurnEnd::Stopped);
         }
-        let mut process = site.spawn(program).await?;
+        let mut process = exec_env.spawn(program).await?;
         let mut input = Input::new(process.stdin.take());
         let mut stdout = Lines::new(process.stdout.take(), LONGEST_MESSAGE);
         let mut stderr = Lines::new(process.stderr.take(), text::ENTRY);

@@ -10,7 +10,7 @@ use super::lines::{Line, Lines};
 use super::pump::DRAIN;
 use super::text::{ENTRY, REASON, Tail, clip};
 use super::{Activity, Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent};
-use crate::{Ended, ProcessError, Program, Site, Stop};
+use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
 
 const PROMPT: &str = "{{prompt}}";
 const MODEL: &str = "{{model}}";
@@ -75,7 +75,7 @@ impl Template {
 
     async fn run(
         &self,
-        site: &Site,
+        exec_env: &ExecEnv,
         turn: Turn,
         stop: &Stop,
         events: &mut (dyn FnMut(TurnEvent) + Send),
@@ -93,7 +93,7 @@ impl Template {
         if stop.is_requested() {
             return Ok(TurnEnd::Stopped);
         }
-        let mut process = site.spawn(program).await?;
+        let mut process = exec_env.spawn(program).await?;
         let stdin = process.stdin.take().filter(|_| !self.mentions(PROMPT));
         let mut feed = pin!(async {
             // A program that does not read its prompt is judged by its exit, like any other.
@@ -155,15 +155,15 @@ impl Backend for Template {
 
     fn turn<'a>(
         &'a self,
-        site: &'a Site,
+        exec_env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>> {
-        Box::pin(self.run(site, turn, stop, events))
+        Box::pin(self.run(exec_env, turn, stop, events))
     }
 
-    fn health<'a>(&'a self, _site: &'a Site) -> BoxFuture<'a, Health> {
+    fn health<'a>(&'a self, _exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
         // An unknown program might take even `--version` for a prompt.
         Box::pin(async { Health { version: None, login: Ok("login not checked".to_owned()) } })
     }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use self::secrets::matches;
 pub(crate) use self::variables::Environment;
 use crate::paths::resolve;
-use crate::{ProcessError, Program, Site};
+use crate::{ExecEnv, ProcessError, Program};
 
 /// These would lead git or a build out of the slot, wherever they point.
 const DROPPED: &[&str] = &[
@@ -55,9 +55,9 @@ const UNATTENDED: [(&str, &str); 7] = [
     ("SSH_ASKPASS_REQUIRE", "never"),
 ];
 
-pub(crate) fn build(site: &Site, program: &Program) -> Result<Environment, ProcessError> {
-    let inherited: Environment = site.inherited.iter().cloned().collect();
-    let foreign = Foreign::new(site, &inherited);
+pub(crate) fn build(exec_env: &ExecEnv, program: &Program) -> Result<Environment, ProcessError> {
+    let inherited: Environment = exec_env.inherited.iter().cloned().collect();
+    let foreign = Foreign::new(exec_env, &inherited);
     let mut env = Environment::default();
     for (name, value) in &inherited.0 {
         let text = name.to_string_lossy();
@@ -65,12 +65,12 @@ pub(crate) fn build(site: &Site, program: &Program) -> Result<Environment, Proce
             continue;
         }
         let kept = if matches(&["GIT_CONFIG_KEY_*", "GIT_CONFIG_VALUE_*"], &text) {
-            Some(git_setting(&inherited, &text, value, matches(&site.pass_env, &text)))
+            Some(git_setting(&inherited, &text, value, matches(&exec_env.pass_env, &text)))
         } else if matches(&program.keep_env, &text) || text == "HOME" {
             Some(value.clone())
         } else if text == "PATH" {
-            foreign.remove_from(value, |entry| toolchains::python_programs(site, entry))
-        } else if matches(&site.pass_env, &text)
+            foreign.remove_from(value, |entry| toolchains::python_programs(exec_env, entry))
+        } else if matches(&exec_env.pass_env, &text)
             || !secrets::is_secret(&text, &value.to_string_lossy())
         {
             foreign.remove_from(value, |_| None)
@@ -85,18 +85,18 @@ pub(crate) fn build(site: &Site, program: &Program) -> Result<Environment, Proce
     }
     if let Some(path) = env.0.get(OsStr::new("PATH"))
         && let Ok(path) =
-            std::env::join_paths(std::env::split_paths(path).chain(site.programs.clone()))
+            std::env::join_paths(std::env::split_paths(path).chain(exec_env.programs.clone()))
     {
         env.set("PATH", path);
     }
-    env.set("PWD", &site.dir);
+    env.set("PWD", &exec_env.dir);
     for name in ["TMPDIR", "TMP", "TEMP"] {
-        env.set(name, &site.tmp);
+        env.set(name, &exec_env.tmp);
     }
     // zsh puts its here-documents there, whatever TMPDIR says.
-    env.set("TMPPREFIX", site.tmp.join("zsh"));
-    toolchains::keep_in_slot(site, &inherited, &mut env)?;
-    env.0.extend(program.env.iter().chain(&site.env).cloned());
+    env.set("TMPPREFIX", exec_env.tmp.join("zsh"));
+    toolchains::keep_in_slot(exec_env, &inherited, &mut env)?;
+    env.0.extend(program.env.iter().chain(&exec_env.env).cloned());
     Ok(env)
 }
 
@@ -119,15 +119,15 @@ struct Foreign {
 }
 
 impl Foreign {
-    fn new(site: &Site, inherited: &Environment) -> Self {
+    fn new(exec_env: &ExecEnv, inherited: &Environment) -> Self {
         let both = |path: &PathBuf| [path.clone(), resolve(path)];
-        let mut roots: Vec<_> = site.foreign.iter().flat_map(both).collect();
+        let mut roots: Vec<_> = exec_env.foreign.iter().flat_map(both).collect();
         // Where the checkout is the home folder, its tools are not the project's.
         if let Some(home) = inherited.expand("~").map(|home| resolve(&home)) {
             roots.retain(|root| !home.starts_with(resolve(root)));
         }
         roots.dedup();
-        Self { roots, own: [&site.dir, &site.tmp].into_iter().flat_map(both).collect() }
+        Self { roots, own: [&exec_env.dir, &exec_env.tmp].into_iter().flat_map(both).collect() }
     }
 
     fn contains(&self, path: &Path) -> bool {

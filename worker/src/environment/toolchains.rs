@@ -6,26 +6,26 @@ use std::path::{Path, PathBuf};
 
 use super::Environment;
 use crate::paths::{plant, resolve};
-use crate::{ProcessError, SandboxMode, Site};
+use crate::{ExecEnv, ProcessError, SandboxMode};
 
 /// The longest path that a Unix socket can have on every platform.
 const LONGEST_SOCKET: usize = 103;
 
 pub fn keep_in_slot(
-    site: &Site,
+    exec_env: &ExecEnv,
     inherited: &Environment,
     env: &mut Environment,
 ) -> Result<(), ProcessError> {
-    redirect_editable_installs(site, inherited, env)
-        .map_err(|cause| ProcessError::Folder { path: site.tmp.clone(), cause })?;
-    if cargo_builds_elsewhere(site, env) {
-        let target = cargo_target(site);
+    redirect_editable_installs(exec_env, inherited, env)
+        .map_err(|cause| ProcessError::Folder { path: exec_env.tmp.clone(), cause })?;
+    if cargo_builds_elsewhere(exec_env, env) {
+        let target = cargo_target(exec_env);
         env.set("CARGO_BUILD_TARGET_DIR", &target);
         env.set("CARGO_BUILD_BUILD_DIR", &target);
     }
     // A daemon that one task starts has that task's sandbox and lifetime, so no other may use it.
     env.add_option("GRADLE_OPTS", "-Dorg.gradle.daemon=false");
-    let socket = site.tmp.join("sccache");
+    let socket = exec_env.tmp.join("sccache");
     if socket.as_os_str().len() <= LONGEST_SOCKET {
         env.set("SCCACHE_SERVER_UDS", socket);
     }
@@ -34,9 +34,9 @@ pub fn keep_in_slot(
 
 /// What stands in for a foreign `PATH` entry that is the `bin` of a Python environment: the slot's
 /// own environment if `setup` made one, else the same entry, for the sake of its packages.
-pub fn python_programs(site: &Site, entry: &Path) -> Option<PathBuf> {
-    let checkout = resolve(site.checkout.as_ref()?);
-    let in_slot = site.dir.join(resolve(entry).strip_prefix(checkout).ok()?);
+pub fn python_programs(exec_env: &ExecEnv, entry: &Path) -> Option<PathBuf> {
+    let checkout = resolve(exec_env.checkout.as_ref()?);
+    let in_slot = exec_env.dir.join(resolve(entry).strip_prefix(checkout).ok()?);
     [in_slot, entry.to_owned()].into_iter().find(|bin| is_python_environment(bin))
 }
 
@@ -46,33 +46,35 @@ fn is_python_environment(bin: &Path) -> bool {
 
 /// Only the interpreter knows its editable installs, so it is given a start-up hook that moves them.
 fn redirect_editable_installs(
-    site: &Site,
+    exec_env: &ExecEnv,
     inherited: &Environment,
     env: &mut Environment,
 ) -> std::io::Result<()> {
-    let Some(checkout) = site.checkout.as_ref().filter(|checkout| **checkout != site.dir) else {
+    let Some(checkout) = exec_env.checkout.as_ref().filter(|checkout| **checkout != exec_env.dir)
+    else {
         return Ok(());
     };
     let uses_python = ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().any(|n| inherited.get(n).is_some())
-        || ["pyproject.toml", "setup.py"].iter().any(|name| site.dir.join(name).exists())
+        || ["pyproject.toml", "setup.py"].iter().any(|name| exec_env.dir.join(name).exists())
         || env.search_path("PATH").any(|entry| is_python_environment(&entry));
     if uses_python {
         let hook = include_str!("sitecustomize.py");
-        let mut search: OsString = plant(&site.tmp, &[".python"], "sitecustomize.py", hook)?.into();
+        let mut search: OsString =
+            plant(&exec_env.tmp, &[".python"], "sitecustomize.py", hook)?.into();
         if let Some(rest) = env.get("PYTHONPATH").filter(|rest| !rest.is_empty()) {
             search.push(":");
             search.push(rest);
         }
         env.set("PYTHONPATH", search);
         env.set("DEEPCODE_PYTHON_FROM", resolve(checkout));
-        env.set("DEEPCODE_PYTHON_TO", &site.dir);
+        env.set("DEEPCODE_PYTHON_TO", &exec_env.dir);
     }
     Ok(())
 }
 
 /// Whether a Cargo configuration from outside the project gives all slots one build folder.
-fn cargo_builds_elsewhere(site: &Site, env: &Environment) -> bool {
-    let above = site.dir.ancestors().skip(1).map(|folder| folder.join(".cargo"));
+fn cargo_builds_elsewhere(exec_env: &ExecEnv, env: &Environment) -> bool {
+    let above = exec_env.dir.ancestors().skip(1).map(|folder| folder.join(".cargo"));
     let folders = above.chain(env.expand("$CARGO_HOME"));
     let files = folders.flat_map(|folder| [folder.join("config.toml"), folder.join("config")]);
     files.filter_map(|file| fs::read_to_string(file).ok()).any(|text| {
@@ -84,8 +86,8 @@ fn cargo_builds_elsewhere(site: &Site, env: &Environment) -> bool {
 
 /// Beneath `target`, where it stays warm, in a folder that ignores itself: a user who builds
 /// elsewhere may never have told git about `target`.
-fn cargo_target(site: &Site) -> PathBuf {
-    let in_slot = (site.mode != SandboxMode::ReadOnly)
-        .then(|| plant(&site.dir, &["target", "cargo"], ".gitignore", "*\n").ok());
-    in_slot.flatten().unwrap_or_else(|| site.tmp.join("target"))
+fn cargo_target(exec_env: &ExecEnv) -> PathBuf {
+    let in_slot = (exec_env.mode != SandboxMode::ReadOnly)
+        .then(|| plant(&exec_env.dir, &["target", "cargo"], ".gitignore", "*\n").ok());
+    in_slot.flatten().unwrap_or_else(|| exec_env.tmp.join("target"))
 }

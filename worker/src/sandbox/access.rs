@@ -1,18 +1,18 @@
-//! A site's policy, for file operations that are done on its behalf from outside the sandbox.
+//! An environment's policy, for file operations that are done on its behalf from outside the sandbox.
 
 use std::path::{Path, PathBuf};
 
 use super::{Policy, guarded};
-use crate::{ProcessError, Program, Site, environment};
+use crate::{ExecEnv, ProcessError, Program, environment};
 
-/// What a site's programs may read and write. Paths are absolute, with every symlink resolved.
+/// What an environment's programs may read and write. Paths are absolute, with every symlink resolved.
 #[derive(Clone, Debug)]
 pub struct Access {
     policy: Option<Policy>,
     credentials: Vec<PathBuf>,
 }
 
-impl Site {
+impl ExecEnv {
     /// Works out the policy that a program started now would get. It blocks.
     pub fn access(&self) -> Result<Access, ProcessError> {
         let program = Program::default();

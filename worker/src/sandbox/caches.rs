@@ -8,7 +8,7 @@ use std::fs;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use crate::Site;
+use crate::ExecEnv;
 use crate::environment::Environment;
 use crate::paths::{find_on, resolve};
 
@@ -226,16 +226,16 @@ fn pnpm_locks(env: &Environment) -> Option<PathBuf> {
 }
 
 /// Sets what keeps tools from straying out of their caches and `TMPDIR`.
-pub fn steer(site: &Site, env: &mut Environment) {
+pub fn steer(exec_env: &ExecEnv, env: &mut Environment) {
     // pnpm's home is a `bin` folder. If pnpm cannot write there, it puts its store among the sources.
     if let Some(home) = env.expand("$PLATFORM_CACHE/pnpm/deepcode") {
         env.set("PNPM_HOME", home);
     }
     // Java ignores TMPDIR. It announces this variable on stderr, so only its projects get it.
-    if has_any(&site.dir, MAVEN) || has_any(&site.dir, GRADLE) {
+    if has_any(&exec_env.dir, MAVEN) || has_any(&exec_env.dir, GRADLE) {
         env.add_option(
             "JAVA_TOOL_OPTIONS",
-            &format!("-Djava.io.tmpdir=\"{}\"", site.tmp.display()),
+            &format!("-Djava.io.tmpdir=\"{}\"", exec_env.tmp.display()),
         );
     }
     // With one of Poetry's environments on PATH, the folder that holds them takes no new one.

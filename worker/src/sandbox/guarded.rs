@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::Site;
+use crate::ExecEnv;
 use crate::environment::Environment;
 use crate::paths::resolve_parent;
 
@@ -102,9 +102,9 @@ const PROGRAMS_AND_SETTINGS: &[&str] = &[
 ];
 
 /// The credentials that exist, resolved, but for those that the user `listed` as writable.
-pub fn credentials(site: &Site, env: &mut Environment, listed: &[PathBuf]) -> Vec<PathBuf> {
+pub fn credentials(exec_env: &ExecEnv, env: &mut Environment, listed: &[PathBuf]) -> Vec<PathBuf> {
     // The filter has withheld some of the variables that say where credentials are.
-    let user: Environment = site.inherited.iter().chain(&site.env).cloned().collect();
+    let user: Environment = exec_env.inherited.iter().chain(&exec_env.env).cloned().collect();
     let named = CREDENTIALS.iter().filter_map(|pattern| user.expand(pattern));
     let mut found: Vec<_> = named.chain(user.search_path("KUBECONFIG")).filter_map(real).collect();
     found.retain(|path| !listed.contains(path));
@@ -131,16 +131,16 @@ pub fn credentials(site: &Site, env: &mut Environment, listed: &[PathBuf]) -> Ve
 }
 
 /// Where credentials would be that do not exist yet.
-pub fn missing_credentials(site: &Site) -> Vec<PathBuf> {
-    missing(site, CREDENTIALS)
+pub fn missing_credentials(exec_env: &ExecEnv) -> Vec<PathBuf> {
+    missing(exec_env, CREDENTIALS)
 }
 
-pub fn missing_settings(site: &Site) -> Vec<PathBuf> {
-    missing(site, PROGRAMS_AND_SETTINGS)
+pub fn missing_settings(exec_env: &ExecEnv) -> Vec<PathBuf> {
+    missing(exec_env, PROGRAMS_AND_SETTINGS)
 }
 
-fn missing(site: &Site, patterns: &[&str]) -> Vec<PathBuf> {
-    let user: Environment = site.inherited.iter().chain(&site.env).cloned().collect();
+fn missing(exec_env: &ExecEnv, patterns: &[&str]) -> Vec<PathBuf> {
+    let user: Environment = exec_env.inherited.iter().chain(&exec_env.env).cloned().collect();
     let named = patterns.iter().filter_map(|pattern| user.expand(pattern));
     named.filter(|path| !path.exists()).map(|path| resolve_parent(&path)).collect()
 }
@@ -157,10 +157,10 @@ fn link_targets(folder: &Path, depth: u8, found: &mut Vec<PathBuf>) {
 }
 
 /// What the user later runs, or is obeyed, outside the sandbox.
-pub fn programs_and_settings(site: &Site, env: &Environment) -> Vec<PathBuf> {
+pub fn programs_and_settings(exec_env: &ExecEnv, env: &Environment) -> Vec<PathBuf> {
     let named = PROGRAMS_AND_SETTINGS.iter().filter_map(|pattern| env.expand(pattern));
     let mut found = Vec::new();
-    for path in named.chain(env.search_path("PATH")).chain([site.supervisor.clone()]) {
+    for path in named.chain(env.search_path("PATH")).chain([exec_env.supervisor.clone()]) {
         if path.is_symlink() {
             found.push(resolve_parent(&path));
         }

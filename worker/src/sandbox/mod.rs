@@ -1,9 +1,9 @@
 //! Confining a program: Landlock on Linux, `sandbox-exec` on macOS.
 
 mod access;
-mod caches;
 #[cfg(target_os = "linux")]
-mod clerk;
+mod broker;
+mod caches;
 mod guarded;
 #[cfg(target_os = "linux")]
 mod landlock;
@@ -113,8 +113,10 @@ pub(crate) fn command(launch: &Launch) -> Result<Command, Report> {
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub(crate) fn spawn(mut command: Command, launch: Launch) -> io::Result<Child> {
     #[cfg(target_os = "linux")]
-    if let Some(remit) = launch.policy.and_then(|policy| clerk::Remit::new(policy, &launch.dir)) {
-        return clerk::spawn(command, remit);
+    if let Some(policy) =
+        launch.policy.and_then(|policy| broker::BrokerPolicy::new(policy, &launch.dir))
+    {
+        return broker::spawn(command, policy);
     }
     command.spawn()
 }

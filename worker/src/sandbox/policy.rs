@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Records, caches, guarded};
 use crate::environment::Environment;
 use crate::paths::{resolve, resolve_parent};
-use crate::{Program, SandboxMode, Site};
+use crate::{ExecEnv, Program, SandboxMode};
 
 const DEVICES: [&str; 8] = [
     "/dev/null",
@@ -49,30 +49,30 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// `None` when the site has no sandbox. Creates the caches that are missing, and adds to `env`
+    /// `None` when the environment has no sandbox. Creates the caches that are missing, and adds to `env`
     /// what tools need to work within the policy.
-    pub fn new(site: &Site, program: &Program, env: &mut Environment) -> Option<Self> {
-        let builds = match site.mode {
+    pub fn new(exec_env: &ExecEnv, program: &Program, env: &mut Environment) -> Option<Self> {
+        let builds = match exec_env.mode {
             SandboxMode::DangerFullAccess => return None,
             mode => mode == SandboxMode::WorkspaceWrite,
         };
         // A symlink is protected both where it is and where it leads.
         let both = |path: &PathBuf| [resolve_parent(path), resolve(path)];
-        let mut protected: Vec<_> = site.protected.iter().flat_map(both).collect();
+        let mut protected: Vec<_> = exec_env.protected.iter().flat_map(both).collect();
         protected.dedup();
-        let steady = |path: &Path| !may_be_planted(path, &site.writable);
+        let steady = |path: &Path| !may_be_planted(path, &exec_env.writable);
         let listed: Vec<_> =
-            site.writable.iter().filter(|p| steady(p)).map(|p| resolve(p)).collect();
-        let hidden = guarded::credentials(site, env, &listed);
+            exec_env.writable.iter().filter(|p| steady(p)).map(|p| resolve(p)).collect();
+        let hidden = guarded::credentials(exec_env, env, &listed);
         let is_open = |root: &PathBuf| !protected.iter().any(|path| is_within(root, path));
 
-        let mut own = vec![&site.tmp];
+        let mut own = vec![&exec_env.tmp];
         own.extend(&program.state);
         let mut shared = vec![resolve("/dev/shm".as_ref())];
         let mut programs = Vec::new();
         if builds {
-            own.extend([&site.dir].into_iter().chain(&site.own));
-            programs = guarded::programs_and_settings(site, env);
+            own.extend([&exec_env.dir].into_iter().chain(&exec_env.own));
+            programs = guarded::programs_and_settings(exec_env, env);
             for folder in listed.iter().filter(|folder| is_open(folder)) {
                 // A file of that name is granted as it is, and an impossible path is no loss.
                 let _ = fs::create_dir_all(folder);
@@ -83,8 +83,8 @@ impl Policy {
                     && !programs.contains(root)
                     && !hidden.iter().any(|h| is_within(root, h))
             };
-            shared.extend(caches::provide(&site.dir, env, &steady, &allowed));
-            caches::steer(site, env);
+            shared.extend(caches::provide(&exec_env.dir, env, &steady, &allowed));
+            caches::steer(exec_env, env);
         }
 
         let own = own.into_iter().map(|root| Area::new(resolve(root), &[&protected]));
@@ -99,7 +99,7 @@ impl Policy {
             .filter(|root| listed.contains(root) || !hidden.iter().any(|h| is_within(root, h)));
         let read = ["/".into()].into_iter().chain(known).map(|root| Area::new(root, &[&hidden]));
         let records = program.records.map(|keepers| {
-            Records::new(keepers, &program.scripts, site, env, &[&protected, &hidden])
+            Records::new(keepers, &program.scripts, exec_env, env, &[&protected, &hidden])
         });
         Some(Self { read: read.collect(), write, records })
     }

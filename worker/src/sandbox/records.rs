@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use super::guarded;
 use crate::environment::Environment;
 use crate::paths::resolve;
-use crate::{Keepers, Site};
+use crate::{ExecEnv, Keepers};
 
 const DATA: &[&str] = &[
     "log",
@@ -111,23 +111,23 @@ impl Records {
     pub fn new(
         keepers: Keepers,
         scripts: &[PathBuf],
-        site: &Site,
+        exec_env: &ExecEnv,
         env: &Environment,
         closed: &[&[PathBuf]],
     ) -> Self {
-        let user: Environment = site.inherited.iter().cloned().collect();
+        let user: Environment = exec_env.inherited.iter().cloned().collect();
         let find = |patterns: &[&str]| -> Vec<_> {
             patterns.iter().filter_map(|it| user.expand(it)).map(|it| resolve(&it)).collect()
         };
         let claude = find(&[guarded::CLAUDE_CODE]);
-        let mut programs = guarded::programs_and_settings(site, env);
-        programs.extend(guarded::missing_settings(site));
+        let mut programs = guarded::programs_and_settings(exec_env, env);
+        programs.extend(guarded::missing_settings(exec_env));
         programs.retain(|path| !claude.contains(path));
         let mut temp = find(&["$TMPDIR"]);
         temp.extend(["/tmp", "/var/tmp"].map(|it| resolve(it.as_ref())));
-        let closed = [closed.concat(), programs, guarded::missing_credentials(site)].concat();
+        let closed = [closed.concat(), programs, guarded::missing_credentials(exec_env)].concat();
         let is_ours =
-            |folder: &PathBuf| !site.foreign.iter().any(|it| folder.starts_with(resolve(it)));
+            |folder: &PathBuf| !exec_env.foreign.iter().any(|it| folder.starts_with(resolve(it)));
         let scripts = scripts.iter().map(|folder| resolve(folder)).filter(is_ours).collect();
         Self { keepers, home: find(&["~"]), claude, temp, scripts, closed }
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use deepcode_orchestrator::nightly::timer::Timer;
 use deepcode_orchestrator::nightly::{
-    Fired, JobName, NewJob, News, Schedules, Staff, Timing, Verdict,
+    Fired, FiringOutcome, JobCallbacks, JobName, NewJob, News, Schedules, Timing,
 };
 use deepcode_orchestrator::settings::Layer;
 use deepcode_orchestrator::{Error, RunView, Stop, Workspace};
@@ -24,13 +24,13 @@ use crate::report::{Format, for_pull_request, render};
 use crate::text::{line, quoted};
 use crate::{signals, summary};
 
-struct Desk {
+struct ScheduleCommands {
     schedules: Schedules,
     json: bool,
 }
 
 pub fn run(command: Schedule, json: bool) -> Outcome {
-    let desk = Desk { schedules: Schedules::open(this_program()?)?, json };
+    let desk = ScheduleCommands { schedules: Schedules::open(this_program()?)?, json };
     match command {
         Schedule::Add(args) => desk.add(*args),
         Schedule::List => desk.list(),
@@ -70,15 +70,19 @@ fn html(view: &RunView) -> Result<String, Error> {
 
 fn exit(fired: &Fired) -> Exit {
     match fired.firing.outcome {
-        Verdict::Succeeded | Verdict::NothingToDo | Verdict::Skipped => Exit::Success,
-        Verdict::Held => Exit::Held,
-        Verdict::Running | Verdict::CutOff => Exit::Interrupted,
-        Verdict::Failed if fired.firing.run.is_none() => Exit::Refused,
-        Verdict::Incomplete | Verdict::TimedOut | Verdict::Failed => Exit::Incomplete,
+        FiringOutcome::Succeeded | FiringOutcome::NothingToDo | FiringOutcome::Skipped => {
+            Exit::Success
+        }
+        FiringOutcome::Held => Exit::Held,
+        FiringOutcome::Running | FiringOutcome::CutOff => Exit::Interrupted,
+        FiringOutcome::Failed if fired.firing.run.is_none() => Exit::Refused,
+        FiringOutcome::Incomplete | FiringOutcome::TimedOut | FiringOutcome::Failed => {
+            Exit::Incomplete
+        }
     }
 }
 
-impl Desk {
+impl ScheduleCommands {
     fn answer(&self, mut document: serde_json::Value, text: String) -> Outcome {
         document["version"] = 1.into();
         if self.json {
@@ -169,8 +173,8 @@ impl Desk {
                 tell(format!("Run {run}: follow it with `deepcode -C {repository} watch {run}`."));
             }
         };
-        let staff = Staff { html: &html, markdown: &for_pull_request, tell: &started };
-        let fired = self.schedules.run(&job_name(name)?, staff, &stop)?;
+        let callbacks = JobCallbacks { html: &html, markdown: &for_pull_request, tell: &started };
+        let fired = self.schedules.run(&job_name(name)?, callbacks, &stop)?;
         if self.json {
             print_json(&fired.document());
         } else {
@@ -207,7 +211,7 @@ impl Desk {
                 );
                 if self.json {
                     print_json_line(&fired.document());
-                } else if fired.firing.outcome != Verdict::NothingToDo {
+                } else if fired.firing.outcome != FiringOutcome::NothingToDo {
                     print(show::firing(&fired.name, &fired.firing));
                 }
             }
@@ -216,13 +220,13 @@ impl Desk {
                 Failure::usage(format!("job `{name}`: {error}")).explain();
             }
         };
-        let staff = Staff { html: &html, markdown: &for_pull_request, tell: &report };
+        let callbacks = JobCallbacks { html: &html, markdown: &for_pull_request, tell: &report };
         if forever {
             tell("Running jobs as they come due. Ctrl-C stops, and saves what is at work.");
-            self.schedules.serve(staff, &stop)?;
+            self.schedules.serve(callbacks, &stop)?;
             return Ok(Exit::Success);
         }
-        self.schedules.tick(staff, &stop)?;
+        self.schedules.tick(callbacks, &stop)?;
         Ok(match amiss.into_inner() {
             _ if stop.is_requested() => Exit::Interrupted,
             true => Exit::Incomplete,

@@ -1,7 +1,7 @@
 //! Jobs and their firings, in words.
 
 use console::Style;
-use deepcode_orchestrator::nightly::{Firing, JobName, Listing, Verdict};
+use deepcode_orchestrator::nightly::{Firing, FiringOutcome, JobName, Listing};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -73,11 +73,13 @@ pub fn firing(name: &JobName, firing: &Firing) -> String {
 /// Such as "incomplete: 3 landed, 1 conflict (12m04s, $1.20), run 250101-abcdef".
 fn outcome(firing: &Firing) -> String {
     let style = match firing.outcome {
-        Verdict::Succeeded => Style::new().green(),
-        Verdict::Running => Style::new().cyan(),
-        Verdict::NothingToDo | Verdict::Skipped => Style::new().dim(),
-        Verdict::Held | Verdict::CutOff => Style::new().yellow(),
-        Verdict::Incomplete | Verdict::TimedOut | Verdict::Failed => Style::new().red(),
+        FiringOutcome::Succeeded => Style::new().green(),
+        FiringOutcome::Running => Style::new().cyan(),
+        FiringOutcome::NothingToDo | FiringOutcome::Skipped => Style::new().dim(),
+        FiringOutcome::Held | FiringOutcome::CutOff => Style::new().yellow(),
+        FiringOutcome::Incomplete | FiringOutcome::TimedOut | FiringOutcome::Failed => {
+            Style::new().red()
+        }
     };
     let mut text = style.apply_to(firing.outcome).to_string();
     if let Some(ended) = firing.ended.filter(|_| !firing.tasks.is_empty()) {

@@ -132,7 +132,7 @@ fn limits_hold_after_expansion() {
         };
         load(
             request,
-            &Surroundings {
+            &PlanContext {
                 checkout: None,
                 user_config: None,
                 prefix: Path::new(""),

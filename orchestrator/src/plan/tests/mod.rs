@@ -26,7 +26,7 @@ fn load_in(prefix: &str, request: PlanRequest) -> Result<Plan, InputError> {
     let tracked = |_: &crate::settings::Settings| TRACKED.iter().map(PathBuf::from).collect();
     load(
         request,
-        &Surroundings {
+        &PlanContext {
             checkout: None,
             user_config: None,
             prefix: Path::new(prefix),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::protocol::Loose;
 use crate::backend::variables;
-use crate::{Program, Site};
+use crate::{ExecEnv, Program};
 
 const KEYS: [&str; 4] = [
     "GEMINI_API_KEY",
@@ -32,9 +32,13 @@ const FORCED_VARIABLES: [(&str, &str); 6] = [
 ];
 
 /// The conversation is kept in `folder`.
-pub(super) fn set_up(program: &mut Program, site: &Site, folder: &Path) -> Result<Home, HomeError> {
-    let user =
-        variables::path(site, "GEMINI_CLI_HOME").unwrap_or_else(|| variables::user_home(site));
+pub(super) fn set_up(
+    program: &mut Program,
+    exec_env: &ExecEnv,
+    folder: &Path,
+) -> Result<Home, HomeError> {
+    let user = variables::path(exec_env, "GEMINI_CLI_HOME")
+        .unwrap_or_else(|| variables::user_home(exec_env));
     let home = Home::create(folder.join("home"))?;
     home.show("", &user, |name| matches!(name, ".agents" | ".env"))?;
     home.show(".gemini", &user.join(".gemini"), |name| !PRIVATE.contains(&name))?;
@@ -44,12 +48,12 @@ pub(super) fn set_up(program: &mut Program, site: &Site, folder: &Path) -> Resul
     home::create_private(&chats)?;
     home::create_private(&home.path().join(".gemini/tmp/task"))?;
     home.link(".gemini/tmp/task/chats", &chats)?;
-    let projects = json!({ "projects": { site.dir.to_string_lossy(): "task" } });
+    let projects = json!({ "projects": { exec_env.dir.to_string_lossy(): "task" } });
     home.write(".gemini/projects.json", &projects.to_string())?;
 
     let path = user.join(".gemini/settings.json");
     let text = home::read_settings(&path)?;
-    let secrets = variables::secrets(site, |name| {
+    let secrets = variables::secrets(exec_env, |name| {
         KEYS.contains(&name)
             || text.contains(&format!("${name}\""))
             || text.contains(&format!("${{{name}}}"))
@@ -59,7 +63,7 @@ pub(super) fn set_up(program: &mut Program, site: &Site, folder: &Path) -> Resul
     let excluded = entry(&mut settings, &["tools", "exclude"]);
     *excluded = excluded.items().iter().cloned().chain([json!("invoke_agent")]).collect();
     // A key alone is enough for a new conversation, but not for loading one.
-    let has_key = variables::value(site, "GEMINI_API_KEY").is_some();
+    let has_key = variables::value(exec_env, "GEMINI_API_KEY").is_some();
     if has_key && settings["security"]["auth"]["selectedType"].is_null() {
         *entry(&mut settings, &["security", "auth", "selectedType"]) = "gemini-api-key".into();
     }
@@ -67,7 +71,7 @@ pub(super) fn set_up(program: &mut Program, site: &Site, folder: &Path) -> Resul
 
     // Its own redaction would also hide what the user passes on purpose. The condition spares a
     // shell script that starts Gemini CLI.
-    let mut script = match variables::path(site, "BASH_ENV") {
+    let mut script = match variables::path(exec_env, "BASH_ENV") {
         Some(users_own) => home::read_settings(&users_own)?,
         None => String::new(),
     };

@@ -15,7 +15,7 @@ use self::session::Session;
 use super::home::{Home, HomeError, blocking};
 use super::pump::Pump;
 use super::{Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent, probe};
-use crate::{ProcessError, Program, Site, Stop};
+use crate::{ExecEnv, ProcessError, Program, Stop};
 
 #[derive(Clone, Debug, Default)]
 pub struct Acp {
@@ -62,22 +62,22 @@ impl Acp {
     /// The program, and its private home if it has one. The conversation is kept in `state_dir`.
     async fn prepare(
         &self,
-        site: &Site,
+        exec_env: &ExecEnv,
         state_dir: &Path,
     ) -> Result<(Program, Option<Home>), HomeError> {
         // The set-up has to see the agent's own variables as if they had been inherited.
-        let mut site = site.clone();
+        let mut exec_env = exec_env.clone();
         let env: Vec<_> =
             self.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        site.inherited.extend_from_slice(&env);
-        site.pass_env.extend_from_slice(&self.keep_env);
+        exec_env.inherited.extend_from_slice(&env);
+        exec_env.pass_env.extend_from_slice(&self.keep_env);
         let Self { argv, keep_env, state, .. } = self.clone();
         let mut program = Program { argv, env, keep_env, state, ..Program::default() };
         let (kind, folder) = (self.kind(), state_dir.join(self.name()));
         blocking(move || {
             let home = match kind {
-                Kind::Gemini => Some(gemini::set_up(&mut program, &site, &folder)?),
-                Kind::Opencode => Some(opencode::set_up(&mut program, &site, &folder)?),
+                Kind::Gemini => Some(gemini::set_up(&mut program, &exec_env, &folder)?),
+                Kind::Opencode => Some(opencode::set_up(&mut program, &exec_env, &folder)?),
                 Kind::Other => None,
             };
             Ok((program, home))
@@ -87,25 +87,25 @@ impl Acp {
 
     async fn run(
         &self,
-        site: &Site,
+        exec_env: &ExecEnv,
         turn: &Turn,
         session: &mut Session,
         stop: &Stop,
         events: &mut (dyn FnMut(TurnEvent) + Send),
     ) -> Result<TurnEnd, ProcessError> {
-        let (program, home) = match self.prepare(site, &turn.state_dir).await {
+        let (program, home) = match self.prepare(exec_env, &turn.state_dir).await {
             Ok(prepared) => prepared,
             Err(error) => return Ok(TurnEnd::Failed { reason: error.to_string() }),
         };
         if let (Kind::Opencode, Some(home), Some(id)) = (self.kind(), &home, session.moved()) {
             // The session checks where the conversation is, and gives it up if this fails.
-            if let Err(cause) = opencode::bring_along(&program, site, home, id, stop).await {
+            if let Err(cause) = opencode::bring_along(&program, exec_env, home, id, stop).await {
                 tracing::warn!(cause, "cannot move an opencode conversation");
             }
         }
         let pump =
             Pump { name: self.name(), protocol: session, mail: &turn.mail, renew_login: None };
-        let end = pump.run(site, program, stop, events).await;
+        let end = pump.run(exec_env, program, stop, events).await;
         if let Some(home) = home {
             home.remove().await;
         }
@@ -121,25 +121,25 @@ impl Backend for Acp {
 
     fn turn<'a>(
         &'a self,
-        site: &'a Site,
+        exec_env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>> {
         Box::pin(async move {
-            let mut session = Session::new(self.kind(), self.name(), &turn, &site.dir);
-            let end = self.run(site, &turn, &mut session, stop, events).await?;
+            let mut session = Session::new(self.kind(), self.name(), &turn, &exec_env.dir);
+            let end = self.run(exec_env, &turn, &mut session, stop, events).await?;
             Ok(turn.trim_answer(end))
         })
     }
 
-    fn health<'a>(&'a self, site: &'a Site) -> BoxFuture<'a, Health> {
+    fn health<'a>(&'a self, exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
         Box::pin(async move {
-            let turn = Turn { state_dir: site.tmp.clone(), ..Turn::default() };
-            let mut session = Session::new(self.kind(), self.name(), &turn, &site.dir);
+            let turn = Turn { state_dir: exec_env.tmp.clone(), ..Turn::default() };
+            let mut session = Session::new(self.kind(), self.name(), &turn, &exec_env.dir);
             session.drop_prompt();
             let (stop, mut ignore) = (Stop::new(), |_| {});
-            let opening = self.run(site, &turn, &mut session, &stop, &mut ignore);
+            let opening = self.run(exec_env, &turn, &mut session, &stop, &mut ignore);
             let login = match probe::patiently(&Stop::new(), &stop, opening).await {
                 Ok(TurnEnd::Done { .. }) => Ok("it opens a conversation".to_owned()),
                 Ok(

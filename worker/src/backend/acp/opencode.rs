@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::protocol::Loose;
 use crate::backend::{probe, variables};
-use crate::{Program, Site, Stop};
+use crate::{ExecEnv, Program, Stop};
 
 const KEYS: [&str; 11] = [
     "ANTHROPIC_API_KEY",
@@ -39,10 +39,14 @@ const FORCED_VARIABLES: [(&str, &str); 3] = [
 ];
 
 /// The conversation is kept in `folder`.
-pub(super) fn set_up(program: &mut Program, site: &Site, folder: &Path) -> Result<Home, HomeError> {
+pub(super) fn set_up(
+    program: &mut Program,
+    exec_env: &ExecEnv,
+    folder: &Path,
+) -> Result<Home, HomeError> {
     let xdg = |variable: &str, default: &str| {
-        let base = variables::path(site, variable);
-        base.unwrap_or_else(|| variables::user_home(site).join(default)).join("opencode")
+        let base = variables::path(exec_env, variable);
+        base.unwrap_or_else(|| variables::user_home(exec_env).join(default)).join("opencode")
     };
     let (config, data) = (xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_DATA_HOME", ".local/share"));
     let (home, database) = (Home::create(folder.join("home"))?, folder.join("database"));
@@ -60,7 +64,7 @@ pub(super) fn set_up(program: &mut Program, site: &Site, folder: &Path) -> Resul
         program.state.push(logins);
     }
 
-    let secrets = secrets(site, &config)?;
+    let secrets = secrets(exec_env, &config)?;
     let mut hidden = secrets.clone();
     hidden.extend([PASSWORD, DATABASE].map(str::to_owned));
     program.keep_env.extend(secrets);
@@ -72,7 +76,7 @@ pub(super) fn set_up(program: &mut Program, site: &Site, folder: &Path) -> Resul
     let plugin = home.write("hide-secrets.js", &plugin)?;
 
     let inline = |name: &str| {
-        let text = site.var(name).unwrap_or_default().to_string_lossy();
+        let text = exec_env.var(name).unwrap_or_default().to_string_lossy();
         home::parse_settings(&text, Path::new(name))
     };
     let (mut settings, mut permissions) = (inline(SETTINGS)?, inline(PERMISSIONS)?);
@@ -96,25 +100,25 @@ pub(super) fn set_up(program: &mut Program, site: &Site, folder: &Path) -> Resul
 }
 
 /// The usual keys of model providers, and those that the user's own settings name.
-fn secrets(site: &Site, config: &Path) -> Result<Vec<String>, HomeError> {
+fn secrets(exec_env: &ExecEnv, config: &Path) -> Result<Vec<String>, HomeError> {
     let files = ["config.json", "opencode.json", "opencode.jsonc"].map(|name| config.join(name));
     let files: Vec<PathBuf> =
-        files.into_iter().chain(variables::path(site, "OPENCODE_CONFIG")).collect();
-    let mut settings = site.var(SETTINGS).unwrap_or_default().to_string_lossy().into_owned();
+        files.into_iter().chain(variables::path(exec_env, "OPENCODE_CONFIG")).collect();
+    let mut settings = exec_env.var(SETTINGS).unwrap_or_default().to_string_lossy().into_owned();
     for file in &files {
         settings.push_str(&home::read_settings(file)?);
     }
-    let mut secrets = variables::secrets(site, |name| {
+    let mut secrets = variables::secrets(exec_env, |name| {
         KEYS.contains(&name) || settings.contains(&format!("{{env:{name}}}"))
     });
     secrets.push(SETTINGS.to_owned());
     Ok(secrets)
 }
 
-/// Moves a conversation to the site's directory. Resuming alone leaves it in the old one.
+/// Moves a conversation to the environment's directory. Resuming alone leaves it in the old one.
 pub(super) async fn bring_along(
     agent: &Program,
-    site: &Site,
+    exec_env: &ExecEnv,
     home: &Home,
     id: &str,
     stop: &Stop,
@@ -124,7 +128,7 @@ pub(super) async fn bring_along(
     let script = r#""$0" export "$1" > "$2" && exec "$0" import "$2""#;
     let mut argv = vec!["/bin/sh".into(), "-c".into(), script.into()];
     argv.extend(agent.argv.iter().take(1).cloned().chain([id.into(), file.into()]));
-    let reply = probe::ask(site, Program { argv, ..agent.clone() }, stop).await?;
+    let reply = probe::ask(exec_env, Program { argv, ..agent.clone() }, stop).await?;
     if reply.success { Ok(()) } else { Err(reply.stderr) }
 }
 

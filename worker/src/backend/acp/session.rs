@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::transcript::Transcript;
 use super::{Kind, failure, opencode};
-use crate::backend::post::{Parcel, Post};
+use crate::backend::mail_tracker::{MailBatch, MailTracker};
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, as_text};
 use crate::backend::turn::Place;
 use crate::backend::{Conversation, Mail, McpServer, Turn, TurnEnd, TurnEvent, Usage};
@@ -47,7 +47,7 @@ pub(super) struct Session {
     announced: bool,
     /// The prompts that await a response. Only opencode takes a second one.
     prompts: Vec<u64>,
-    post: Post,
+    post: MailTracker,
     /// Whether the model's next output shows that the mail under way has arrived.
     mail_is_next: bool,
     /// Whether the last thing that the model did was to write a message.
@@ -79,7 +79,7 @@ impl Session {
             opened: Value::Null,
             announced: false,
             prompts: Vec::new(),
-            post: Post::default(),
+            post: MailTracker::default(),
             mail_is_next: false,
             spoke_last: false,
             cancelling: false,
@@ -210,7 +210,7 @@ impl Session {
         }
     }
 
-    fn send(&mut self, heading: &str, parcel: Parcel, out: &mut Effects) {
+    fn send(&mut self, heading: &str, parcel: MailBatch, out: &mut Effects) {
         self.mail_is_next = self.prompts.is_empty();
         self.prompts.push(parcel.serial);
         let text = acp::ContentBlock::Text(acp::TextContent::new(as_text(heading, parcel.text)));
@@ -318,7 +318,7 @@ impl Session {
             } else {
                 parcel.text.clone()
             };
-            self.send("A message for you", Parcel { text, ..parcel }, out);
+            self.send("A message for you", MailBatch { text, ..parcel }, out);
         } else {
             let answer = self.transcript.answer.take();
             self.conclude(TurnEnd::Done { answer }, out);

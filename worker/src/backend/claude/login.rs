@@ -11,16 +11,16 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::HOW_TO_LOG_IN;
-use super::setup::{Setup, UserFiles};
+use super::setup::{PrivateHome, UserFiles};
 use crate::backend::home::blocking;
 use crate::backend::probe::{self, Reply};
 use crate::backend::protocol::{Loose, time_until};
-use crate::{Program, Site, Stop};
+use crate::{ExecEnv, Program, Stop};
 
 pub(super) struct Login<'a> {
     pub(super) program: &'a Path,
     pub(super) user: UserFiles,
-    pub(super) site: &'a Site,
+    pub(super) exec_env: &'a ExecEnv,
     pub(super) stop: &'a Stop,
     /// Where the second Claude Code runs. It reads settings there, so no agent may write to it.
     pub(super) folder: PathBuf,
@@ -71,8 +71,9 @@ impl Login<'_> {
     }
 
     async fn ask(&self, args: &[&str]) -> Result<Reply, String> {
-        let (user, site, folder) = (self.user.clone(), self.site.clone(), self.folder.clone());
-        let setup = blocking(move || Setup::for_login(&user, &site, folder)).await;
+        let (user, exec_env, folder) =
+            (self.user.clone(), self.exec_env.clone(), self.folder.clone());
+        let setup = blocking(move || PrivateHome::for_login(&user, &exec_env, folder)).await;
         let setup = setup.map_err(|error| error.to_string())?;
 
         let argv = [self.program.as_os_str()].into_iter().chain(args.iter().map(OsStr::new));
@@ -81,8 +82,8 @@ impl Login<'_> {
             program.state.push(self.user.logins.clone());
         }
         let folder = self.folder.clone();
-        let site = Site { dir: folder.clone(), tmp: folder, ..self.site.clone() };
-        let reply = probe::ask(&site, program, self.stop).await;
+        let exec_env = ExecEnv { dir: folder.clone(), tmp: folder, ..self.exec_env.clone() };
+        let reply = probe::ask(&exec_env, program, self.stop).await;
         setup.home.remove().await;
         reply
     }

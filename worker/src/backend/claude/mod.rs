@@ -14,12 +14,12 @@ use serde_json::json;
 
 use self::login::Login;
 use self::session::Session;
-use self::setup::{Setup, UserFiles};
+use self::setup::{PrivateHome, UserFiles};
 use super::home::blocking;
 use super::pump::Pump;
 use super::schema::{self, Dialect};
 use super::{Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent, probe, tools};
-use crate::{ProcessError, Program, Site, Stop};
+use crate::{ExecEnv, ProcessError, Program, Stop};
 
 const HOW_TO_LOG_IN: &str = "run `claude auth login`, or set ANTHROPIC_API_KEY";
 
@@ -51,13 +51,13 @@ impl Backend for Claude {
         }
     }
 
-    fn vet_tools(&self, names: &[String]) -> Result<(), String> {
+    fn validate_tools(&self, names: &[String]) -> Result<(), String> {
         tools::parse(names).map(drop)
     }
 
     fn turn<'a>(
         &'a self,
-        site: &'a Site,
+        exec_env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
@@ -70,18 +70,23 @@ impl Backend for Claude {
                 Some(Err(reason)) => return Ok(TurnEnd::Failed { reason }),
             };
             let folder = turn.state_dir.join("claude");
-            let user = UserFiles::locate(site);
+            let user = UserFiles::locate(exec_env);
             let setup = {
-                let (user, site, folder) = (user.clone(), site.clone(), folder.clone());
+                let (user, exec_env, folder) = (user.clone(), exec_env.clone(), folder.clone());
                 let turn = turn.clone();
-                blocking(move || Setup::for_turn(&user, &site, &folder, &turn))
+                blocking(move || PrivateHome::for_turn(&user, &exec_env, &folder, &turn))
             };
             let setup = match setup.await {
                 Ok(setup) => setup,
                 Err(error) => return Ok(TurnEnd::Failed { reason: error.to_string() }),
             };
-            let login =
-                Login { program: &self.program, user, site, stop, folder: folder.join("login") };
+            let login = Login {
+                program: &self.program,
+                user,
+                exec_env,
+                stop,
+                folder: folder.join("login"),
+            };
             if !stop.is_requested() {
                 login.renew_expired().await;
             }
@@ -100,18 +105,19 @@ impl Backend for Claude {
                 mail: &turn.mail,
                 renew_login: Some(&renew),
             };
-            let end = pump.run(site, program, stop, events).await;
+            let end = pump.run(exec_env, program, stop, events).await;
             setup.home.remove().await;
             end.map(|end| turn.trim_answer(end))
         })
     }
 
-    fn health<'a>(&'a self, site: &'a Site) -> BoxFuture<'a, Health> {
+    fn health<'a>(&'a self, exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
         Box::pin(async move {
-            let (user, folder) = (UserFiles::locate(site), site.tmp.join("claude-login"));
-            let login = Login { program: &self.program, user, site, stop: &Stop::new(), folder };
+            let (user, folder) = (UserFiles::locate(exec_env), exec_env.tmp.join("claude-login"));
+            let login =
+                Login { program: &self.program, user, exec_env, stop: &Stop::new(), folder };
             let version = Program::new([self.program.as_os_str(), "--version".as_ref()]);
-            let (version, login) = tokio::join!(probe::version(site, version), login.status());
+            let (version, login) = tokio::join!(probe::version(exec_env, version), login.status());
             Health { version, login }
         })
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::HOW_TO_LOG_IN;
 use super::meter::Meter;
 use super::requests::answer;
-use crate::backend::post::{Parcel, Post};
+use crate::backend::mail_tracker::{MailBatch, MailTracker};
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, as_text, asked_wait, time_until};
 use crate::backend::schema::json_in;
 use crate::backend::text::{ENTRY, REASON, clip};
@@ -37,7 +37,7 @@ pub(super) struct Session {
     resuming: bool,
     /// The session's id, until the caller has been given it.
     unannounced: Option<String>,
-    post: Post,
+    post: MailTracker,
     /// Keeps the ids of our messages apart from those of earlier turns.
     nonce: u64,
     /// The ids of the tool calls that have no result yet.
@@ -73,7 +73,7 @@ impl Session {
             prompt: Some(turn.input.clone()),
             resuming: turn.conversation.is_some(),
             unannounced: None,
-            post: Post::default(),
+            post: MailTracker::default(),
             nonce: fastrand::u64(..),
             calls: HashSet::new(),
             answer: None,
@@ -109,7 +109,7 @@ impl Session {
         }
     }
 
-    fn send(&self, heading: &str, parcel: Parcel, out: &mut Effects) {
+    fn send(&self, heading: &str, parcel: MailBatch, out: &mut Effects) {
         let (high, low) = (self.nonce >> 32, self.nonce & 0xffff);
         out.send(json!({
             "type": "user",

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::protocol::Loose;
 use crate::backend::{Turn, variables};
-use crate::{Keepers, Program, Site};
+use crate::{ExecEnv, Keepers, Program};
 
 const STORAGE: &str = "CLAUDE_SECURESTORAGE_CONFIG_DIR";
 
@@ -58,11 +58,11 @@ pub(super) struct UserFiles {
 }
 
 impl UserFiles {
-    pub(super) fn locate(site: &Site) -> Self {
-        let home = variables::user_home(site);
-        let chosen = variables::path(site, "CLAUDE_CONFIG_DIR");
-        let storage = match site.var(STORAGE) {
-            Some(_) => variables::path(site, STORAGE),
+    pub(super) fn locate(exec_env: &ExecEnv) -> Self {
+        let home = variables::user_home(exec_env);
+        let chosen = variables::path(exec_env, "CLAUDE_CONFIG_DIR");
+        let storage = match exec_env.var(STORAGE) {
+            Some(_) => variables::path(exec_env, STORAGE),
             None => chosen.clone(),
         };
         Self {
@@ -74,7 +74,7 @@ impl UserFiles {
     }
 
     /// The secrets that the user's login and the user's own MCP servers depend on.
-    fn secrets(&self, site: &Site) -> Result<Vec<String>, HomeError> {
+    fn secrets(&self, exec_env: &ExecEnv) -> Result<Vec<String>, HomeError> {
         // Claude Code passes over a file that does not parse, and so do we.
         let read = |path: &Path| {
             home::read_settings(path).map(|text| serde_json::from_str(&text).unwrap_or(Value::Null))
@@ -82,7 +82,7 @@ impl UserFiles {
         let settings = read(&self.folder.join("settings.json"))?;
         let servers = read(&self.profile)?["mcpServers"].to_string();
         let is_on = |switch: &str| {
-            let inherited = site.var(switch).unwrap_or_default().to_string_lossy();
+            let inherited = exec_env.var(switch).unwrap_or_default().to_string_lossy();
             [settings["env"][switch].text(), &inherited]
                 .iter()
                 .any(|value| matches!(value.to_lowercase().as_str(), "1" | "true" | "yes" | "on"))
@@ -92,7 +92,7 @@ impl UserFiles {
             .filter(|(switch, _)| is_on(switch))
             .flat_map(|(_, prefixes)| prefixes.iter().copied())
             .collect();
-        Ok(variables::secrets(site, |name| {
+        Ok(variables::secrets(exec_env, |name| {
             LOGIN_VARIABLES.contains(&name)
                 || prefixes.iter().any(|prefix| name.starts_with(prefix))
                 || servers.contains(&format!("${{{name}}}"))
@@ -102,7 +102,7 @@ impl UserFiles {
 }
 
 /// A private home, with the variables and the permissions that make Claude Code use it.
-pub(super) struct Setup {
+pub(super) struct PrivateHome {
     pub(super) home: Home,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
@@ -111,11 +111,11 @@ pub(super) struct Setup {
     records: Option<Keepers>,
 }
 
-impl Setup {
+impl PrivateHome {
     /// Enough to know the user's account, provider and MCP servers.
     pub(super) fn for_login(
         user: &UserFiles,
-        site: &Site,
+        exec_env: &ExecEnv,
         path: PathBuf,
     ) -> Result<Self, HomeError> {
         let home = Home::create(path)?;
@@ -127,7 +127,7 @@ impl Setup {
                 ("CLAUDE_CONFIG_DIR".into(), home.path().into()),
                 (STORAGE.into(), user.storage.clone()),
             ],
-            keep_env: user.secrets(site)?,
+            keep_env: user.secrets(exec_env)?,
             state: vec![home.path().to_owned()],
             records: None,
             home,
@@ -137,11 +137,11 @@ impl Setup {
     /// Everything that an agent works with. The conversation is kept in `folder`.
     pub(super) fn for_turn(
         user: &UserFiles,
-        site: &Site,
+        exec_env: &ExecEnv,
         folder: &Path,
         turn: &Turn,
     ) -> Result<Self, HomeError> {
-        let mut setup = Self::for_login(user, site, folder.join("home"))?;
+        let mut setup = Self::for_login(user, exec_env, folder.join("home"))?;
         let plugins = user.folder.join("plugins");
         setup.home.show("plugins", &plugins, |name| !matches!(name, "store" | "data"))?;
 
@@ -151,8 +151,8 @@ impl Setup {
         setup.state.push(conversations);
 
         // Serving hooks slows every write a little, so it is done only if there can be any.
-        let here =
-            ["settings.json", "settings.local.json"].map(|it| site.dir.join(".claude").join(it));
+        let here = ["settings.json", "settings.local.json"]
+            .map(|it| exec_env.dir.join(".claude").join(it));
         let has_hooks = here.into_iter().chain([user.folder.join("settings.json")]).any(|file| {
             let text = if file.is_file() { home::read_settings(&file).ok() } else { None };
             text.is_some_and(|text| {
@@ -162,14 +162,14 @@ impl Setup {
         setup.records = has_hooks.then_some(Keepers::Hooks);
 
         // Claude Code runs this script ahead of each of the model's commands.
-        let mut script = match variables::path(site, "CLAUDE_ENV_FILE") {
+        let mut script = match variables::path(exec_env, "CLAUDE_ENV_FILE") {
             Some(users_own) => home::read_settings(&users_own)?,
             None => String::new(),
         };
         script += &variables::unsetting(&setup.keep_env);
         let script = setup.home.write("before-commands.sh", &(script + "\n"))?;
         setup.env.push(("CLAUDE_ENV_FILE".into(), script.into()));
-        setup.env.push(("CLAUDE_CODE_TMPDIR".into(), site.tmp.clone().into()));
+        setup.env.push(("CLAUDE_CODE_TMPDIR".into(), exec_env.tmp.clone().into()));
 
         if let Some(persona) = &turn.persona {
             let file = setup.home.write("persona.txt", persona)?;

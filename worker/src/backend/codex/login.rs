@@ -18,7 +18,7 @@ use super::setup::UserFiles;
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, time_until};
 use crate::backend::pump::Pump;
 use crate::backend::{Inbox, TurnEnd, probe, variables};
-use crate::{Program, SandboxMode, Site, Stop};
+use crate::{ExecEnv, Program, SandboxMode, Stop};
 
 /// The tokens of MCP servers, where there is no keyring.
 pub(super) const SERVER_TOKENS: &str = ".credentials.json";
@@ -62,7 +62,7 @@ fn claims(token: &str) -> Value {
 pub(super) struct Login<'a> {
     program: &'a Path,
     user: &'a UserFiles,
-    site: &'a Site,
+    exec_env: &'a ExecEnv,
     stop: &'a Stop,
     /// What the agent holds, to tell whether someone else has renewed it since.
     handed: Mutex<Option<Credential>>,
@@ -72,10 +72,10 @@ impl<'a> Login<'a> {
     pub(super) fn new(
         program: &'a Path,
         user: &'a UserFiles,
-        site: &'a Site,
+        exec_env: &'a ExecEnv,
         stop: &'a Stop,
     ) -> Self {
-        Self { program, user, site, stop, handed: Mutex::default() }
+        Self { program, user, exec_env, stop, handed: Mutex::default() }
     }
 
     /// The credential to start with. `None` if there is none, or of a kind that Codex reads itself.
@@ -84,7 +84,7 @@ impl<'a> Login<'a> {
             return None;
         }
         // Unlike `codex exec`, the app server does not read this variable.
-        if let Some(key) = variables::value(self.site, "CODEX_API_KEY") {
+        if let Some(key) = variables::value(self.exec_env, "CODEX_API_KEY") {
             return Some(Credential::ApiKey(key.to_string_lossy().into_owned()));
         }
         let stored = self.stored().await?;
@@ -164,18 +164,19 @@ impl<'a> Login<'a> {
         program.env.push(("CODEX_HOME".into(), folder.into()));
         program.state.push(folder.clone());
         program.state.extend(self.user.databases.clone());
-        let mode = match self.site.mode {
+        let mode = match self.exec_env.mode {
             SandboxMode::WorkspaceWrite => SandboxMode::ReadOnly,
             mode => mode,
         };
         // Away from the agent's folder, whose settings it would read.
-        let site = Site { dir: folder.clone(), mode, ..self.site.clone() };
+        let exec_env = ExecEnv { dir: folder.clone(), mode, ..self.exec_env.clone() };
 
-        let mut errand = Errand { method, params, result: Value::Null };
+        let mut errand = OneRequest { method, params, result: Value::Null };
         let mail = &Inbox::default();
         let pump = Pump { name: "codex", protocol: &mut errand, mail, renew_login: None };
         let (stop, mut ignore) = (Stop::new(), |_| {});
-        match probe::patiently(self.stop, &stop, pump.run(&site, program, &stop, &mut ignore)).await
+        match probe::patiently(self.stop, &stop, pump.run(&exec_env, program, &stop, &mut ignore))
+            .await
         {
             Ok(TurnEnd::Done { .. }) => {}
             outcome => tracing::warn!(?outcome, method, "cannot reach the Codex login"),
@@ -185,13 +186,13 @@ impl<'a> Login<'a> {
 }
 
 /// One request to an app server, with no thread.
-struct Errand {
+struct OneRequest {
     method: &'static str,
     params: Value,
     result: Value,
 }
 
-impl Protocol for Errand {
+impl Protocol for OneRequest {
     fn open(&mut self, out: &mut Effects) {
         initialize(out);
     }

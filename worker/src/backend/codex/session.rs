@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::login::Credential;
-use super::thread::Wishes;
+use super::thread::ThreadOptions;
 use super::{failure, items};
-use crate::backend::post::{Parcel, Post};
+use crate::backend::mail_tracker::{MailBatch, MailTracker};
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, asked_wait};
 use crate::backend::text::{ENTRY, REASON, clip};
 use crate::backend::{Conversation, Mail, Turn, TurnEnd, TurnEvent, Usage};
@@ -38,7 +38,7 @@ pub(super) struct Session {
     /// `None` once it has been sent.
     prompt: Option<String>,
     model: Option<String>,
-    wishes: Wishes,
+    wishes: ThreadOptions,
     schema: Option<Value>,
     dir: String,
     credential: Option<Credential>,
@@ -48,7 +48,7 @@ pub(super) struct Session {
     thread: Option<String>,
     turn: Option<String>,
     announced: bool,
-    post: Post,
+    post: MailTracker,
     steering: Steering,
     /// The ids of the newest response's unfinished tool calls, after which a step has to follow.
     calls: HashSet<String>,
@@ -70,7 +70,7 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(
         turn: &Turn,
-        wishes: Wishes,
+        wishes: ThreadOptions,
         schema: Option<Value>,
         dir: &Path,
         credential: Option<Credential>,
@@ -88,7 +88,7 @@ impl Session {
             thread: turn.conversation.as_ref().map(|earlier| earlier.id().to_owned()),
             turn: None,
             announced: false,
-            post: Post::default(),
+            post: MailTracker::default(),
             steering: Steering::Ready,
             calls: HashSet::new(),
             running: Vec::new(),
@@ -152,7 +152,7 @@ impl Session {
         }
     }
 
-    fn input(&self, parcel: &Parcel) -> Value {
+    fn input(&self, parcel: &MailBatch) -> Value {
         json!({
             "threadId": self.thread,
             "input": [{ "type": "text", "text": parcel.text }],

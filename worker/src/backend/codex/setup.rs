@@ -8,7 +8,7 @@ use super::config::Config;
 use super::login::SERVER_TOKENS;
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::variables;
-use crate::{Program, Site};
+use crate::{ExecEnv, Program};
 
 /// The entries of the user's folder that configure an agent, besides Markdown files.
 const SETTINGS: [&str; 7] = [
@@ -71,14 +71,14 @@ pub(super) struct UserFiles {
 }
 
 impl UserFiles {
-    pub(super) fn read(site: &Site) -> Result<Self, SetupError> {
-        let folder = match variables::path(site, "CODEX_HOME") {
+    pub(super) fn read(exec_env: &ExecEnv) -> Result<Self, SetupError> {
+        let folder = match variables::path(exec_env, "CODEX_HOME") {
             Some(chosen) => chosen.canonicalize().unwrap_or(chosen),
-            None => variables::user_home(site).join(".codex"),
+            None => variables::user_home(exec_env).join(".codex"),
         };
         let config = read_config(folder.join("config.toml"))?;
         let databases = config.sqlite_home().map(|path| folder.join(path));
-        let databases = databases.or_else(|| variables::path(site, "CODEX_SQLITE_HOME"));
+        let databases = databases.or_else(|| variables::path(exec_env, "CODEX_SQLITE_HOME"));
         Ok(Self { folder, databases: databases.filter(|path| path.exists()), config })
     }
 
@@ -91,18 +91,18 @@ impl UserFiles {
 }
 
 /// A private home, with the variables, overrides and permissions that make Codex use it.
-pub(super) struct Setup {
+pub(super) struct PrivateHome {
     pub(super) home: Home,
     conversations: PathBuf,
     secrets: Vec<String>,
     overrides: Vec<(String, Value)>,
 }
 
-impl Setup {
+impl PrivateHome {
     /// The conversation is kept in `folder`. With `own_login`, Codex is shown `auth.json`.
     pub(super) fn new(
         user: &UserFiles,
-        site: &Site,
+        exec_env: &ExecEnv,
         folder: &Path,
         own_login: bool,
         server_tokens: Option<serde_json::Value>,
@@ -117,8 +117,8 @@ impl Setup {
             home.write(SERVER_TOKENS, &tokens.to_string())?;
         }
 
-        let secrets = secrets(&user.config, site);
-        let mut overrides = overrides(&user.config, site, home.path(), &secrets);
+        let secrets = secrets(&user.config, exec_env);
+        let mut overrides = overrides(&user.config, exec_env, home.path(), &secrets);
         let store = if own_login { "file" } else { "ephemeral" };
         overrides.push(("cli_auth_credentials_store".to_owned(), store.into()));
         Ok(Self { home, conversations, secrets, overrides })
@@ -166,17 +166,22 @@ fn furnish(home: &Home, user: &Path, config: &Config, sessions: &Path) -> Result
 }
 
 /// The secrets that the user's login and the user's own MCP servers depend on.
-fn secrets(config: &Config, site: &Site) -> Vec<String> {
+fn secrets(config: &Config, exec_env: &ExecEnv) -> Vec<String> {
     let named = config.named_variables();
     let on_bedrock = config.provider().starts_with("amazon-bedrock");
-    variables::secrets(site, |name| {
+    variables::secrets(exec_env, |name| {
         name == "CODEX_ACCESS_TOKEN"
             || named.contains(&name)
             || (on_bedrock && name.starts_with("AWS_"))
     })
 }
 
-fn overrides(config: &Config, site: &Site, home: &Path, kept: &[String]) -> Vec<(String, Value)> {
+fn overrides(
+    config: &Config,
+    exec_env: &ExecEnv,
+    home: &Path,
+    kept: &[String],
+) -> Vec<(String, Value)> {
     let path = |path: &Path| path.to_string_lossy().into_owned();
     let mut all = Vec::from(SWITCHED_OFF.map(|key| (key.to_owned(), Value::from(false))));
     all.push(("sqlite_home".to_owned(), path(home).into()));
@@ -184,14 +189,14 @@ fn overrides(config: &Config, site: &Site, home: &Path, kept: &[String]) -> Vec<
 
     // Codex would write this into `config.toml` for a new thread, and omit it for a resumed one.
     let trusted = Table::from_iter([("trust_level".to_owned(), "trusted".into())]);
-    let projects = Table::from_iter([(path(&site.dir), trusted.into())]);
+    let projects = Table::from_iter([(path(&exec_env.dir), trusted.into())]);
     all.push(("projects".to_owned(), projects.into()));
 
     let mut hidden: Vec<&str> = kept.iter().map(String::as_str).collect();
     // The model's commands get the user's logging variables back.
     for (name, _) in LOGGING {
         hidden.push(name);
-        if let Some(value) = site.var(name).and_then(|value| value.to_str()) {
+        if let Some(value) = exec_env.var(name).and_then(|value| value.to_str()) {
             all.push((format!("shell_environment_policy.set.{name}"), value.into()));
         }
     }

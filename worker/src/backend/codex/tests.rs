@@ -3,14 +3,21 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::session::Session;
-use super::thread::Wishes;
+use super::thread::ThreadOptions;
 use crate::backend::protocol::{Loose, Protocol};
 use crate::backend::replay::{Replay, fixture, mail, recorded, turn};
 use crate::backend::{Activity, Conversation, Mail, MailId, Turn, TurnEnd};
 
 fn session(conversation: Option<Conversation>) -> Session {
     let turn = turn("work", conversation);
-    Session::new(&turn, Wishes::of(&turn).unwrap(), None, "/slot".as_ref(), None, "log in".into())
+    Session::new(
+        &turn,
+        ThreadOptions::of(&turn).unwrap(),
+        None,
+        "/slot".as_ref(),
+        None,
+        "log in".into(),
+    )
 }
 
 fn play(name: &str) -> Replay {
@@ -218,7 +225,7 @@ fn a_command_that_outlasts_the_turn_is_named() {
 fn a_list_of_tools_switches_the_rest_off() {
     let turn = Turn { tools: Some(vec!["bash".into()]), ..turn("work", None) };
     let mut params = json!({});
-    Wishes::of(&turn).unwrap().apply(&mut params, &json!({ "mcp_servers": { "a.b": {} } }));
+    ThreadOptions::of(&turn).unwrap().apply(&mut params, &json!({ "mcp_servers": { "a.b": {} } }));
     let config = &params["config"];
     assert_eq!(config["mcp_servers"]["a.b"]["enabled"], false);
     assert_eq!([&config["web_search"], &params["approvalPolicy"]], ["disabled", "untrusted"]);

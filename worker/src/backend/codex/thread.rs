@@ -8,10 +8,10 @@ use crate::backend::{McpServer, Turn, tools};
 /// Tools with no name in a task's list, so any list switches them off.
 const EXTRAS: [&str; 5] = ["apps", "plugins", "image_generation", "browser_use", "computer_use"];
 /// A day: the caller has its own timers.
-const SERVER_PATIENCE: u32 = 24 * 60 * 60;
+const SERVER_TIMEOUT: u32 = 24 * 60 * 60;
 
 /// The tools of a list, unless Codex could not work as the list means it to.
-pub(super) fn vet(names: &[String]) -> Result<Vec<&'static str>, String> {
+pub(super) fn validate(names: &[String]) -> Result<Vec<&'static str>, String> {
     let tools = tools::parse(names)?;
     let reader = tools.iter().find(|tool| matches!(**tool, "Read" | "Glob" | "Grep"));
     match reader {
@@ -23,15 +23,15 @@ pub(super) fn vet(names: &[String]) -> Result<Vec<&'static str>, String> {
     }
 }
 
-pub(super) struct Wishes {
+pub(super) struct ThreadOptions {
     persona: Option<String>,
     tools: Option<Vec<&'static str>>,
     servers: Vec<McpServer>,
 }
 
-impl Wishes {
+impl ThreadOptions {
     pub(super) fn of(turn: &Turn) -> Result<Self, String> {
-        let tools = turn.tools.as_deref().map(vet).transpose()?;
+        let tools = turn.tools.as_deref().map(validate).transpose()?;
         Ok(Self { persona: turn.persona.clone(), tools, servers: turn.servers.clone() })
     }
 
@@ -80,7 +80,7 @@ impl Wishes {
             // Otherwise the first request may leave before the server has listed its tools.
             entry["required"] = true.into();
             entry["default_tools_approval_mode"] = "approve".into();
-            entry["tool_timeout_sec"] = SERVER_PATIENCE.into();
+            entry["tool_timeout_sec"] = SERVER_TIMEOUT.into();
             servers.insert(server.name.clone(), entry);
         }
         if !servers.is_empty() {

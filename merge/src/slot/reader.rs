@@ -14,7 +14,7 @@ use crate::{Error, Oid, Repo, RepoPath, Result, disk};
 
 /// A view into an occupied slot, for another thread.
 #[derive(Clone)]
-pub struct Window {
+pub struct SlotReader {
     pub(super) dir: PathBuf,
     pub(super) registered: PathBuf,
     pub(super) sparse: bool,
@@ -23,14 +23,14 @@ pub struct Window {
 
 /// The paths that a task has changed so far. It differs from an earlier one if any was written since.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Glimpse {
+pub struct SlotScan {
     /// `None` for a path that is gone.
     pub(super) written: BTreeMap<RepoPath, Option<FileStamp>>,
     /// Changed by the earlier work that the task was given.
     carried: Vec<RepoPath>,
 }
 
-impl Glimpse {
+impl SlotScan {
     pub fn paths(&self) -> impl Iterator<Item = &RepoPath> {
         self.written.keys().chain(&self.carried)
     }
@@ -41,8 +41,8 @@ impl Glimpse {
 }
 
 impl Slot<'_> {
-    pub fn window(&self) -> Result<Window> {
-        Ok(Window {
+    pub fn reader(&self) -> Result<SlotReader> {
+        Ok(SlotReader {
             dir: self.dir.clone(),
             registered: self
                 .registered_dir()
@@ -53,63 +53,63 @@ impl Slot<'_> {
     }
 }
 
-impl Window {
+impl SlotReader {
     /// The commit that the task started from.
     pub fn parent(&self) -> Oid {
         self.given.parent
     }
 
-    pub fn glimpse(&self, repo: &Repo) -> Result<Glimpse> {
+    pub fn scan(&self, repo: &Repo) -> Result<SlotScan> {
         let area = self.area(repo, self.index())?;
-        let survey = area.survey()?;
-        let present = survey
+        let status = area.status()?;
+        let present = status
             .modified
             .into_iter()
             .map(|(path, _)| path)
-            .chain(new_files(&area, survey.strays)?)
+            .chain(new_files(&area, status.untracked_files)?)
             .filter(|path| !self.given.ignored.covers(&self.dir, path));
         let present = present
             .map(|path| (stamp(&self.dir.join(&path)), path))
             .map(|(stamp, path)| (path, stamp));
         let earlier =
             repo.changes(self.given.parent, self.without_setup(repo, self.given.tree)?)?;
-        Ok(Glimpse {
-            written: present.chain(survey.deleted.into_iter().map(|path| (path, None))).collect(),
+        Ok(SlotScan {
+            written: present.chain(status.deleted.into_iter().map(|path| (path, None))).collect(),
             carried: earlier.into_iter().map(|change| change.path).collect(),
         })
     }
 
-    /// A commit of what `glimpse` saw, under no ref. New secret files are left out.
-    pub fn snapshot(&self, repo: &Repo, glimpse: &Glimpse) -> Result<Oid> {
+    /// A commit of what `scan` saw, under no ref. New secret files are left out.
+    pub fn snapshot(&self, repo: &Repo, scan: &SlotScan) -> Result<Oid> {
         let scratch = repo.scratch_dir()?;
-        let (_, tree) = self.stage(repo, glimpse, scratch.path())?;
+        let (_, tree) = self.stage(repo, scan, scratch.path())?;
         repo.write_commit(self.without_setup(repo, tree)?, &[self.given.parent], "trial")
     }
 
     /// The tree of the slot's files, for [`Self::put_back`].
     pub fn files(&self, repo: &Repo) -> Result<Oid> {
-        Ok(self.stage(repo, &self.glimpse(repo)?, repo.scratch_dir()?.path())?.1)
+        Ok(self.stage(repo, &self.scan(repo)?, repo.scratch_dir()?.path())?.1)
     }
 
     /// Undoes what was written since [`Self::files`] gave `tree`. Nothing may be running in the slot.
     pub fn put_back(&self, repo: &Repo, tree: Oid) -> Result<()> {
         let scratch = repo.scratch_dir()?;
-        let (area, now) = self.stage(repo, &self.glimpse(repo)?, scratch.path())?;
+        let (area, now) = self.stage(repo, &self.scan(repo)?, scratch.path())?;
         area.apply(repo.changes(now, tree)?)
     }
 
-    /// Stages what `glimpse` saw in a new index in `scratch`, and returns its tree.
+    /// Stages what `scan` saw in a new index in `scratch`, and returns its tree.
     fn stage<'a>(
         &self,
         repo: &'a Repo,
-        glimpse: &Glimpse,
+        scan: &SlotScan,
         scratch: &Path,
     ) -> Result<(Area<'a>, Oid)> {
         let area = self.area(repo, scratch.join("index"))?;
         disk::copy_index(&self.index(), &area.index)?;
         let excluded: HashSet<_> = self.given.excluded.iter().collect();
         let (mut gone, mut present) = (Vec::new(), Vec::new());
-        for (path, stamp) in glimpse.written.iter().filter(|(path, _)| !excluded.contains(path)) {
+        for (path, stamp) in scan.written.iter().filter(|(path, _)| !excluded.contains(path)) {
             match stamp {
                 None => gone.push((path.clone(), None)),
                 Some(_) if is_withheld(&area, &NoSecrets, path) => {}

@@ -67,9 +67,9 @@ pub(super) fn flags(flags: &mut Layer) -> Result<(), Fault> {
     fn each<T>(
         flag: &str,
         values: impl IntoIterator<Item = T>,
-        vet: impl Fn(T) -> Result<(), Fault>,
+        validate: impl Fn(T) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        values.into_iter().try_for_each(vet).map_err(|fault| fault.under(flag))
+        values.into_iter().try_for_each(validate).map_err(|fault| fault.under(flag))
     }
     let duration =
         |time: std::time::Duration| Ok(parse_duration(&time.as_secs_f64().to_string()).map(drop)?);

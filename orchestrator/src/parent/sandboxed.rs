@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use deepcode_merge::slot::{Inspector, Slot, SlotId, SlotKind};
 use deepcode_merge::{Repo, RepoPath};
-use deepcode_worker::{Activity, Captured, Ended, Exit, Program, SandboxMode, Site, Stop};
+use deepcode_worker::{Activity, Captured, Ended, ExecEnv, Exit, Program, SandboxMode, Stop};
 use jiff::SignedDuration;
 use tokio::runtime::Runtime;
 
-use super::{Context, places, salvage};
+use super::{Context, permits, salvage};
 use crate::event::RunEvent;
 use crate::fault::{CheckFailure, Gate};
 use crate::plan::Globs;
@@ -24,12 +24,12 @@ use crate::transcript::{Excerpt, Recorder};
 use crate::{Error, Result, layout};
 
 /// Makes the sandboxes of one repository, and drives the processes in them.
-pub(crate) struct Sites {
-    template: Site,
+pub(crate) struct ExecEnvs {
+    template: ExecEnv,
     runtime: Runtime,
 }
 
-impl Sites {
+impl ExecEnvs {
     pub fn new(repo: &Repo, supervisor: PathBuf, settings: &Settings) -> Result<Self> {
         let mut foreign = repo.worktree_roots()?;
         foreign.extend([repo.common_dir().into(), layout::slot_root(settings)?]);
@@ -37,14 +37,14 @@ impl Sites {
         protected
             .extend(layout::user_config().as_deref().and_then(Path::parent).map(Path::to_owned));
         protected.extend(layout::data_dir().ok());
-        let template = Site {
+        let template = ExecEnv {
             mode: settings.sandbox,
             writable: settings.writable.clone(),
             pass_env: settings.pass_env.clone(),
             checkout: repo.checkout().map(Path::to_owned),
             protected,
             foreign,
-            ..Site::new(supervisor, repo.state_dir(), "", "")
+            ..ExecEnv::new(supervisor, repo.state_dir(), "", "")
         };
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
@@ -63,8 +63,8 @@ impl Sites {
         &self.template.supervisor
     }
 
-    pub fn in_slot(&self, slot: &Slot) -> Site {
-        Site {
+    pub fn in_slot(&self, slot: &Slot) -> ExecEnv {
+        ExecEnv {
             dir: slot.dir().into(),
             tmp: slot.tmp_dir(),
             own: vec![slot.private_git_dir()],
@@ -74,23 +74,27 @@ impl Sites {
     }
 
     /// For an agent that works in the checkout itself. It cannot change what git or deepcode obey.
-    pub fn in_checkout(&self, checkout: &Path, tmp: &Path) -> Site {
-        let mut site =
-            Site { dir: checkout.into(), tmp: tmp.into(), checkout: None, ..self.template.clone() };
-        site.protected.extend([".git", "deepcode.toml"].map(|name| checkout.join(name)));
-        site.env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
-        site
+    pub fn in_checkout(&self, checkout: &Path, tmp: &Path) -> ExecEnv {
+        let mut exec_env = ExecEnv {
+            dir: checkout.into(),
+            tmp: tmp.into(),
+            checkout: None,
+            ..self.template.clone()
+        };
+        exec_env.protected.extend([".git", "deepcode.toml"].map(|name| checkout.join(name)));
+        exec_env.env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
+        exec_env
     }
 
-    pub fn inspector(&self, site: Site, allow_secrets: Globs) -> SandboxedGit<'_> {
-        SandboxedGit { runtime: &self.runtime, site, allow_secrets, stuck: Cell::new(false) }
+    pub fn inspector(&self, exec_env: ExecEnv, allow_secrets: Globs) -> SandboxedGit<'_> {
+        SandboxedGit { runtime: &self.runtime, exec_env, allow_secrets, stuck: Cell::new(false) }
     }
 }
 
 /// Asks a task's own git folder, which may be set to run anything, from inside the sandbox.
 pub(crate) struct SandboxedGit<'a> {
     runtime: &'a Runtime,
-    site: Site,
+    exec_env: ExecEnv,
     allow_secrets: Globs,
     stuck: Cell<bool>,
 }
@@ -101,15 +105,15 @@ impl SandboxedGit<'_> {
         argv: impl IntoIterator<Item = OsString>,
         input: &[u8],
     ) -> Option<Vec<u8>> {
-        const PATIENCE: Duration = Duration::from_secs(60);
+        const TIMEOUT: Duration = Duration::from_secs(60);
         const LARGEST: usize = 512 << 20;
         if self.stuck.get() {
             return None;
         }
         // Not the task's own stop: its work is saved after that.
         let stop = Stop::new();
-        let capture = self.site.capture(Program::new(argv), input, LARGEST, &stop);
-        let (captured, timed_out) = self.runtime.block_on(within(PATIENCE, &stop, capture));
+        let capture = self.exec_env.capture(Program::new(argv), input, LARGEST, &stop);
+        let (captured, timed_out) = self.runtime.block_on(within(TIMEOUT, &stop, capture));
         self.stuck.set(timed_out);
         match captured {
             Ok(Captured { ended: Ended::Exited(exit), stdout, .. }) if exit.success() => {
@@ -148,7 +152,7 @@ pub(crate) async fn within<T>(
     }
 }
 
-pub(crate) fn spell(duration: Duration) -> String {
+pub(crate) fn format_duration(duration: Duration) -> String {
     format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
 }
 
@@ -160,17 +164,17 @@ pub(super) enum Verdict {
     Stopped,
 }
 
-pub(super) struct Bench<'a> {
+pub(super) struct SandboxedSlot<'a> {
     pub cx: &'a Context,
     pub slot: Slot<'a>,
     pub settings: Settings,
     /// For one command.
     pub timeout: Duration,
     pub stop: &'a Stop,
-    site: Site,
+    exec_env: ExecEnv,
 }
 
-impl<'a> Bench<'a> {
+impl<'a> SandboxedSlot<'a> {
     /// Leases a slot, first saving any work that a dead process or a person left in it.
     pub fn open(
         cx: &'a Context,
@@ -179,59 +183,59 @@ impl<'a> Bench<'a> {
         stop: &'a Stop,
     ) -> Result<Self> {
         let mut slot = cx.pool.lease(kind, preferred)?;
-        let edits = salvage(&cx.sites, &mut slot)?;
+        let edits = salvage(&cx.exec_envs, &mut slot)?;
         cx.journal.record(edits.map(|edits| RunEvent::EditsSaved { edits }))?;
-        let (port, ports) = places::lease_ports(cx.pool.dir(), slot.id())?;
-        let (site, settings) = (cx.sites.in_slot(&slot), cx.settings());
-        let number = places::slot_number(slot.id());
-        let mut bench = Self { cx, slot, timeout: settings.timeout, settings, stop, site };
-        bench.site.scope = cx.layout.run(&cx.run).join("check");
-        bench.hold(Arc::new(ports));
-        bench.set("DEEPCODE_RUN", cx.run.as_str());
-        bench.set("DEEPCODE_SLOT", number.to_string());
-        bench.set("DEEPCODE_PORT", port.to_string());
-        Ok(bench)
+        let (port, ports) = permits::lease_ports(cx.pool.dir(), slot.id())?;
+        let (exec_env, settings) = (cx.exec_envs.in_slot(&slot), cx.settings());
+        let number = permits::slot_number(slot.id());
+        let mut sandboxed = Self { cx, slot, timeout: settings.timeout, settings, stop, exec_env };
+        sandboxed.exec_env.scope = cx.layout.run(&cx.run).join("check");
+        sandboxed.hold(Arc::new(ports));
+        sandboxed.set("DEEPCODE_RUN", cx.run.as_str());
+        sandboxed.set("DEEPCODE_SLOT", number.to_string());
+        sandboxed.set("DEEPCODE_PORT", port.to_string());
+        Ok(sandboxed)
     }
 
     pub fn close(self) {
-        drop(self.site);
+        drop(self.exec_env);
         self.cx.pool.release(self.slot);
     }
 
     /// Makes whatever runs here known to the parent as `task`, and lets it find `deepcode`.
     pub fn run_as(&mut self, task: TaskId) {
-        self.site.scope.set_file_name(task.0.to_string());
-        self.site.programs.push(self.cx.layout.programs(&self.cx.run));
+        self.exec_env.scope.set_file_name(task.0.to_string());
+        self.exec_env.programs.push(self.cx.layout.programs(&self.cx.run));
     }
 
     /// Runs commands in the checkout from now on, unable to write to it or to the slot.
     pub fn look_at(&mut self, checkout: &Path) {
-        (self.site.dir, self.site.mode) = (checkout.into(), SandboxMode::ReadOnly);
-        (self.site.own, self.site.checkout) = (Vec::new(), None);
+        (self.exec_env.dir, self.exec_env.mode) = (checkout.into(), SandboxMode::ReadOnly);
+        (self.exec_env.own, self.exec_env.checkout) = (Vec::new(), None);
         self.set("GIT_OPTIONAL_LOCKS", "0");
     }
 
     pub fn dir(&self) -> &Path {
-        &self.site.dir
+        &self.exec_env.dir
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
-        self.site.env.push((name.into(), value.into()));
+        self.exec_env.env.push((name.into(), value.into()));
     }
 
     /// Has every supervisor here hold `lease` too.
     pub fn hold(&mut self, lease: Arc<File>) {
-        self.site.leases.push(lease);
+        self.exec_env.leases.push(lease);
     }
 
     /// The sandbox, for something that may write to the slot.
-    pub fn site(&mut self) -> Site {
+    pub fn exec_env(&mut self) -> ExecEnv {
         self.slot.mark_used();
-        self.site.clone()
+        self.exec_env.clone()
     }
 
     pub fn inspector(&self) -> SandboxedGit<'a> {
-        self.cx.sites.inspector(self.site.clone(), self.settings.allow_secrets.clone())
+        self.cx.exec_envs.inspector(self.exec_env.clone(), self.settings.allow_secrets.clone())
     }
 
     pub fn setup(&mut self, log: Option<&mut Recorder>) -> Result<Verdict> {
@@ -259,8 +263,8 @@ impl<'a> Bench<'a> {
         mut log: Option<&mut Recorder>,
     ) -> Result<Verdict> {
         // Even beside read-only agents, a build has to write to its slot.
-        let mut site = self.site();
-        site.mode = site.mode.max(SandboxMode::WorkspaceWrite);
+        let mut exec_env = self.exec_env();
+        exec_env.mode = exec_env.mode.max(SandboxMode::WorkspaceWrite);
         let (stop, mut excerpt) = (self.stop.child(), Excerpt::default());
         if let Some(log) = &mut log {
             log.push(Activity::ToolCall { tool: gate.label().into(), summary: command.into() });
@@ -271,10 +275,10 @@ impl<'a> Bench<'a> {
                 log.push(Activity::Output { text: text.into() });
             }
         };
-        let run = site.run(program, &stop, &mut output);
+        let run = exec_env.run(program, &stop, &mut output);
         let (ended, timed_out) = self.cx.runtime().block_on(within(self.timeout, &stop, run));
         let (ending, unrunnable) = match ended? {
-            _ if timed_out => (format!("timed out after {}", spell(self.timeout)), false),
+            _ if timed_out => (format!("timed out after {}", format_duration(self.timeout)), false),
             Ended::Exited(exit) if exit.success() => return Ok(Verdict::Passed),
             Ended::Exited(exit) if !self.stop.is_requested() => {
                 (exit.to_string(), matches!(exit, Exit::Code(126 | 127)))

@@ -2,12 +2,12 @@
 //!
 //! Landlock cannot let a program add to a folder and keep it from something that is there: a log
 //! beside Claude Code's settings, or a file beside a checkout's `.git`. So a thread of the
-//! supervisor is shown each call that changes a file, and makes those in its [`Remit`]. Any other
+//! supervisor is shown each call that changes a file, and makes those in its [`BrokerPolicy`]. Any other
 //! goes on to Landlock, so a call that is misread gains nothing.
 
 mod call;
 mod listener;
-mod remit;
+mod policy;
 
 use std::ffi::OsStr;
 use std::io;
@@ -22,12 +22,12 @@ use rustix::io::Errno;
 
 use self::call::{Call, Caller};
 use self::listener::{Answer, Listener};
-pub use self::remit::Remit;
+pub use self::policy::BrokerPolicy;
 use super::records::Kind;
 use crate::supervisor::wire;
 
 /// `command` must be confined already. Where the kernel gives no listener, Landlock alone decides.
-pub fn spawn(mut command: Command, remit: Remit) -> io::Result<Child> {
+pub fn spawn(mut command: Command, policy: BrokerPolicy) -> io::Result<Child> {
     let (ours, theirs) = UnixStream::pair()?;
     let hand_over = move || match Listener::install(call::WATCHED) {
         Some(listener) => wire::send_files(&theirs, &[listener.0.as_fd()]),
@@ -37,29 +37,30 @@ pub fn spawn(mut command: Command, remit: Remit) -> io::Result<Child> {
     let child = unsafe { command.pre_exec(hand_over) }.spawn()?;
     drop(command);
     if let Some(listener) = wire::receive_files(&ours).ok().and_then(|mut files| files.pop()) {
-        std::thread::Builder::new().spawn(move || serve(&Listener(listener), &remit))?;
+        std::thread::Builder::new().spawn(move || serve(&Listener(listener), &policy))?;
     }
     Ok(child)
 }
 
-fn serve(listener: &Listener, remit: &Remit) {
+fn serve(listener: &Listener, policy: &BrokerPolicy) {
     while let Some(notice) = listener.next() {
-        let caller = Some(Caller::of(&notice)).filter(|caller| remit.serves(caller));
+        let caller = Some(Caller::of(&notice)).filter(|caller| policy.serves(caller));
         let call = caller.and_then(|caller| Call::read(&notice, &caller));
         // While the caller waits, what was read under its pid was its own.
         let call = call.filter(|_| listener.is_waiting(&notice));
-        let answer = call.and_then(|call| make(&call, remit));
+        let answer = call.and_then(|call| make(&call, policy));
         listener.answer(&notice, answer.map_or(Answer::GoOn, |it| it.unwrap_or_else(Answer::Fail)));
     }
 }
 
 /// `None` leaves the call to Landlock.
-fn make(call: &Call, remit: &Remit) -> Option<Result<Answer, Errno>> {
-    let has = |path: &Path, kind| remit.is_work(path) || remit.is_record(path, kind);
+fn make(call: &Call, policy: &BrokerPolicy) -> Option<Result<Answer, Errno>> {
+    let has = |path: &Path, kind| policy.is_work(path) || policy.is_record(path, kind);
     let done = |()| Answer::Done;
     Some(match call {
         Call::Open { path, flags, mode } if has(path, Kind::File) && !is_special(path) => {
-            let mode = if remit.is_work(path) { *mode } else { *mode & Mode::from_raw_mode(0o666) };
+            let mode =
+                if policy.is_work(path) { *mode } else { *mode & Mode::from_raw_mode(0o666) };
             let ours = *flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             let file = at(path, |folder, name| rustix::fs::openat(folder, name, ours, mode));
             file.map(|file| Answer::File(file, *flags & OFlags::CLOEXEC))
@@ -71,14 +72,14 @@ fn make(call: &Call, remit: &Remit) -> Option<Result<Answer, Errno>> {
             let flags = if *kind == Kind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
             at(path, |folder, name| rustix::fs::unlinkat(folder, name, flags)).map(done)
         }
-        Call::Symlink { path, target } if remit.is_work(path) => {
+        Call::Symlink { path, target } if policy.is_work(path) => {
             at(path, |folder, name| rustix::fs::symlinkat(target, folder, name)).map(done)
         }
-        Call::Link { from, to } if remit.may_move(from, to) => at(from, |old, old_name| {
+        Call::Link { from, to } if policy.may_move(from, to) => at(from, |old, old_name| {
             at(to, |new, name| rustix::fs::linkat(old, old_name, new, name, AtFlags::empty()))
         })
         .map(done),
-        Call::Rename { from, to, flags } if remit.may_move(from, to) => {
+        Call::Rename { from, to, flags } if policy.may_move(from, to) => {
             at(from, |old, old_name| {
                 at(to, |new, name| rustix::fs::renameat_with(old, old_name, new, name, *flags))
             })

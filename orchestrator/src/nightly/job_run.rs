@@ -6,21 +6,21 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use deepcode_mailbox::{FiringId, JobLease, Roster, RunId};
+use deepcode_mailbox::{FiringId, JobLease, JobStore, RunId};
 use deepcode_worker::Stop;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 use super::job::Job;
-use super::{Fired, Firing, JobName, News, ScheduleError, Schedules, Staff, Verdict};
-use crate::outside::Outside;
+use super::{Fired, Firing, FiringOutcome, JobCallbacks, JobName, News, ScheduleError, Schedules};
+use crate::outside::HostCommand;
 use crate::report::{Outcome, Report, Status};
 use crate::{Error, Handled, Request, Result, Workspace};
 
 /// A job that takes the machine down with it must not do so every minute.
 const MOST_RESUMES: u32 = 5;
 const FIRINGS_KEPT: u32 = 200;
-const NOTIFY_PATIENCE: Duration = Duration::from_mins(2);
+const NOTIFY_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// An open firing, and the right to run it.
 pub(super) struct Claim {
@@ -33,10 +33,10 @@ pub(super) struct Claim {
     pub _lease: JobLease,
 }
 
-struct Night<'a> {
+struct JobRun<'a> {
     schedules: &'a Schedules,
-    roster: Roster,
-    staff: Staff<'a>,
+    job_store: JobStore,
+    callbacks: JobCallbacks<'a>,
     claim: Claim,
     /// Ends this process's work, which the next tick takes up again.
     stop: &'a Stop,
@@ -44,15 +44,21 @@ struct Night<'a> {
 
 impl Schedules {
     /// Fails only if the firing cannot be recorded: whatever else goes wrong is its outcome.
-    pub(super) fn carry_out(&self, claim: Claim, staff: Staff, stop: &Stop) -> Result<Fired> {
-        Night { schedules: self, roster: Roster::open(&self.dir)?, staff, claim, stop }.pass()
+    pub(super) fn carry_out(
+        &self,
+        claim: Claim,
+        callbacks: JobCallbacks,
+        stop: &Stop,
+    ) -> Result<Fired> {
+        JobRun { schedules: self, job_store: JobStore::open(&self.dir)?, callbacks, claim, stop }
+            .pass()
     }
 }
 
-impl Night<'_> {
+impl JobRun<'_> {
     fn pass(mut self) -> Result<Fired> {
         let name = self.claim.name.clone();
-        let (job, mut workspace, mut run) = (self.roster.job::<Job>(&name.0), None, None);
+        let (job, mut workspace, mut run) = (self.job_store.job::<Job>(&name.0), None, None);
         let worked = catch_unwind(AssertUnwindSafe(|| {
             let job = job.as_ref().map_err(Clone::clone)?;
             self.work(job, workspace.insert(job.open(&self.schedules.program)?))
@@ -60,7 +66,7 @@ impl Night<'_> {
         let worked = worked.unwrap_or(Err(Error::Panicked));
         // Whoever interrupts `schedule run` does not want the timer to start it again.
         if self.stop.is_requested() && !self.claim.by_hand {
-            let firing = Firing { outcome: Verdict::CutOff, ..self.claim.firing };
+            let firing = Firing { outcome: FiringOutcome::CutOff, ..self.claim.firing };
             return Ok(Fired { name, repository: job.ok().map(|job| job.root), firing, run });
         }
         let mut verdict = worked.unwrap_or_else(|error| self.fail(&error));
@@ -68,9 +74,9 @@ impl Night<'_> {
             match self.wind_up(workspace, &id) {
                 Ok(report) => {
                     verdict = verdict.or(Some(match report.outcome() {
-                        Outcome::Success => Verdict::Succeeded,
-                        Outcome::Held => Verdict::Held,
-                        Outcome::Incomplete => Verdict::Incomplete,
+                        Outcome::Success => FiringOutcome::Succeeded,
+                        Outcome::Held => FiringOutcome::Held,
+                        Outcome::Incomplete => FiringOutcome::Incomplete,
                     }));
                     run = Some(report);
                 }
@@ -78,7 +84,7 @@ impl Night<'_> {
             }
         }
         let firing = Firing {
-            outcome: verdict.unwrap_or(Verdict::NothingToDo),
+            outcome: verdict.unwrap_or(FiringOutcome::NothingToDo),
             ended: Some(Timestamp::now()),
             ..self.claim.firing.clone()
         };
@@ -86,25 +92,25 @@ impl Night<'_> {
         let mut fired =
             Fired { name, repository: job.as_ref().map(|job| job.root.clone()), firing, run };
         // Before the firing is closed: after a crash, a second notice is better than none.
-        if let Some(job) = job.filter(|_| fired.firing.outcome != Verdict::NothingToDo)
+        if let Some(job) = job.filter(|_| fired.firing.outcome != FiringOutcome::NothingToDo)
             && let Err(error) = self.notify(&job, workspace.as_ref(), &fired)
         {
             fired.firing.problems.push(explained(&error.into()));
         }
-        self.roster.update_firing(self.claim.id, false, &fired.firing)?;
-        for (_, old) in self.roster.prune::<Firing>(&fired.name.0, FIRINGS_KEPT)? {
+        self.job_store.update_firing(self.claim.id, false, &fired.firing)?;
+        for (_, old) in self.job_store.prune::<Firing>(&fired.name.0, FIRINGS_KEPT)? {
             old.report.map(fs::remove_file);
         }
         Ok(fired)
     }
 
-    fn fail(&mut self, error: &Error) -> Option<Verdict> {
+    fn fail(&mut self, error: &Error) -> Option<FiringOutcome> {
         self.claim.firing.problems.push(explained(error));
-        Some(Verdict::Failed)
+        Some(FiringOutcome::Failed)
     }
 
     /// Starts or resumes the run. The verdict is `None` where the run speaks for itself.
-    fn work(&mut self, job: &Job, workspace: &Workspace) -> Result<Option<Verdict>> {
+    fn work(&mut self, job: &Job, workspace: &Workspace) -> Result<Option<FiringOutcome>> {
         if self.claim.firing.resumed > MOST_RESUMES {
             return Err(ScheduleError::KeepsDying(self.claim.firing.resumed).into());
         }
@@ -136,7 +142,7 @@ impl Night<'_> {
         let next = run.map(|run| format!("; `deepcode resume {run}` goes on")).unwrap_or_default();
         self.claim.firing.problems.push(format!("it reached its time limit of {limit:#}{next}"));
         self.claim.firing.problems.extend(driven.err().as_ref().map(explained));
-        Ok(Some(Verdict::TimedOut))
+        Ok(Some(FiringOutcome::TimedOut))
     }
 
     fn drive(&mut self, job: &Job, workspace: &Workspace, stop: &Stop) -> Result<()> {
@@ -148,18 +154,18 @@ impl Night<'_> {
             }
             None => {
                 let now = firing.started.to_zoned_datetime(zone.clone());
-                let Some(prepared) = job.tonight(workspace, name, &now, stop)? else {
+                let Some(prepared) = job.prepare_run(workspace, name, &now, stop)? else {
                     return Ok(());
                 };
                 let run = prepared.state().id.clone();
                 let named = Firing { run: Some(run.clone()), ..firing.clone() };
-                self.roster.update_firing(*id, true, &named)?;
+                self.job_store.update_firing(*id, true, &named)?;
                 let parent = workspace.start(prepared)?;
                 *firing = named;
                 (run, Handled::Here(Box::new(parent)), false)
             }
         };
-        (self.staff.tell)(News::Started { name, repository: &job.root, run: &run, resumed });
+        (self.callbacks.tell)(News::Started { name, repository: &job.root, run: &run, resumed });
         if let Handled::Here(parent) = handled {
             return parent.drive(stop);
         }
@@ -175,7 +181,7 @@ impl Night<'_> {
     /// Delivers what has landed, and leaves the report.
     fn wind_up(&mut self, workspace: &Workspace, run: &RunId) -> Result<Report> {
         if !self.stop.is_requested() {
-            workspace.deliver_if_asked(run, self.staff.markdown, self.stop)?;
+            workspace.deliver_if_asked(run, self.callbacks.markdown, self.stop)?;
         }
         let view = workspace.view(run)?;
         let (report, firing) = (view.report()?, &mut self.claim.firing);
@@ -193,7 +199,7 @@ impl Night<'_> {
         }
         let dir = self.schedules.reports(&self.claim.name);
         let file = dir.join(format!("{run}.html"));
-        let written = (self.staff.html)(&view).and_then(|page| {
+        let written = (self.callbacks.html)(&view).and_then(|page| {
             let write = || fs::create_dir_all(&dir).and_then(|()| fs::write(&file, page));
             write().map_err(Error::io("write", &file))
         });
@@ -215,10 +221,10 @@ impl Night<'_> {
         program.env.push(("DEEPCODE_JOB".into(), fired.name.0.clone().into()));
         // Also after a first Ctrl-C, which is then what it has to tell.
         let stop = Stop::new();
-        let outside = Outside {
+        let outside = HostCommand {
             supervisor: &self.schedules.program,
             dir: if workspace.is_some() { &job.root } else { &self.schedules.dir },
-            patience: NOTIFY_PATIENCE,
+            timeout: NOTIFY_TIMEOUT,
             most_bytes: 64 << 20,
             stop: &stop,
         };

@@ -31,14 +31,14 @@ const STEPS: [&str; 1] = ["
 "];
 
 /// One connection to the user's jobs. Every call blocks.
-pub struct Roster {
+pub struct JobStore {
     db: Connection,
     dir: PathBuf,
 }
 
 /// What it takes to tell whether a job is due.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Posting<T> {
+pub struct JobEntry<T> {
     pub name: String,
     pub paused: bool,
     /// Every due time up to this one has been dealt with. Milliseconds since the Unix epoch.
@@ -59,8 +59,8 @@ impl Drop for JobLease {
     }
 }
 
-impl Roster {
-    /// Opens the roster in the existing folder `dir`, creating it if need be.
+impl JobStore {
+    /// Opens the job store in the existing folder `dir`, creating it if need be.
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
         Ok(Self { db: schema::connect_to(dir, FILE, &STEPS)?, dir: dir.into() })
     }
@@ -97,15 +97,15 @@ impl Roster {
         Ok(query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 
-    pub fn posting<T: DeserializeOwned>(
+    pub fn job_entry<T: DeserializeOwned>(
         &self,
         name: &str,
-    ) -> Result<Option<Posting<T>>, StoreError> {
+    ) -> Result<Option<JobEntry<T>>, StoreError> {
         let sql = "SELECT name, paused, settled, timing FROM jobs WHERE name = ?1";
         let row: Option<(_, _, _, String)> =
             self.db.query_row(sql, [name], |row| row.try_into()).optional()?;
         let Some((name, paused, settled, timing)) = row else { return Ok(None) };
-        Ok(Some(Posting { name, paused, settled, timing: serde_json::from_str(&timing)? }))
+        Ok(Some(JobEntry { name, paused, settled, timing: serde_json::from_str(&timing)? }))
     }
 
     /// The job itself, which may be large.
@@ -118,10 +118,10 @@ impl Roster {
     /// Adds a job, or replaces the one of that name and keeps its firings.
     pub fn put(
         &self,
-        posting: &Posting<impl Serialize>,
+        job_entry: &JobEntry<impl Serialize>,
         job: &impl Serialize,
     ) -> Result<(), StoreError> {
-        let Posting { name, paused, settled, timing } = posting;
+        let JobEntry { name, paused, settled, timing } = job_entry;
         let (timing, job) = (serde_json::to_string(timing)?, serde_json::to_string(job)?);
         let sql = "REPLACE INTO jobs VALUES (?1, ?2, ?3, ?4, ?5)";
         self.db.execute(sql, params![name, paused, settled, timing, job])?;

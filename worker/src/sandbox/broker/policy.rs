@@ -1,4 +1,4 @@
-//! The paths that the clerk changes for a program.
+//! The paths that the broker changes for a program.
 
 use std::path::Path;
 
@@ -8,13 +8,13 @@ use crate::paths::resolve;
 use crate::sandbox::records::Kind;
 use crate::sandbox::{Area, Policy};
 
-pub struct Remit {
+pub struct BrokerPolicy {
     policy: Policy,
     /// The working folder, if something in it is closed.
     work: Option<Area>,
 }
 
-impl Remit {
+impl BrokerPolicy {
     /// `None` if Landlock can do all that is needed.
     pub fn new(policy: Policy, dir: &Path) -> Option<Self> {
         let dir = resolve(dir);

@@ -4,7 +4,7 @@ use super::protocol::Effects;
 use super::{Mail, TurnEvent};
 
 /// Messages that go to the agent as one.
-pub(super) struct Parcel {
+pub(super) struct MailBatch {
     /// Counts from 0 in each turn.
     pub(super) serial: u64,
     pub(super) text: String,
@@ -12,7 +12,7 @@ pub(super) struct Parcel {
 }
 
 #[derive(Default)]
-pub(super) struct Post {
+pub(super) struct MailTracker {
     held: Vec<Mail>,
     sent: Vec<(u64, Vec<Mail>)>,
     /// Accepted by the agent, which may not have saved them yet.
@@ -20,7 +20,7 @@ pub(super) struct Post {
     parcels: u64,
 }
 
-impl Post {
+impl MailTracker {
     pub(super) fn hold(&mut self, mail: Mail) {
         self.held.push(mail);
     }
@@ -30,19 +30,19 @@ impl Post {
     }
 
     /// The prompt, with the messages that were waiting for it.
-    pub(super) fn with_prompt(&mut self, prompt: &str) -> Parcel {
-        Parcel { wakes: true, ..self.pack(Some(prompt)) }
+    pub(super) fn with_prompt(&mut self, prompt: &str) -> MailBatch {
+        MailBatch { wakes: true, ..self.pack(Some(prompt)) }
     }
 
     /// All that is held, if some of it wakes the agent or the agent has a step ahead of it anyway.
-    pub(super) fn due(&mut self, step_ahead: bool) -> Option<Parcel> {
+    pub(super) fn due(&mut self, step_ahead: bool) -> Option<MailBatch> {
         (self.holds_waking_mail() || (step_ahead && !self.held.is_empty())).then(|| self.pack(None))
     }
 
-    fn pack(&mut self, prompt: Option<&str>) -> Parcel {
+    fn pack(&mut self, prompt: Option<&str>) -> MailBatch {
         let texts = prompt.into_iter().chain(self.held.iter().map(|mail| mail.text.as_str()));
         let text = texts.collect::<Vec<_>>().join("\n\n");
-        let parcel = Parcel { serial: self.parcels, text, wakes: self.holds_waking_mail() };
+        let parcel = MailBatch { serial: self.parcels, text, wakes: self.holds_waking_mail() };
         self.parcels += 1;
         if !self.held.is_empty() {
             self.sent.push((parcel.serial, std::mem::take(&mut self.held)));

@@ -11,13 +11,13 @@ use crate::{Error, Result};
 
 /// Takes places on behalf of one parent.
 #[derive(Default)]
-pub(super) struct Places {
+pub(super) struct Permits {
     /// Held while we wait, so that a parent that has just freed a place cannot take it back.
     turn: Option<Lock>,
     is_waiting: bool,
 }
 
-impl Places {
+impl Permits {
     /// One of the `count` places, if it is our turn and one is free.
     pub fn try_take(&mut self, repo: &Repo, count: usize) -> Result<Option<Lock>> {
         self.is_waiting = true;
@@ -25,9 +25,9 @@ impl Places {
             self.turn = repo.try_lock("place-queue")?;
         }
         for number in (1..=count).take_while(|_| self.turn.is_some()) {
-            if let Some(place) = repo.try_lock(&format!("place-{number}"))? {
+            if let Some(permit) = repo.try_lock(&format!("place-{number}"))? {
                 self.stop_waiting();
-                return Ok(Some(place));
+                return Ok(Some(permit));
             }
         }
         Ok(None)

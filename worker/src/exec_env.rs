@@ -9,7 +9,7 @@ use crate::SandboxMode;
 
 /// Where and under what confinement a process runs. All paths are absolute.
 #[derive(Clone)]
-pub struct Site {
+pub struct ExecEnv {
     /// The `deepcode` binary, started as `<it> __supervise <scope>`.
     pub supervisor: PathBuf,
     /// Identifies the repository to [`enclosing_scopes`](crate::enclosing_scopes).
@@ -41,8 +41,8 @@ pub struct Site {
     pub leases: Vec<Arc<File>>,
 }
 
-impl Site {
-    /// A `workspace-write` site that inherits this process's environment.
+impl ExecEnv {
+    /// A `workspace-write` environment that inherits this process's environment.
     pub fn new(
         supervisor: impl Into<PathBuf>,
         scope: impl Into<PathBuf>,

@@ -29,7 +29,7 @@ async fn logs_and_state_are_kept_where_they_would_be_without_a_sandbox() {
     "#;
     for mode in [SandboxMode::WorkspaceWrite, SandboxMode::ReadOnly] {
         let mut scratch = Scratch::new();
-        scratch.site.mode = mode;
+        scratch.exec_env.mode = mode;
         let (ended, output) = scratch.run(keeper(script)).await;
         assert_eq!(ended, SUCCESS, "{output}");
         assert_eq!(read(&scratch, "home/.claude/bash-command-log.txt"), "one\ntwo\n");
@@ -55,7 +55,7 @@ db.commit()'
     "#;
     for mode in [SandboxMode::WorkspaceWrite, SandboxMode::ReadOnly] {
         let mut scratch = Scratch::new();
-        scratch.site.mode = mode;
+        scratch.exec_env.mode = mode;
         let (ended, output) = scratch.run(keeper(script)).await;
         assert_eq!(ended, SUCCESS, "{output}");
     }
@@ -136,9 +136,9 @@ async fn many_writers_lose_no_line() {
 
 fn in_checkout() -> Scratch {
     let mut scratch = Scratch::new();
-    (scratch.site.dir, scratch.site.checkout) = (scratch.path("checkout"), None);
+    (scratch.exec_env.dir, scratch.exec_env.checkout) = (scratch.path("checkout"), None);
     scratch
-        .site
+        .exec_env
         .protected
         .extend(["checkout/.git", "checkout/deepcode.toml"].map(|it| scratch.path(it)));
     scratch.write("checkout/.git/config", "kept");

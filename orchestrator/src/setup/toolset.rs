@@ -7,7 +7,7 @@ use deepcode_worker::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Disclosure {
+pub struct Toolset {
     pub model: String,
     pub preset: String,
     /// Also those that it could call only from code.
@@ -16,27 +16,27 @@ pub struct Disclosure {
 
 /// Watches one turn.
 #[derive(Clone)]
-pub(crate) struct Witness(Arc<Mutex<Disclosure>>);
+pub(crate) struct ToolsetRecorder(Arc<Mutex<Toolset>>);
 
-impl Witness {
+impl ToolsetRecorder {
     pub(super) fn join(agent: &mut Native, preset: &str) -> Self {
         let this =
-            Self(Arc::new(Mutex::new(Disclosure { preset: preset.into(), ..Default::default() })));
+            Self(Arc::new(Mutex::new(Toolset { preset: preset.into(), ..Default::default() })));
         agent.composition.observers.push(Arc::new(this.clone()));
         this
     }
 
     /// `None` if no request was made.
-    pub fn disclosure(&self) -> Option<Disclosure> {
+    pub fn toolset(&self) -> Option<Toolset> {
         Some(self.seen().clone()).filter(|seen| !seen.model.is_empty())
     }
 
-    fn seen(&self) -> MutexGuard<'_, Disclosure> {
+    fn seen(&self) -> MutexGuard<'_, Toolset> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Observer for Witness {
+impl Observer for ToolsetRecorder {
     fn see(&self, seen: Seen<'_>) {
         if let Seen::Request(request) = seen {
             self.seen().model.clone_from(&request.frame.wire.model);

@@ -21,17 +21,17 @@ const MOST_COMPARED: usize = 200;
 
 /// Something on disk that the index does not have. A folder stands for all that is in it.
 #[derive(Clone, Debug)]
-pub(super) struct Stray {
+pub(super) struct Untracked {
     pub path: RepoPath,
     pub kind: fs::FileType,
 }
 
 /// How the files differ from the index.
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct WorktreeStatus {
     pub modified: Vec<(RepoPath, Entry)>,
     pub deleted: Vec<RepoPath>,
-    pub strays: Vec<Stray>,
+    pub untracked_files: Vec<Untracked>,
     /// Submodules whose folder is there. Their contents are not looked at.
     pub gitlinks: Vec<(RepoPath, Oid)>,
     /// Folders that could not be read.
@@ -64,7 +64,7 @@ impl Tracked<'_> {
 
 impl Area<'_> {
     /// Compares every file with the index.
-    pub fn survey(&self) -> Result<Survey> {
+    pub fn status(&self) -> Result<WorktreeStatus> {
         if !self.in_use {
             disk::open_path(&self.root);
         }
@@ -96,16 +96,16 @@ impl Area<'_> {
             spellings.iter().flat_map(|spellings| spellings.of(path)).collect()
         };
         let written = SystemTime::from(index.timestamp());
-        let mut survey = Survey::default();
+        let mut status = WorktreeStatus::default();
         let mut displaced = HashSet::new();
         let mut pending = vec![RepoPath::default()];
         while let Some(folder) = pending.pop() {
             let Some(children) = self.list(&folder) else {
-                survey.closed.push(folder);
+                status.closed.push(folder);
                 continue;
             };
             let aliases = spellings_of(&folder);
-            for (Stray { path, kind }, found) in children {
+            for (Untracked { path, kind }, found) in children {
                 // Two tracked folders that differ only in case are one folder here.
                 let is_tracked = |path: &RepoPath| {
                     files.contains_key(path.as_bytes()) || folders.contains(path.as_bytes())
@@ -123,7 +123,7 @@ impl Area<'_> {
                     _ if path.as_bytes() == b".git" => {}
                     _ => {
                         displaced.extend(is_folder().then(|| path.clone()));
-                        survey.strays.push(Stray { path, kind });
+                        status.untracked_files.push(Untracked { path, kind });
                     }
                 }
             }
@@ -132,7 +132,10 @@ impl Area<'_> {
         let renamed = match spellings {
             Some(_) => {
                 let missing = files.iter().filter(|(_, file)| file.sign.is_none());
-                renamed(missing.map(|(path, _)| *path), survey.strays.iter().map(|it| &it.path))
+                renamed(
+                    missing.map(|(path, _)| *path),
+                    status.untracked_files.iter().map(|it| &it.path),
+                )
             }
             None => HashSet::new(),
         };
@@ -154,26 +157,26 @@ impl Area<'_> {
             None => self.git.call("ls-files -z --modified").path_list()?.into_iter().collect(),
         };
         if changed.is_empty() && files.values().all(|file| file.sign == Some(Sign::Recent)) {
-            survey.pristine =
+            status.pristine =
                 index.tree().filter(|it| it.num_entries.is_some()).map(|it| Oid(it.id));
         }
         for (path, file) in files {
             let (path, entry) = (RepoPath::new(path), file.entry());
             match (file.sign, changed.contains(&path) || renamed.contains(&path)) {
                 _ if shadowed.contains(&path) => {}
-                (Some(_), _) if entry.is_gitlink() => survey.gitlinks.push((path, entry.id)),
-                (Some(_), true) => survey.modified.push((path, entry)),
+                (Some(_), _) if entry.is_gitlink() => status.gitlinks.push((path, entry.id)),
+                (Some(_), true) => status.modified.push((path, entry)),
                 (Some(_), false) => {}
                 (None, is_gone) => {
                     if (is_gone || path.parents().any(|parent| displaced.contains(parent)))
-                        && !survey.closed.iter().any(|folder| path.is_within(folder))
+                        && !status.closed.iter().any(|folder| path.is_within(folder))
                     {
-                        survey.deleted.push(path);
+                        status.deleted.push(path);
                     }
                 }
             }
         }
-        Ok(survey)
+        Ok(status)
     }
 
     /// Those of `files` that git would call modified, unless it takes git to tell of one.
@@ -219,21 +222,21 @@ impl Area<'_> {
     }
 
     /// What is in `folder`, or `None` if it cannot be read.
-    pub fn children(&self, folder: &RepoPath) -> Option<Vec<Stray>> {
-        Some(self.list(folder)?.into_iter().map(|(stray, _)| stray).collect())
+    pub fn children(&self, folder: &RepoPath) -> Option<Vec<Untracked>> {
+        Some(self.list(folder)?.into_iter().map(|(untracked, _)| untracked).collect())
     }
 
     /// Pipes and sockets are removed: they hold nothing, and git would wait forever to read one.
-    fn list(&self, folder: &RepoPath) -> Option<Vec<(Stray, DirEntry)>> {
+    fn list(&self, folder: &RepoPath) -> Option<Vec<(Untracked, DirEntry)>> {
         let dir = self.root.join(folder);
         let was_closed = !self.in_use && disk::open_path(&dir);
         let child = |entry: std::io::Result<DirEntry>| {
             let entry = entry.ok()?;
             let path = folder.join(entry.file_name().as_bytes());
-            Some((Stray { path, kind: entry.file_type().ok()? }, entry))
+            Some((Untracked { path, kind: entry.file_type().ok()? }, entry))
         };
         let mut children: Vec<_> = fs::read_dir(dir).ok()?.map(child).collect::<Option<_>>()?;
-        children.retain(|(Stray { path, kind }, _)| {
+        children.retain(|(Untracked { path, kind }, _)| {
             if was_closed && kind.is_file() {
                 disk::open_path(&self.root.join(path));
             }
@@ -310,12 +313,12 @@ mod tests {
             let (root, index) = (repo.checkout().unwrap().into(), repo.git_dir.join("index"));
             let area = Area::new(&repo, &repo.git_dir, root, index, false).unwrap();
             let tree = repo.tree_of(repo.resolve("HEAD").unwrap()).unwrap();
-            assert_eq!(area.survey().unwrap().pristine, Some(tree), "seed {seed}");
+            assert_eq!(area.status().unwrap().pristine, Some(tree), "seed {seed}");
 
             rng.shuffle(&mut names);
             names.truncate(rng.usize(1..4));
             names.retain(|name| meddle(&area.root.join(name), rng.u8(..8)));
-            let Survey { modified, deleted, pristine, .. } = area.survey().unwrap();
+            let WorktreeStatus { modified, deleted, pristine, .. } = area.status().unwrap();
             let found: BTreeSet<_> =
                 modified.into_iter().map(|(path, _)| path).chain(deleted).collect();
             let expected: BTreeSet<_> =
