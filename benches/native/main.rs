@@ -5,14 +5,14 @@
 
 #![allow(clippy::print_stdout, clippy::unwrap_used, reason = "a benchmark reports, or panics")]
 
+#[path = "../../tests/common/http.rs"]
+mod http;
+
 use std::collections::HashMap;
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Barrier, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -60,14 +60,9 @@ fn main() {
 
 /// Runs a swarm. Returns its parent's CPU time for the last steps, and its peak resident KB.
 fn run(api: &'static str, agents: usize, model: &Arc<Model>) -> (Duration, u64) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (url, serving) = (format!("http://{}", listener.local_addr().unwrap()), Arc::clone(model));
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let model = Arc::clone(&serving);
-            thread::spawn(move || serve(&stream, api, &model));
-        }
-    });
+    let serving = Arc::clone(model);
+    let server = http::Server::start(move |request| answer(&request.body, api, &serving));
+    let url = server.url();
     let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let repo = home.path().join("repo");
     let command = |program: &str| {
@@ -132,49 +127,31 @@ fn measure(process: &Path) -> (Duration, u64) {
     (Duration::from_millis(ticks * 10), peak.trim_end_matches("kB").trim().parse().unwrap())
 }
 
-/// Answers the requests of one connection. Each agent keeps its own open.
-fn serve(mut stream: &TcpStream, api: &str, model: &Model) -> Option<()> {
-    stream.set_nodelay(true).ok()?;
-    let (mut reader, mut body) = (BufReader::new(stream), Vec::new());
+/// Each agent keeps its connection open.
+fn answer(body: &str, api: &str, model: &Model) -> http::Response {
     static ANSWERED: Mutex<[Option<Instant>; 10]> = Mutex::new([None; 10]);
-    loop {
-        let head: Vec<_> = (&mut reader)
-            .lines()
-            .map_while(Result::ok)
-            .take_while(|line| !line.is_empty())
-            .collect();
-        body.resize(
-            head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())?,
-            0,
-        );
-        reader.read_exact(&mut body).ok()?;
-        let arrived = Instant::now();
-        let agent = body[body.windows(6).position(|it| it == b"agent#")? + 6] - b'0';
-        let step = {
-            let mut agents = model.agents.lock().unwrap();
-            let is_first = !agents.contains_key(&agent);
-            let (times, size) = agents.entry(agent).or_default();
-            times.extend(
-                ANSWERED.lock().unwrap()[agent as usize]
-                    .filter(|_| !is_first)
-                    .map(|at| arrived - at),
-            );
-            *size = body.len();
-            times.len()
-        };
-        if step == STEPS - LAST || step == STEPS {
-            model.pause.wait();
-            model.pause.wait();
-        }
-        let events = reply(api, agent, step);
-        let response =
-            format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{events}", events.len());
-        ANSWERED.lock().unwrap()[agent as usize] = Some(Instant::now());
-        stream.write_all(response.as_bytes()).ok()?;
+    let arrived = Instant::now();
+    let agent = body.split_once("agent#").unwrap().1.as_bytes()[0] - b'0';
+    let step = {
+        let mut agents = model.agents.lock().unwrap();
+        let answered =
+            ANSWERED.lock().unwrap()[agent as usize].filter(|_| agents.contains_key(&agent));
+        let (times, size) = agents.entry(agent).or_default();
+        times.extend(answered.map(|at| arrived - at));
+        *size = body.len();
+        times.len()
+    };
+    if step == STEPS - LAST || step == STEPS {
+        model.pause.wait();
+        model.pause.wait();
     }
+    let events = http::frames(reply(api, agent, step));
+    let response = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{events}", events.len());
+    ANSWERED.lock().unwrap()[agent as usize] = Some(Instant::now());
+    http::Response::KeepAlive(response)
 }
 
-fn reply(api: &str, agent: u8, step: usize) -> String {
+fn reply(api: &str, agent: u8, step: usize) -> Vec<serde_json::Value> {
     let (name, arguments) = match step % 5 {
         4 => (
             "write_file",
@@ -189,18 +166,15 @@ fn reply(api: &str, agent: u8, step: usize) -> String {
         let delta = json!({ "content": text, "tool_calls": (step < STEPS).then_some([call]) });
         let usage = json!({ "prompt_tokens": 1, "completion_tokens": 1 });
         let choice = json!({ "delta": delta, "finish_reason": "stop" });
-        return format!(
-            "data: {}\n\ndata: [DONE]\n\n",
-            json!({ "choices": [choice], "usage": usage })
-        );
+        return vec![json!({ "choices": [choice], "usage": usage }), "[DONE]".into()];
     }
-    let mut events = vec![("content_block_delta", json!({ "delta": { "text": text } }))];
-    if step < STEPS {
-        let block = json!({ "type": "tool_use", "id": id, "name": name });
-        events.push(("content_block_start", json!({ "content_block": block })));
-        events.push(("content_block_delta", json!({ "delta": { "partial_json": arguments } })));
-        events.push(("content_block_stop", json!({})));
-    }
-    events.push(("message_stop", json!({})));
-    events.iter().map(|(name, data)| format!("event: {name}\ndata: {data}\n\n")).collect()
+    let block = json!({ "type": "tool_use", "id": id, "name": name });
+    let call = [
+        json!({ "type": "content_block_start", "content_block": block }),
+        json!({ "type": "content_block_delta", "delta": { "partial_json": arguments } }),
+        json!({ "type": "content_block_stop" }),
+    ];
+    let said = json!({ "type": "content_block_delta", "delta": { "text": text } });
+    let call = call.into_iter().filter(|_| step < STEPS);
+    [said].into_iter().chain(call).chain([json!({ "type": "message_stop" })]).collect()
 }

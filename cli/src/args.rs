@@ -134,7 +134,7 @@ Register it with:
         stat: bool,
     },
     /// Write a run up as one HTML page, or as Markdown
-    Report(crate::report::Args),
+    Report(crate::commands::report::Args),
     /// Approve and land held work: all of a run's, or that of some tasks
     Land {
         /// A run, or tasks, which land with what they need [default: the newest run]

@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use console::style;
-use deepcode_orchestrator::report::{Outcome, Report, Status};
-use deepcode_orchestrator::{AgentError, Error, GitError, Refusal, RunId, StoreError};
+use deepcode_orchestrator::report::{Outcome, Report};
+use deepcode_orchestrator::{Error, GitError, RunId, StoreError};
+use deepcode_report::text::{block, line};
 
 use crate::output::tell;
-use crate::text::{block, line, quoted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -87,111 +87,10 @@ impl Failure {
     }
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let excerpt = match &error {
-            Error::Input(input) => input.excerpt().map(|excerpt| {
-                let number = excerpt.line.to_string();
-                let before: String =
-                    excerpt.text.chars().take(excerpt.column.saturating_sub(1)).collect();
-                let (gutter, offset) = (number.len(), console::measure_text_width(&line(before)));
-                format!("  {number} | {}\n  {:gutter$} | {:offset$}^", line(&excerpt.text), "", "")
-            }),
-            _ => None,
-        };
-        Self { excerpt, hint: hint(&error), ..Self::usage(error.to_string()) }
-    }
-}
-
-fn hint(error: &Error) -> Option<String> {
-    let fixed = match error {
-        Error::Input(input) => return input.hint().map(block),
-        Error::Schedule(error) => error.hint()?,
-        Error::Delivery(error) => error.hint()?,
-        Error::Git(GitError::NoIdentity { .. }) => {
-            "run `git config --global user.name \"Your Name\"` and \
-             `git config --global user.email you@example.com`"
-        }
-        Error::Git(GitError::NoGit(_) | GitError::OldGit { .. }) => {
-            "install git 2.38 or later, and put it on PATH"
-        }
-        Error::Git(GitError::NotARepository { .. }) => {
-            "run deepcode inside a repository, or name one with `-C DIR`"
-        }
-        Error::Git(GitError::NoCommits) => {
-            "tasks start from a commit, so make a first one with `git commit`"
-        }
-        Error::Git(GitError::UnknownRevision(_)) => "give `base` a branch, a tag or a commit id",
-        Error::Git(GitError::BadBranchName(_)) | Error::BranchInTheWay { .. } => {
-            "choose another name for `into`"
-        }
-        Error::Store(StoreError::TooNew { .. }) => {
-            "upgrade deepcode; the store has not been touched"
-        }
-        Error::Agent(AgentError::NoneInstalled) => {
-            "give it one with `--model provider/name`, or install a CLI \
-             (`npm install -g @anthropic-ai/claude-code` or `npm install -g @openai/codex`)"
-        }
-        Error::Agent(AgentError::Missing { program, .. }) => {
-            return Some(match program.as_str() {
-                "claude" => "install it with `npm install -g @anthropic-ai/claude-code`, or add its folder to PATH".into(),
-                "codex" => "install it with `npm install -g @openai/codex`, or add its folder to PATH".into(),
-                _ => "install it, or add its folder to PATH".into(),
-            });
-        }
-        Error::Agent(AgentError::NoCost(agent)) => {
-            return Some(format!(
-                "use `max_tokens`, or give its dollars per million tokens in your config: \
-                 `prices.{agent} = {{ input = …, cached_input = …, output = … }}`"
-            ));
-        }
-        Error::Agent(AgentError::NoTokens(_)) => "use `timeout` to bound it instead",
-        Error::Nested => "do the work in this task, or ask for more tasks in its answer",
-        Error::NoRuns => "start one with `deepcode swarm`",
-        Error::UnknownRun { .. } => "`deepcode runs` lists them",
-        Error::UnknownTask { nearest: Some(name), .. } => {
-            return Some(format!("did you mean {}?", quoted(name)));
-        }
-        Error::UnknownTask { .. } | Error::Refused(Refusal::NoSuchTask { .. }) => {
-            "`deepcode status` lists the tasks"
-        }
-        Error::NoHome | Error::RootInRepository(_) => {
-            "name a folder outside the repository with `--worktree-root`"
-        }
-        Error::DiskFull { .. } => "free some space; `deepcode gc` removes idle slots and old logs",
-        Error::Refused(Refusal::NeedNotMet { state, .. }) if !state.is_at_rest() => "wait for it",
-        Error::Refused(Refusal::NeedNotMet { need, .. }) => {
-            return Some(format!(
-                "`deepcode retry {}` also releases the tasks that need it",
-                quoted(need)
-            ));
-        }
-        Error::Refused(Refusal::WrongState { state: Status::Held, .. }) => {
-            "`deepcode land` lands held work"
-        }
-        Error::Refused(Refusal::WrongState { state: Status::Landed, action, .. })
-            if action == "drop" =>
-        {
-            "`deepcode undo` takes landed work back"
-        }
-        Error::Refused(Refusal::NotAllSeen { .. }) => {
-            "name the tasks, as in `deepcode land TASK`, or wait for the run to end"
-        }
-        Error::Refused(Refusal::StillRunning | Refusal::Busy { .. }) => {
-            "wait for it, or use `deepcode stop`"
-        }
-        Error::Refused(Refusal::NameTaken { .. }) => {
-            "choose another name, or give that task more to do with `deepcode send`"
-        }
-        Error::Refused(Refusal::TooLong { .. }) => "put the text in a file, and send its path",
-        Error::Refused(Refusal::MailboxFull { .. }) => "send it again once some have been read",
-        Error::Refused(Refusal::BranchCheckedOut { .. }) => {
-            "switch to another branch there, and try again"
-        }
-        Error::Refused(Refusal::BranchEdited { .. }) => {
-            "finish on that branch, then `deepcode land`"
-        }
-        _ => return None,
-    };
-    Some(fixed.into())
+/// The line of a file that an error is about, with a mark under the place.
+pub fn point_at(excerpt: &deepcode_orchestrator::plan::Excerpt) -> String {
+    let number = excerpt.line.to_string();
+    let before = deepcode_text::head_chars(&excerpt.text, excerpt.column.saturating_sub(1));
+    let (gutter, offset) = (number.len(), console::measure_text_width(&line(before)));
+    format!("  {number} | {}\n  {:gutter$} | {:offset$}^", line(&excerpt.text), "", "")
 }

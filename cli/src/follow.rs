@@ -33,10 +33,10 @@ pub fn follow(
     let mut view = workspace.view(run)?;
     let mut progress = Progress::new(&view);
     let outcome = match handled {
-        Handled::Here(parent) => thread::scope(|scope| {
+        Handled::Here(coordinator) => thread::scope(|scope| {
             let (ended, end) = mpsc::channel();
             let stop = &stop;
-            scope.spawn(move || ended.send(parent.drive(stop)));
+            scope.spawn(move || ended.send(coordinator.drive(stop)));
             loop {
                 // The display must not end the run. If the store is broken, the parent says so.
                 progress.update(&mut view, stop.is_requested()).ok();

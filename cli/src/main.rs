@@ -6,13 +6,11 @@ mod examples;
 mod failure;
 mod flags;
 mod follow;
+mod hints;
 mod mcp;
 mod output;
 mod progress;
-mod report;
 mod signals;
-mod summary;
-mod text;
 mod watch;
 
 use std::process::ExitCode;

@@ -8,11 +8,11 @@ use deepcode_orchestrator::event::{Event, RunEvent, TaskEvent};
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::state::{Phase, RunState, Task, TaskId};
 use deepcode_orchestrator::{Error, RunView};
+use deepcode_report::summary::{failure_output, overlap, saved_edits};
+use deepcode_report::text::{self, line, status_style};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::output::tell;
-use crate::summary::{failure_output, overlap, saved_edits};
-use crate::text::{self, line, status_style};
 
 pub struct Progress {
     /// `None` when stderr is not a terminal.
@@ -82,8 +82,8 @@ impl Progress {
                 self.announced.entry(task.id).or_default();
                 match event {
                     TaskEvent::Started if self.live.is_none() => {
-                        let attempt =
-                            (task.attempts > 1).then(|| format!("attempt {}", task.attempts));
+                        let attempt = (task.thread.attempts > 1)
+                            .then(|| format!("attempt {}", task.thread.attempts));
                         self.say_of(task, "started", attempt);
                     }
                     TaskEvent::Refused { fault } if task.is_on_its_way() => {
@@ -98,8 +98,8 @@ impl Progress {
                     }
                     _ => {}
                 }
-                match task.racing_for.map(|race| state.task(race)) {
-                    Some(race) if race.winner == Some(task.id) => {
+                match task.race.racing_for.map(|race| state.task(race)) {
+                    Some(race) if race.race.winner == Some(task.id) => {
                         self.announced.remove(&task.id);
                         self.announce_rest(state, race);
                         self.announced.entry(race.id).or_default();

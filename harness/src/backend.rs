@@ -40,10 +40,6 @@ pub struct Host {
     pub label: Option<String>,
 }
 
-impl Native {
-    pub const MAX_STEPS: u32 = 500;
-}
-
 impl Default for Native {
     /// As for a slot: the standard composition, in `full-auto` mode.
     fn default() -> Self {
@@ -52,7 +48,7 @@ impl Default for Native {
             model: None,
             composition: Composition::default(),
             permissions: Permissions { mode: Mode::FullAuto, rules: Vec::new() },
-            max_steps: Self::MAX_STEPS,
+            max_steps: deepcode_types::MAX_STEPS,
             retries: RetryPolicy::default(),
             host: Host::default(),
         }
@@ -73,7 +69,10 @@ impl Backend for Native {
 
     fn validate_tools(&self, tools: &[String]) -> Result<(), String> {
         let known: Vec<_> = self.composition.tools.iter().map(|tool| tool.spec().name).collect();
-        match tools.iter().find(|name| !known.contains(name) && !crate::is_optional_tool(name)) {
+        match tools
+            .iter()
+            .find(|name| !known.contains(name) && !deepcode_types::is_optional_tool(name))
+        {
             Some(name) => {
                 Err(format!("there is no tool named {name:?}; the tools are {}", known.join(", ")))
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Observer, Tool, standard_tools};
+use crate::{Observer, Preset, Tool, standard_tools};
 
 const PROMPT: &str = "You are a coding agent. You work on a software project through the tools you \
 are given, and nobody may be there to answer questions, so make sensible choices and say what you chose.
@@ -56,12 +56,7 @@ pub struct ContextPolicy {
 
 impl Default for ContextPolicy {
     fn default() -> Self {
-        Self {
-            window: None,
-            compact_at: 80,
-            keep: 20,
-            largest_result: 32 << 10,
-            instructions: ["AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md"].map(String::from).into(),
-        }
+        let Preset { compact_at, keep, largest_result, instructions, .. } = Preset::default();
+        Self { window: None, compact_at, keep, largest_result, instructions }
     }
 }

@@ -8,6 +8,7 @@
 mod backend;
 mod code;
 mod composition;
+mod digest;
 mod hooks;
 mod mcp;
 mod memory;
@@ -17,11 +18,12 @@ mod policy;
 mod preset;
 mod setup;
 mod skills;
-mod text;
 mod thread;
 mod tools;
 mod turn;
 mod web;
+
+pub use deepcode_types::{Decision, Mode, PluginChoice, Preset, Rule, Seed};
 
 pub use backend::{Host, Native};
 pub use code::RunCode;
@@ -34,15 +36,12 @@ pub use model::{
     Request, RetryPolicy, Thought, ToolSpec, Wire,
 };
 pub use observer::{Advice, Equipment, Observer, Point, Seen};
-pub use policy::{
-    Approval, Approver, Decision, InvalidRule, Mode, Permissions, Question, Rule, UnknownMode,
-};
-pub use preset::{Preset, PresetInputs, is_optional_tool, tool_names};
-pub use setup::{ExtensionError, Extensions, Home, Offer, PluginChoice, TrustStore};
+pub use policy::{Approval, Approver, Permissions, Question};
+pub use preset::{PresetInputs, tool_names};
+pub use setup::{ExtensionError, Extensions, Home, Offer, TrustStore};
 pub use skills::{Catalog, LeftOut, Skill, SkillRoot};
 pub use thread::{
-    Event, GoalStatus, Item, Purpose, Seed, Source, Thread, ThreadError, Told, ToolResult,
-    TurnRecord,
+    Event, GoalStatus, Item, Purpose, Source, Thread, ThreadError, Told, ToolResult, TurnRecord,
 };
 pub use tools::files::{FileError, Files};
 pub use tools::{Effect, Output, Subject, Tool, standard_tools};

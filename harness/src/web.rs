@@ -2,16 +2,15 @@
 
 use std::error::Error;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use deepcode_text::clip;
 use deepcode_worker::BoxFuture;
-use regex::Regex;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use reqwest::{Response, Url};
 use serde_json::{Value, json};
 
-use crate::text::clip;
 use crate::tools::text;
 use crate::{CallContext, Effect, Output, Subject, Tool, ToolSpec};
 
@@ -146,11 +145,12 @@ impl WebFetch {
         if body.contains(&0) {
             return Err(format!("The answer ({status}) is not text."));
         }
-        let render = move || {
-            let text = String::from_utf8_lossy(&body);
-            if is_html { without_markup(&text) } else { text.into_owned() }
+        let render = move || match is_html {
+            // Only very long lines are wrapped, and tables are read cell by cell.
+            true => html2text::config::plain().raw_mode(true).string_from_read(&body[..], 2000),
+            false => Ok(String::from_utf8_lossy(&body).into_owned()),
         };
-        let text = tokio::task::spawn_blocking(render).await.map_err(failed)?;
+        let text = tokio::task::spawn_blocking(render).await.map_err(failed)?.map_err(failed)?;
         match (status.is_success(), is_cut) {
             (false, _) => Err(format!("The server answered {status}.\n{}", clip(&text, 2000))),
             (_, true) => Ok(format!("{text}\n[Only the first {} bytes were read.]", self.bytes)),
@@ -162,30 +162,4 @@ impl WebFetch {
 fn failed(error: impl Error) -> String {
     let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
     format!("Not fetched: {}.", causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
-}
-
-/// A page's text, with where its links lead.
-fn without_markup(html: &str) -> String {
-    static STEPS: LazyLock<[(Regex, &str); 5]> = LazyLock::new(|| {
-        [
-            (r"(?is)<!--.*?(-->|\z)|<script\b.*?(</script>|\z)|<style\b.*?(</style>|\z)", ""),
-            (r#"(?i)<a\s[^<>]*?href="([^"<>#]+)"[^<>]*>([^<]+)</a>"#, "[$2]($1)"),
-            (r"(?i)</?(p|div|br|li|tr|h[1-6]|pre|title|section)\b[^<>]*>", "\n"),
-            (r"<[/!a-zA-Z][^<>]*>", ""),
-            (r"\n\s*\n", "\n\n"),
-        ]
-        .map(|(pattern, with)| (Regex::new(pattern).expect("a valid pattern"), with))
-    });
-    let text =
-        STEPS.iter().fold(html.to_owned(), |text, (it, with)| it.replace_all(&text, *with).into());
-    let entities = [
-        ("&lt;", "<"),
-        ("&gt;", ">"),
-        ("&quot;", "\""),
-        ("&#39;", "'"),
-        ("&#x27;", "'"),
-        ("&nbsp;", " "),
-        ("&amp;", "&"),
-    ];
-    entities.iter().fold(text, |text, (entity, plain)| text.replace(entity, plain)).trim().into()
 }

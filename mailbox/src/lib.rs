@@ -12,8 +12,10 @@ mod schema;
 mod store;
 mod writer;
 
+pub use deepcode_types::RunId;
+
 pub use error::StoreError;
-pub use ids::{InvalidRunId, MessageId, RunId, Seq};
+pub use ids::{MessageId, Seq};
 pub use job_store::{FiringId, JobEntry, JobLease, JobStore};
 pub use lease::RunLease;
 pub use messages::PendingRequest;

@@ -41,7 +41,7 @@ impl Store {
         let sql = "SELECT id FROM runs WHERE added NOT NULL ORDER BY added DESC LIMIT ?1";
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
         let mut query = self.db.prepare(sql)?;
-        Ok(query.query_map([limit], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        Ok(query.query_map([limit], run_id)?.collect::<Result<_, _>>()?)
     }
 
     pub fn has_run(&self, run: &RunId) -> Result<bool, StoreError> {
@@ -53,7 +53,7 @@ impl Store {
     pub fn newest_with_thread(&self, name: &str) -> Result<Option<RunId>, StoreError> {
         let sql = "SELECT id FROM threads JOIN runs ON run = number WHERE name = ?1
                    ORDER BY seq DESC LIMIT 1";
-        Ok(self.db.query_row(sql, [name], |row| row.get(0)).optional()?)
+        Ok(self.db.query_row(sql, [name], run_id).optional()?)
     }
 
     /// A run's events past `after`, oldest first.
@@ -154,4 +154,8 @@ impl Store {
         })?;
         rows.collect()
     }
+}
+
+fn run_id(row: &rusqlite::Row) -> rusqlite::Result<RunId> {
+    Ok(row.get_ref(0)?.as_str()?.parse().map_err(rusqlite::types::FromSqlError::other)?)
 }

@@ -36,6 +36,23 @@ impl Conflict {
 const PLACEHOLDER: &str = "<<<<<<< deepcode: this file could not be merged\n";
 
 impl Repo {
+    /// How the two sides of the first few conflicts differ, as far as that fits in a message.
+    pub fn describe_hunks(&self, conflicts: &[Conflict]) -> Result<String> {
+        const ROOM: usize = 16 << 10;
+        let mut text = String::new();
+        for conflict in conflicts.iter().take(10) {
+            let hunks = self.conflict_hunks(conflict)?;
+            if let Some(hunks) = hunks.filter(|hunks| text.len() + hunks.len() < ROOM) {
+                text.push_str(&format!(
+                    "\n\nHow the two versions of {} differ:\n{}",
+                    conflict.path,
+                    hunks.trim_end()
+                ));
+            }
+        }
+        Ok(text)
+    }
+
     /// Makes every conflict in `tree` show as markers.
     ///
     /// Where git wrote none (binary files, modify/delete), a placeholder takes the file's place and
@@ -126,7 +143,7 @@ impl Repo {
     }
 
     /// A unified diff from the branch's version of a conflicted text file to the task's.
-    pub fn conflict_hunks(&self, conflict: &Conflict) -> Result<Option<String>> {
+    fn conflict_hunks(&self, conflict: &Conflict) -> Result<Option<String>> {
         let texts = [self.text_of(conflict.ours)?, self.text_of(conflict.theirs)?];
         let [Ok(ours), Ok(theirs)] = texts.map(String::from_utf8) else { return Ok(None) };
         // A diff's cost grows faster than its input, and nobody reads a long one in a message.

@@ -9,6 +9,8 @@ use std::env;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use deepcode_text::shell_word;
+
 use crate::config::Config;
 use crate::git::{Git, search_path};
 use crate::{Repo, RepoPath, Result};
@@ -54,12 +56,6 @@ fn is_separator(c: char) -> bool {
     c.is_whitespace() || "'\"`;&|()<>=!".contains(c)
 }
 
-fn quoted(path: &Path) -> String {
-    let path = path.to_string_lossy();
-    let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    if is_plain { path.into() } else { format!("'{}'", path.replace('\'', "'\\''")) }
-}
-
 /// `command`, with each word that names a file of `checkout` made absolute.
 fn anchored(command: &str, checkout: &Path) -> String {
     let anchor = |(at, piece): (usize, &str)| {
@@ -67,7 +63,7 @@ fn anchored(command: &str, checkout: &Path) -> String {
         // A first word with no slash is looked for on `PATH`.
         let is_relative = !word.starts_with('/') && (at > 0 || word.contains('/'));
         match is_relative && checkout.join(word).is_file() {
-            true => format!("{}/{piece}", quoted(checkout)),
+            true => format!("{}/{piece}", shell_word(&checkout.to_string_lossy())),
             false => piece.into(),
         }
     };
@@ -111,7 +107,7 @@ impl Config {
                 }
                 ("filter", kind) => {
                     let percent = if kind == "process" { "%" } else { "%%" };
-                    let dir = quoted(checkout).replace('%', percent);
+                    let dir = shell_word(&checkout.to_string_lossy()).replace('%', percent);
                     let unset = "unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE";
                     git.set(key, format!("cd {dir} || exit; {unset}; {value}"))
                 }

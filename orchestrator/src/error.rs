@@ -3,13 +3,12 @@
 use std::io;
 use std::path::PathBuf;
 
+use deepcode_config::plan::InputError;
+use deepcode_config::settings::AgentName;
 use deepcode_mailbox::{RunId, StoreError};
 use deepcode_merge::Branch;
+use deepcode_run::request::Refusal;
 use deepcode_worker::{ProcessError, SandboxError};
-
-use crate::plan::InputError;
-use crate::request::Refusal;
-use crate::settings::AgentName;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -28,13 +27,19 @@ pub enum Error {
     #[error(transparent)]
     Agent(#[from] AgentError),
     #[error(transparent)]
-    Native(#[from] crate::native::NativeError),
+    Extension(#[from] deepcode_harness::ExtensionError),
+    #[error(transparent)]
+    Memory(#[from] deepcode_harness::MemoryError),
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error(transparent)]
-    Schedule(#[from] crate::nightly::ScheduleError),
-    #[error(transparent)]
-    Delivery(#[from] crate::delivery::DeliveryError),
+    #[error("`{0}` only has a meaning for a scheduled job")]
+    OnlyForJobs(&'static str),
+    #[error("this repository has no remote to push to")]
+    NoRemote,
+    #[error("a pull request needs the program `gh`, which is not on PATH")]
+    NoGh,
+    #[error("a bare repository has no hooks, MCP servers or plugins to trust")]
+    NothingToTrust,
     #[error("a task cannot start or change runs on the repository that it is working on")]
     Nested,
     #[error("this repository has no runs yet")]
@@ -62,10 +67,8 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn io(
-        action: &'static str,
-        path: impl Into<PathBuf>,
-    ) -> impl FnOnce(io::Error) -> Self {
+    /// For `map_err`: "cannot `action` `path`: the cause".
+    pub fn io(action: &'static str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, path: path.into(), cause }
     }
 }

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use deepcode_config::plan::TaskName;
+use deepcode_config::settings::Settings;
 use deepcode_mailbox::RunId;
 use deepcode_merge::RefName;
+use deepcode_run::state::{Task, TaskId};
 use etcetera::base_strategy::{BaseStrategy, Xdg};
+use serde::{Deserialize, Serialize};
 
-use crate::settings::Settings;
-use crate::state::Task;
 use crate::{Error, Result};
 
 /// The folders of runs, beneath a repository's state folder.
@@ -33,29 +35,55 @@ impl Layout {
         self.run(run).join("threads")
     }
 
-    pub fn thread(&self, run: &RunId, task: &Task) -> PathBuf {
-        self.threads(run).join(task.thread.0.0.to_string())
+    pub fn thread(&self, id: &SessionId) -> PathBuf {
+        self.threads(&id.run).join(id.thread_of.0.0.to_string())
     }
 
-    pub fn withheld(&self, run: &RunId, task: &Task) -> PathBuf {
-        let refs = task_refs(run, task);
-        self.run(run).join("withheld").join(refs.as_str().rsplit('/').next().unwrap_or_default())
+    pub fn withheld(&self, id: &SessionId) -> PathBuf {
+        self.run(&id.run)
+            .join("withheld")
+            .join(id.refs().as_str().rsplit('/').next().unwrap_or_default())
     }
 
-    /// Where whoever saves the slot of a task's current slot session says what was in it.
-    pub fn receipt(&self, run: &RunId, task: &Task) -> PathBuf {
-        self.run(run).join(format!("salvaged/{}-{}.json", task.id.0, task.session.number))
+    /// Where whoever saves the slot of a session says what was in it.
+    pub fn receipt(&self, id: &SessionId) -> PathBuf {
+        self.run(&id.run).join(format!("salvaged/{}-{}.json", id.task.0, id.number))
+    }
+
+    /// Not an event: a run is delivered after its coordinator has given the log up.
+    pub fn delivery(&self, run: &RunId) -> PathBuf {
+        self.run(run).join("delivery.json")
     }
 }
 
-/// The prefix of a task's saved refs.
-pub(crate) fn task_refs(run: &RunId, task: &Task) -> RefName {
-    RefName::saved(&[run.as_str(), task.thread.1.as_str()])
+/// One slot session of one task, by which its files and refs are named.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SessionId {
+    pub run: RunId,
+    pub task: TaskId,
+    pub thread_of: (TaskId, TaskName),
+    pub number: u32,
 }
 
-/// The saved ref of a task's current slot session.
-pub(crate) fn session_ref(run: &RunId, task: &Task) -> RefName {
-    RefName::saved(&[run.as_str(), task.thread.1.as_str(), &task.session.number.to_string()])
+impl SessionId {
+    /// The task's current or last one.
+    pub fn of(run: &RunId, task: &Task) -> Self {
+        Self {
+            run: run.clone(),
+            task: task.id,
+            thread_of: task.thread_of.clone(),
+            number: task.thread.session.number,
+        }
+    }
+
+    /// The prefix of its task's saved refs.
+    pub fn refs(&self) -> RefName {
+        RefName::saved(&[self.run.as_str(), self.thread_of.1.as_str()])
+    }
+
+    pub fn saved_ref(&self) -> RefName {
+        RefName::saved(&[self.run.as_str(), self.thread_of.1.as_str(), &self.number.to_string()])
+    }
 }
 
 /// The user's `deepcode/config.toml`, which may not exist.
@@ -64,13 +92,13 @@ pub fn user_config() -> Option<PathBuf> {
 }
 
 /// The user's folder for deepcode's data.
-pub(crate) fn data_dir() -> Result<PathBuf> {
+pub fn data_dir() -> Result<PathBuf> {
     Ok(Xdg::new().map_err(|_| Error::NoHome)?.data_dir().join("deepcode"))
 }
 
 /// The folder that holds every repository's slots, with no link in its path. It may not exist.
 pub(crate) fn slot_root(settings: &Settings) -> Result<PathBuf> {
-    let root = match &settings.worktree_root {
+    let root = match &settings.slots.worktree_root {
         Some(root) => root.clone(),
         // A task's test suite may run deepcode on scratch repositories, with the data folder read-only.
         None if !deepcode_worker::enclosing_scopes().is_empty()

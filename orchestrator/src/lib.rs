@@ -1,58 +1,48 @@
-//! deepcode's engine: plans, settings, the scheduler, the merge queue and recovery.
+//! deepcode's engine, as a library.
 //!
-//! [`Workspace`] is the way in. A run's state is its event log: [`event`] is what is stored,
-//! [`state`] folds it, and [`report`] is what users see. The scheduler, the merge queue and requests
-//! decide in plain functions of that state; the [`Parent`] carries their decisions out.
+//! Open a [`Workspace`] on a repository. Through it you [spawn](Workspace::spawn) tasks or
+//! [start](Workspace::start) a [`plan`], [wait](Workspace::wait) for them, read a run through a
+//! [`RunView`] and its [`report`], and land, retry or undo work with a [`Request`].
+//! `examples/controller.rs` is a whole program.
 //!
-//! Every call blocks. From async code, call through `spawn_blocking`.
+//! [`delegation`] offers the same to a model as tools, and [`session`] is a conversation with the
+//! built-in agent. Every call blocks: from async code, call through `spawn_blocking`.
 
 mod agents;
-mod control;
+mod clock;
+mod coordinator;
 pub mod delegation;
 pub mod delivery;
 mod error;
-pub mod event;
-pub mod fault;
-pub mod goal;
-mod journal;
+mod executor;
+pub mod extensions;
+mod ipc;
 mod layout;
 mod locate;
-pub mod mail;
-pub mod native;
-pub mod nightly;
-mod outside;
-mod parent;
-pub mod plan;
-mod project;
-#[cfg(test)]
-mod properties;
-mod queue;
-pub mod report;
-mod request;
-mod review;
-mod schedule;
-pub mod settings;
-pub mod setup;
-pub mod state;
-mod transcript;
-mod uplink;
+pub mod planner;
+mod poll;
+mod receipt;
+pub mod session;
+mod tools;
 mod view;
+mod workspace;
 
-pub use control::{
+pub use deepcode_config::{Project, plan, settings};
+pub use deepcode_mailbox::{Record, RunId, SCHEMA_VERSION, Seq, StoreError};
+pub use deepcode_merge::slot::SavedEdits;
+pub use deepcode_merge::{Error as GitError, FileDiff, Oid, RefName, create_repository};
+pub use deepcode_run::request::{Refusal, Request};
+pub use deepcode_run::{event, mail, rejection, state};
+pub use deepcode_worker::{Activity, SandboxMode, Stop, Usage, supervise_if_asked};
+
+pub use coordinator::Coordinator;
+pub use error::{AgentError, Error, Result};
+pub use ipc::ParentLink;
+pub use layout::{data_dir, user_config};
+pub use view::{
+    Censor, Change, CheckOutcome, CheckRun, History, Line, Look, RunView, SlotSpan, report,
+};
+pub use workspace::{
     Finding, Garbage, GcOptions, Handled, Health, Overview, Prepared, Spawned, Sweep, Wait, Waited,
     Workspace, doctor,
 };
-pub use deepcode_mailbox::{Record, RunId, SCHEMA_VERSION, Seq, StoreError};
-pub use deepcode_merge::slot::SavedEdits;
-pub use deepcode_merge::{
-    Branch, Error as GitError, FileDiff, Oid, Preview, RefName, create_repository,
-};
-pub use deepcode_worker::{Activity, SandboxMode, Stop, Usage, supervise_if_asked};
-pub use error::{AgentError, Error, Result};
-pub use layout::user_config;
-pub use parent::Parent;
-pub use project::Project;
-pub use request::{Refusal, Request};
-pub use transcript::Line;
-pub use uplink::Uplink;
-pub use view::{Censor, Change, CheckOutcome, CheckRun, History, Look, RunView, SlotSpan};

@@ -5,14 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use deepcode_config::plan::TaskName;
 use deepcode_mailbox::RunId;
 use deepcode_merge::{Commit, Oid, Repo};
+use deepcode_run::event::{Event, TaskEvent};
+use deepcode_run::state::{Phase, RunState, Task};
 
 use crate::Result;
-use crate::event::{Event, RunEvent, TaskEvent};
-use crate::plan::TaskName;
-use crate::queue::Evidence;
-use crate::state::{Phase, RunState, Task};
 
 pub(crate) const RUN_TRAILER: &str = "Deepcode-Run";
 pub(crate) const TASK_TRAILER: &str = "Deepcode-Task";
@@ -53,9 +52,9 @@ impl Search {
     fn landed(repo: &Repo, state: &RunState) -> Self {
         let landed = state.tasks().iter().filter(|task| task.phase != Phase::Undone);
         let wanted = landed.filter_map(|task| {
-            let (commit, label) = (task.holder?, label(TASK_TRAILER, task));
+            let (commit, label) = (task.landing.holder?, label(TASK_TRAILER, task));
             let change = own_changes(repo, &state.id, task).pop().unwrap_or(commit);
-            let earlier = task.landings.saturating_sub(1);
+            let earlier = task.landing.count.saturating_sub(1);
             Some(Wanted { task: task.name().clone(), commit, change, label, earlier })
         });
         Self::of(state, wanted)
@@ -63,8 +62,8 @@ impl Search {
 
     pub fn accepted(state: &RunState) -> Self {
         let wanted = state.accepted().map(|(task, commit)| {
-            let label = label(if task.undoing { UNDO_TRAILER } else { TASK_TRAILER }, task);
-            let earlier = task.landings.saturating_sub(task.undoing.into());
+            let label = label(if task.landing.undoing { UNDO_TRAILER } else { TASK_TRAILER }, task);
+            let earlier = task.landing.count.saturating_sub(task.landing.undoing.into());
             Wanted { task: task.name().clone(), commit, change: commit, label, earlier }
         });
         Self::of(state, wanted)
@@ -121,7 +120,7 @@ pub(crate) fn reconcile(repo: &Repo, state: &RunState) -> Result<Vec<Event>> {
             Event::Task { task, event: TaskEvent::Relocated { commit, shared } }
         });
     let mut events: Vec<_> = relocated.collect();
-    if state.accepted.is_empty() {
+    if !state.holds_work() {
         return Ok(events);
     }
 
@@ -134,9 +133,7 @@ pub(crate) fn reconcile(repo: &Repo, state: &RunState) -> Result<Vec<Event>> {
         false => line.len(),
     };
     if let Some(&last) = line[..count].last() {
-        let checked = state.settings.check.is_some()
-            && state.evidence(repo.tree_of(last)?) == Evidence::Passed;
-        events.push(RunEvent::Landed { tip: last, checked }.into());
+        events.push(state.landed(last, repo.tree_of(last)?));
     }
     search.wanted.drain(..count.min(search.wanted.len()));
     // A run branch with the user's own commits cannot be built afresh without a task.
@@ -180,14 +177,15 @@ pub(crate) fn own_changes(repo: &Repo, run: &RunId, task: &Task) -> Vec<Oid> {
             trailers == [Some(run.as_str()), Some(task.name().as_str())]
         })
     };
-    let saved = task.saved.as_ref().filter(|_| task.work.is_none()).map(|saved| saved.commit);
-    let newest = task.landed.last().copied();
+    let saved =
+        task.thread.saved.as_ref().filter(|_| task.thread.work.is_none()).map(|saved| saved.commit);
+    let newest = task.landing.commits.last().copied();
     let own = |&id: &Oid| match is_own(id) {
         true => Some(id),
         false if Some(id) == newest && saved.is_some() => saved,
         false => repo.commit(id).is_ok_and(|it| labels(&it).next().is_none()).then_some(id),
     };
-    task.landed.iter().filter_map(own).collect()
+    task.landing.commits.iter().filter_map(own).collect()
 }
 
 fn label(trailer: &str, task: &Task) -> String {

@@ -1,34 +1,13 @@
 //! A model server whose every byte the test chooses.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
+#[path = "../common/http.rs"]
+mod http;
+
 use std::sync::{Arc, Mutex};
-use std::thread;
 
 use serde_json::{Value, json};
 
-#[derive(Clone)]
-pub enum Answer {
-    /// All of an HTTP response.
-    Raw(String),
-    /// Nothing, until the client hangs up.
-    Silence,
-}
-
-/// Server-sent events, each named after its `type` if it has one.
-pub fn events(events: impl IntoIterator<Item = Value>) -> Answer {
-    let frames = events.into_iter().map(|event| match (event.as_str(), event["type"].as_str()) {
-        (Some(raw), _) => format!("data: {raw}\n\n"),
-        (None, Some(name)) => format!("event: {name}\ndata: {event}\n\n"),
-        (None, None) => format!("data: {event}\n\n"),
-    });
-    status(200, "content-type: text/event-stream\r\n", &frames.collect::<String>())
-}
-
-pub fn status(code: u16, headers: &str, body: &str) -> Answer {
-    Answer::Raw(format!("HTTP/1.1 {code} X\r\nconnection: close\r\n{headers}\r\n{body}"))
-}
+pub use self::http::{Response as Answer, events, status};
 
 pub fn error(code: u16, message: &str) -> Answer {
     status(code, "", &json!({ "error": { "message": message } }).to_string())
@@ -72,9 +51,8 @@ pub fn write(path: &str, content: &str) -> (&'static str, Value) {
 }
 
 pub struct Server {
-    address: SocketAddr,
+    http: http::Server,
     bodies: Arc<Mutex<Vec<String>>>,
-    closed: Arc<AtomicBool>,
 }
 
 impl Server {
@@ -85,30 +63,19 @@ impl Server {
     }
 
     /// `answer` is given each request's body.
-    pub fn answering(mut answer: impl FnMut(&str) -> Answer + Send + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let this = Self {
-            address: listener.local_addr().unwrap(),
-            bodies: Arc::default(),
-            closed: Arc::default(),
-        };
-        let (bodies, closed) = (this.bodies.clone(), this.closed.clone());
-        thread::spawn(move || {
-            let open = listener.incoming().take_while(|_| !closed.load(Ordering::SeqCst));
-            for mut stream in open.flatten() {
-                let Some(body) = read_body(&stream) else { continue };
-                bodies.lock().unwrap().push(body.clone());
-                let _ = match answer(&body) {
-                    Answer::Raw(response) => stream.write_all(response.as_bytes()),
-                    Answer::Silence => stream.read(&mut [0]).map(drop),
-                };
-            }
+    pub fn answering(answer: impl FnMut(&str) -> Answer + Send + 'static) -> Self {
+        let (bodies, answer) = (Arc::<Mutex<Vec<String>>>::default(), Mutex::new(answer));
+        let seen = bodies.clone();
+        let http = http::Server::start(move |request| {
+            let mut answer = answer.lock().unwrap();
+            seen.lock().unwrap().push(request.body.clone());
+            answer(&request.body)
         });
-        this
+        Self { http, bodies }
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        self.http.url()
     }
 
     pub fn bodies(&self) -> Vec<String> {
@@ -139,22 +106,4 @@ impl Server {
         let tools = body["tools"].as_array().unwrap().iter();
         tools.map(|tool| tool["function"]["name"].as_str().unwrap().into()).collect()
     }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.closed.store(true, Ordering::SeqCst);
-        let _ = TcpStream::connect(self.address);
-    }
-}
-
-fn read_body(stream: &TcpStream) -> Option<String> {
-    let mut reader = BufReader::new(stream);
-    let head: Vec<_> =
-        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    head.first()?;
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let mut body = vec![0; length.unwrap_or(0)];
-    reader.read_exact(&mut body).ok()?;
-    String::from_utf8(body).ok()
 }

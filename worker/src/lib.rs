@@ -3,6 +3,7 @@
 mod backend;
 mod environment;
 mod exec_env;
+mod host_command;
 mod output;
 mod paths;
 mod process;
@@ -13,15 +14,14 @@ mod supervisor;
 
 pub use backend::{
     Acp, Activity, Backend, BoxFuture, Capabilities, Claude, Codex, CommandBackend, Conversation,
-    Health, Inbox, Mail, MailId, McpServer, Template, Turn, TurnEnd, TurnEvent, Usage, clip,
-    with_last_lines,
+    Health, Inbox, Mail, MailId, McpServer, Template, Turn, TurnEnd, TurnEvent, Usage,
 };
-pub use environment::is_secret;
 pub use exec_env::ExecEnv;
+pub use host_command::{HOST_SCOPE, HostCommand};
 pub use output::Captured;
 pub use paths::find_program;
 pub use process::{Process, ProcessError};
 pub use program::{Ended, Exit, Keepers, Program};
-pub use sandbox::{Access, SandboxError, SandboxMode, UnknownSandboxMode, probe_sandbox};
+pub use sandbox::{Access, SandboxError, SandboxMode, probe_sandbox};
 pub use stop::Stop;
 pub use supervisor::{enclosing_scopes, scope_of_descendant, supervise_if_asked};

@@ -94,7 +94,7 @@ impl ExecEnv {
                     cause,
                 })?;
             let (launch, script) = prepare(&exec_env, program)?;
-            Ok::<_, ProcessError>((supervisor, ours, launch.encode(), script))
+            Ok::<_, ProcessError>((supervisor, ours, launch.encode()?, script))
         };
         let (mut supervisor, channel, launch, script) =
             tokio::task::spawn_blocking(blocking).await.map_err(io::Error::other)??;

@@ -26,7 +26,7 @@ pub struct Program {
     pub scripts: Vec<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Keepers {
     /// The program and all that it starts.
     #[default]

@@ -1,5 +1,8 @@
 //! Cancellation that only escalates.
 
+use std::pin::pin;
+use std::time::Duration;
+
 use tokio_util::sync::CancellationToken;
 
 /// A request to end work, first gently and then at once. Clones share one level.
@@ -28,6 +31,18 @@ impl Stop {
     pub fn kill(&self) {
         self.kill.cancel();
         self.terminate.cancel();
+    }
+
+    /// Awaits `work`, which heeds this stop, and stops it after `limit`. Says whether it came to that.
+    pub async fn after<T>(&self, limit: Duration, work: impl Future<Output = T>) -> (T, bool) {
+        let mut work = pin!(work);
+        match tokio::time::timeout(limit, &mut work).await {
+            Ok(done) => (done, false),
+            Err(_) => {
+                self.terminate();
+                (work.await, true)
+            }
+        }
     }
 
     pub fn is_requested(&self) -> bool {

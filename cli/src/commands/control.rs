@@ -7,17 +7,17 @@ use std::thread;
 use deepcode_orchestrator::event::Event;
 use deepcode_orchestrator::mail::{self, Delivery, Receipt};
 use deepcode_orchestrator::report::Status;
-use deepcode_orchestrator::{Error, Record, RunId, Seq, Stop, Uplink, Wait, plan};
+use deepcode_orchestrator::{Error, ParentLink, Record, RunId, Seq, Stop, Wait, plan};
+use deepcode_report::text::{self, line, quoted};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Outcome, Session};
+use super::{Invocation, Outcome};
 use crate::args::{Send, Spawn};
 use crate::failure::{Exit, Failure};
 use crate::follow::POLL;
 use crate::output::{print, print_json, print_json_line, tell};
 use crate::signals;
-use crate::text::{self, line, quoted};
 
 /// Any document, with the version that every one has.
 #[derive(Serialize)]
@@ -31,7 +31,7 @@ fn print_versioned(body: impl Serialize) {
     print_json(&Versioned { version: 1, body });
 }
 
-impl Session {
+impl Invocation {
     pub(super) fn spawn(&self, args: Spawn) -> Outcome {
         let mut flags = args.settings.into_layer()?;
         let schema = args.output_schema.map(|schema| read_schema(&schema)).transpose()?;
@@ -200,13 +200,13 @@ pub(super) fn send(Send { to, mut text, mode }: Send, json: bool) -> Outcome {
             Failure::usage(format!("cannot read the message, which may be 64 KB of text: {error}"))
         })?;
     }
-    let receipt = match Uplink::from(Path::new(".")) {
+    let receipt = match ParentLink::of_task_in(Path::new(".")) {
         Some(uplink) => uplink.send(&to, mode.into(), &text)?,
         None if to == "parent" => {
             return Err(Failure::usage("only a task can write to the parent")
                 .hint("name a task; `deepcode inbox` has their mail"));
         }
-        None => Session::open(Path::new("."), json)?.workspace.send(&to, mode.into(), &text)?,
+        None => Invocation::open(Path::new("."), json)?.workspace.send(&to, mode.into(), &text)?,
     };
     if json {
         print_versioned(&receipt)

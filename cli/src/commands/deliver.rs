@@ -1,17 +1,15 @@
 //! `deepcode deliver`, and delivering at the end of a run that asked for it.
 
 use clap::Args;
-use deepcode_orchestrator::delivery::{Delivery, Reach};
-use deepcode_orchestrator::report::{Report, RunStatus};
+use deepcode_orchestrator::report::{Reach, Report, RunStatus};
 use deepcode_orchestrator::settings::Layer;
 use deepcode_orchestrator::{RunId, Stop};
+use deepcode_report::for_pull_request;
 
-use super::{Outcome, Session};
+use super::{Invocation, Outcome};
 use crate::failure::{Exit, Failure};
 use crate::output::{print, print_json, tell};
-use crate::report::for_pull_request;
 use crate::signals;
-use crate::text::{line, program_output};
 
 #[derive(Args, Clone, Copy, Default)]
 #[command(next_help_heading = "Delivery")]
@@ -42,7 +40,7 @@ pub struct Deliver {
     flags: DeliveryFlags,
 }
 
-impl Session {
+impl Invocation {
     pub(super) fn deliver(&self, Deliver { run, flags }: Deliver) -> Outcome {
         let (run, _) = self.workspace.find(run.as_deref())?;
         let reach = Reach::of(flags.push, flags.pr);
@@ -51,7 +49,7 @@ impl Session {
         if self.json {
             print_json(&report);
         } else {
-            print(notes(&report).join("\n"));
+            print(deepcode_report::summary::delivery_notes(&report).join("\n"));
         }
         Ok(if delivery.error.is_none() { Exit::Success } else { Exit::Incomplete })
     }
@@ -61,7 +59,7 @@ impl Session {
         let view = self.workspace.view(&report.run)?;
         let settings = &view.state().spec.settings;
         // A parent that is still at work delivers when it is done.
-        if report.state == RunStatus::Running || !(settings.push || settings.pr) {
+        if report.state == RunStatus::Running || !(settings.branches.push || settings.branches.pr) {
             return Ok(report);
         }
         let stop = Stop::new();
@@ -77,23 +75,4 @@ impl Session {
             Failure { exit: Exit::Incomplete, ..Failure::from(error).hint(hint) }
         })
     }
-}
-
-/// What became of a run's delivery, for its summary.
-pub fn notes(report: &Report) -> Vec<String> {
-    let Some(Delivery { commit, pushed_to, pull_request, error, .. }) = &report.delivery else {
-        return Vec::new();
-    };
-    let (commit, target) = (commit.short(), line(&report.target));
-    let pushed =
-        pushed_to.iter().map(|remote| format!("Pushed {commit} to {target} on {}.", line(remote)));
-    let opened = pull_request.iter().map(|url| format!("Pull request: {}", line(url)));
-    let failed = error.iter().map(|error| {
-        format!(
-            "Delivery failed: {}\nThe work is safe on {target}. Try again with `deepcode deliver {}`.",
-            program_output(error),
-            report.run
-        )
-    });
-    pushed.chain(opened).chain(failed).collect()
 }

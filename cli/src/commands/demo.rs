@@ -6,11 +6,11 @@ use std::{fs, io};
 use deepcode_orchestrator::plan::{PlanRequest, PlanSource};
 use deepcode_orchestrator::settings::Layer;
 use deepcode_orchestrator::{SandboxMode, create_repository};
+use deepcode_report::text::quoted;
 
-use super::{Outcome, Session};
+use super::{Invocation, Outcome};
 use crate::failure::{Exit, Failure};
 use crate::output::{print, tell};
-use crate::text::quoted;
 
 macro_rules! embed {
     ($($path:literal),* $(,)?) => {
@@ -50,7 +50,7 @@ pub(super) fn run(sandbox: Option<SandboxMode>, json: bool) -> Outcome {
         unpack().map_err(|error| Failure::usage(format!("cannot unpack the demo: {error}")))?;
     let project = root.path().join("greeter");
     create_repository(&project, "Add the greeter").map_err(deepcode_orchestrator::Error::from)?;
-    let session = Session::open(&project, json)?;
+    let session = Invocation::open(&project, json)?;
     let prepared = session.workspace.prepare(PlanRequest {
         source: Some(PlanSource::File(project.join("plan.toml"))),
         inline: Vec::new(),

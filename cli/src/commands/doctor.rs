@@ -4,13 +4,13 @@ use std::path::Path;
 
 use console::style;
 use deepcode_orchestrator::{Finding, Health, doctor};
+use deepcode_report::text;
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Outcome, this_program};
 use crate::failure::{Exit, Failure};
 use crate::output::{print, print_json};
-use crate::text;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

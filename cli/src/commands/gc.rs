@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use deepcode_orchestrator::{Garbage, GcOptions};
+use deepcode_report::text::{self, count, line};
 use serde_json::json;
 
-use super::{Outcome, Session};
+use super::{Invocation, Outcome};
 use crate::args::Gc;
 use crate::failure::Exit;
 use crate::output::{print, print_json};
-use crate::text::{self, count, line};
 
-impl Session {
+impl Invocation {
     pub(super) fn gc(&self, Gc { discard, dry_run, older_than }: Gc) -> Outcome {
         let discard =
             discard.iter().map(|what| self.workspace.find(Some(what))).collect::<Result<_, _>>()?;

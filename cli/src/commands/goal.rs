@@ -4,22 +4,22 @@ use std::io::{self, IsTerminal, Write, stderr, stdin, stdout};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 
-use deepcode_orchestrator::goal::{Goal, Proposal};
+use deepcode_orchestrator::planner::{Planner, Proposal};
 use deepcode_orchestrator::{Handled, Stop, Usage};
+use deepcode_report::text::{block, line, quoted};
 
-use super::{Outcome, Session};
+use super::{Invocation, Outcome};
 use crate::args::Swarm;
 use crate::failure::{Exit, Failure};
 use crate::follow::{Followed, POLL, follow};
 use crate::output::{print_bytes, print_json, tell};
 use crate::signals;
-use crate::text::{block, line, quoted};
 
-impl Session {
+impl Invocation {
     pub(super) fn pursue(&self, args: Swarm) -> Outcome {
         let text = args.goal.unwrap_or_default();
         let goal =
-            Goal::new(&self.workspace, text, args.delivery.over(args.settings.into_layer()?))?;
+            Planner::new(&self.workspace, text, args.delivery.over(args.settings.into_layer()?))?;
         let can_ask = stdin().is_terminal() && stderr().is_terminal();
         if !(can_ask || args.yes || args.dry_run) {
             return Err(Failure::usage("there is no terminal on which to approve the plan")
@@ -43,8 +43,8 @@ impl Session {
     }
 
     /// Runs the planner until its plan is valid.
-    fn propose(&self, goal: &Goal) -> Result<(Proposal, Usage), Failure> {
-        let parent = self.workspace.start(goal.planner()?)?;
+    fn propose(&self, goal: &Planner) -> Result<(Proposal, Usage), Failure> {
+        let parent = self.workspace.start(goal.planning_run()?)?;
         let run = parent.run().clone();
         tell(format!("Run {run}: reading the repository to make a plan"));
         let (mut handled, mut repairs) = (Handled::Here(Box::new(parent)), goal.repairs());
@@ -69,7 +69,7 @@ impl Session {
                 Ok(proposal) => return Ok((proposal, report.usage)),
                 Err(error) => error,
             };
-            let Some(objection) = Goal::objection(&error) else { return Err(error.into()) };
+            let Some(objection) = Planner::objection(&error) else { return Err(error.into()) };
             if repairs == 0 {
                 return Err(failure(
                     Exit::Incomplete,

@@ -6,12 +6,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use deepcode_orchestrator::Project;
+use deepcode_report::text::{block, line};
 use serde_json::json;
 
 use super::Outcome;
 use crate::failure::{Exit, Failure};
 use crate::output::{print, print_bytes, print_json};
-use crate::text::{block, line};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, json: bool) -> Outcome {
-    let project = Project::detect(Path::new("."))?;
+    let project = Project::detect(Path::new(".")).map_err(deepcode_orchestrator::Error::from)?;
     let Some(root) = &project.root else {
         return Err(Failure::usage("this repository has no checkout to keep a deepcode.toml in")
             .hint("run `deepcode init` in one of its worktrees"));

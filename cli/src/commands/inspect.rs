@@ -5,17 +5,17 @@ use std::thread;
 
 use console::style;
 use deepcode_orchestrator::{Activity, Line, Record, Seq};
+use deepcode_report::summary::tally;
+use deepcode_report::text::{self, line};
 use jiff::tz::TimeZone;
 use serde_json::json;
 
-use super::{Outcome, Session};
+use super::{Invocation, Outcome};
 use crate::failure::Exit;
 use crate::follow::POLL;
 use crate::output::{print, print_bytes, print_json, print_json_line, tell};
-use crate::summary::tally;
-use crate::text::{self, line};
 
-impl Session {
+impl Invocation {
     pub(super) fn status(&self, run: Option<&str>) -> Outcome {
         if run.is_some() {
             self.show(&self.workspace.view(&self.workspace.find(run)?.0)?.report()?)?;

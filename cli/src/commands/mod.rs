@@ -10,6 +10,7 @@ mod goal;
 pub mod init;
 mod inspect;
 pub mod native;
+pub mod report;
 mod request;
 mod schedule;
 pub mod schema;
@@ -23,19 +24,19 @@ use clap::ArgMatches;
 use deepcode_orchestrator::delegation::{ControllerTools, TaskTools};
 use deepcode_orchestrator::event::Amendment;
 use deepcode_orchestrator::report::Report;
-use deepcode_orchestrator::{Request, Seq, Wait, Workspace};
+use deepcode_orchestrator::{ParentLink, Request, Seq, Wait, Workspace};
 
-pub use self::deliver::{Deliver, DeliveryFlags, notes as delivery_notes};
+pub use self::deliver::{Deliver, DeliveryFlags};
 pub use self::schedule::Schedule;
 use crate::args::{Cli, Command};
 use crate::failure::{Exit, Failure};
 use crate::follow::Followed;
-use crate::{mcp, summary};
+use crate::mcp;
 
 type Outcome = Result<Exit, Failure>;
 
 /// What every command on a repository has.
-struct Session {
+struct Invocation {
     workspace: Workspace,
     json: bool,
 }
@@ -46,7 +47,7 @@ pub fn run(Cli { dir, json, command }: Cli, matches: &ArgMatches) -> Outcome {
             |error| Failure::usage(format!("cannot change to {}: {error}", dir.display()));
         env::set_current_dir(dir).map_err(failure)?;
     }
-    let open = || Session::open(Path::new("."), json);
+    let open = || Invocation::open(Path::new("."), json);
     match command {
         Command::Swarm(args) => {
             open()?.swarm(*args, matches.subcommand_matches("swarm").unwrap_or(matches))
@@ -66,14 +67,14 @@ pub fn run(Cli { dir, json, command }: Cli, matches: &ArgMatches) -> Outcome {
         }
         Command::Native(command) => open()?.native(command),
         Command::Setup(command) => open()?.setup(command),
-        Command::Tools => mcp::serve(TaskTools),
+        Command::Tools => mcp::serve(TaskTools(ParentLink::of_this_task())),
         Command::Parent { run } => open()?.be_parent(&run),
         Command::Status { run } => open()?.status(run.as_deref()),
         Command::Watch(args) => crate::watch::run(&open()?.workspace, args, json),
         Command::Runs { limit } => open()?.runs(limit),
         Command::Logs { task, follow } => open()?.logs(&task, follow),
         Command::Diff { task, stat } => open()?.diff(&task, stat),
-        Command::Report(args) => crate::report::run(&open()?.workspace, args, json),
+        Command::Report(args) => report::run(&open()?.workspace, args, json),
         Command::Land { what, check } => open()?.land(&what, check.into()),
         Command::Drop { tasks } => open()?.drop(&tasks),
         Command::Resume { run, overrides } => {
@@ -101,13 +102,20 @@ fn this_program() -> Result<PathBuf, Failure> {
     })
 }
 
-impl Session {
+impl Invocation {
     fn open(dir: &Path, json: bool) -> Result<Self, Failure> {
         Ok(Self { workspace: Workspace::open(dir, this_program()?)?, json })
     }
 
     fn show(&self, report: &Report) -> Result<(), Failure> {
-        summary::show(report, self.workspace.runs(1)?.first() == Some(&report.run), self.json);
+        if self.json {
+            crate::output::print_json(report);
+        } else {
+            crate::output::print(deepcode_report::summary::render(
+                report,
+                self.workspace.runs(1)?.first() == Some(&report.run),
+            ));
+        }
         Ok(())
     }
 

@@ -8,13 +8,13 @@ use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::state::{Phase, Task};
 use deepcode_orchestrator::{Handled, Request, RunId, RunView};
 
-use super::{Outcome, Session};
+use super::{Invocation, Outcome};
 use crate::args::Retry;
 use crate::failure::{Exit, Failure};
 use crate::follow::{POLL, follow};
 use crate::output::tell;
 
-impl Session {
+impl Invocation {
     pub(super) fn go_on(&self, run: Option<&str>, request: Request) -> Outcome {
         let (run, _) = self.workspace.find(run)?;
         let handled = self.workspace.request(&run, &request)?;

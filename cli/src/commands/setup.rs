@@ -3,13 +3,13 @@
 use std::io::{IsTerminal, Write, stderr, stdin};
 
 use clap::Subcommand;
-use deepcode_orchestrator::setup::{Offer, Setup, Skills, dream_plan};
+use deepcode_orchestrator::extensions::{Extensions, Offer, Skills, dream_plan};
+use deepcode_report::text::{self, count, line};
 use serde_json::json;
 
-use super::{Outcome, Session};
+use super::{Invocation, Outcome};
 use crate::failure::{Exit, Failure};
 use crate::output::{print, print_json, tell};
-use crate::text::{self, count, line};
 
 const FILES_SHOWN: usize = 20;
 
@@ -46,7 +46,7 @@ Examples:
     },
 }
 
-impl Session {
+impl Invocation {
     pub(super) fn setup(&self, command: SetupCommand) -> Outcome {
         match command {
             SetupCommand::Trust { revoke: true, .. } => {
@@ -141,7 +141,7 @@ fn describe(offer: &Offer) -> Vec<String> {
     lines.iter().map(line).collect()
 }
 
-fn parts(setup: &Setup) -> Vec<String> {
+fn parts(setup: &Extensions) -> Vec<String> {
     let hooks = setup.hooks.iter().map(|hook| {
         let on =
             if hook.matcher.is_empty() { String::new() } else { format!(" on {}", hook.matcher) };

@@ -7,16 +7,16 @@ use clap::ArgMatches;
 use deepcode_orchestrator::plan::{PlanRequest, PlanSource, Work};
 use deepcode_orchestrator::state::{RunState, Task};
 use deepcode_orchestrator::{Handled, Prepared};
+use deepcode_report::text::{self, count, line};
 use serde_json::json;
 
-use super::{Outcome, Session};
+use super::{Invocation, Outcome};
 use crate::args::Swarm;
 use crate::failure::{Exit, Failure};
 use crate::follow::follow;
 use crate::output::{print, print_json, tell};
-use crate::text::{self, count, line};
 
-impl Session {
+impl Invocation {
     pub(super) fn swarm(&self, args: Swarm, matches: &ArgMatches) -> Outcome {
         if args.goal.is_some() {
             return self.pursue(args);
@@ -133,7 +133,7 @@ fn describe(task: &Task, state: &RunState) -> serde_json::Value {
         "name": spec.name, "state": state.status(task, true), "prompt": prompt, "command": command,
         "agent": task.agent, "model": task.model(&state.settings), "needs": spec.needs, "paths": spec.paths,
         "check": spec.check, "item": spec.item, "message": spec.message, "race": spec.race, "isolate": spec.isolate,
-        "repairs": spec.repairs.unwrap_or(state.settings.repairs),
+        "repairs": spec.repairs.unwrap_or(state.settings.limits.repairs),
         "timeout_seconds": task.timeout(&state.settings).as_secs_f64(),
     })
 }
@@ -141,15 +141,15 @@ fn describe(task: &Task, state: &RunState) -> serde_json::Value {
 fn opening(state: &RunState) -> String {
     let (spec, settings) = (&state.spec, &state.settings);
     let target = if spec.detached { "a new run branch".into() } else { line(&spec.target) };
-    let check = settings
-        .check
-        .as_ref()
-        .map_or("with no check".into(), |check| format!("checked with `{}`", line(check.trim())));
+    let check =
+        settings.checks.check.as_ref().map_or("with no check".into(), |check| {
+            format!("checked with `{}`", line(check.trim()))
+        });
     let tasks = state.planned().count();
     let mut text = format!(
         "{}, {} at a time, onto {target}, {check}",
         count(tasks, "task"),
-        settings.jobs.min(state.tasks().len())
+        settings.limits.jobs.min(state.tasks().len())
     );
     text.extend(state.left_out().map(|note| format!("\n{}", line(note))));
     if spec.local_edits {

@@ -130,7 +130,7 @@ impl Board {
         }
         let Some(id) = self.selected else { return Ok(changed) };
         let task = self.at_rest.as_ref().unwrap_or(self.view.state()).task(id);
-        if self.loaded.replace((id, task.winner)) != Some((id, task.winner)) {
+        if self.loaded.replace((id, task.race.winner)) != Some((id, task.race.winner)) {
             (self.transcript, self.diff) = (Transcript::default(), Pane::from_top());
             if self.followed.take().is_some() {
                 self.differ.send(None).ok();

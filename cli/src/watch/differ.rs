@@ -5,11 +5,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use deepcode_orchestrator::{Change, Look};
+use deepcode_report::text::count;
 use ratatui::style::Style;
 
 use super::News;
 use super::pane::{MOST_ROWS, Row};
-use crate::text::count;
 
 /// The pause between looks at a slot grows from the first to the second while nothing changes.
 const PAUSE: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];

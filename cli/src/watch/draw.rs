@@ -4,6 +4,7 @@ use console::{measure_text_width, strip_ansi_codes, truncate_str};
 use deepcode_orchestrator::mail::Delivery;
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::state::Task;
+use deepcode_report::text::{self, line};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -13,7 +14,6 @@ use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph, Wrap};
 
 use super::board::{Board, Filter, Mode, Tab};
 use super::{keys, status};
-use crate::text::{self, line};
 
 const WIDE: u16 = 120;
 /// Below this, agents and limits are left out.
@@ -131,7 +131,8 @@ fn tasks(frame: &mut Frame, board: &mut Board, area: Rect) {
 /// Name, state, agent, time, spending, and what it is doing.
 fn cells(board: &Board, task: &Task) -> [Span<'static>; 6] {
     let (state, seen, status) = (board.state(), board.view.glance(task), board.status(task));
-    let action = (!status.is_at_rest() && task.attempts > 0).then(|| board.view.last_action(task));
+    let action =
+        (!status.is_at_rest() && task.thread.attempts > 0).then(|| board.view.last_action(task));
     let commit = || task.commit().filter(|_| status == Status::Landed).map(|commit| commit.short());
     let doing =
         action.and_then(Result::ok).flatten().or_else(|| state.reason(task)).or_else(commit);
@@ -147,7 +148,7 @@ fn cells(board: &Board, task: &Task) -> [Span<'static>; 6] {
 }
 
 fn first_line(text: &str) -> String {
-    let text = strip_ansi_codes(&text[..text.floor_char_boundary(1000)]);
+    let text = strip_ansi_codes(deepcode_text::head(&text, 1000));
     line(text.trim().lines().next().unwrap_or_default().replace('\t', " "))
 }
 
@@ -168,15 +169,17 @@ fn pane(frame: &mut Frame, board: &mut Board, tab: Tab, area: Rect) {
         vec![label(Tab::Transcript), label(Tab::Diff)]
     };
     title.push(format!(" {} ", line(task.name())).bold());
-    title.extend((task.attempts > 1).then(|| format!("· attempt {} ", task.attempts).dim()));
-    let waiting = task.mail.iter().filter(|it| it.delivery == Delivery::Queued).count();
+    title.extend(
+        (task.thread.attempts > 1).then(|| format!("· attempt {} ", task.thread.attempts).dim()),
+    );
+    let waiting = task.mailbox.entries.iter().filter(|it| it.delivery == Delivery::Queued).count();
     title.extend(
         (waiting > 0 && tab == Tab::Transcript)
             .then(|| format!("· {} waiting ", text::count(waiting, "message")).yellow()),
     );
     let nothing = match tab {
         Tab::Diff => "…".into(),
-        Tab::Transcript if task.attempts > 0 => "Nothing is recorded.".into(),
+        Tab::Transcript if task.thread.attempts > 0 => "Nothing is recorded.".into(),
         Tab::Transcript => format!("Not started: {}", first_line(task.spec.work.text())),
     };
     let block = frame_of(title.into()).padding(Padding::horizontal(1));

@@ -5,10 +5,10 @@ use deepcode_orchestrator::event::Amendment;
 use deepcode_orchestrator::mail::{self, Sender};
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::state::Task;
+use deepcode_report::text::line;
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 
 use super::board::{Board, Mode, Tab};
-use crate::text::line;
 
 pub const HELP: [(&str, &str); 15] = [
     ("↑ ↓  k j", "select a task"),

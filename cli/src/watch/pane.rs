@@ -1,10 +1,9 @@
 //! Text that wraps and scrolls. Drawing costs only what is new, however long the text is.
 
+use deepcode_report::text;
 use ratatui::style::Style;
 use ratatui::text::Line;
 use unicode_width::UnicodeWidthChar;
-
-use crate::text;
 
 pub const MOST_ROWS: usize = 20_000;
 /// The bytes of one line that are shown.

@@ -5,10 +5,10 @@ use std::thread;
 
 use deepcode_orchestrator::mail::{Delivery, Receipt};
 use deepcode_orchestrator::{Request, RunId, Workspace};
+use deepcode_report::text::line;
 
 use super::News;
 use crate::failure::Failure;
-use crate::text::line;
 
 pub struct Requests {
     queue: Sender<(RunId, Request)>,

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use deepcode_orchestrator::RunView;
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::state::{Phase, Task};
+use deepcode_report::text::{self, line};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
 use super::board::Board;
-use crate::text::{self, line};
 
 pub fn style(status: Status) -> Style {
     match status {
@@ -36,7 +36,7 @@ pub fn heading(board: &Board) -> Line<'static> {
 pub fn totals(board: &Board, with_limit: bool) -> String {
     let state = board.state();
     let since = if board.view.is_live() { (now() - state.changed_at).max(0) } else { 0 };
-    let limit = match (state.settings.max_cost, state.settings.max_tokens) {
+    let limit = match (state.settings.limits.max_cost, state.settings.limits.max_tokens) {
         _ if !with_limit => String::new(),
         (Some(cost), _) => format!("(limit ${cost:.2})"),
         (None, Some(tokens)) => format!("(limit {tokens} tokens)"),
@@ -75,7 +75,7 @@ pub fn merge_queue(board: &Board) -> Line<'static> {
         parts.into_iter().filter_map(|(verb, names)| Some([verb, format!(" {}  ", names?).into()]));
     let mut spans: Vec<_> = parts.flatten().collect();
     if spans.is_empty() {
-        let unchecked = state.settings.check.is_none();
+        let unchecked = state.settings.checks.check.is_none();
         spans.push(if unchecked { "empty; this run has no check" } else { "empty" }.dim());
     }
     labelled("merge queue".dim(), spans)
@@ -105,7 +105,7 @@ pub fn warnings(board: &Board) -> Vec<Line<'static>> {
     // Both sides are warned, and one line is enough for the two.
     let mut overlaps: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for task in state.tasks().iter().filter(|task| task.is_on_its_way()) {
-        for (with, file) in &task.overlaps {
+        for (with, file) in &task.mailbox.overlaps {
             let (this, with) = (Some(task.name()), with.as_ref());
             let pair = if with.is_some() && with < this { (with, this) } else { (this, with) };
             overlaps.entry(pair).or_default().push(file);
@@ -120,7 +120,7 @@ pub fn warnings(board: &Board) -> Vec<Line<'static>> {
             .push(("overlap", format!("{one} and {other}, in {}", few(files).unwrap_or_default())));
     }
     if let Some(note) = state.notes_after(None).last() {
-        let start = &note.text[..note.text.floor_char_boundary(400)];
+        let start = deepcode_text::head(&note.text, 400);
         found.push(("last mail", format!("{}: {}", note.from, start.replace('\n', " "))));
     }
     found

@@ -38,7 +38,11 @@ impl Transcript {
                 let mut lines = text.trim_end().lines();
                 lines.by_ref().take(RESULT_LINES).for_each(|line| self.say(style, mark, line));
                 if let more @ 1.. = lines.count() {
-                    self.say(style, mark, &format!("… {}", crate::text::count(more, "more line")));
+                    self.say(
+                        style,
+                        mark,
+                        &format!("… {}", deepcode_report::text::count(more, "more line")),
+                    );
                 }
             }
         }

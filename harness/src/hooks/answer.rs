@@ -1,11 +1,11 @@
 //! What a hook's exit code and output mean.
 
+use deepcode_text::clip;
 use deepcode_worker::{Captured, Ended, Exit};
 use serde_json::Value;
 
 use super::HookEvent::*;
 use super::{HookEvent, dialect};
-use crate::text::clip;
 use crate::{Advice, Decision};
 
 /// What an event's handlers said.

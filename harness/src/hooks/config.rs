@@ -1,43 +1,15 @@
 //! The `hooks` object of Claude Code's settings.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use deepcode_types::HookEvent;
 use fancy_regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum HookEvent {
-    SessionStart,
-    UserPromptSubmit,
-    PreToolUse,
-    PermissionRequest,
-    PostToolUse,
-    PostToolUseFailure,
-    PreCompact,
-    PostCompact,
-    SubagentStart,
-    SubagentStop,
-    Stop,
-}
-
-impl HookEvent {
-    /// Whether it fires whichever agent does a task.
-    pub fn is_for_every_agent(self) -> bool {
-        matches!(self, Self::SubagentStart | Self::SubagentStop)
-    }
-}
-
-impl fmt::Display for HookEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
 
 /// One command, and when it runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

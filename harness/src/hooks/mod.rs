@@ -9,16 +9,17 @@ mod transcript;
 
 use std::path::Path;
 
+pub use deepcode_types::HookEvent;
 use deepcode_worker::BoxFuture;
 use serde_json::{Value, json};
 
 use self::HookEvent::*;
-pub use self::config::{Hook, HookEvent};
+pub use self::config::Hook;
 pub(crate) use self::dialect::our_name;
 use self::run::Session;
 pub use self::subagent::Subagent;
 use self::transcript::Transcript;
-use crate::text::digest;
+use crate::digest::digest;
 use crate::{Advice, Call, Observer, Output, Point, Seen, TurnContext};
 
 pub(crate) struct Hooks {

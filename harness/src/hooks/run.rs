@@ -1,8 +1,8 @@
 //! Running an event's handlers side by side.
 
 use std::path::PathBuf;
-use std::pin::pin;
 
+use deepcode_text::{clip, head_chars};
 use deepcode_worker::{Captured, ExecEnv, Program, SandboxMode, Stop};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -13,7 +13,6 @@ use super::answer::{HookOutput, interpret};
 use super::{Hook, HookEvent};
 use crate::Advice;
 use crate::setup::Variables;
-use crate::text::{clip, head};
 
 const LONGEST_OUTPUT: usize = 4 << 20;
 /// In characters: one reason or piece of context.
@@ -73,12 +72,14 @@ pub(super) async fn fire(
     let (each, mut room) = if event == PreCompact { CARRIED } else { (LONGEST_TEXT, usize::MAX) };
     for (_, HookOutput { advice, notices }) in answers {
         all.notices.extend(notices);
-        all.advice.block.extend(advice.block.iter().map(|it| head(it, LONGEST_TEXT).to_owned()));
+        all.advice
+            .block
+            .extend(advice.block.iter().map(|it| head_chars(it, LONGEST_TEXT).to_owned()));
         all.advice.decision = all.advice.decision.max(advice.decision);
         all.advice.halt = all.advice.halt.or(advice.halt);
         all.advice.doubt = all.advice.doubt.or(advice.doubt);
         for text in advice.context {
-            let kept = head(&text, each.min(room));
+            let kept = head_chars(&text, each.min(room));
             room -= kept.chars().count();
             all.advice.context.extend((!kept.is_empty()).then(|| kept.to_owned()));
         }
@@ -151,13 +152,9 @@ async fn run(
         program.state.push(file);
     }
     let stop = stop.child();
-    let mut running = pin!(exec_env.capture(program, input.as_bytes(), LONGEST_OUTPUT, &stop));
-    match tokio::time::timeout(hook.timeout, &mut running).await {
-        Ok(ran) => ran.map_err(|error| error.to_string()),
-        Err(_) => {
-            stop.terminate();
-            running.await.ok();
-            Err(format!("it timed out after {} seconds", hook.timeout.as_secs_f64()))
-        }
+    let running = exec_env.capture(program, input.as_bytes(), LONGEST_OUTPUT, &stop);
+    match stop.after(hook.timeout, running).await {
+        (ran, false) => ran.map_err(|error| error.to_string()),
+        (_, true) => Err(format!("it timed out after {} seconds", hook.timeout.as_secs_f64())),
     }
 }

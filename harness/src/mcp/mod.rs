@@ -1,6 +1,5 @@
 //! The MCP client. Servers are started for a turn, and are dead when it ends.
 
-mod config;
 mod connection;
 mod tool;
 
@@ -8,15 +7,15 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use deepcode_text::head_chars;
+pub use deepcode_types::Server;
 use deepcode_worker::{ExecEnv, Stop};
 use futures::future::join_all;
 use tokio::sync::Mutex;
 
-pub use self::config::Server;
 use self::connection::Connection;
 use self::tool::{Link, Remote, redact};
 use crate::setup::Variables;
-use crate::text::head;
 use crate::{Equipment, Tool};
 
 const STARTUP_SECONDS: u32 = 60;
@@ -104,7 +103,7 @@ impl Servers {
         let mut equipment = Equipment::default();
         if let Some(text) = peer.peer_info().and_then(|info| info.instructions.clone()) {
             let text = redact(&variables.secrets, text);
-            equipment.context.push((format!("mcp__{name}"), head(&text, 2048).into()));
+            equipment.context.push((format!("mcp__{name}"), head_chars(&text, 2048).into()));
         }
         let timeout = Duration::from_secs(server.tool_timeout_sec.unwrap_or(CALL_SECONDS).into());
         let link = Arc::new(Link { peer, timeout, secrets: variables.secrets });

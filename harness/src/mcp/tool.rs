@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use deepcode_text::head_chars;
 use deepcode_worker::BoxFuture;
 use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, ServerResult};
 use rmcp::service::PeerRequestOptions;
 use rmcp::{Peer, RoleClient};
 use serde_json::{Value, json};
 
-use crate::text::{digest, head};
+use crate::digest::digest;
 use crate::{CallContext, Effect, Output, Tool, ToolSpec};
 
 /// What providers accept.
@@ -48,7 +49,7 @@ impl Remote {
         jsonschema::validator_for(&parameters)
             .map_err(|error| format!("the schema of `{name}` is not valid: {error}"))?;
         let description =
-            head(tool.description.as_deref().unwrap_or(&tool.name), LONGEST_DESCRIPTION);
+            head_chars(tool.description.as_deref().unwrap_or(&tool.name), LONGEST_DESCRIPTION);
         Ok(Self {
             link,
             only_reads: tool.annotations.as_ref().is_some_and(|it| it.read_only_hint == Some(true)),

@@ -5,11 +5,11 @@ mod store;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use deepcode_text::head_chars;
 use deepcode_worker::BoxFuture;
 use serde_json::{Value, json};
 
 pub use self::store::{Memory, MemoryError};
-use crate::text::head;
 use crate::tools::text;
 use crate::{CallContext, Effect, Equipment, Mode, Output, Subject, Tool, ToolSpec};
 
@@ -36,7 +36,7 @@ fn index(notes: &BTreeMap<String, String>) -> String {
     let lines = notes.iter().map(|(name, text)| {
         format!(
             "- {name}: {}",
-            head(text.trim().lines().next().unwrap_or_default(), LONGEST_SUMMARY)
+            head_chars(text.trim().lines().next().unwrap_or_default(), LONGEST_SUMMARY)
         )
     });
     lines.collect::<Vec<_>>().join("\n")

@@ -3,13 +3,13 @@
 use std::error::Error;
 use std::time::Duration;
 
+use deepcode_text::clip;
 use jiff::fmt::rfc2822;
 use jiff::{SignedDuration, Timestamp};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::Endpoint;
-use crate::text::clip;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]

@@ -9,6 +9,7 @@ mod messages;
 mod provider;
 mod retry;
 
+pub use deepcode_types::{Api, Provider};
 use deepcode_worker::{BoxFuture, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -16,8 +17,8 @@ use serde_json::{Map, Value};
 pub(crate) use self::capture::exact_body;
 pub(crate) use self::client::{Client, http};
 pub use self::failure::{Failure, FailureKind};
-pub use self::provider::{Api, Provider, ProviderError, Providers};
 pub(crate) use self::provider::{Endpoint, Secrets};
+pub use self::provider::{ProviderError, Providers};
 pub use self::retry::RetryPolicy;
 use crate::thread::Item;
 

@@ -5,45 +5,14 @@ use std::ffi::OsStr;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use deepcode_types::{Api, Provider};
 use deepcode_worker::ExecEnv;
 use reqwest::Url;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use super::Wire;
 
-/// A protocol, with its provider's habits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Api {
-    /// Anthropic's Messages.
-    Anthropic,
-    /// Chat Completions.
-    Openai,
-    /// OpenAI's Responses.
-    Responses,
-    Deepseek,
-    Openrouter,
-    Ollama,
-}
-
-/// A provider in the user's config. For a built-in name, what is left out stays as it is.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Provider {
-    pub api: Option<Api>,
-    pub base_url: Option<String>,
-    /// The variable that holds the key.
-    pub key_env: Option<String>,
-    /// The window of its models, in tokens.
-    pub context: Option<u64>,
-    /// How long the server may be silent.
-    pub timeout: Option<Duration>,
-    /// Fields to add to every request.
-    pub body: Map<String, Value>,
-}
-
 /// The user's providers, by name. The built-in ones need no entry.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Providers(pub BTreeMap<String, Provider>);
 
 /// Why there is no model to ask.

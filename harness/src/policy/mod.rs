@@ -1,71 +1,17 @@
 //! Which calls may run: modes, rules and approvals.
 
-mod rule;
 pub(crate) mod sensitive;
 pub(crate) mod shell;
 
-use std::fmt;
 use std::path::Path;
-use std::str::FromStr;
 
+use deepcode_types::{Decision, Mode, Rule, RuleSubject};
 use deepcode_worker::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::rule::{InvalidRule, Rule};
 use self::shell::{Kind, Part};
 use crate::Effect;
-
-/// What happens to a call that no rule matches. Narrowest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    /// Writes are denied, whatever the rules.
-    Plan,
-    /// Writes ask.
-    Default,
-    /// Only rules stand in the way.
-    FullAuto,
-}
-
-impl Mode {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Plan => "plan",
-            Self::Default => "default",
-            Self::FullAuto => "full-auto",
-        }
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown permission mode {0:?}; use plan, default or full-auto")]
-pub struct UnknownMode(String);
-
-impl FromStr for Mode {
-    type Err = UnknownMode;
-
-    fn from_str(text: &str) -> Result<Self, UnknownMode> {
-        let found = [Self::Plan, Self::Default, Self::FullAuto]
-            .into_iter()
-            .find(|mode| mode.as_str() == text);
-        found.ok_or_else(|| UnknownMode(text.into()))
-    }
-}
-
-/// Mildest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Decision {
-    Allow,
-    Ask,
-    Deny,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Permissions {
@@ -140,7 +86,12 @@ impl Permissions {
     }
 
     fn by_rule(&self, tool: &str, argument: Argument<'_>) -> Option<Ruling> {
-        let rule = self.rules.iter().rfind(|rule| rule.matches(tool, argument))?;
+        let subject = match argument {
+            Argument::Path { real, dir, home } => RuleSubject::Path(real, dir, home),
+            Argument::Text(text) => RuleSubject::Text(text),
+            Argument::Command(_) => return None,
+        };
+        let rule = self.rules.iter().rfind(|rule| rule.matches(tool, subject))?;
         Some(Ruling::firm(rule.decision, format!("the rule `{rule}`")))
     }
 

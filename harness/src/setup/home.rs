@@ -4,20 +4,12 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use deepcode_types::PluginChoice;
 
 use super::scripts::Scripts;
 use super::variables::PLUGIN_DATA;
 use super::{ExtensionError, Extensions, names, plugin, read_json};
 use crate::{Server, SkillRoot};
-
-/// What the user's config says of a plugin.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum PluginChoice {
-    Folder(PathBuf),
-    Disabled,
-}
 
 pub struct Home<'a> {
     pub dir: PathBuf,

@@ -15,11 +15,11 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use deepcode_worker::is_secret;
+use deepcode_secrets::is_secret;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::home::{Home, PluginChoice};
+pub use self::home::Home;
 pub use self::offer::Offer;
 pub use self::trust::TrustStore;
 pub(crate) use self::variables::Variables;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::scripts::{self, NOT_SOURCES, Scripts};
 use super::{ExtensionError, Extensions, folders_in, plugin, read_json};
-use crate::text::digest;
+use crate::digest::digest;
 
 const MOST_FILES: usize = 5000;
 const MOST_BYTES: u64 = 64 << 20;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::scripts::is_log;
 use super::{ExtensionError, Extensions, Offer, read_json};
-use crate::text::digest;
+use crate::digest::digest;
 
 /// One checkout's.
 pub struct TrustStore(PathBuf);

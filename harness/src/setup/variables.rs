@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use deepcode_worker::{ExecEnv, Keepers, Program, is_secret};
+use deepcode_secrets::is_secret;
+use deepcode_worker::{ExecEnv, Keepers, Program};
 use regex::{Captures, Regex};
 
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use deepcode_text::{FrontMatter, head_chars};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::digest::digest;
 use crate::setup::{folders_in, read_text};
-use crate::text::{digest, head};
 
 pub(super) const LARGEST_FILE: u64 = 256 << 10;
 const MOST_SKILLS: usize = 300;
@@ -156,7 +157,7 @@ impl Skill {
         }
         Ok(Self {
             id: format!("sk_{}", &digest(&name)[..10]),
-            description: head(&description, LONGEST_DESCRIPTION).into(),
+            description: head_chars(&description, LONGEST_DESCRIPTION).into(),
             needs_skills: needs("skills"),
             needs_tools: needs("tools"),
             body,
@@ -171,13 +172,13 @@ fn one_line(text: &str) -> String {
 }
 
 fn front_matter(text: &str) -> Result<(Value, &str), String> {
-    let (first, rest) = text.trim_start().split_once('\n').unwrap_or((text, ""));
-    if first.trim_end() != "---" {
-        return Ok((Value::Null, text));
-    }
-    let lines = rest.split_inclusive('\n').take_while(|line| line.trim_end() != "---");
-    let (yaml, closed) = rest.split_at(lines.map(str::len).sum());
-    let body = closed.strip_prefix("---").ok_or("its front matter has no closing `---`")?;
+    let Some(front) = FrontMatter::find(text).filter(|front| !front.is_toml) else {
+        return match text.trim_start().lines().next().map(str::trim_end) {
+            Some("---") => Err("its front matter has no closing `---`".into()),
+            _ => Ok((Value::Null, text)),
+        };
+    };
+    let (yaml, body) = (&text[front.inside], &text[front.end..]);
     // Many published descriptions hold a bare `: `, and hints bare brackets. Other agents take them.
     let quoted = yaml.lines().map(|line| match line.split_once(": ") {
         Some((key @ ("description" | "argument-hint"), value))

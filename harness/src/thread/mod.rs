@@ -12,5 +12,6 @@ mod summary;
 pub use self::event::{Event, GoalStatus, Item, Purpose, Source, Told, ToolResult};
 pub(crate) use self::history::History;
 pub(crate) use self::log::Log;
-pub use self::record::{Seed, Thread, ThreadError, TurnRecord};
+pub(crate) use self::record::items_at;
+pub use self::record::{Thread, ThreadError, TurnRecord};
 pub(crate) use self::summary::SideRequest;

@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use deepcode_mailbox::{Record, Seq, Store, StoreError};
+use deepcode_types::Seed;
 use deepcode_worker::{TurnEnd, Usage};
-use serde::{Deserialize, Serialize};
 
 use super::{Event, History, Item, Purpose, SideRequest, Source, log};
 use crate::model::exact_body;
@@ -39,16 +39,6 @@ pub struct TurnRecord<'a> {
     /// `None` while it runs, and after a crash.
     pub end: Option<&'a TurnEnd>,
     pub usage: Usage,
-}
-
-/// A point in one thread, from which a new conversation starts.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seed {
-    state_dir: PathBuf,
-    /// How many of its events count.
-    events: usize,
-    /// Only so many of the last turns are taken over.
-    turns: Option<usize>,
 }
 
 impl Thread {
@@ -137,23 +127,21 @@ impl Thread {
     }
 }
 
-impl Seed {
-    /// The conversation at that point, without a step that was still under way. It blocks.
-    pub(crate) fn items(&self) -> Result<Vec<Item>, ThreadError> {
-        let thread = Thread::open(&self.state_dir)?
-            .ok_or_else(|| ThreadError::Gone(self.state_dir.clone()))?;
-        let mut history = History::default();
-        thread.records.into_iter().take(self.events).for_each(|record| history.apply(record.body));
-        if let Some((at, _)) = history.unanswered() {
-            history.items.truncate(at);
-        }
-        let is_prompt = |item: &Item| matches!(item, Item::Told(it) if it.source == Source::Prompt);
-        let mut starts = history.items.iter().enumerate().rev().filter(|(_, item)| is_prompt(item));
-        let from = match self.turns {
-            Some(0) => history.items.len(),
-            Some(turns) => starts.nth(turns - 1).map_or(0, |(index, _)| index),
-            None => 0,
-        };
-        Ok(history.items.split_off(from))
+/// The conversation at `seed`, without a step that was still under way. It blocks.
+pub(crate) fn items_at(seed: &Seed) -> Result<Vec<Item>, ThreadError> {
+    let thread =
+        Thread::open(&seed.state_dir)?.ok_or_else(|| ThreadError::Gone(seed.state_dir.clone()))?;
+    let mut history = History::default();
+    thread.records.into_iter().take(seed.events).for_each(|record| history.apply(record.body));
+    if let Some((at, _)) = history.unanswered() {
+        history.items.truncate(at);
     }
+    let is_prompt = |item: &Item| matches!(item, Item::Told(it) if it.source == Source::Prompt);
+    let mut starts = history.items.iter().enumerate().rev().filter(|(_, item)| is_prompt(item));
+    let from = match seed.turns {
+        Some(0) => history.items.len(),
+        Some(turns) => starts.nth(turns - 1).map_or(0, |(index, _)| index),
+        None => 0,
+    };
+    Ok(history.items.split_off(from))
 }

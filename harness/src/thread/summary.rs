@@ -1,7 +1,8 @@
 //! The request for a summary.
 
+use deepcode_text::{clip, head, tail};
+
 use super::{Item, Source, Told};
-use crate::text::{clip, ends};
 use crate::{Frame, Request};
 
 const SYSTEM: &str = "You write hand-over notes for a coding agent whose earlier conversation is \
@@ -41,7 +42,7 @@ impl SideRequest {
             }
         }
         if shown.len() > room {
-            let (head, tail) = ends(&shown, room / 2);
+            let (head, tail) = (head(&shown, room / 2), tail(&shown, room / 2));
             shown = format!("{head}\n[The middle of the conversation is left out.]\n{tail}");
         }
         let text = format!("<conversation>\n{shown}</conversation>\n\n{ASK}");

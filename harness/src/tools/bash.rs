@@ -1,8 +1,8 @@
 //! `bash`.
 
-use std::pin::pin;
 use std::time::Duration;
 
+use deepcode_text::Excerpt;
 use deepcode_worker::{BoxFuture, Ended, Program, SandboxMode, find_program};
 use serde_json::{Value, json};
 
@@ -58,19 +58,11 @@ async fn run(command: String, seconds: usize, cx: &CallContext) -> Output {
     if cx.effect() == Effect::Read && exec_env.mode == SandboxMode::WorkspaceWrite {
         exec_env.mode = SandboxMode::ReadOnly;
     }
-    let (stop, mut output) = (cx.turn().stop().child(), Ends::default());
-    let (ended, timed_out) = {
-        let mut keep = |text: &str| output.push(text);
-        let mut running = pin!(exec_env.run(program, &stop, &mut keep));
-        match tokio::time::timeout(Duration::from_secs(seconds as u64), &mut running).await {
-            Ok(ended) => (ended, false),
-            Err(_) => {
-                stop.terminate();
-                (running.await, true)
-            }
-        }
-    };
-    let output = output.finish();
+    let (stop, mut output) = (cx.turn().stop().child(), Excerpt::new(KEPT, KEPT));
+    let mut keep = |text: &str| output.push(text);
+    let running = exec_env.run(program, &stop, &mut keep);
+    let (ended, timed_out) = stop.after(Duration::from_secs(seconds as u64), running).await;
+    let output = output.finish(|lost| format!("\n[{lost} bytes were not kept]\n"));
     let ending = match ended.map_err(|error| error.to_string())? {
         _ if timed_out => format!("timed out after {seconds} seconds"),
         Ended::Exited(exit) if exit.success() => return Ok(output),
@@ -93,33 +85,4 @@ fn program(command: &str, cx: &CallContext) -> Result<Program, String> {
     }
     let script = super::spill::keep(cx.turn(), command).map_err(|error| error.to_string())?;
     Ok(Program::new([bash, script]))
-}
-
-/// The start and the end of a stream of any length.
-#[derive(Default)]
-struct Ends {
-    head: String,
-    tail: String,
-    lost: usize,
-}
-
-impl Ends {
-    fn push(&mut self, text: &str) {
-        if self.head.len() < KEPT {
-            return self.head.push_str(text);
-        }
-        self.tail.push_str(text);
-        if self.tail.len() > 2 * KEPT {
-            let cut = self.tail.ceil_char_boundary(self.tail.len() - KEPT);
-            self.tail.drain(..cut);
-            self.lost += cut;
-        }
-    }
-
-    fn finish(self) -> String {
-        match self.lost {
-            0 => self.head + &self.tail,
-            lost => format!("{}\n[{lost} bytes were not kept]\n{}", self.head, self.tail),
-        }
-    }
 }

@@ -12,7 +12,6 @@ mod write;
 use std::sync::Arc;
 
 use deepcode_worker::BoxFuture;
-use globset::{GlobBuilder, GlobMatcher};
 use serde_json::{Value, json};
 
 use crate::{CallContext, ToolSpec};
@@ -89,15 +88,4 @@ pub(crate) fn text(arguments: &Value, name: &str) -> String {
 /// An argument that the schema says is a whole number, which JSON may write as `3.0`.
 fn number(arguments: &Value, name: &str) -> Option<usize> {
     arguments[name].as_f64().map(|number| number as usize)
-}
-
-/// As in `.gitignore`, a name without a slash matches at any depth.
-pub(crate) fn path_glob(pattern: &str) -> Result<GlobMatcher, globset::Error> {
-    let pattern = pattern.trim_end_matches('/');
-    let pattern = match pattern.strip_prefix("./") {
-        Some(anchored) => anchored.to_owned(),
-        None if pattern.contains('/') => pattern.to_owned(),
-        None => format!("**/{pattern}"),
-    };
-    Ok(GlobBuilder::new(&pattern).literal_separator(true).build()?.compile_matcher())
 }

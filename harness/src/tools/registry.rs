@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use deepcode_text::clip;
 use jsonschema::Validator;
 use serde_json::Value;
 
 use super::Tool;
 use crate::ToolSpec;
-use crate::text::clip;
 
 pub(crate) struct Registry(Vec<Entry>);
 

@@ -3,14 +3,15 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 
+use deepcode_text::clip;
+use deepcode_types::path_glob;
 use deepcode_worker::BoxFuture;
 use regex::bytes::RegexBuilder;
 use serde_json::{Value, json};
 
 use super::read::is_binary;
 use super::walk::walk;
-use super::{Effect, Output, Subject, Tool, path_glob, text};
-use crate::text::clip;
+use super::{Effect, Output, Subject, Tool, text};
 use crate::{CallContext, ToolSpec};
 
 const MOST: usize = 2000;

@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use deepcode_text::{head, tail};
+
 use crate::TurnContext;
-use crate::text::ends;
 
 /// The most of one line that `read_file` shows.
 pub(super) const LINE: usize = 2000;
@@ -26,7 +27,8 @@ pub(crate) fn spill(turn: &TurnContext, text: &str) -> String {
         Ok(file) => format!("Use read_file or grep on all {lines} lines, in {}", file.display()),
         Err(error) => format!("It could not be kept: {error}"),
     };
-    let ((head, tail), size) = (ends(text, turn.result_room() / 4), text.len());
+    let ((head, tail), size) =
+        ((head(text, turn.result_room() / 4), tail(text, turn.result_room() / 4)), text.len());
     format!("{head}\n[The middle of this result of {size} bytes is left out. {whole}]\n{tail}")
 }
 

@@ -1,10 +1,10 @@
 //! Standing facts. They follow the system prompt as messages, so a change costs no cached prefix.
 
+use deepcode_text::clip;
 use deepcode_worker::SandboxMode;
 
 use super::TurnContext;
 use crate::Mode;
-use crate::text::clip;
 
 const LONGEST_INSTRUCTIONS: usize = 64 << 10;
 

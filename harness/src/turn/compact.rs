@@ -1,9 +1,9 @@
 //! Making room: first by clearing old results, then by summarising. The log keeps the originals.
 
+use deepcode_text::clip;
 use deepcode_worker::TurnEnd;
 
 use super::{Loop, failed};
-use crate::text::clip;
 use crate::thread::History;
 use crate::{Event, FailureKind, Item, Point, Purpose, Source};
 

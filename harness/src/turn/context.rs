@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use deepcode_text::clip;
 use deepcode_worker::{Activity, ExecEnv, Stop, TurnEvent};
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::pipeline;
 use crate::model::Secrets;
-use crate::text::clip;
 use crate::thread::Log;
 use crate::tools::registry::Registry;
 use crate::{

@@ -39,7 +39,8 @@ impl Loop {
                     .map_err(failed)?;
             let files = Files::new(&place).map_err(failed)?;
             let client = Client::new(endpoint).map_err(failed)?;
-            let inherited = seed.map(|seed| seed.items()).transpose().map_err(failed)?;
+            let inherited =
+                seed.map(|seed| crate::thread::items_at(&seed)).transpose().map_err(failed)?;
             let (log, history) = Log::open(&state_dir).map_err(failed)?;
             Ok::<_, TurnEnd>((registry, files, client, inherited.unwrap_or_default(), log, history))
         });

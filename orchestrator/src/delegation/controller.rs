@@ -2,18 +2,18 @@
 
 use std::path::PathBuf;
 
+use deepcode_config::plan::{TaskName, TaskSpec};
+use deepcode_config::settings::Layer;
 use deepcode_harness::Seed;
+use deepcode_run::mail::Mode;
 use deepcode_worker::Stop;
 use serde_json::{Map, Value, json};
 
-use super::arguments::{Arguments, MESSAGE};
+use super::catalog;
 use super::reply::{self, PAGE, ROWS, tidy};
-use super::{Tool, ToolError, Toolbox, catalog};
-use crate::mail::Mode;
-use crate::plan::TaskSpec;
-use crate::report::{Report, TaskReport};
-use crate::settings::Layer;
-use crate::{Error, Uplink, Wait, Waited, Workspace};
+use crate::tools::{Arguments, MESSAGE, Tool, ToolError, Toolbox, receipt};
+use crate::view::report::{Report, TaskReport};
+use crate::{Error, ParentLink, Spawned, Wait, Waited, Workspace};
 
 /// How many of the tasks that end one wait are given in full.
 const IN_FULL: usize = 8;
@@ -37,50 +37,58 @@ impl ControllerTools {
 
     fn workspace(&self) -> Result<Workspace, Error> {
         // Agents inherit their user's MCP servers, and must not even take the controller's mail.
-        if Uplink::from(&self.dir).is_some() {
+        if ParentLink::of_task_in(&self.dir).is_some() {
             return Err(Error::Nested);
         }
         Workspace::open(&self.dir, self.program.clone())
     }
 
-    /// `spawn_agent`, for an agent that starts from part of the caller's conversation.
-    pub(crate) fn spawn_from(
+    /// `spawn_agent`. With a `seed`, the agent starts from part of the caller's conversation.
+    pub(crate) fn spawn(
         &self,
-        arguments: Map<String, Value>,
+        arguments: Arguments,
         seed: Option<Seed>,
         cancel: &Stop,
-    ) -> Reply {
-        self.spawn(Arguments::new(arguments), seed, cancel)
+    ) -> Result<Spawned, ToolError> {
+        let task = TaskSpec { seed, ..arguments.into_spec()? };
+        Ok(self.workspace()?.spawn_until(task, self.flags.clone(), cancel)?)
     }
 
-    fn spawn(&self, arguments: Arguments, seed: Option<Seed>, cancel: &Stop) -> Reply {
-        let task = TaskSpec { seed, ..arguments.into_spec()? };
-        let spawned = self.workspace()?.spawn_until(task, self.flags.clone(), cancel)?;
+    pub(crate) fn describe_spawned(spawned: &Spawned) -> Value {
         let edits = &spawned.unseen_edits;
         let warning = (!edits.is_empty()).then_some(
             "The checkout has uncommitted edits, which this task does not see. If it needs them, \
              interrupt it, commit them and spawn it again. If it changes the same files, its work is \
              held until you commit yours.",
         );
-        Ok(tidy(json!({
+        tidy(json!({
             "name": spawned.task.name, "run": spawned.run, "state": spawned.task.state,
             "agent": spawned.task.agent, "warning": warning, "unseen_edits": reply::some(edits, 1000),
             "next": "It runs in the background. Spawn more or do other work, then call wait_agent.",
-        })))
+        }))
     }
 
-    fn wait(&self, mut arguments: Arguments, cancel: &Stop) -> Reply {
+    /// `wait_agent`, and the tasks whose results it gives.
+    pub(crate) fn wait(
+        &self,
+        mut arguments: Arguments,
+        cancel: &Stop,
+    ) -> Result<(Value, Vec<TaskName>), ToolError> {
         let tasks = arguments.tasks()?;
         let any = arguments.flag("any")? || tasks.is_empty();
         let wait = Wait { tasks, any, mail: true, timeout: Some(arguments.timeout()?) };
         arguments.finish()?;
-        let workspace = self.workspace()?;
-        let Waited { report, ready, mail, timed_out } = match workspace.wait(&wait, cancel) {
+        match self.workspace()?.wait(&wait, cancel) {
             Err(Error::NoRuns) if wait.tasks.is_empty() => {
-                return Ok(json!({"tasks": [], "timed_out": false, "next": IDLE}));
+                Ok((json!({"tasks": [], "timed_out": false, "next": IDLE}), Vec::new()))
             }
-            waited => waited?,
-        };
+            Err(error) => Err(error.into()),
+            Ok(waited) => Ok((self.describe_waited(&wait, &waited)?, waited.ready)),
+        }
+    }
+
+    pub(crate) fn describe_waited(&self, wait: &Wait, waited: &Waited) -> Reply {
+        let (workspace, Waited { report, ready, mail, timed_out }) = (self.workspace()?, waited);
         let (mut done, rest): (Vec<_>, Vec<_>) = report
             .tasks
             .iter()
@@ -94,7 +102,7 @@ impl ControllerTools {
         for (index, task) in done.iter().enumerate().take(ROWS) {
             shown.push(match index {
                 IN_FULL.. => json!({"name": task.name, "state": task.state}),
-                _ if task.run == report.run => reply::result(task, &report, 0, room)?,
+                _ if task.run == report.run => reply::result(task, report, 0, room)?,
                 _ => reply::result(task, &workspace.view(&task.run)?.report()?, 0, room)?,
             });
         }
@@ -122,8 +130,7 @@ impl ControllerTools {
         let (task, text, mode) =
             (arguments.task()?, arguments.text("message", MESSAGE)?, arguments.mode()?);
         arguments.finish()?;
-        let mut receipt =
-            reply::receipt(&self.workspace()?.send_until(&task, mode, &text, cancel)?);
+        let mut receipt = receipt(&self.workspace()?.send_until(&task, mode, &text, cancel)?);
         receipt["next"] = match mode {
             Mode::Inject => "The agent reads it if and when it takes another step.",
             Mode::Steer | Mode::Followup => "Call wait_agent for the outcome.",
@@ -215,7 +222,7 @@ impl ControllerTools {
     }
 }
 
-fn find<'a>(report: &'a Report, name: &crate::plan::TaskName) -> Option<&'a TaskReport> {
+fn find<'a>(report: &'a Report, name: &deepcode_config::plan::TaskName) -> Option<&'a TaskReport> {
     report
         .tasks
         .iter()
@@ -240,8 +247,10 @@ impl Toolbox for ControllerTools {
     ) -> Result<String, ToolError> {
         let arguments = Arguments::new(arguments);
         let reply = match tool {
-            "spawn_agent" => self.spawn(arguments, None, cancel),
-            "wait_agent" => self.wait(arguments, cancel),
+            "spawn_agent" => {
+                self.spawn(arguments, None, cancel).map(|it| Self::describe_spawned(&it))
+            }
+            "wait_agent" => self.wait(arguments, cancel).map(|(reply, _)| reply),
             "send_message" => self.send(arguments, cancel),
             "interrupt_agent" => self.interrupt(arguments, cancel),
             "list_agents" => self.list(arguments),

@@ -1,11 +1,12 @@
 //! What the tools say: short enough for a model's context, with a way to read the rest.
 
+use deepcode_run::event::Hold;
+use deepcode_run::mail::{Delivery, ParentMail};
+use deepcode_text::{shorten, tail};
 use serde_json::{Value, json};
 
-use super::ToolError;
-use crate::event::Hold;
-use crate::mail::{Delivery, ParentMail, Receipt};
-use crate::report::{Report, Status, TaskReport};
+use crate::tools::{ToolError, receipt};
+use crate::view::report::{Report, Status, TaskReport};
 
 /// The bytes of agents' text in one reply.
 pub(super) const PAGE: usize = 16 << 10;
@@ -23,20 +24,12 @@ pub(super) fn tidy(mut object: Value) -> Value {
     object
 }
 
-pub(super) fn clip(text: &str, room: usize) -> String {
-    match text.floor_char_boundary(room) {
-        end if end < text.len() => format!("{}…", &text[..end]),
-        _ => text.into(),
-    }
-}
-
 /// The start and the end, where a test's output says the most.
 fn ends(text: &str, room: usize) -> String {
     if text.len() <= room {
         return text.into();
     }
-    let tail = &text[text.ceil_char_boundary(text.len() - room * 3 / 4)..];
-    format!("{}\n{tail}", clip(text, room / 4))
+    format!("{}\n{}", shorten(text, room / 4), tail(text, room * 3 / 4))
 }
 
 /// As many of `paths` as fit in `room`.
@@ -73,8 +66,8 @@ pub(super) fn page(
 pub(super) fn row(task: &TaskReport, doing: Option<&str>) -> Value {
     tidy(json!({
         "name": task.name, "run": task.run, "state": task.state, "agent": task.agent,
-        "reason": task.reason.as_deref().map(|reason| clip(reason, LINE / 2)),
-        "doing": doing.map(|action| clip(action, LINE / 2)),
+        "reason": task.reason.as_deref().map(|reason| shorten(reason, LINE / 2)),
+        "doing": doing.map(|action| shorten(action, LINE / 2)),
     }))
 }
 
@@ -100,7 +93,7 @@ pub(super) fn result(
         "files": some(&task.files, room / 4), "file_count": task.file_count,
         "conflicts": some(&task.conflicts, room / 8), "withheld": some(&task.withheld, room / 8),
         "saved": task.saved.as_ref().filter(|_| !task.state.is_success()),
-        "reason": task.reason.as_deref().map(|reason| clip(reason, LINE.max(room / 8))),
+        "reason": task.reason.as_deref().map(|reason| shorten(reason, LINE.max(room / 8))),
         "check_output": task.failure.as_ref().map(|failure| ends(&failure.output, room / 2)),
         "undelivered": undelivered.take(5).map(receipt).collect::<Vec<_>>(),
         "overlaps": overlaps.collect::<Vec<_>>(),
@@ -172,14 +165,6 @@ fn next(task: &TaskReport, run: &Report, rest: Option<usize>) -> String {
         ));
     }
     next
-}
-
-pub(super) fn receipt(receipt: &Receipt) -> Value {
-    let mut shown = json!(receipt);
-    if let Delivery::Undeliverable { cause } = &receipt.delivery {
-        shown["cause"] = clip(cause, LINE).into();
-    }
-    shown
 }
 
 /// A task's message to the parent.

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
+use deepcode_config::settings::Settings;
 use deepcode_merge::Repo;
 use pulldown_cmark::{Event, Parser};
 
 use crate::layout;
-use crate::settings::Settings;
 
 /// GitHub takes 65,536 characters, and none is shorter than a byte.
 const MOST_BYTES: usize = 65_000;
@@ -41,8 +41,8 @@ impl Private {
         let mut texts = Vec::new();
         for (name, value) in std::env::vars_os() {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-            let is_passed = settings.pass_env.iter().any(|passed| *passed == name);
-            if is_passed || deepcode_worker::is_secret(&name, &value) && name != "PWD" {
+            let is_passed = settings.slots.pass_env.iter().any(|passed| *passed == name);
+            if is_passed || deepcode_secrets::is_secret(&name, &value) && name != "PWD" {
                 texts.extend(secret_lines(&value));
             }
         }
@@ -52,7 +52,7 @@ impl Private {
             let file = file.map(|file| file.path()).filter(|path| path.is_file());
             let text = file.and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
             for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
-                if deepcode_worker::is_secret(name, value) {
+                if deepcode_secrets::is_secret(name, value) {
                     texts.extend(secret_lines(value.trim().trim_matches(['"', '\''])));
                 }
             }

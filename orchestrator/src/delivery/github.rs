@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use deepcode_merge::{Branch, Oid, Upstream};
-use deepcode_worker::{Program, Stop};
+use deepcode_worker::{HostCommand, Program, Stop};
 use serde::Deserialize;
 
 use super::body::{self, Private};
-use super::{DeliveryError, Render};
-use crate::outside::HostCommand;
-use crate::report::Status;
-use crate::{Result, RunView, Workspace};
+use super::{DeliveryError, Render, Result};
+use crate::view::report::Status;
+use crate::{RunView, Workspace};
 
 const LONGEST_TITLE: usize = 120;
 
@@ -112,7 +111,7 @@ impl<'a> PullRequest<'a> {
         let state = self.view.state();
         let landed: Vec<_> =
             state.planned().filter(|task| state.status(task, false) == Status::Landed).collect();
-        let names = || crate::fault::list(landed.iter().map(|task| task.name()));
+        let names = || deepcode_text::list(landed.iter().map(|task| task.name()));
         Ok(match landed.len() {
             0 | 1 => {
                 let commit = self.workspace.repo.commit(self.commit)?;

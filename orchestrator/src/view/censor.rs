@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io::Read;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use deepcode_run::state::RunState;
 
 use super::RunView;
-use crate::layout::Layout;
-use crate::state::RunState;
+use crate::layout::{Layout, SessionId};
 use crate::{Error, Result};
 
 /// A shorter value, such as `true` or `8080`, is everywhere and hides nothing.
@@ -36,9 +36,9 @@ impl RunView {
     /// Knows the values in every file that was withheld from the tasks of `state`.
     pub fn censor(&self, state: &RunState) -> Result<Censor> {
         let layout = Layout::new(&self.repo.state_dir());
-        let withholding = state.tasks().iter().filter(|task| !task.withheld.is_empty());
+        let withholding = state.tasks().iter().filter(|task| !task.thread.withheld.is_empty());
         let mut pending: Vec<_> =
-            withholding.map(|task| layout.withheld(&state.id, task)).collect();
+            withholding.map(|task| layout.withheld(&SessionId::of(&state.id, task))).collect();
         let mut secrets = BTreeSet::new();
         while let Some(path) = pending.pop() {
             // The user may have moved the files to where they belong.

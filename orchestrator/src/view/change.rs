@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use deepcode_config::plan::TaskName;
 use deepcode_merge::slot::{SlotReader, SlotScan};
 use deepcode_merge::{Oid, Preview, RefName, Repo, RepoPath};
+use deepcode_run::state::{Phase, Task};
 
 use super::RunView;
 use crate::Result;
-use crate::layout::session_ref;
+use crate::layout::SessionId;
 use crate::locate::own_changes;
-use crate::plan::TaskName;
-use crate::state::{Phase, Task};
 
 /// A larger file is left out of a preview until it is saved.
 const LARGEST_LIVE_FILE: u64 = 1 << 20;
@@ -48,15 +48,15 @@ pub struct Look {
 
 impl RunView {
     pub fn change(&self, task: &Task) -> Change {
-        let is_working = task.phase == Phase::Running && task.session.unsaved;
+        let is_working = task.phase == Phase::Running && task.thread.session.unsaved;
         let locations = Locations {
-            working: is_working.then(|| session_ref(&self.state.id, task)),
-            landed: match task.work {
+            working: is_working.then(|| SessionId::of(&self.state.id, task).saved_ref()),
+            landed: match task.thread.work {
                 Some(_) => Vec::new(),
                 None => own_changes(&self.repo, &self.state.id, task),
             },
-            saved: task.saved.as_ref().map(|saved| saved.commit),
-            side: task.side.last().cloned(),
+            saved: task.thread.saved.as_ref().map(|saved| saved.commit),
+            side: task.thread.side.last().cloned(),
         };
         Change { repo: Arc::clone(&self.repo), locations }
     }

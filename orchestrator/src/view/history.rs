@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use deepcode_config::plan::TaskName;
 use deepcode_mailbox::Seq;
 use deepcode_merge::Oid;
+use deepcode_run::event::{Event, Millis, RunEvent, TaskEvent};
+use deepcode_run::rejection::{CheckFailure, Rejection};
+use deepcode_run::state::{Phase, RunState, TaskId};
 
 use super::RunView;
 use crate::Result;
-use crate::event::{Event, Millis, RunEvent, TaskEvent, now};
-use crate::fault::{CheckFailure, Rejection};
-use crate::plan::TaskName;
-use crate::state::{Phase, RunState, TaskId};
+use crate::clock::now;
 
 /// Times are on the run's clock, which starts at zero and stands still while it has no parent.
 #[derive(Debug, Default)]
@@ -92,7 +93,7 @@ impl Replay {
                     self.staying.insert(task.id, sessions.len());
                     sessions.push(SlotSpan {
                         task: task.id,
-                        attempt: task.attempts,
+                        attempt: task.thread.attempts,
                         slot: None,
                         time,
                     });
@@ -103,7 +104,7 @@ impl Replay {
                     }
                 }
                 (Some(task), TaskEvent::Refused { fault }) => {
-                    faults.entry(task.id).or_default().push((task.attempts, fault.clone()));
+                    faults.entry(task.id).or_default().push((task.thread.attempts, fault.clone()));
                 }
                 _ => {}
             },

@@ -7,21 +7,20 @@
 mod chat;
 mod gate;
 mod gemini;
+#[path = "../../common/http.rs"]
 mod http;
 mod messages;
 mod responses;
 
 use std::collections::{HashMap, VecDeque};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread;
 
 use serde_json::{Value, json};
 
 pub use self::gate::Gate;
 pub use self::http::Request;
-use self::http::Response;
+use self::http::{Response, Server};
 
 pub const INPUT_TOKENS: u64 = 1000;
 pub const CACHED_TOKENS: u64 = 400;
@@ -56,17 +55,17 @@ pub fn say(answer: impl Into<String>) -> Step {
 pub struct Failure {
     status: u16,
     error: Value,
-    headers: Vec<(String, String)>,
+    headers: String,
 }
 
 impl Failure {
     pub fn new(status: u16, kind: &str, message: &str) -> Self {
         let error = json!({ "type": kind, "code": kind, "message": message });
-        Self { status, error, headers: Vec::new() }
+        Self { status, error, headers: String::new() }
     }
 
     pub fn header(mut self, name: &str, value: impl ToString) -> Self {
-        self.headers.push((name.to_owned(), value.to_string()));
+        self.headers += &format!("{name}: {}\r\n", value.to_string());
         self
     }
 
@@ -75,10 +74,7 @@ impl Failure {
     }
 
     fn into_response(self) -> Response {
-        let mut response =
-            Response::json(self.status, &json!({ "type": "error", "error": self.error }));
-        response.headers.extend(self.headers);
-        response
+        http::document(self.status, &self.headers, &json!({ "type": "error", "error": self.error }))
     }
 }
 
@@ -135,34 +131,24 @@ impl State {
 }
 
 pub struct Model {
-    address: SocketAddr,
+    server: Server,
     state: Arc<Mutex<State>>,
-    closed: Arc<AtomicBool>,
 }
 
 impl Model {
     pub fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = listener.local_addr().unwrap();
-        let model = Self { address, state: Arc::default(), closed: Arc::default() };
-        let (state, closed) = (model.state.clone(), model.closed.clone());
-        thread::spawn(move || {
-            let open = listener.incoming().take_while(|_| !closed.load(Ordering::SeqCst));
-            for stream in open.flatten() {
-                let state = state.clone();
-                thread::spawn(move || serve(&stream, &state));
-            }
-        });
-        model
+        let state = Arc::<Mutex<State>>::default();
+        let shared = state.clone();
+        Self { server: Server::start(move |request| answer(&request, &shared)), state }
     }
 
     pub fn port(&self) -> u16 {
-        self.address.port()
+        self.server.port()
     }
 
     /// Without `/v1`.
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        self.server.url()
     }
 
     /// Plays `steps`, once, for a user message that contains `message`. A later rule goes first.
@@ -201,14 +187,6 @@ impl Model {
     }
 }
 
-impl Drop for Model {
-    fn drop(&mut self) {
-        self.closed.store(true, Ordering::SeqCst);
-        // Wakes the listener, so that it sees the flag.
-        let _ = TcpStream::connect(self.address);
-    }
-}
-
 impl Request {
     /// What the user has written in this request's conversation, oldest first.
     pub fn user_messages(&self) -> Vec<String> {
@@ -216,18 +194,11 @@ impl Request {
     }
 }
 
-fn serve(stream: &TcpStream, state: &Mutex<State>) {
-    // Tests stop clients in mid-request, so neither direction has to succeed.
-    if let Ok(request) = Request::read(stream) {
-        state.lock().unwrap().requests.push(request.clone());
-        let _ = answer(&request, state).write(stream);
-    }
-}
-
 fn answer(request: &Request, state: &Mutex<State>) -> Response {
+    state.lock().unwrap().requests.push(request.clone());
     let Some(dialect) = dialect(&request.path) else {
         return match state.lock().unwrap().routes.get(&request.path) {
-            Some(document) => Response::json(200, document),
+            Some(document) => http::document(200, "", document),
             None => Failure::new(404, "not_found_error", "no such path").into_response(),
         };
     };
@@ -241,7 +212,7 @@ fn answer(request: &Request, state: &Mutex<State>) -> Response {
     let body = request.json();
     // The client's own errands, such as naming the conversation, use up no step.
     if !dialect.offers_tools(&body) {
-        return Response::events(&dialect.events(&body, &say("ok")));
+        return http::events(dialect.events(&body, &say("ok")));
     }
     let said = dialect.user_messages(&body);
     loop {
@@ -249,7 +220,7 @@ fn answer(request: &Request, state: &Mutex<State>) -> Response {
         match step {
             Step::Wait(gate) => gate.pass(),
             Step::Fail(failure) | Step::KeepFailing(failure) => return failure.into_response(),
-            step => return Response::events(&dialect.events(&body, &step)),
+            step => return http::events(dialect.events(&body, &step)),
         }
     }
 }

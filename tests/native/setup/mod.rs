@@ -60,8 +60,8 @@ fn compose(rig: &mut Rig, preset: &str, hooks: Value) {
     let mut setup = home.gather(None, Extensions::default()).unwrap();
     home.add_claude_servers(&mut setup, None);
     let (preset, memory) = (Preset::built_in(preset).unwrap(), Memory::new(rig.path("../memory")));
-    let inputs = PresetInputs { setup: preset.select(setup), memory, only: None };
-    rig.agent.composition = preset.compose(inputs, None);
+    let inputs = PresetInputs { setup: setup.select(&preset), memory, only: None };
+    rig.agent.composition = deepcode_harness::Composition::of(&preset, inputs, None);
 }
 
 fn notices(rig: &Rig) -> String {

@@ -64,7 +64,7 @@ async fn a_page_comes_as_text_within_the_bounds() {
     let server =
         Server::playing(pages.into_iter().chain(vec![redirect("/"); 6]).chain([Answer::Silence]));
     let (tool, url) = (WebFetch { bytes: 200, ..open_to(&server) }, server.url());
-    assert_eq!(fetch(tool.clone(), &url).await, "Title\n\na < b [more](/x)");
+    assert_eq!(fetch(tool.clone(), &url).await, "# Title\n\na < b [more][1]\n\n[1]: /x\n");
     assert_eq!(
         fetch(tool.clone(), &url).await,
         "x".repeat(200) + "\n[Only the first 200 bytes were read.]"

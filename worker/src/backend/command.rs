@@ -1,6 +1,7 @@
 //! A shell command as a task's worker.
 
-use super::text::{self, Tail};
+use deepcode_text::{Excerpt, with_last_lines};
+
 use super::{Activity, Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent};
 use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
 
@@ -23,7 +24,7 @@ impl Backend for CommandBackend {
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>> {
         Box::pin(async move {
-            let mut tail = Tail::new(ANSWER);
+            let mut tail = Excerpt::new(0, ANSWER);
             let mut output = |chunk: &str| {
                 tail.push(chunk);
                 events(TurnEvent::Activity(Activity::Output { text: chunk.to_owned() }));
@@ -31,11 +32,11 @@ impl Backend for CommandBackend {
             Ok(match exec_env.run(Program::shell(&turn.input), stop, &mut output).await? {
                 Ended::Stopped => TurnEnd::Stopped,
                 Ended::Exited(exit) if exit.success() => {
-                    TurnEnd::Done { answer: tail.text().map(str::to_owned) }
+                    TurnEnd::Done { answer: tail.end().map(str::to_owned) }
                 }
                 Ended::Exited(exit) => {
                     let failure = format!("the command ended with {exit}");
-                    let reason = text::with_last_lines(&failure, tail.text().unwrap_or_default());
+                    let reason = with_last_lines(&failure, tail.end().unwrap_or_default());
                     TurnEnd::Failed { reason }
                 }
             })

@@ -5,6 +5,7 @@ mod claude;
 mod codex;
 mod command;
 mod home;
+mod limits;
 mod lines;
 mod mail;
 mod mail_tracker;
@@ -15,7 +16,6 @@ mod pump;
 mod replay;
 mod schema;
 mod template;
-mod text;
 mod tools;
 mod turn;
 mod variables;
@@ -23,16 +23,16 @@ mod variables;
 use std::future::Future;
 use std::pin::Pin;
 
+pub use deepcode_types::{Conversation, MailId, Usage};
+
+use crate::{ExecEnv, ProcessError, Stop};
 pub use acp::Acp;
 pub use claude::Claude;
 pub use codex::Codex;
 pub use command::CommandBackend;
-pub use mail::{Inbox, Mail, MailId};
+pub use mail::{Inbox, Mail};
 pub use template::Template;
-pub use text::{clip, with_last_lines};
-pub use turn::{Activity, Conversation, McpServer, Turn, TurnEnd, TurnEvent, Usage};
-
-use crate::{ExecEnv, ProcessError, Stop};
+pub use turn::{Activity, McpServer, Turn, TurnEnd, TurnEvent};
 
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 

@@ -3,7 +3,9 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use super::text::{REASON, clip};
+use deepcode_text::clip;
+
+use super::limits::REASON;
 use crate::{Ended, ExecEnv, Program, Stop};
 
 const TIMEOUT: Duration = Duration::from_secs(45);
@@ -40,13 +42,12 @@ pub(super) async fn ask(
 ///
 /// A milder stop lets it finish: a renewal that is cut short can lose the user's login.
 pub(super) async fn patiently<T>(caller: &Stop, stop: &Stop, work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
+    let mut work = pin!(stop.after(TIMEOUT, work));
     tokio::select! {
-        outcome = &mut work => return outcome,
-        () = tokio::time::sleep(TIMEOUT) => stop.terminate(),
+        (outcome, _) = &mut work => return outcome,
         () = caller.killed() => stop.kill(),
     }
-    work.await
+    work.await.0
 }
 
 /// The version number in what `program` prints.

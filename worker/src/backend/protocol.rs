@@ -5,9 +5,10 @@
 
 use std::time::{Duration, SystemTime};
 
+use deepcode_text::clip;
 use serde_json::Value;
 
-use super::text::{ENTRY, clip};
+use super::limits::ENTRY;
 use super::{Activity, Mail, TurnEnd, TurnEvent, Usage};
 
 pub(super) trait Protocol: Send {

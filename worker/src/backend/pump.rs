@@ -5,14 +5,15 @@ use std::future::pending;
 use std::pin::pin;
 use std::time::Duration;
 
+use deepcode_text::Excerpt;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStdin;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::limits::{ENTRY, REASON};
 use super::lines::{Line, Lines};
 use super::protocol::{Effect, Effects, Protocol};
-use super::text::{self, Tail};
 use super::{Activity, BoxFuture, Inbox, TurnEnd, TurnEvent};
 use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
 
@@ -49,7 +50,7 @@ impl Pump<'_> {
         let mut process = exec_env.spawn(program).await?;
         let mut input = Input::new(process.stdin.take());
         let mut stdout = Lines::new(process.stdout.take(), LONGEST_MESSAGE);
-        let mut stderr = Lines::new(process.stderr.take(), text::ENTRY);
+        let mut stderr = Lines::new(process.stderr.take(), ENTRY);
         // The caller's stop goes to the protocol first, and reaches the tree only through this one.
         let halt = Stop::new();
         let mut waiting = pin!(process.wait(&halt));
@@ -57,7 +58,7 @@ impl Pump<'_> {
         let mut deadline: Option<Instant> = None;
         let mut renewal = None;
         let (mut stopping, mut killing) = (false, false);
-        let mut last_words = Tail::new(text::REASON / 2);
+        let mut last_words = Excerpt::new(0, REASON / 2);
         let mut out = Effects::default();
         let mut unreported = Vec::new();
 
@@ -138,7 +139,7 @@ impl Pump<'_> {
             if stop.is_requested() {
                 return TurnEnd::Stopped;
             }
-            let words = last_words.text().map(|text| format!(": {text}")).unwrap_or_default();
+            let words = last_words.end().map(|text| format!(": {text}")).unwrap_or_default();
             TurnEnd::Failed { reason: format!("{name} {how} before its turn was over{words}") }
         }))
     }

@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::pin::pin;
 
+use deepcode_text::{Excerpt, clip};
 use tokio::io::AsyncWriteExt;
 
+use super::limits::{ENTRY, REASON};
 use super::lines::{Line, Lines};
 use super::pump::DRAIN;
-use super::text::{ENTRY, REASON, Tail, clip};
 use super::{Activity, Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent};
 use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
 
@@ -103,7 +104,7 @@ impl Template {
         });
         let mut stdout = Lines::new(process.stdout.take(), LONGEST_LINE);
         let mut stderr = Lines::new(process.stderr.take(), LONGEST_LINE);
-        let (mut answer, mut last_words) = (Tail::new(ENTRY), Tail::new(REASON / 2));
+        let (mut answer, mut last_words) = (Excerpt::new(0, ENTRY), Excerpt::new(0, REASON / 2));
         let mut waiting = pin!(process.wait(stop));
         let (mut fed, mut ended) = (false, None);
         while ended.is_none() || stdout.is_open() || stderr.is_open() {
@@ -137,10 +138,10 @@ impl Template {
         }
         Ok(match ended {
             Some(Ended::Exited(exit)) if exit.success() => {
-                turn.trim_answer(TurnEnd::Done { answer: answer.text().map(str::to_owned) })
+                turn.trim_answer(TurnEnd::Done { answer: answer.end().map(str::to_owned) })
             }
             Some(Ended::Exited(exit)) => {
-                let words = last_words.text().map(|text| format!(": {text}")).unwrap_or_default();
+                let words = last_words.end().map(|text| format!(": {text}")).unwrap_or_default();
                 TurnEnd::Failed { reason: format!("{} ended with {exit}{words}", self.name()) }
             }
             Some(Ended::Stopped) | None => TurnEnd::Stopped,

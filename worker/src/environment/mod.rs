@@ -1,15 +1,13 @@
 //! The variables that a task sees.
 
-mod secrets;
 mod toolchains;
 mod variables;
-
-pub use secrets::is_secret;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use self::secrets::matches;
+use deepcode_secrets::{is_secret, is_secret_git_setting, matches};
+
 pub(crate) use self::variables::Environment;
 use crate::paths::resolve;
 use crate::{ExecEnv, ProcessError, Program};
@@ -70,8 +68,7 @@ pub(crate) fn build(exec_env: &ExecEnv, program: &Program) -> Result<Environment
             Some(value.clone())
         } else if text == "PATH" {
             foreign.remove_from(value, |entry| toolchains::python_programs(exec_env, entry))
-        } else if matches(&exec_env.pass_env, &text)
-            || !secrets::is_secret(&text, &value.to_string_lossy())
+        } else if matches(&exec_env.pass_env, &text) || !is_secret(&text, &value.to_string_lossy())
         {
             foreign.remove_from(value, |_| None)
         } else {
@@ -106,7 +103,7 @@ fn git_setting(inherited: &Environment, name: &str, value: &OsStr, passed: bool)
     let half = |half: &str| {
         inherited.get(&format!("GIT_CONFIG_{half}_{number}")).unwrap_or_default().to_string_lossy()
     };
-    if !passed && secrets::is_secret_git_setting(&half("KEY"), &half("VALUE")) {
+    if !passed && is_secret_git_setting(&half("KEY"), &half("VALUE")) {
         return "deepcode.withheld".into();
     }
     value.to_owned()

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Records, caches, guarded};
 use crate::environment::Environment;
 use crate::paths::{resolve, resolve_parent};
@@ -20,10 +22,12 @@ const DEVICES: [&str; 8] = [
 ];
 
 /// A file, or a folder and all beneath it but the exceptions. Symlinks are resolved.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Area {
+    #[serde(with = "crate::paths::raw")]
     pub root: PathBuf,
     /// Each lies strictly beneath `root`.
+    #[serde(with = "crate::paths::raw_list")]
     pub except: Vec<PathBuf>,
 }
 
@@ -41,7 +45,7 @@ impl Area {
 }
 
 /// All that is allowed. What may be written may be read.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub read: Vec<Area>,
     pub write: Vec<Area>,

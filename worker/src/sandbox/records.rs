@@ -8,6 +8,8 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::guarded;
 use crate::environment::Environment;
 use crate::paths::resolve;
@@ -87,15 +89,20 @@ pub enum Kind {
 }
 
 /// Every path is resolved.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Records {
     pub keepers: Keepers,
+    #[serde(with = "crate::paths::raw_list")]
     pub home: Vec<PathBuf>,
     /// Claude Code's folder.
+    #[serde(with = "crate::paths::raw_list")]
     pub claude: Vec<PathBuf>,
+    #[serde(with = "crate::paths::raw_list")]
     pub temp: Vec<PathBuf>,
     /// The folders of the program's own scripts, which count even where they are closed.
+    #[serde(with = "crate::paths::raw_list")]
     pub scripts: Vec<PathBuf>,
+    #[serde(with = "crate::paths::raw_list")]
     pub closed: Vec<PathBuf>,
 }
 

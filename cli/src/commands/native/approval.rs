@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::thread;
 
 use console::style;
-use deepcode_orchestrator::native::{Approval, Approver, BoxFuture, Question};
+use deepcode_orchestrator::session::{Approval, Approver, BoxFuture, Question};
+use deepcode_report::text::{self, line};
 use tokio::sync::oneshot;
 
 use crate::output::tell;
-use crate::text::{self, line};
 
 struct Terminal;
 

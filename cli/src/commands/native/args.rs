@@ -1,7 +1,7 @@
 //! The arguments of the built-in agent's commands, and the flags for its settings.
 
 use clap::{Args, Subcommand, value_parser};
-use deepcode_orchestrator::native::{Mode, Rule};
+use deepcode_orchestrator::session::{Mode, Rule};
 use deepcode_orchestrator::settings::{Layer, parse_tokens};
 
 use crate::flags::SettingFlags;

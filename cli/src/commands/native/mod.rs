@@ -6,24 +6,24 @@ pub mod args;
 use std::io::{self, IsTerminal, stdin, stdout};
 
 use console::style;
-use deepcode_orchestrator::native::{self, ExecEnd, ExecReport};
 use deepcode_orchestrator::report::TaskReport;
+use deepcode_orchestrator::session::{self, SessionEnd, SessionOptions, SessionReport};
 use deepcode_orchestrator::{Activity, Stop};
+use deepcode_report::text::{self, line};
 
 use self::args::{Exec, Fork, NativeCommand};
-use super::{Outcome, Session};
+use super::{Invocation, Outcome};
 use crate::failure::{Exit, Failure};
 use crate::output::{print, print_bytes, print_json, print_json_line, tell};
 use crate::signals;
-use crate::text::{self, line};
 
-impl Session {
+impl Invocation {
     pub(super) fn native(&self, command: NativeCommand) -> Outcome {
         match command {
             NativeCommand::Exec(args) => return self.exec(*args),
             NativeCommand::Fork(Fork { task, turn, prompt, model, into }) => {
                 return self.launch(
-                    self.workspace.fork(&task, native::Fork { turn, prompt, model, into })?,
+                    self.workspace.fork(&task, session::Fork { turn, prompt, model, into })?,
                 );
             }
             NativeCommand::Replay { task, step } => {
@@ -49,15 +49,16 @@ impl Session {
                 .map_err(|error| Failure::usage(format!("cannot read the prompt: {error}")))?,
             prompt => prompt,
         };
-        let exec = native::Exec {
-            prompt,
-            resume,
-            flags: settings.into_layer()?,
-            approver: approval::user(),
-        };
+        let options =
+            SessionOptions { resume, flags: settings.into_layer()?, approver: approval::user() };
         let (stop, mut progress) = (Stop::new(), Progress::default());
         signals::escalate(stop.clone())?;
-        let report = self.workspace.exec(exec, &stop, &mut |activity| progress.show(activity))?;
+        if prompt.trim().is_empty() && !resume {
+            return Err(session::SessionError::NoPrompt.into());
+        }
+        let session = self.workspace.open_session(options)?;
+        session.send(&prompt);
+        let report = session.listen(&stop, &mut |activity| progress.show(activity))?;
         if progress.lacked_approval {
             tell(
                 "Some calls needed approval, and there is no terminal to ask at. `--rule` or `--permission-mode full-auto` allows them.",
@@ -69,7 +70,7 @@ impl Session {
             summarise(&report);
         }
         Ok(match report.state {
-            ExecEnd::Done => {
+            SessionEnd::Done => {
                 report.tasks.iter().map(TaskReport::outcome).max().map_or(Exit::Success, Exit::from)
             }
             _ if stop.is_requested() => Exit::Interrupted,
@@ -111,7 +112,7 @@ impl Progress {
     }
 }
 
-fn summarise(ExecReport { state, answer, reason, usage, tasks, .. }: &ExecReport) {
+fn summarise(SessionReport { state, answer, reason, usage, tasks, .. }: &SessionReport) {
     if let Some(answer) = answer {
         print(text::block(answer));
     }
@@ -126,7 +127,7 @@ fn summarise(ExecReport { state, answer, reason, usage, tasks, .. }: &ExecReport
     if tasks.iter().any(|task| !task.state.is_at_rest()) {
         tell("Its tasks go on in the background; `deepcode stop` ends them.");
     }
-    if *state != ExecEnd::Done {
+    if *state != SessionEnd::Done {
         let hint = "go on with `deepcode exec --resume`";
         Failure::usage(reason.as_deref().unwrap_or("interrupted")).hint(hint).explain();
     }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
-use deepcode_orchestrator::nightly::timer::Timer;
 use deepcode_orchestrator::settings::parse_duration;
+use deepcode_schedules::timer::Timer;
 
 use crate::commands::DeliveryFlags;
 use crate::flags::SettingFlags;

@@ -6,12 +6,14 @@ mod show;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use deepcode_orchestrator::nightly::timer::Timer;
-use deepcode_orchestrator::nightly::{
+use deepcode_orchestrator::settings::Layer;
+use deepcode_orchestrator::{Stop, Workspace};
+use deepcode_report::summary;
+use deepcode_report::text::{line, quoted};
+use deepcode_schedules::timer::Timer;
+use deepcode_schedules::{
     Fired, FiringOutcome, JobCallbacks, JobName, NewJob, News, Schedules, Timing,
 };
-use deepcode_orchestrator::settings::Layer;
-use deepcode_orchestrator::{Error, RunView, Stop, Workspace};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -20,9 +22,7 @@ pub use self::args::Schedule;
 use super::{Outcome, this_program};
 use crate::failure::{Exit, Failure};
 use crate::output::{print, print_json, print_json_line, tell};
-use crate::report::{Format, for_pull_request, render};
-use crate::text::{line, quoted};
-use crate::{signals, summary};
+use crate::signals;
 
 struct ScheduleCommands {
     schedules: Schedules,
@@ -60,12 +60,8 @@ pub fn run(command: Schedule, json: bool) -> Outcome {
     }
 }
 
-fn job_name(name: &str) -> Result<JobName, Error> {
+fn job_name(name: &str) -> Result<JobName, deepcode_schedules::Error> {
     Ok(name.parse()?)
-}
-
-fn html(view: &RunView) -> Result<String, Error> {
-    render(view, Format::Html)
 }
 
 fn exit(fired: &Fired) -> Exit {
@@ -101,7 +97,7 @@ impl ScheduleCommands {
         };
         let new = NewJob {
             name: job_name(&args.name)?,
-            timing: timing.map_err(Error::from)?,
+            timing: timing?,
             plan: Some(args.plan.as_path()).filter(|plan| *plan != Path::new("-")),
             flags: Layer {
                 fetch: args.fetch.then_some(true),
@@ -173,13 +169,13 @@ impl ScheduleCommands {
                 tell(format!("Run {run}: follow it with `deepcode -C {repository} watch {run}`."));
             }
         };
-        let callbacks = JobCallbacks { html: &html, markdown: &for_pull_request, tell: &started };
+        let callbacks = JobCallbacks { explain: &crate::hints::for_later, tell: &started };
         let fired = self.schedules.run(&job_name(name)?, callbacks, &stop)?;
         if self.json {
             print_json(&fired.document());
         } else {
             if let Some(report) = &fired.run {
-                summary::show(report, false, false);
+                print(summary::render(report, false));
                 print("");
             }
             print(show::firing(&fired.name, &fired.firing));
@@ -220,7 +216,7 @@ impl ScheduleCommands {
                 Failure::usage(format!("job `{name}`: {error}")).explain();
             }
         };
-        let callbacks = JobCallbacks { html: &html, markdown: &for_pull_request, tell: &report };
+        let callbacks = JobCallbacks { explain: &crate::hints::for_later, tell: &report };
         if forever {
             tell("Running jobs as they come due. Ctrl-C stops, and saves what is at work.");
             self.schedules.serve(callbacks, &stop)?;

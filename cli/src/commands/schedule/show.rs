@@ -1,11 +1,10 @@
 //! Jobs and their firings, in words.
 
 use console::Style;
-use deepcode_orchestrator::nightly::{Firing, FiringOutcome, JobName, Listing};
+use deepcode_report::text::{self, line, program_output, quoted};
+use deepcode_schedules::{Firing, FiringOutcome, JobName, Listing};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-
-use crate::text::{self, line, program_output, quoted};
 
 /// In the job's zone, which is the one that its cron line speaks of.
 pub fn next(job: &Listing) -> String {

@@ -3,12 +3,13 @@
 //! The protocol has a code only for a missing login. Gemini CLI puts the HTTP status in the code,
 //! and opencode passes on no more than the provider's words.
 
+use deepcode_text::clip;
 use serde_json::Value;
 
 use super::Kind;
 use crate::backend::TurnEnd;
+use crate::backend::limits::REASON;
 use crate::backend::protocol::Loose;
-use crate::backend::text::{REASON, clip};
 
 const AUTH_REQUIRED: i64 = -32000;
 

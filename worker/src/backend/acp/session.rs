@@ -6,6 +6,7 @@
 use std::path::Path;
 
 use agent_client_protocol_schema::{ProtocolVersion, v1 as acp};
+use deepcode_types::AcpPosition;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -13,7 +14,6 @@ use super::transcript::Transcript;
 use super::{Kind, failure, opencode};
 use crate::backend::mail_tracker::{MailBatch, MailTracker};
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, as_text};
-use crate::backend::turn::Place;
 use crate::backend::{Conversation, Mail, McpServer, Turn, TurnEnd, TurnEvent, Usage};
 
 /// Our requests, in the order that they are made. Each is its own id, but a prompt has a number.
@@ -40,7 +40,7 @@ pub(super) struct Session {
     servers: Vec<acp::McpServer>,
     earlier: Option<Conversation>,
     id: String,
-    place: Place,
+    place: AcpPosition,
     can_list: bool,
     /// The response that opened the conversation, which lists the models.
     opened: Value,
@@ -74,7 +74,7 @@ impl Session {
             servers: turn.servers.iter().map(server).collect(),
             id: earlier.as_ref().map(|earlier| earlier.id().to_owned()).unwrap_or_default(),
             earlier,
-            place: Place { dir: dir.to_string_lossy().into_owned(), spent },
+            place: AcpPosition { dir: dir.to_string_lossy().into_owned(), spent },
             can_list: false,
             opened: Value::Null,
             announced: false,

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use deepcode_text::clip;
 use serde_json::Value;
 
+use crate::backend::limits::ENTRY;
 use crate::backend::protocol::{Effects, Loose};
-use crate::backend::text::{ENTRY, clip};
 
 /// What is known of a tool call that has not finished. Updates carry only what changed.
 #[derive(Default)]

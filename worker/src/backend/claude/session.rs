@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use deepcode_text::clip;
 use serde_json::{Value, json};
 
 use super::HOW_TO_LOG_IN;
 use super::meter::Meter;
 use super::requests::answer;
+use crate::backend::limits::{ENTRY, REASON};
 use crate::backend::mail_tracker::{MailBatch, MailTracker};
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, as_text, asked_wait, time_until};
 use crate::backend::schema::json_in;
-use crate::backend::text::{ENTRY, REASON, clip};
 use crate::backend::{Conversation, Mail, Turn, TurnEnd, TurnEvent};
 
 /// The ids of our requests for the totals: before the prompt, and after a response.

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use deepcode_text::clip;
 use serde_json::Value;
 
 use crate::backend::TurnEnd;
+use crate::backend::limits::REASON;
 use crate::backend::protocol::{Loose, time_until};
-use crate::backend::text::{REASON, clip};
 
 /// The words of an error. While Codex is retrying, the message is only a count of attempts.
 pub(super) fn cause(error: &Value) -> String {

@@ -4,14 +4,15 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
+use deepcode_text::clip;
 use serde_json::{Value, json};
 
 use super::login::Credential;
 use super::thread::ThreadOptions;
 use super::{failure, items};
+use crate::backend::limits::{ENTRY, REASON};
 use crate::backend::mail_tracker::{MailBatch, MailTracker};
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, asked_wait};
-use crate::backend::text::{ENTRY, REASON, clip};
 use crate::backend::{Conversation, Mail, Turn, TurnEnd, TurnEvent, Usage};
 
 /// Our requests, in the order that they are made. Each is its own id.

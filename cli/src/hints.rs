@@ -1,0 +1,191 @@
+//! The next step to take after each error. No other code adds a hint for a person, except that an
+//! error in a plan or in the settings brings its own.
+
+use deepcode_orchestrator::delivery::DeliveryError;
+use deepcode_orchestrator::report::Status;
+use deepcode_orchestrator::session::SessionError;
+use deepcode_orchestrator::{AgentError, Error, GitError, Refusal, StoreError};
+use deepcode_report::text::{block, quoted};
+use deepcode_schedules::Error as JobError;
+
+use crate::failure::Failure;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let excerpt = if let Error::Input(input) = &error {
+            input.excerpt().map(crate::failure::point_at)
+        } else {
+            None
+        };
+        Self { excerpt, hint: engine(&error), ..Self::usage(error.to_string()) }
+    }
+}
+
+impl From<SessionError> for Failure {
+    fn from(error: SessionError) -> Self {
+        if let SessionError::Engine(error) = error {
+            error.into()
+        } else {
+            Self::usage(error.to_string())
+        }
+    }
+}
+
+impl From<DeliveryError> for Failure {
+    fn from(error: DeliveryError) -> Self {
+        let hint = match error {
+            DeliveryError::Engine(error) => return error.into(),
+            DeliveryError::NotAsked(_) => Some("say which, with `--push` or `--pr`"),
+            DeliveryError::NothingLanded(_) => {
+                Some("`deepcode status` says what became of its tasks")
+            }
+            _ => None,
+        };
+        Self { hint: hint.map(String::from), ..Self::usage(error.to_string()) }
+    }
+}
+
+impl From<JobError> for Failure {
+    fn from(error: JobError) -> Self {
+        match error {
+            JobError::Engine(error) => error.into(),
+            error => Self { hint: job(&error).map(String::from), ..Self::usage(error.to_string()) },
+        }
+    }
+}
+
+/// An error of a scheduled run with its next step, for someone who reads it hours later.
+pub fn for_later(error: &JobError) -> String {
+    let hint = match error {
+        JobError::Engine(Error::Agent(_)) => {
+            Some("`deepcode schedule install` gives the timer the PATH of your shell".into())
+        }
+        JobError::Engine(error) | JobError::Delivery(DeliveryError::Engine(error)) => engine(error),
+        error => job(error).map(String::from),
+    };
+    hint.map_or_else(|| error.to_string(), |hint| format!("{error}\n{hint}"))
+}
+
+fn engine(error: &Error) -> Option<String> {
+    let fixed = match error {
+        Error::Input(input) => return input.hint().map(block),
+        Error::OnlyForJobs(_) => {
+            "add the plan with `deepcode schedule add`, and try it with `deepcode schedule run`"
+        }
+        Error::NoRemote => "add one with `git remote add origin URL`",
+        Error::NoGh => "install the GitHub CLI and run `gh auth login`, or use `--push` alone",
+        Error::Git(GitError::NoIdentity { .. }) => {
+            "run `git config --global user.name \"Your Name\"` and \
+             `git config --global user.email you@example.com`"
+        }
+        Error::Git(GitError::NoGit(_) | GitError::OldGit { .. }) => {
+            "install git 2.38 or later, and put it on PATH"
+        }
+        Error::Git(GitError::NotARepository { .. }) => {
+            "run deepcode inside a repository, or name one with `-C DIR`"
+        }
+        Error::Git(GitError::NoCommits) => {
+            "tasks start from a commit, so make a first one with `git commit`"
+        }
+        Error::Git(GitError::UnknownRevision(_)) => "give `base` a branch, a tag or a commit id",
+        Error::Git(GitError::BadBranchName(_)) | Error::BranchInTheWay { .. } => {
+            "choose another name for `into`"
+        }
+        Error::Store(StoreError::TooNew { .. }) => {
+            "upgrade deepcode; the store has not been touched"
+        }
+        Error::Agent(AgentError::NoneInstalled) => {
+            "give it one with `--model provider/name`, or install a CLI \
+             (`npm install -g @anthropic-ai/claude-code` or `npm install -g @openai/codex`)"
+        }
+        Error::Agent(AgentError::Missing { program, .. }) => {
+            return Some(match program.as_str() {
+                "claude" => "install it with `npm install -g @anthropic-ai/claude-code`, or add its folder to PATH".into(),
+                "codex" => "install it with `npm install -g @openai/codex`, or add its folder to PATH".into(),
+                _ => "install it, or add its folder to PATH".into(),
+            });
+        }
+        Error::Agent(AgentError::NoCost(agent)) => {
+            return Some(format!(
+                "use `max_tokens`, or give its dollars per million tokens in your config: \
+                 `prices.{agent} = {{ input = …, cached_input = …, output = … }}`"
+            ));
+        }
+        Error::Agent(AgentError::NoTokens(_)) => "use `timeout` to bound it instead",
+        Error::Nested => "do the work in this task, or ask for more tasks in its answer",
+        Error::NoRuns => "start one with `deepcode swarm`",
+        Error::UnknownRun { .. } => "`deepcode runs` lists them",
+        Error::UnknownTask { nearest: Some(name), .. } => {
+            return Some(format!("did you mean {}?", quoted(name)));
+        }
+        Error::UnknownTask { .. } | Error::Refused(Refusal::NoSuchTask { .. }) => {
+            "`deepcode status` lists the tasks"
+        }
+        Error::NoHome | Error::RootInRepository(_) => {
+            "name a folder outside the repository with `--worktree-root`"
+        }
+        Error::DiskFull { .. } => "free some space; `deepcode gc` removes idle slots and old logs",
+        Error::Refused(Refusal::NeedNotMet { state, .. }) if !state.is_at_rest() => "wait for it",
+        Error::Refused(Refusal::NeedNotMet { need, .. }) => {
+            return Some(format!(
+                "`deepcode retry {}` also releases the tasks that need it",
+                quoted(need)
+            ));
+        }
+        Error::Refused(Refusal::WrongState { state: Status::Held, .. }) => {
+            "`deepcode land` lands held work"
+        }
+        Error::Refused(Refusal::WrongState { state: Status::Landed, action, .. })
+            if action == "drop" =>
+        {
+            "`deepcode undo` takes landed work back"
+        }
+        Error::Refused(Refusal::NotAllSeen { .. }) => {
+            "name the tasks, as in `deepcode land TASK`, or wait for the run to end"
+        }
+        Error::Refused(Refusal::StillRunning | Refusal::Busy { .. }) => {
+            "wait for it, or use `deepcode stop`"
+        }
+        Error::Refused(Refusal::NameTaken { .. }) => {
+            "choose another name, or give that task more to do with `deepcode send`"
+        }
+        Error::Refused(Refusal::TooLong { .. }) => "put the text in a file, and send its path",
+        Error::Refused(Refusal::MailboxFull { .. }) => "send it again once some have been read",
+        Error::Refused(Refusal::BranchCheckedOut { .. }) => {
+            "switch to another branch there, and try again"
+        }
+        Error::Refused(Refusal::BranchEdited { .. }) => {
+            "finish on that branch, then `deepcode land`"
+        }
+        _ => return None,
+    };
+    Some(fixed.into())
+}
+
+fn job(error: &JobError) -> Option<&'static str> {
+    Some(match error {
+        JobError::Name(_) => {
+            "use up to 48 letters, digits, `-` and `_`, starting with a letter or digit"
+        }
+        JobError::Cron { .. } => {
+            "give minute, hour, day, month and weekday, in quotes: \"0 2 * * *\" is 02:00 every day"
+        }
+        JobError::Zone(_) => "use a name from the tz database, such as Europe/Berlin or UTC",
+        JobError::Exists(_) => "choose another name, or use `--replace`",
+        JobError::Unknown(_) => "`deepcode schedule list` shows the jobs",
+        JobError::Running(_) => "wait for it, or end its run with `deepcode stop`",
+        JobError::InTask => "say in the task's answer what should be scheduled",
+        JobError::Moved(_) => "add the job again from where it is now, with `--replace`",
+        JobError::NoUpstream(_) => {
+            "set one with `git branch --set-upstream-to`, or leave `fetch` out"
+        }
+        JobError::ScriptChanged { .. } => {
+            "read the change, then add the job again with `--replace`"
+        }
+        JobError::KeepsDying(_) => "`deepcode resume` goes on with its run",
+        JobError::Timer { .. } => {
+            "choose another timer with `--with`, or keep `deepcode schedule serve` running"
+        }
+        _ => return None,
+    })
+}

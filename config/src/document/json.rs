@@ -1,0 +1,50 @@
+//! JSON to a tree. Comments and trailing commas are accepted, as editors' settings files have them.
+
+use jsonc_parser::common::Ranged;
+use jsonc_parser::{CollectOptions, ParseOptions, ast};
+
+use super::{Entry, Fault, Node, Value, within_depth};
+
+pub(super) fn parse(text: &str, start: usize) -> Result<Node, Fault> {
+    // A missing comma between two strings would otherwise turn one prompt into two tasks.
+    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).map_err(
+        |error| {
+            Fault::new(format!("invalid JSON: {}", error.kind()))
+                .at(start + error.range().start)
+                .hint("check the quotes, commas and brackets here and just before")
+        },
+    )?;
+    parsed
+        .value
+        .map_or(Ok(Node { at: start, value: Value::Null }), |value| convert(value, start, 0))
+}
+
+fn convert(value: ast::Value, start: usize, depth: usize) -> Result<Node, Fault> {
+    let at = start + value.range().start;
+    within_depth(depth, at)?;
+    let value = match value {
+        ast::Value::NullKeyword(_) => Value::Null,
+        ast::Value::StringLit(text) => Value::Text(text.value.into()),
+        ast::Value::NumberLit(number) => Value::Literal(number.value.into()),
+        ast::Value::BooleanLit(flag) => Value::Literal(flag.value.to_string().into()),
+        ast::Value::Array(list) => Value::List(
+            list.elements
+                .into_iter()
+                .map(|item| convert(item, start, depth + 1))
+                .collect::<Result<_, _>>()?,
+        ),
+        ast::Value::Object(object) => {
+            let entries = object.properties.into_iter().map(|property| {
+                let node = convert(property.value, start, depth + 1)?;
+                Ok(Entry {
+                    key: property.name.as_str().into(),
+                    at: start + property.name.range().start,
+                    node,
+                })
+            });
+            Value::table(entries.collect::<Result<_, Fault>>()?)?
+        }
+    };
+    Ok(Node { at, value })
+}

@@ -1,0 +1,261 @@
+//! Tasks as they are written, before they are repeated, named and linked.
+
+use std::rc::Rc;
+
+use super::{MAX_TASKS, TaskName, TaskSpec, Work, output, too_many_tasks};
+use crate::document::{Entry, Fault, Node, Value, quoted};
+use crate::settings::{self, AgentName, Written, read};
+
+const MAX_ENTRANTS: usize = 16;
+
+type Setter = fn(&mut Draft, &Node) -> Result<(), Fault>;
+
+/// Every key of a task.
+const KEYS: &[(&str, Setter)] = &[
+    ("name", |task, node| set(&mut task.name, name(node))),
+    ("prompt", |task, node| set(&mut task.spec.work, prose(node).map(Work::Prompt))),
+    ("command", |task, node| set(&mut task.spec.work, read::lines(node).map(Work::Command))),
+    ("needs", |task, node| {
+        set(&mut task.needs, node.list(|item| Ok((item.text()?.trim().to_owned(), item.at))))
+    }),
+    ("foreach", |task, node| {
+        set(&mut task.foreach, node.text().map(|glob| glob.trim().to_owned()))
+    }),
+    ("agent", |task, node| set(&mut task.spec.agent, read::agent(node))),
+    ("model", |task, node| set(&mut task.spec.model, read::word(node))),
+    ("paths", |task, node| set(&mut task.spec.paths, read::globs(node))),
+    ("check", |task, node| set(&mut task.spec.check, read::lines(node).map(unless_blank))),
+    ("repairs", |task, node| set(&mut task.spec.repairs, read::count::<u32>(node))),
+    ("timeout", |task, node| set(&mut task.spec.timeout, read::duration(node))),
+    ("message", |task, node| set(&mut task.spec.message, prose(node).map(unless_blank))),
+    ("max_cost", |task, node| set(&mut task.spec.max_cost, read::cost(node))),
+    ("max_tokens", |task, node| set(&mut task.spec.max_tokens, read::tokens(node))),
+    ("fallback", |task, node| set(&mut task.spec.fallback, read::agents(node))),
+    ("persona", |task, node| set(&mut task.spec.persona, prose(node).map(unless_blank))),
+    ("tools", |task, node| set(&mut task.spec.tools, node.list(tool))),
+    ("preset", |task, node| set(&mut task.spec.preset, read::word(node))),
+    ("output_schema", |task, node| set(&mut task.spec.output_schema, output::schema(node))),
+    ("isolate", |task, node| set(&mut task.spec.isolate, read::boolean(node))),
+    ("race", |task, node| set(&mut task.spec.race, entrants(node))),
+];
+
+pub(super) fn keys() -> Vec<&'static str> {
+    KEYS.iter().map(|(key, _)| *key).collect()
+}
+
+fn set<T>(field: &mut impl From<T>, value: Result<T, Fault>) -> Result<(), Fault> {
+    *field = value?.into();
+    Ok(())
+}
+
+fn name(node: &Node) -> Result<TaskName, Fault> {
+    let name = node.text()?.trim().parse().and_then(TaskName::within_limit);
+    name.map_err(|error| {
+        Fault::new(error).hint("choose another name, or leave it out to have one derived")
+    })
+}
+
+fn tool(node: &Node) -> Result<String, Fault> {
+    let tool = read::word(node)?;
+    if tool.contains(',') {
+        return Err(node.mismatch("one tool").hint("write each as its own item: [\"a\", \"b\"]"));
+    }
+    Ok(tool)
+}
+
+fn entrants(node: &Node) -> Result<Vec<AgentName>, Fault> {
+    match read::agents(node)? {
+        agents if agents.len() == 1 => Err(Fault::new("a race takes two or more agents")
+            .hint("add another, or name this one as `agent`")),
+        agents if agents.len() > MAX_ENTRANTS => {
+            Err(Fault::new(format!("a race takes at most {MAX_ENTRANTS} agents")))
+        }
+        agents => Ok(agents),
+    }
+}
+
+fn prose(node: &Node) -> Result<String, Fault> {
+    Ok(read::lines(node)?.trim_end().to_owned())
+}
+
+fn unless_blank(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.trim().is_empty())
+}
+
+/// What a plan file holds.
+#[derive(Default)]
+pub(super) struct Contents {
+    pub(super) settings: Written,
+    pub(super) drafts: Vec<Draft>,
+    /// Whether any task was skipped as done.
+    pub(super) ticked: bool,
+}
+
+impl Contents {
+    pub(super) fn read(root: &Node) -> Result<Self, Fault> {
+        let mut contents = Self::default();
+        if let Value::List(_) = root.value {
+            contents.drafts = tasks(root)?;
+            return Ok(contents);
+        }
+        let entries = root.entries("a plan").map_err(|fault| {
+            fault.hint("a plan is a list of tasks, or settings and `tasks`; for one prompt, use `-p PROMPT`")
+        })?;
+        for entry in entries {
+            if &*entry.key == "tasks" {
+                contents.drafts = tasks(&entry.node)?;
+            } else if !contents.settings.read(entry)? {
+                return Err(not_a_setting(&entry.key).at(entry.at));
+            }
+        }
+        Ok(contents)
+    }
+}
+
+fn not_a_setting(key: &str) -> Fault {
+    if keys().contains(&key) {
+        Fault::new(format!("`{key}` is a key of a task, not a setting of the run"))
+            .hint("move it into a task under `tasks` (in TOML, beneath a `[[tasks]]` line)")
+    } else {
+        read::unknown_key(key, &[&["tasks"], settings::KEYS].concat())
+    }
+}
+
+fn tasks(node: &Node) -> Result<Vec<Draft>, Fault> {
+    match &node.value {
+        Value::Null => Ok(Vec::new()),
+        Value::Table(_) => Err(node.mismatch("a list of tasks").hint(
+            "start each task with `[[tasks]]` in TOML or `- ` in YAML, and give its name as `name`",
+        )),
+        _ => match node.items().get(MAX_TASKS) {
+            Some(extra) => Err(too_many_tasks().at(extra.at)),
+            None => node.list(Draft::read),
+        },
+    }
+}
+
+pub(super) struct Draft {
+    /// The task, but for its `name`, `needs` and `item`.
+    pub(super) spec: TaskSpec,
+    pub(super) name: Option<TaskName>,
+    /// Each with its offset.
+    pub(super) needs: Vec<(String, usize)>,
+    pub(super) foreach: Option<String>,
+    /// `None` for a task from the command line.
+    pub(super) at: Option<usize>,
+    entries: Rc<[Entry]>,
+}
+
+impl Draft {
+    pub(super) fn inline(work: Work) -> Self {
+        let spec = TaskSpec::new(TaskName::placeholder(), work);
+        Self {
+            spec,
+            name: None,
+            needs: Vec::new(),
+            foreach: None,
+            at: None,
+            entries: Rc::default(),
+        }
+    }
+
+    pub(super) fn prompt(prompt: String, at: usize) -> Self {
+        Self { at: Some(at), ..Self::inline(Work::Prompt(prompt)) }
+    }
+
+    pub(super) fn read(node: &Node) -> Result<Self, Fault> {
+        let entries = match &node.value {
+            Value::Text(_) | Value::Plain(_) => return Ok(Self::prompt(prose(node)?, node.at)),
+            Value::Table(entries) => entries,
+            _ => {
+                return Err(node
+                    .mismatch("a task")
+                    .hint("a task is a prompt, or a table with `prompt` or `command`"));
+            }
+        };
+        let mut draft = Self { entries: entries.clone(), ..Self::prompt(String::new(), node.at) };
+        let mut work = Vec::new();
+        for entry in entries.iter() {
+            let Some((key, set)) = KEYS.iter().find(|(key, _)| *key == &*entry.key) else {
+                return Err(not_a_task_key(&entry.key).at(entry.at));
+            };
+            if entry.read(|node| set(&mut draft, node))?.is_some()
+                && matches!(*key, "prompt" | "command")
+            {
+                work.push(entry.at);
+            }
+        }
+        let task =
+            || draft.name.as_ref().map_or("this task".into(), |name| format!("task `{name}`"));
+        match work[..] {
+            [_] => draft.validate_combination().map(|()| draft),
+            [] => Err(Fault::new(format!("{} has neither `prompt` nor `command`", task()))
+                .hint("add a `prompt` for an agent, or a `command` for the shell")),
+            [.., second] => Err(Fault::new(format!("{} has both `prompt` and `command`", task()))
+                .at(second)
+                .hint("keep one; a command that tests the agent's work is the task's `check`")),
+        }
+    }
+
+    /// Refuses a key that another one would leave without effect.
+    fn validate_combination(&self) -> Result<(), Fault> {
+        let task = &self.spec;
+        let refuse = |given: &[(&str, bool)], cause: &str, hint: &str| {
+            given.iter().find(|(_, given)| *given).map_or(Ok(()), |(key, _)| {
+                Err(Fault::new(format!("`{key}` {cause}")).at(self.place(key)).hint(hint))
+            })
+        };
+        if let Work::Command(_) = task.work {
+            refuse(
+                &[
+                    ("race", !task.race.is_empty()),
+                    ("persona", task.persona.is_some()),
+                    ("tools", task.tools.is_some()),
+                    ("preset", task.preset.is_some()),
+                ],
+                "is for agents, and this task is a command",
+                "remove it, or give the task a `prompt` instead",
+            )?;
+        }
+        if !task.isolate {
+            refuse(
+                &[
+                    ("check", task.check.is_some()),
+                    ("paths", !task.paths.is_empty()),
+                    ("message", task.message.is_some()),
+                ],
+                "is about a task's change, and with `isolate = false` a task only reads",
+                "remove it, or remove `isolate`",
+            )?;
+        }
+        if !task.race.is_empty() {
+            refuse(
+                &[
+                    ("agent", task.agent.is_some()),
+                    ("model", task.model.is_some()),
+                    ("fallback", task.fallback.is_some()),
+                ],
+                "cannot go with `race`, which chooses the task's agents",
+                "keep one of the two",
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Where `key` is written, or else where the task is.
+    pub(super) fn place(&self, key: &str) -> Option<usize> {
+        self.entries.iter().find(|entry| &*entry.key == key).map(|entry| entry.at).or(self.at)
+    }
+}
+
+fn not_a_task_key(key: &str) -> Fault {
+    if settings::KEYS.contains(&key) {
+        Fault::new(format!("`{key}` is a setting of the run, not a key of a task"))
+            .hint("move it to the top of the plan (in TOML, above the first `[[tasks]]`)")
+    } else if key.contains(' ') && !keys().contains(&&*key.replace(' ', "_")) {
+        Fault::new(format!("unknown key {}", quoted(key)))
+            .hint("if this is a prompt that holds `: `, put it in quotes")
+    } else {
+        read::unknown_key(key, &keys())
+    }
+}

@@ -1,0 +1,126 @@
+//! Telling a plan's format from its name or its text.
+
+use std::path::Path;
+
+use deepcode_text::nearest;
+
+use super::draft::{self, Contents};
+use super::markdown;
+use crate::document::{Fault, Syntax};
+use crate::settings;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Format {
+    Data(Syntax),
+    Markdown,
+}
+
+impl Format {
+    pub(super) fn of_path(path: &Path) -> Option<Self> {
+        match &*path.extension()?.to_str()?.to_ascii_lowercase() {
+            "toml" => Some(Self::Data(Syntax::Toml)),
+            "yaml" | "yml" => Some(Self::Data(Syntax::Yaml)),
+            "json" | "jsonc" => Some(Self::Data(Syntax::Json)),
+            "md" | "markdown" => Some(Self::Markdown),
+            _ => None,
+        }
+    }
+
+    /// Goes by looks rather than by what parses: any text is valid Markdown, so a broken plan in another
+    /// format would be run as prompts.
+    pub(super) fn of_text(text: &str) -> Self {
+        if let Some(front) = deepcode_text::FrontMatter::find(text) {
+            let holds_tasks = text[front.inside]
+                .lines()
+                .any(|line| line.starts_with("- ") || line.starts_with("tasks"));
+            return if holds_tasks && !front.is_toml {
+                Self::Data(Syntax::Yaml)
+            } else {
+                Self::Markdown
+            };
+        }
+        let mut fenced = false;
+        let mut lines = text.lines().filter(|line| {
+            let line = line.trim();
+            let fence = line.starts_with("```") || line.starts_with("~~~");
+            fenced ^= fence;
+            !(fence || fenced || line.is_empty() || line == "---" || line.starts_with('#'))
+        });
+        let Some(first) = lines.next() else { return Self::Markdown };
+        if let Some(syntax) = opening(first.trim()) {
+            return Self::Data(syntax);
+        }
+        let (mut syntax, mut previous) = (None, "");
+        for line in std::iter::once(first).chain(lines) {
+            if markdown::is_checkbox_item(line) {
+                return Self::Markdown;
+            }
+            syntax = syntax.or_else(|| telltale(previous, line));
+            previous = line;
+        }
+        syntax.map_or(Self::Markdown, Self::Data)
+    }
+
+    pub(super) fn read(self, text: &str) -> Result<Contents, Fault> {
+        match self {
+            Self::Data(syntax) => Contents::read(&syntax.parse(text, 0)?),
+            Self::Markdown => markdown::read(text),
+        }
+    }
+}
+
+/// The syntax that a file's first line gives away.
+fn opening(line: &str) -> Option<Syntax> {
+    if line.starts_with('{') || line.starts_with("//") || line.starts_with("/*") {
+        return Some(Syntax::Json);
+    }
+    if line.starts_with('[') {
+        let header = line.trim_start_matches(['[', ' ']).starts_with(char::is_alphabetic);
+        let link_or_checkbox =
+            line.contains("](") || markdown::is_checkbox_item(&format!("- {line}"));
+        return (!link_or_checkbox).then_some(if header { Syntax::Toml } else { Syntax::Json });
+    }
+    if let Some(item) = line.strip_prefix("- ").map(str::trim_start) {
+        let quoted =
+            ['"', '\''].into_iter().any(|quote| item.starts_with(quote) && item.ends_with(quote));
+        let table = item.starts_with('{') && !item.starts_with("{{");
+        return (quoted || table || item.starts_with(['|', '>', '&'])).then_some(Syntax::Yaml);
+    }
+    match assignment(line)? {
+        // `TODO:` above a list is a title.
+        (key, Syntax::Yaml) if key.contains(char::is_uppercase) => None,
+        (_, syntax) => Some(syntax),
+    }
+}
+
+/// The syntax that a line further down gives away.
+fn telltale(previous: &str, line: &str) -> Option<Syntax> {
+    if line.starts_with("[[task") {
+        return Some(Syntax::Toml);
+    }
+    let item = |line| str::trim_start(line).strip_prefix("- ").map(str::trim_start);
+    let (key, syntax) = assignment(item(line).unwrap_or(line.trim_start()))?;
+    let like_ours = !key.contains(char::is_uppercase)
+        && (nearest(key, ["tasks", "prompt", "command"]).is_some()
+            || draft::keys().contains(&key)
+            || settings::KEYS.contains(&key));
+    let second_key = line.starts_with(' ')
+        && item(line).is_none()
+        && item(previous).and_then(assignment).is_some();
+    (like_ours || second_key).then_some(syntax)
+}
+
+/// The key of a line such as `key = …` or `key: …`.
+pub(super) fn assignment(line: &str) -> Option<(&str, Syntax)> {
+    let line = line.trim_start_matches(['"', '\'']);
+    let end = line
+        .find(|c: char| !c.is_ascii_alphanumeric() && !"_-.$".contains(c))
+        .filter(|&end| end > 0)?;
+    let (key, rest) = line.split_at(end);
+    match rest.trim_start_matches(['"', '\'', ' ', '\t']).as_bytes() {
+        [b'=', ..] => Some((key, Syntax::Toml)),
+        [b':', b'/', ..] => None,
+        [b':', ..] => Some((key, Syntax::Yaml)),
+        _ => None,
+    }
+}

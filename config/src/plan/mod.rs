@@ -1,0 +1,171 @@
+//! Plans: from a file, stdin or flags to validated tasks and settings.
+//!
+//! Text becomes a tree (`format`, `document`, `markdown`), the tree becomes drafts (`draft`), and drafts are
+//! repeated, named and linked (`expand`, `graph`). A new task key is a field of `TaskSpec` and a row in `draft`.
+
+mod draft;
+mod expand;
+mod foreach;
+mod format;
+mod graph;
+mod markdown;
+mod name;
+mod output;
+mod schema;
+mod stored;
+mod task;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use self::draft::{Contents, Draft};
+use self::format::Format;
+pub use crate::document::{Excerpt, InputError};
+use crate::document::{Fault, Source, Syntax};
+pub use crate::globs::{GlobError, Globs};
+use crate::settings::{self, Layer, Settings};
+pub use name::{NameError, TaskName};
+pub use output::check_output;
+pub use schema::json_schema;
+pub use stored::StoredPlan;
+pub use task::{TaskSpec, Work};
+
+const MAX_TASKS: usize = 10_000;
+
+#[derive(Clone, Debug)]
+pub enum PlanSource {
+    File(PathBuf),
+    Stdin,
+    /// Tasks that come without settings, as those of a planner do.
+    Tasks(Vec<serde_json::Value>),
+}
+
+/// What the command line asks for.
+#[derive(Clone, Debug, Default)]
+pub struct PlanRequest {
+    pub source: Option<PlanSource>,
+    /// `-p` and `--command`, in the order given. They follow the plan's own tasks.
+    pub inline: Vec<Work>,
+    pub foreach: Option<String>,
+    pub flags: Layer,
+}
+
+/// Where the request is made.
+pub struct PlanContext<'a> {
+    /// The folder that may hold `deepcode.toml`.
+    pub checkout: Option<&'a Path>,
+    /// The user's config file, which need not exist.
+    pub user_config: Option<&'a Path>,
+    /// The current folder, relative to the checkout.
+    pub prefix: &'a Path,
+    /// The base's files. Called at most once, and only for `foreach`.
+    pub tracked: &'a dyn Fn(&Settings) -> Vec<PathBuf>,
+}
+
+/// At least one task, with unique names and `needs` that exist and form no cycle.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub settings: Settings,
+    pub tasks: Vec<TaskSpec>,
+}
+
+/// Reads and validates a plan. Blocks on files and stdin.
+pub fn load(request: PlanRequest, around: &PlanContext) -> Result<Plan, InputError> {
+    let (source, format) = match &request.source {
+        Some(PlanSource::File(path)) => (Some(Source::open(path)?), Format::of_path(path)),
+        Some(PlanSource::Stdin) => {
+            (Some(Source::read("<stdin>".into(), std::io::stdin().lock())?), None)
+        }
+        Some(PlanSource::Tasks(tasks)) => {
+            let text = format!("{:#}", serde_json::Value::from(tasks.as_slice()));
+            (
+                Some(Source::read("<plan>".into(), text.as_bytes())?),
+                Some(Format::Data(Syntax::Json)),
+            )
+        }
+        None => (None, None),
+    };
+    let contents = match &source {
+        Some(source) => {
+            let format = format.unwrap_or_else(|| Format::of_text(&source.text));
+            format.read(&source.text).map_err(|fault| source.blame(fault))?
+        }
+        None => Contents::default(),
+    };
+    let Contents { settings, mut drafts, ticked } = contents;
+    let plan = source.as_ref().map(|source| (source, settings));
+    let settings =
+        settings::resolve_with_plan(request.flags, plan, around.checkout, around.user_config)?;
+
+    // A scheduled job's plan may have none, and is refused in other words.
+    if drafts.is_empty() && request.inline.is_empty() && settings.job.tasks_from.is_none() {
+        return Err(nothing_to_do(source.as_ref(), ticked));
+    }
+
+    drafts.extend(request.inline.into_iter().map(Draft::inline));
+    let items = foreach::Items::new(around, || (around.tracked)(&settings));
+    let tasks = drafts
+        .iter()
+        .try_for_each(|draft| validate_agents(draft, &settings))
+        .and_then(|()| expand::tasks(drafts, request.foreach.as_deref(), items))
+        .map_err(|fault| match &source {
+            Some(source) if fault.place().is_some() => source.blame(fault),
+            _ => fault.into(),
+        })?;
+    Ok(Plan { settings, tasks })
+}
+
+fn validate_agents(draft: &Draft, settings: &Settings) -> Result<(), Fault> {
+    let TaskSpec { agent, fallback, race, .. } = &draft.spec;
+    let named = [
+        ("agent", agent.as_slice()),
+        ("fallback", fallback.as_deref().unwrap_or_default()),
+        ("race", race),
+    ];
+    named.into_iter().try_for_each(|(key, names)| {
+        settings.validate_agents(names).map_err(|fault| fault.at(draft.place(key)))
+    })
+}
+
+/// One task with the keys of a plan, validated like one. Its `needs` are left for the run to look up.
+pub fn task_from_json(task: serde_json::Value) -> Result<TaskSpec, InputError> {
+    let mut draft = Draft::read(&Syntax::Json.parse(&task.to_string(), 0)?)?;
+    if draft.foreach.is_some() {
+        let fault = Fault::new("`foreach` makes many tasks, and this is one");
+        return Err(fault.hint("give each item a task of its own, or use a plan").into());
+    }
+    let (mut needs, mut seen) = (Vec::new(), HashSet::new());
+    for (need, _) in std::mem::take(&mut draft.needs) {
+        let need: TaskName = need.parse().map_err(|error| Fault::new(error).under("needs"))?;
+        if seen.insert(need.folded()) {
+            needs.push(need);
+        }
+    }
+    let task = TaskSpec { needs, ..expand::single(draft)? };
+    if seen.contains(&task.name.folded()) {
+        let fault = Fault::new(format!("task `{}` needs itself", task.name));
+        return Err(fault.hint("remove it from `needs`").into());
+    }
+    Ok(task)
+}
+
+fn nothing_to_do(source: Option<&Source>, ticked: bool) -> InputError {
+    match source {
+        None => Fault::new("there are no tasks")
+            .hint("name a plan file, or give `-p PROMPT` or `--command CMD`")
+            .into(),
+        Some(source) if ticked => source.blame(
+            Fault::new("the plan has no tasks left: all are ticked").hint("untick one, or add one"),
+        ),
+        Some(source) => source.blame(
+            Fault::new("the plan is empty: it has no tasks")
+                .hint("list them under `tasks` (in Markdown, as list items), or give `-p PROMPT`"),
+        ),
+    }
+}
+
+fn too_many_tasks() -> Fault {
+    Fault::new("the plan has more than 10,000 tasks").hint("split it into several runs")
+}

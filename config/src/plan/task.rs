@@ -1,0 +1,109 @@
+//! A task as the rest of the program sees it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Globs, TaskName};
+use crate::settings::AgentName;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Prompt(String),
+    Command(String),
+}
+
+impl Work {
+    pub fn text(&self) -> &str {
+        let (Self::Prompt(text) | Self::Command(text)) = self;
+        text
+    }
+}
+
+/// One validated task. `None` means "as the run's settings say".
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskSpec {
+    pub name: TaskName,
+    pub work: Work,
+    /// Spelled exactly as those tasks' names are, each once.
+    #[serde(default)]
+    pub needs: Vec<TaskName>,
+    pub agent: Option<AgentName>,
+    pub model: Option<String>,
+    /// What the task may change; anything, when empty.
+    #[serde(default)]
+    pub paths: Globs,
+    /// The task's own check, which is in addition to the run's.
+    pub check: Option<String>,
+    pub repairs: Option<u32>,
+    pub timeout: Option<Duration>,
+    pub message: Option<String>,
+    /// The file or folder that `foreach` made this task for, relative to the repository root.
+    pub item: Option<String>,
+    pub max_cost: Option<f64>,
+    pub max_tokens: Option<u64>,
+    pub fallback: Option<Vec<AgentName>>,
+    /// Standing instructions for the agent.
+    pub persona: Option<String>,
+    /// The only tools that the agent may use.
+    pub tools: Option<Vec<String>>,
+    /// What the built-in agent is made of.
+    pub preset: Option<String>,
+    /// A valid JSON Schema, which the answer must meet.
+    pub output_schema: Option<serde_json::Value>,
+    /// When false, the task reads the checkout and merges nothing.
+    #[serde(default = "isolated")]
+    pub isolate: bool,
+    /// The agents that compete for the task: none, or two or more.
+    #[serde(default)]
+    pub race: Vec<AgentName>,
+    /// The files that `paths` names outright. Filled in when the task joins a run.
+    #[serde(default)]
+    pub claims: Vec<String>,
+    /// The conversation that the built-in agent starts from. No plan can name one.
+    #[serde(default)]
+    pub seed: Option<deepcode_types::Seed>,
+}
+
+fn isolated() -> bool {
+    true
+}
+
+impl TaskSpec {
+    /// A task that needs nothing and follows the run's settings.
+    pub fn new(name: TaskName, work: Work) -> Self {
+        Self {
+            name,
+            work,
+            needs: Vec::new(),
+            agent: None,
+            model: None,
+            paths: Globs::default(),
+            check: None,
+            repairs: None,
+            timeout: None,
+            message: None,
+            item: None,
+            max_cost: None,
+            max_tokens: None,
+            fallback: None,
+            persona: None,
+            tools: None,
+            preset: None,
+            output_schema: None,
+            isolate: true,
+            race: Vec::new(),
+            claims: Vec::new(),
+            seed: None,
+        }
+    }
+
+    /// Each agent of the race, with the name that it runs under.
+    pub fn entrants(&self) -> impl Iterator<Item = (TaskName, &AgentName)> {
+        self.race.iter().enumerate().map(|(index, agent)| {
+            let position = self.race[..index].iter().filter(|earlier| *earlier == agent).count();
+            (self.name.entrant(agent, position), agent)
+        })
+    }
+}

@@ -1,0 +1,273 @@
+//! Stacking the layers, and what each of them may set.
+
+use std::path::Path;
+
+use deepcode_types::Mode;
+
+use super::flags::validate_flags;
+use super::table::DEFAULT_MAX_AGENTS;
+use super::{KEYS, Layer, Settings, read};
+use crate::InputError;
+use crate::document::{Entry, Fault, Source, Syntax};
+
+/// How far a layer's author is trusted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    /// The user's own config.
+    Owner,
+    /// Flags, and a plan that the user named.
+    Chosen,
+    /// Written by others, and read without the user asking for it.
+    Untrusted,
+}
+
+/// The settings in one file, with the offset of each key.
+#[derive(Default)]
+pub(crate) struct Written {
+    layer: Layer,
+    keys: Vec<Entry>,
+}
+
+impl Written {
+    /// Returns whether the entry belongs with the settings.
+    pub(crate) fn read(&mut self, entry: &Entry) -> Result<bool, Fault> {
+        // Editors add `$schema`, and YAML anchors are customarily kept under `x-` keys.
+        if &*entry.key == "$schema" || entry.key.starts_with("x-") {
+            return Ok(true);
+        }
+        self.keys.push(entry.clone());
+        self.layer.read(entry)
+    }
+}
+
+struct Level<'a> {
+    trust: Trust,
+    /// `None` for flags.
+    source: Option<&'a Source>,
+    written: Written,
+}
+
+impl Level<'_> {
+    fn blame(&self, key: &str, fault: Fault) -> InputError {
+        let Some(source) = self.source else { return fault.into() };
+        source.blame(
+            fault.at(self
+                .written
+                .keys
+                .iter()
+                .find(|entry| &*entry.key == key)
+                .map(|entry| entry.at)),
+        )
+    }
+}
+
+/// The settings of a run that has no plan file. `checkout` holds `deepcode.toml`; neither file has to exist.
+pub fn resolve(
+    flags: Layer,
+    checkout: Option<&Path>,
+    user_config: Option<&Path>,
+) -> Result<Settings, InputError> {
+    resolve_with_plan(flags, None, checkout, user_config)
+}
+
+pub(crate) fn resolve_with_plan(
+    mut flags: Layer,
+    plan: Option<(&Source, Written)>,
+    checkout: Option<&Path>,
+    user_config: Option<&Path>,
+) -> Result<Settings, InputError> {
+    validate_flags(&mut flags)?;
+    let open = |path: Option<&Path>| path.map_or(Ok(None), Source::open_if_present);
+    let configs = [
+        (Trust::Owner, open(user_config)?),
+        (Trust::Untrusted, open(checkout.map(|root| root.join("deepcode.toml")).as_deref())?),
+    ];
+    let mut levels = Vec::new();
+    for (trust, source) in &configs {
+        let Some(source) = source else { continue };
+        let written = read_config(&source.text).map_err(|fault| source.blame(fault))?;
+        levels.push(Level { trust: *trust, source: Some(source), written });
+    }
+    levels.extend(plan.map(|(source, written)| Level {
+        trust: Trust::Chosen,
+        source: Some(source),
+        written,
+    }));
+    levels.push(Level {
+        trust: Trust::Chosen,
+        source: None,
+        written: Written { layer: flags, keys: Vec::new() },
+    });
+    let own_config = user_config
+        .map_or("your own deepcode/config.toml".into(), |path| path.display().to_string());
+    stack(&levels, &own_config)
+}
+
+fn read_config(text: &str) -> Result<Written, Fault> {
+    let mut written = Written::default();
+    for entry in Syntax::Toml.parse(text, 0)?.entries("settings")? {
+        if &*entry.key == "tasks" {
+            let fault = Fault::new("a config file cannot hold tasks").at(entry.at);
+            return Err(fault.hint("move them to a plan file, and run `deepcode swarm plan.toml`"));
+        }
+        if !written.read(entry)? {
+            return Err(read::unknown_key(&entry.key, KEYS).at(entry.at));
+        }
+    }
+    Ok(written)
+}
+
+/// Lays `levels` over the defaults, lowest first.
+fn stack(levels: &[Level], own_config: &str) -> Result<Settings, InputError> {
+    let mut granted = Settings::default();
+    for level in levels.iter().filter(|level| level.trust != Trust::Untrusted) {
+        granted.lay(&level.written.layer);
+    }
+    let mut settings = Settings::default();
+    let mut most_agents = DEFAULT_MAX_AGENTS;
+    for level in levels {
+        let layer = &level.written.layer;
+        if level.trust == Trust::Untrusted
+            && let Some(key) = widened(layer, [&settings, &granted])
+        {
+            let fault =
+                Fault::new(format!("`{key}` would widen the sandbox, which this file cannot do"));
+            let flag = key.replace('_', "-");
+            return Err(level.blame(
+                key,
+                fault.hint(format!("set it with --{flag}, in a plan, or in {own_config}")),
+            ));
+        }
+        if let Some(key) = asked_for(layer).filter(|_| level.trust != Trust::Chosen) {
+            let fault = Fault::new(format!("`{key}` is asked for one run or job at a time"));
+            let hint = format!("set it with --{}, or in a plan", key.replace('_', "-"));
+            return Err(level.blame(key, fault.hint(hint)));
+        }
+        if layer.agents.is_some() && level.trust != Trust::Owner {
+            let fault =
+                Fault::new("`agents` defines programs to run, which only your own config can do");
+            return Err(level.blame("agents", fault.hint(format!("move it to {own_config}"))));
+        }
+        if let Some(key) = owners_key(layer)
+            && level.trust != Trust::Owner
+        {
+            let fault = Fault::new(format!("only your own config can define `{key}`"));
+            return Err(level.blame(key, fault.hint(format!("move it to {own_config}"))));
+        }
+        if layer.providers.is_some() && level.trust != Trust::Owner {
+            let fault =
+                Fault::new("`providers` names endpoints, which only your own config can do");
+            return Err(level.blame("providers", fault.hint(format!("move it to {own_config}"))));
+        }
+        if level.trust == Trust::Untrusted
+            && let Err((key, fault)) = validate_untrusted(layer, &granted)
+        {
+            return Err(level.blame(key, fault.hint(format!("move it to {own_config}"))));
+        }
+        match layer.max_agents {
+            Some(agents) if level.trust == Trust::Owner => most_agents = most_agents.max(agents),
+            Some(agents) if agents > most_agents => {
+                let fault = format!(
+                    "`max_agents` is {agents}, but only your own config can raise it above {most_agents}"
+                );
+                return Err(level.blame(
+                    "max_agents",
+                    Fault::new(fault).hint(format!("set it in {own_config}")),
+                ));
+            }
+            _ => {}
+        }
+        let agents_beneath = settings.limits.max_agents;
+        settings.lay(layer);
+        if level.trust == Trust::Untrusted {
+            settings.limits.max_agents = settings.limits.max_agents.min(agents_beneath);
+        }
+    }
+    for level in levels {
+        let layer = &level.written.layer;
+        for (key, names) in [
+            ("agent", layer.agent.as_slice()),
+            ("fallback", layer.fallback.as_deref().unwrap_or_default()),
+        ] {
+            settings.validate_agents(names).map_err(|fault| level.blame(key, fault))?;
+        }
+    }
+    let (jobs, agents) = (settings.limits.jobs, settings.limits.max_agents);
+    match levels.iter().rfind(|level| level.written.layer.jobs.is_some()) {
+        None => settings.limits.jobs = agents,
+        Some(level) if jobs > agents => {
+            let fault = Fault::new(format!(
+                "`jobs` is {jobs}, but `max_agents` allows {agents} on a repository"
+            ));
+            let hint =
+                format!("use `--jobs {agents}` or fewer, or raise `max_agents` in {own_config}");
+            return Err(level.blame("jobs", fault.hint(hint)));
+        }
+        Some(_) => {}
+    }
+    Ok(settings)
+}
+
+/// The first key by which `layer` publishes work, or shapes a scheduled job.
+fn asked_for(layer: &Layer) -> Option<&'static str> {
+    let keys = [
+        ("push", layer.push == Some(true)),
+        ("pr", layer.pr == Some(true)),
+        ("fetch", layer.fetch == Some(true)),
+        ("time_limit", layer.time_limit.is_some()),
+        ("tasks_from", layer.tasks_from.is_some()),
+        ("notify", layer.notify.is_some()),
+    ];
+    keys.into_iter().find(|(_, is_given)| *is_given).map(|(key, _)| key)
+}
+
+/// The first key by which `layer` allows more than either of `allowed` does.
+fn widened(layer: &Layer, allowed: [&Settings; 2]) -> Option<&'static str> {
+    let beyond = |within: &dyn Fn(&Settings) -> bool| !allowed.into_iter().any(within);
+    if layer.sandbox.is_some_and(|mode| beyond(&|it| mode <= it.slots.sandbox)) {
+        Some("sandbox")
+    } else if layer
+        .writable
+        .iter()
+        .flatten()
+        .any(|folder| beyond(&|it| it.slots.writable.contains(folder)))
+    {
+        Some("writable")
+    } else if layer
+        .pass_env
+        .iter()
+        .flatten()
+        .any(|name| beyond(&|it| it.slots.pass_env.contains(name)))
+    {
+        Some("pass_env")
+    } else if layer.worktree_root.is_some()
+        && beyond(&|it| it.slots.worktree_root == layer.worktree_root)
+    {
+        Some("worktree_root")
+    } else {
+        None
+    }
+}
+
+/// The first key in `layer` that could start a program, reach an endpoint or shed a hook.
+fn owners_key(layer: &Layer) -> Option<&'static str> {
+    let given = [
+        ("presets", layer.presets.is_some()),
+        ("plugins", layer.plugins.is_some()),
+        ("mcp_servers", layer.mcp_servers.is_some()),
+    ];
+    given.into_iter().find(|(_, is_given)| *is_given).map(|(key, _)| key)
+}
+
+/// What a checkout's file may not say, because it would allow the agent more than `granted` does.
+fn validate_untrusted(layer: &Layer, granted: &Settings) -> Result<(), (&'static str, Fault)> {
+    // The last rule wins, so even an `ask` could undo the user's own `deny`.
+    if layer.rules.iter().flatten().any(|rule| !rule.denies()) {
+        Err(("rules", Fault::new("this file can only add `deny` rules")))
+    } else if layer.permission_mode > Some(granted.native.permission_mode.unwrap_or(Mode::Default))
+    {
+        Err(("permission_mode", Fault::new("this file can only narrow `permission_mode`")))
+    } else {
+        Ok(())
+    }
+}

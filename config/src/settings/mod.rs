@@ -1,0 +1,24 @@
+//! A run's settings, and the layers that they come from.
+//!
+//! A new setting is one row in `table`. If it can widen the sandbox, `layers::widened` names it too.
+
+mod agent;
+mod custom;
+mod extensions;
+mod flags;
+mod layers;
+mod native;
+mod quantity;
+pub(crate) mod read;
+mod table;
+mod validate;
+
+pub use agent::{AgentName, AgentNameError, NATIVE, Price, USUAL_AGENTS};
+pub use custom::{CustomAgent, Protocol};
+pub use layers::resolve;
+pub(crate) use layers::{Written, resolve_with_plan};
+pub use native::TOOLS;
+pub use quantity::{QuantityError, parse_cost, parse_duration, parse_tokens};
+pub use table::{
+    Branches, Checks, JobSettings, KEYS, Layer, Limits, NativeSettings, Settings, Slots, Workers,
+};

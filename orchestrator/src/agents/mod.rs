@@ -1,0 +1,154 @@
+//! The registry of agents: which there are, how each is made, and whether one can do what a task asks.
+
+mod approval;
+pub(crate) mod native;
+mod sources;
+mod toolbox;
+mod toolset;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use deepcode_config::settings::{AgentName, NATIVE, Protocol, Settings, USUAL_AGENTS};
+use deepcode_run::state::Task;
+use deepcode_worker::{Acp, Backend, Claude, Codex, CommandBackend, Template, Turn, find_program};
+
+pub(crate) use self::sources::{Sources, memory, trust_state, trust_store};
+pub(crate) use self::toolbox::lend;
+pub(crate) use self::toolset::ToolsetRecorder;
+use crate::error::AgentError;
+
+/// The agents worth a look: the usual ones, the user's own, and any others that are installed.
+pub(crate) fn known(settings: &Settings) -> Vec<AgentName> {
+    let [claude, codex, native, acp @ ..] = USUAL_AGENTS;
+    let installed = acp.into_iter().filter(|name| find_program(name).is_some());
+    let usual = [claude, codex, native].into_iter().chain(installed);
+    let own = &settings.workers.agents;
+    let usual = usual.filter_map(|name| name.parse().ok()).filter(|name| !own.contains_key(name));
+    usual.chain(own.keys().cloned()).collect()
+}
+
+/// The default agent, if that is not the built-in one.
+pub(crate) fn first_installed() -> Option<AgentName> {
+    ["claude", "codex"].into_iter().find(|name| find_program(name).is_some())?.parse().ok()
+}
+
+/// The backend for `agent`, or for a command, once its program has been found.
+pub(crate) fn backend(
+    agent: Option<&AgentName>,
+    settings: &Settings,
+) -> Result<Box<dyn Backend>, AgentError> {
+    let Some(agent) = agent else { return Ok(Box::new(CommandBackend)) };
+    let missing =
+        |program: &str| AgentError::Missing { agent: agent.clone(), program: program.into() };
+    let find = |name: &str| {
+        let program = find_program(name).ok_or_else(|| missing(name))?;
+        interpreter(&program)
+            .filter(|it| find_program(it).is_none())
+            .map_or(Ok(program), |it| Err(missing(&it)))
+    };
+    let found = |mut argv: Vec<OsString>| {
+        if let Some(program) = argv.first_mut() {
+            *program = find(&program.to_string_lossy())?.into();
+        }
+        Ok::<_, AgentError>(argv)
+    };
+    if let Some(custom) = settings.workers.agents.get(agent) {
+        let argv = found(custom.command.iter().map(OsString::from).collect())?;
+        let env = custom.env.clone().into_iter().collect();
+        let (keep_env, state) = (custom.pass_env.clone(), custom.writable.clone());
+        return Ok(match custom.protocol {
+            Some(Protocol::Acp) => Box::new(Acp { argv, env, keep_env, state }),
+            None => Box::new(Template { argv, env, keep_env, state }),
+        });
+    }
+    Ok(match (agent.as_str(), Acp::preset(agent.as_str())) {
+        ("claude", _) => Box::new(Claude { program: find("claude")? }),
+        ("codex", _) => Box::new(Codex { program: find("codex")? }),
+        (NATIVE, _) => Box::new(native::agent(settings)),
+        (_, Some(preset)) => Box::new(Acp { argv: found(preset.argv)?, ..preset }),
+        _ => {
+            let known = settings.agent_names().into_iter().map(String::from).collect();
+            return Err(AgentError::Unknown { name: agent.clone(), known });
+        }
+    })
+}
+
+/// A backend that is ready for one turn.
+pub(crate) struct Equipped {
+    pub backend: Box<dyn Backend>,
+    /// Sees what the agent works with, where that can be known.
+    pub toolset: Option<ToolsetRecorder>,
+    /// Whether it leaves its record of the conversation in files that it does not flush.
+    pub needs_flush: bool,
+}
+
+/// Readies the `backend` of `agent` for `turn`.
+pub(crate) fn equip(
+    backend: Box<dyn Backend>,
+    agent: Option<&AgentName>,
+    sources: &Sources,
+    host: native::Host,
+    turn: &mut Turn,
+) -> crate::Result<Equipped> {
+    let Some(agent) = agent else {
+        return Ok(Equipped { backend, toolset: None, needs_flush: false });
+    };
+    let task = host.task;
+    // The built-in agent is given what the others find for themselves in the sandbox.
+    let (backend, toolset) = if agent.is_native() {
+        let mut native = native::for_turn(sources.settings, host)?;
+        let toolset = sources.equip(&mut native, task.preset.as_deref(), turn.tools.take())?;
+        (Box::new(native) as _, Some(toolset))
+    } else {
+        (backend, None)
+    };
+    Ok(Equipped {
+        backend: sources.surround(backend, agent, task)?,
+        toolset,
+        needs_flush: !agent.is_native(),
+    })
+}
+
+/// What a script looks for on `PATH`, such as the `node` that cron's does not have.
+fn interpreter(program: &Path) -> Option<String> {
+    let line = BufReader::new(File::open(program).ok()?.take(256)).lines().next()?.ok()?;
+    let mut words = line.strip_prefix("#!/usr/bin/env ")?.split_whitespace();
+    words.find(|word| !word.starts_with('-') && !word.contains('=')).map(String::from)
+}
+
+/// Checks that `agent` is there and can keep to the limits on `task`.
+pub(crate) fn validate(
+    agent: &AgentName,
+    task: &Task,
+    settings: &Settings,
+) -> Result<(), AgentError> {
+    let backend = backend(Some(agent), settings)?;
+    native::validate(agent, task, settings)?;
+    let can = backend.capabilities();
+    let unable = |setting, cause: &str| AgentError::Unable {
+        agent: agent.clone(),
+        setting,
+        cause: cause.into(),
+    };
+    if task.spec.persona.is_some() && !can.persona {
+        return Err(unable("persona", "it has no way to take one"));
+    }
+    match &task.spec.tools {
+        Some(_) if !can.tools => return Err(unable("tools", "its tools cannot be narrowed")),
+        Some(tools) => backend.validate_tools(tools).map_err(|cause| unable("tools", &cause))?,
+        None => {}
+    }
+    let limits_cost = task.spec.max_cost.or(settings.limits.max_cost).is_some();
+    let limits_tokens = task.spec.max_tokens.or(settings.limits.max_tokens).is_some();
+    let model = task.model(settings).filter(|_| task.agent.as_ref() == Some(agent));
+    if !can.reports_tokens && (limits_tokens || (limits_cost && !can.reports_cost)) {
+        Err(AgentError::NoTokens(agent.clone()))
+    } else if limits_cost && !can.reports_cost && settings.price(agent, model).is_none() {
+        Err(AgentError::NoCost(agent.clone()))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! The time that events are stamped with.
+
+use deepcode_run::event::Millis;
+
+pub(crate) fn now() -> Millis {
+    jiff::Timestamp::now().as_millisecond()
+}

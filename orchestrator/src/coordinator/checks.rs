@@ -1,0 +1,90 @@
+//! Having the run's check run, and recording its verdict.
+
+use deepcode_config::plan::TaskName;
+use deepcode_config::settings::Settings;
+use deepcode_mailbox::{Entry, Store};
+use deepcode_merge::Oid;
+use deepcode_run::event::RunEvent;
+use deepcode_run::rejection::Gate;
+use deepcode_run::state::Evidence;
+use deepcode_worker::Stop;
+
+use super::Context;
+use super::attempts::Sink;
+use crate::Error;
+use crate::executor::{CheckSpec, Verdict};
+
+/// Why a round of the merge queue ended early.
+pub(super) enum Abort {
+    Stopped,
+    /// The run must stop, for this reason.
+    Halt(String),
+    Failed(Error),
+}
+
+impl<E: Into<Error>> From<E> for Abort {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+pub(super) type Round<T> = Result<T, Abort>;
+
+impl Context {
+    /// Runs the check on `commit` and records the verdict. `tasks` are those whose merge is being
+    /// judged; with none, this is the tree that they will be merged onto.
+    pub(super) fn check(&self, commit: Oid, tasks: Vec<TaskName>, stop: &Stop) -> Round<()> {
+        let tree = self.repo.tree_of(commit)?;
+        let is_base = tasks.is_empty();
+        let settings = self.settings();
+        let recipe = recipe(tree, &settings);
+        self.journal.note(RunEvent::CheckStarted { tree, tasks });
+        let spec = CheckSpec { commit, tree, settings };
+        let failure = match self.executor.check(spec, &Sink::new(&self.journal, None), stop)? {
+            Ok(Verdict::Passed) => None,
+            Ok(Verdict::Failed(failure)) => Some(failure),
+            Ok(Verdict::Stopped) => return Err(Abort::Stopped),
+            Err(trouble) => return Err(Abort::Halt(trouble.into())),
+        };
+        let hopeless =
+            failure.as_ref().filter(|f| is_base && (f.unrunnable || f.gate == Gate::Setup));
+        let halt = hopeless.map(|failure| {
+            let advice = match failure.gate {
+                Gate::Setup => "fix `setup`",
+                _ => "a slot has only committed files, so name what installs the check's tools in `setup`",
+            };
+            failure.with_output(&format!(" before any work was merged ({advice})"))
+        });
+        let pass = failure.is_none().then(|| Entry::pass(recipe));
+        self.journal.decide_with(|_| {
+            (vec![RunEvent::Checked { tree, failure }.into()], pass.into_iter().collect())
+        })?;
+        halt.map_or(Ok(()), |reason| Err(Abort::Halt(reason)))
+    }
+
+    /// Learns early whether the check works at all, unless a recent run saw it pass on this tree.
+    ///
+    /// Such a pass is no evidence: if a batch fails, its base is checked before anyone is blamed.
+    pub(super) fn check_base(&self, stop: &Stop) -> Round<()> {
+        let (base, settings) = (self.start_point(None)?, self.settings());
+        if settings.checks.check.is_none()
+            || Store::open(&self.repo.state_dir())?
+                .has_passed(&recipe(self.repo.tree_of(base)?, &settings))?
+        {
+            return Ok(());
+        }
+        for doubt in [Evidence::Unknown, Evidence::FailedOnce] {
+            let tree = self.repo.tree_of(base)?;
+            if self.journal.read(|state| state.evidence(tree)) == doubt {
+                self.check(base, Vec::new(), stop)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// All that makes one run of the check the same as another.
+fn recipe(tree: Oid, settings: &Settings) -> String {
+    serde_json::json!([tree, settings.checks.check, settings.checks.setup, settings.slots.sandbox])
+        .to_string()
+}

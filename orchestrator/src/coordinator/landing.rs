@@ -1,0 +1,111 @@
+//! The target branch: catching up with it, and moving it.
+
+use deepcode_merge::{Advance, Error as GitError, Oid, Replay};
+use deepcode_run::event::Hold;
+use deepcode_run::merge_queue;
+use deepcode_run::state::{Fact, RunState, Task};
+
+use super::Context;
+use crate::Result;
+use crate::locate::reconcile;
+
+impl Context {
+    /// Replays what has not landed onto whatever the target has become, and says where that is.
+    pub(super) fn catch_up(&self) -> Result<Result<Option<Oid>, Hold>> {
+        let (target, onto, tip, unborn) = self.journal.read(|state| {
+            let spec = &state.spec;
+            (
+                spec.target.clone(),
+                state.onto,
+                state.tip,
+                (spec.detached || spec.unborn) && state.onto == spec.target_tip,
+            )
+        });
+        let now = match self.target_tip()? {
+            Some(now) if now == onto => return Ok(Ok(Some(now))),
+            Some(now) => now,
+            None if unborn => return Ok(Ok(None)),
+            None => {
+                return Ok(Err(Hold::Blocked {
+                    cause: format!("the branch {target} no longer exists"),
+                }));
+            }
+        };
+        if tip != onto || !self.repo.contains(now, onto)? {
+            self.notice_rewrites()?;
+        }
+        let (onto, tip) = self.journal.read(|state| (state.onto, state.tip));
+        Ok(match self.repo.replay(onto, tip, now)? {
+            Replay::Done { tip, rewritten } => {
+                self.journal.decide(|state| merge_queue::replayed(state, now, tip, rewritten))?;
+                Ok(Some(now))
+            }
+            Replay::Conflicted(conflicts) => {
+                Err(Hold::Diverged { conflicts: conflicts.into_iter().map(|it| it.path).collect() })
+            }
+        })
+    }
+
+    /// Moves the target to `last`, a commit of the run branch that has passed the check.
+    pub(super) fn move_target(&self, from: Option<Oid>, mut last: Oid) -> Result<Fact> {
+        let (target, onto, tip, commits, is_ours) = self.journal.read(|state| {
+            let commits: Vec<_> = state.accepted().map(|(_, commit)| commit).collect();
+            (state.spec.target.clone(), state.onto, state.tip, commits, !state.branch_edited)
+        });
+        if last != onto {
+            if is_ours && !self.are_whole(&commits)? {
+                return Err(GitError::Object { id: last, cause: "git has pruned it".into() }.into());
+            }
+            let signed = match self.repo.sign(onto, last) {
+                Err(error @ GitError::Signing(_)) => return Ok(Fact::Blocked(error.to_string())),
+                signed => signed?,
+            };
+            if let Some(&(_, new)) = signed.last() {
+                let Replay::Done { tip, mut rewritten } = self.repo.replay(last, tip, new)? else {
+                    return Ok(Fact::Raced);
+                };
+                rewritten.extend(signed.into_iter().map(|(old, new)| (old, Some(new))));
+                self.journal.decide(|state| merge_queue::replayed(state, onto, tip, rewritten))?;
+                last = new;
+            }
+            self.journal.confirm_lease()?;
+            match self.repo.advance(&target, from, last, true)? {
+                Advance::Moved => {}
+                Advance::Raced => return Ok(Fact::Raced),
+                Advance::Blocked(obstacle) => return Ok(Fact::Blocked(obstacle.to_string())),
+            }
+        }
+        let tree = self.repo.tree_of(last)?;
+        self.journal.decide(|state| vec![state.landed(last, tree)])?;
+        Ok(Fact::CaughtUp(Ok(Some(last))))
+    }
+
+    /// Where the target is now. What is built on that must not outlast it in a power cut.
+    pub(super) fn target_tip(&self) -> Result<Option<Oid>> {
+        let (target, base) =
+            self.journal.read(|state| (state.spec.target.clone(), state.spec.base));
+        let tip = self.repo.tip(&target)?;
+        self.repo.flush_history(&target, tip.unwrap_or(base))?;
+        Ok(tip)
+    }
+
+    /// Where new work starts: the run branch as it would be if it caught up with the target now, and
+    /// for a `task` that goes ahead of held work, without that.
+    pub(super) fn start_point(&self, task: Option<&Task>) -> Result<Oid> {
+        let (onto, tip) =
+            self.journal.read(|state| (state.onto, merge_queue::start_point(state, task)));
+        Ok(match self.target_tip()? {
+            Some(now) if tip == onto => now,
+            Some(now) => match self.repo.replay(onto, tip, now)? {
+                Replay::Done { tip, .. } => tip,
+                Replay::Conflicted(_) => tip,
+            },
+            None => tip,
+        })
+    }
+
+    /// Records what the user has done to the target.
+    pub(super) fn notice_rewrites(&self) -> Result<()> {
+        self.journal.record(reconcile(&self.repo, &self.journal.read(RunState::clone))?)
+    }
+}

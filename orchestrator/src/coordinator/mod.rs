@@ -1,0 +1,166 @@
+//! The coordinator: the process that holds a run's lease and carries out what `deepcode-run` decides.
+//!
+//! A dispatcher thread starts all work. Each attempt, and each round of the merge queue, runs on a
+//! pool of threads that may block on git.
+
+mod attempts;
+mod checks;
+mod detach;
+mod dispatch;
+mod journal;
+mod landing;
+mod lost;
+mod merging;
+mod overlap;
+mod permits;
+mod requests;
+mod run_branch;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use deepcode_config::settings::Settings;
+use deepcode_mailbox::{RunLease, Store};
+use deepcode_merge::Repo;
+use deepcode_run::event::{Ending, Event, RunEvent, TaskEvent};
+use deepcode_run::mail::Receipt;
+use deepcode_run::request::{self, Request};
+use deepcode_run::state::{RunState, Task, TaskId};
+use deepcode_types::RunId;
+use deepcode_worker::Stop;
+
+pub(crate) use self::journal::Journal;
+use crate::Result;
+use crate::executor::Executor;
+use crate::layout::Layout;
+use crate::receipt::{not_saved_whole, read_receipt};
+
+/// A run that this process has leased. Nothing happens until it is [driven](Self::drive).
+pub struct Coordinator {
+    cx: Context,
+    store: Store,
+    /// Whether to try landing what is on the run branch, even if no task has anything to add.
+    lands: bool,
+}
+
+/// What the dispatcher and its jobs share.
+struct Context {
+    run: RunId,
+    repo: Arc<Repo>,
+    layout: Layout,
+    journal: Journal,
+    executor: Executor,
+}
+
+impl Coordinator {
+    /// Begins a new run's log with `events`.
+    pub(crate) fn begin(
+        repo: Arc<Repo>,
+        supervisor: PathBuf,
+        store: Store,
+        lease: RunLease,
+        state: RunState,
+        events: Vec<Event>,
+    ) -> Result<Self> {
+        let coordinator = Self::new(repo, supervisor, store, lease, state)?;
+        coordinator.cx.journal.record(events)?;
+        Ok(coordinator)
+    }
+
+    /// Takes over a run that has no parent, first putting right whatever the last one left.
+    pub(crate) fn take_over(
+        repo: Arc<Repo>,
+        supervisor: PathBuf,
+        store: Store,
+        lease: RunLease,
+        state: RunState,
+    ) -> Result<Self> {
+        let coordinator = Self::new(repo, supervisor, store, lease, state)?;
+        let cx = &coordinator.cx;
+        let events = [vec![RunEvent::TakenOver.into()], cx.recover()?].concat();
+        cx.journal.record(events)?;
+        cx.write_off_lost_work()?;
+        cx.notice_rewrites()?;
+        Ok(coordinator)
+    }
+
+    pub(crate) fn new(
+        repo: Arc<Repo>,
+        supervisor: PathBuf,
+        store: Store,
+        lease: RunLease,
+        state: RunState,
+    ) -> Result<Self> {
+        repo.recover()?;
+        let (run, target) = (state.id.clone(), state.spec.target.clone());
+        let executor =
+            Executor::new(Arc::clone(&repo), supervisor, run.clone(), &state.settings, target)?;
+        let (layout, journal) = (Layout::new(&repo.state_dir()), Journal::new(state, lease)?);
+        let cx = Context { run, repo, layout, journal, executor };
+        Ok(Self { cx, store, lands: true })
+    }
+
+    pub fn run(&self) -> &RunId {
+        &self.cx.run
+    }
+
+    /// Acts on this process's own request, if `validate` passes the state that it would lead to.
+    pub(crate) fn accept(
+        &mut self,
+        request: &Request,
+        validate: impl FnOnce(&RunState) -> Result<()>,
+    ) -> Result<Option<Receipt>> {
+        let now = self.cx.request_context(request)?;
+        let mut state = self.cx.journal.read(RunState::clone);
+        let events = request::decide(&state, request, now)?;
+        events.iter().for_each(|event| state.apply(state.changed_at, event));
+        if !matches!(request, Request::Stop { .. }) {
+            validate(&state)?;
+        }
+        // Resuming a run that finished with its work held changes nothing: that is for `land`.
+        self.lands = !matches!(request, Request::Resume { amendment } if amendment.is_empty())
+            || state.hold.is_none();
+        let receipt = request::receipt(&events);
+        self.cx.journal.record(events).map(|()| receipt)
+    }
+
+    /// Works until every task is at rest, or until `stop`, which saves what is unfinished.
+    pub fn drive(self, stop: &Stop) -> Result<()> {
+        dispatch::run(&self.cx, &self.store, self.lands, stop)
+    }
+}
+
+impl Context {
+    /// The events that close whatever the run's last coordinator left open.
+    fn recover(&self) -> Result<Vec<Event>> {
+        let edits = self.executor.recover()?.into_iter();
+        let mut events: Vec<_> = edits.map(|edits| RunEvent::EditsSaved { edits }.into()).collect();
+        let state = self.journal.read(RunState::clone);
+        for task in state.running() {
+            let Some((saved, event)) = read_receipt(&self.repo, &state, task)? else { continue };
+            events.push(event);
+            if !saved.unsaved.is_empty() && !saved.in_doubt {
+                let reason = not_saved_whole(&saved, &self.executor.aside_dir());
+                events.push(task.event(TaskEvent::Ended { ending: Ending::Failed { reason } }));
+            }
+        }
+        events.extend(state.is_busy().then(|| state.cut_off()));
+        Ok(events)
+    }
+
+    /// Removes what only a live coordinator needs.
+    fn tidy(&self) {
+        self.journal.lease().tidy();
+        deepcode_merge::remove_all(&self.layout.run(&self.run).join("salvaged")).ok();
+        self.executor.stop_listening();
+        std::fs::remove_dir(self.layout.run(&self.run)).ok();
+    }
+
+    fn task(&self, id: TaskId) -> Task {
+        self.journal.read(|state| state.task(id).clone())
+    }
+
+    fn settings(&self) -> Settings {
+        self.journal.read(|state| state.settings.clone())
+    }
+}

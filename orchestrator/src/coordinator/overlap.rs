@@ -1,0 +1,193 @@
+//! Trial merges of what running tasks have written so far, to warn of conflicts while they are cheap.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use deepcode_config::plan::TaskName;
+use deepcode_merge::slot::{SlotReader, SlotScan};
+use deepcode_merge::{Conflict, Merged, Oid, RepoPath};
+use deepcode_run::event::TaskEvent;
+use deepcode_run::mail::{Mail, Mode, Sender};
+use deepcode_run::state::{Phase, Progress, TaskId};
+use deepcode_text::list;
+
+use super::Context;
+use crate::Result;
+
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+/// The pause after a look, as a multiple of its cost: while files change, and once they have stopped.
+const BUSY_PAUSE: u32 = 35;
+const IDLE_PAUSE: u32 = 250;
+
+/// A task's slot session.
+type Session = (TaskId, u32);
+
+impl Context {
+    /// Looks for overlaps until `ended` is closed.
+    pub(super) fn detect_overlaps(&self, ended: &Receiver<()>) {
+        let (mut detector, mut pause) = (OverlapDetector::default(), FIRST_LOOK);
+        while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            // Files come and go under a look, so one that fails is only tried again.
+            let changed = detector
+                .look(self)
+                .inspect_err(|error| tracing::debug!(%error, "a trial merge failed"));
+            let cost = detector.scan_cost.unwrap_or_default() * detector.seen.len() as u32;
+            pause = match changed {
+                Ok(false) if !detector.seen.is_empty() => {
+                    (pause * 2).min((cost * IDLE_PAUSE).max(3 * FIRST_LOOK))
+                }
+                _ => ((cost + detector.merge_cost) * BUSY_PAUSE).clamp(FIRST_LOOK, 60 * FIRST_LOOK),
+            };
+        }
+    }
+}
+
+#[derive(Default)]
+struct OverlapDetector {
+    seen: BTreeMap<Session, SlotScan>,
+    tip: Option<Oid>,
+    /// The quickest scan of a slot so far. Slower ones mostly measure how busy the machine is.
+    scan_cost: Option<Duration>,
+    merge_cost: Duration,
+}
+
+impl OverlapDetector {
+    /// Returns whether anything had changed since the last look.
+    fn look(&mut self, cx: &Context) -> Result<bool> {
+        let readers = cx.executor.readers();
+        if readers.is_empty() {
+            self.seen.clear();
+            return Ok(false);
+        }
+        let tip = cx.start_point(None)?;
+        let mut seen = BTreeMap::new();
+        // A lone task on the newest commit has nothing to clash with.
+        for (id, reader) in
+            readers.iter().filter(|(_, reader)| readers.len() > 1 || reader.parent() != tip)
+        {
+            let started = Instant::now();
+            seen.insert(*id, reader.scan(&cx.repo)?);
+            self.scan_cost = self.scan_cost.into_iter().chain([started.elapsed()]).min();
+        }
+        if seen == self.seen && self.tip == Some(tip) {
+            return Ok(false);
+        }
+        let started = Instant::now();
+        Trial { cx, readers: &readers, seen: &seen, tip, snapshots: HashMap::new() }.run()?;
+        (self.seen, self.tip, self.merge_cost) = (seen, Some(tip), started.elapsed());
+        Ok(true)
+    }
+}
+
+/// Only changes that share a path are merged, so most looks write nothing.
+struct Trial<'a> {
+    cx: &'a Context,
+    readers: &'a BTreeMap<Session, SlotReader>,
+    seen: &'a BTreeMap<Session, SlotScan>,
+    tip: Oid,
+    /// Each change as a commit, and merged onto the tip.
+    snapshots: HashMap<Session, (Oid, Merged)>,
+}
+
+impl Trial<'_> {
+    fn run(&mut self) -> Result<()> {
+        let (cx, repo) = (self.cx, &self.cx.repo);
+        for (&id, scan) in self.seen {
+            let parent = self.readers[&id].parent();
+            let landed: BTreeSet<_> =
+                repo.changes(parent, self.tip)?.into_iter().map(|change| change.path).collect();
+            if cx.is_news(id.0, None, landed.iter().filter(|path| scan.touches(path))) {
+                cx.warn(id, None, self.snapshot(id)?.1.conflicts)?;
+            }
+            for (&other, theirs) in self.seen.iter().filter(|(other, _)| other.0 != id.0) {
+                let shared = || theirs.paths().filter(|path| scan.touches(path));
+                if cx.is_news(id.0, Some(other.0), shared()) {
+                    let ((own, alone), (_, onto)) = (self.snapshot(id)?, self.snapshot(other)?);
+                    let first = repo.write_commit(onto.tree, &[self.tip], "trial")?;
+                    let mut conflicts = repo.merge(parent, first, own)?.conflicts;
+                    // A conflict of either with what has landed is none of the other's making.
+                    let stale = [alone.conflicts, onto.conflicts].concat();
+                    conflicts
+                        .retain(|conflict| stale.iter().all(|other| other.path != conflict.path));
+                    cx.warn(id, Some(other.0), conflicts)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn snapshot(&mut self, id: Session) -> Result<(Oid, Merged)> {
+        if !self.snapshots.contains_key(&id) {
+            let (repo, reader) = (&self.cx.repo, &self.readers[&id]);
+            let commit = reader.snapshot(repo, &self.seen[&id])?;
+            self.snapshots.insert(id, (commit, repo.merge(reader.parent(), self.tip, commit)?));
+        }
+        Ok(self.snapshots[&id].clone())
+    }
+}
+
+impl Context {
+    /// Whether any of `paths` is one that the task has not been warned of. Rivals in a race never merge.
+    fn is_news<'p>(
+        &self,
+        task: TaskId,
+        with: Option<TaskId>,
+        mut paths: impl Iterator<Item = &'p RepoPath>,
+    ) -> bool {
+        self.journal.read(|state| {
+            let (task, other) = (state.task(task), with.map(|other| state.task(other)));
+            let are_rivals = task.race.racing_for.is_some()
+                && other.is_some_and(|other| other.race.racing_for == task.race.racing_for);
+            !are_rivals && paths.any(|path| !task.was_warned(other.map(|other| other.name()), path))
+        })
+    }
+
+    fn warn(
+        &self,
+        (id, session): Session,
+        with: Option<TaskId>,
+        mut conflicts: Vec<Conflict>,
+    ) -> Result<()> {
+        let with: Option<TaskName> =
+            with.map(|other| self.journal.read(|state| state.task(other).name().clone()));
+        self.journal.read(|state| {
+            conflicts.retain(|conflict| !state.task(id).was_warned(with.as_ref(), &conflict.path))
+        });
+        if conflicts.is_empty() {
+            return Ok(());
+        }
+        let files: Vec<_> = conflicts.iter().map(|conflict| conflict.path.clone()).collect();
+        let other = with
+            .as_ref()
+            .map_or("work that has landed".into(), |name| format!("those of the task \"{name}\""));
+        let text = format!(
+            "A warning from deepcode: your changes so far conflict with {other}, in {}. Keep out of those \
+             lines if you can. Otherwise go on: you will be asked to resolve it if it still conflicts.{}",
+            list(&files),
+            self.repo.describe_hunks(&conflicts)?
+        );
+        self.journal.decide(|state| {
+            let task = state.task(id);
+            if task.phase != Phase::Running
+                || task.thread.session.number != session
+                || task.thread.progress >= Progress::Worked
+            {
+                return Vec::new();
+            }
+            let mail = Mail {
+                id: state.next_mail(0),
+                from: Sender::Deepcode,
+                mode: Mode::Inject,
+                text: text.into(),
+            };
+            let mail = task
+                .agent
+                .as_ref()
+                .is_some_and(|agent| state.settings.takes_mail(agent))
+                .then_some(TaskEvent::Mailed { mail });
+            let events = [TaskEvent::Overlapped { with, files }].into_iter().chain(mail);
+            events.map(|event| task.event(event)).collect()
+        })
+    }
+}

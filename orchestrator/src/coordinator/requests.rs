@@ -1,0 +1,123 @@
+//! The dispatcher's answers to other processes: users' requests, and tasks' calls.
+
+use std::sync::Arc;
+
+use deepcode_mailbox::{Entry, MessageId};
+use deepcode_run::event::StopReason;
+use deepcode_run::mail::Sender;
+use deepcode_run::request::{self, Reply, RequestContext};
+use deepcode_run::state::RunState;
+
+use super::attempts::Incoming;
+use super::dispatch::Dispatcher;
+use crate::ipc::{Answer, Call};
+use crate::view::read_up_to;
+use crate::{Refusal, Request, Result};
+
+impl Dispatcher<'_, '_> {
+    pub(super) fn answer_requests(&mut self) -> Result<()> {
+        for (id, request) in self.store.unanswered::<Request>(&self.cx.run)? {
+            let (holds_work, busy) =
+                self.cx.journal.read(|state| (state.holds_work(), state.is_busy()));
+            // A round has the run branch and the check to itself, and will soon be over.
+            let is_about_branch = request.may_unwind() || matches!(request, Request::Land { .. });
+            if self.merging && is_about_branch && holds_work {
+                continue;
+            }
+            // Settings that were changed for one command bind one parent, which takes on no other
+            // work. A request that is left here is taken up by its sender when this parent ends.
+            let must_wait =
+                self.cx.journal.read(|state| state.is_amended() && !request.adds_no_work(state));
+            if must_wait || (request.amends() && !busy) {
+                self.lingering.clear();
+                continue;
+            }
+            match (self.grant(&request, Some(id))?, request) {
+                (Err(_), _)
+                | (_, Request::Send { .. } | Request::Interrupt { .. } | Request::Spawn { .. }) => {
+                }
+                (_, Request::Stop { task: None }) => self.halt(StopReason::ByUser),
+                (_, Request::Stop { task: Some(name) }) => {
+                    let id = self.cx.journal.read(|state| state.find(&name).map(|task| task.id));
+                    id.into_iter().for_each(|id| self.stop_task(id, (StopReason::ByUser, false)));
+                }
+                _ => self.round_owed = true,
+            }
+        }
+        Ok(())
+    }
+
+    /// Records what `request` leads to, and in the same transaction the reply to its `message`.
+    fn grant(&self, request: &Request, message: Option<MessageId>) -> Result<Reply> {
+        let cx = self.cx;
+        if request.may_unwind() && !self.merging {
+            cx.notice_rewrites()?;
+        }
+        let now = RequestContext {
+            busy: self.merging || cx.journal.read(RunState::is_busy),
+            read_up_to: read_up_to(self.store, &cx.run)?,
+            ..cx.request_context(request)?
+        };
+        let mut reply = Ok(None);
+        cx.journal.decide_with(|state| {
+            let decision = request::decide(state, request, now);
+            reply = decision.as_deref().map(request::receipt).map_err(Clone::clone);
+            (
+                decision.unwrap_or_default(),
+                message.into_iter().flat_map(|id| Entry::reply(id, &reply)).collect(),
+            )
+        })?;
+        Ok(reply)
+    }
+
+    pub(super) fn answer_call(&self, (caller, call, answer): Incoming) -> Result<()> {
+        let caller = self.cx.task(caller);
+        let reply = match call {
+            Call::Answered { question } => {
+                let mut all = caller.mailbox.entries.iter().map(|entry| &entry.mail);
+                let reply = all.find(|mail| mail.id > question && mail.from == Sender::Parent);
+                Answer::Answered(reply.map(|mail| Arc::clone(&mail.text)))
+            }
+            Call::Send { to, mode, text } => {
+                let sibling = (to != "parent").then(|| to.parse()).transpose();
+                let reply = match sibling {
+                    Ok(to) => self.grant(
+                        &Request::Send {
+                            from: Sender::Task(caller.name().clone()),
+                            to,
+                            mode,
+                            text,
+                        },
+                        None,
+                    )?,
+                    Err(_) => Err(self.cx.journal.read(|state| Refusal::no_such_task(state, &to))),
+                };
+                reply
+                    .and_then(|receipt| receipt.ok_or(Refusal::Stranger))
+                    .map_or_else(Answer::Refused, Answer::Sent)
+            }
+        };
+        // A caller that has hung up needs no answer.
+        answer.send(reply).ok();
+        Ok(())
+    }
+
+    pub(super) fn settle_mail(&self) -> Result<()> {
+        let cx = self.cx;
+        if cx.journal.read(RunState::is_amended) {
+            return Ok(());
+        }
+        let wakes_held = |state: &RunState| {
+            state.hold.is_some() && state.accepted().any(|(task, _)| task.will_wake())
+        };
+        let mut may_unwind = !self.merging && cx.journal.read(wakes_held);
+        if may_unwind {
+            cx.notice_rewrites()?;
+        }
+        if may_unwind && cx.branch_edited()? {
+            may_unwind = false;
+            cx.journal.decide(|state| request::refuse_mail_to_held(state))?;
+        }
+        cx.journal.decide(|state| request::settle_mail(state, may_unwind))
+    }
+}

@@ -1,0 +1,364 @@
+//! The agent's or command's turns in a prepared slot, with their mail and their limits.
+
+use std::fs;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use deepcode_config::plan::{TaskName, Work};
+use deepcode_config::settings::Price;
+use deepcode_run::event::TaskEvent;
+use deepcode_run::inbox::Inbox;
+use deepcode_run::mail::{Mail, MailId, Mode};
+use deepcode_run::rejection::Gate;
+use deepcode_run::scheduler::Throttle;
+use deepcode_run::state::{Brief, Progress, Thread};
+use deepcode_text::format_duration;
+use deepcode_worker::{Activity, Capabilities, McpServer, Turn, TurnEnd, TurnEvent};
+use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::{Notify, watch};
+
+use super::Attempt;
+use super::prompt::{self, TurnReason};
+use crate::agents::native::{Host, Label};
+use crate::agents::{self, Equipped, Sources};
+use crate::executor::judge::{Judge, TaskCheck};
+use crate::executor::{AttemptSpec, Events, Finish};
+use crate::{Error, Result};
+
+impl Attempt<'_> {
+    /// Takes turns for as long as mail asks for another. Returns how the slot session ends, unless the
+    /// work is done and goes on to be verified.
+    pub(super) fn take_turns(&mut self) -> Result<Option<Finish>> {
+        let mut turn_reason = TurnReason::Opening;
+        let (started, allowed) = (Instant::now(), self.spec.timeout.1);
+        loop {
+            let inbox = self.inbox();
+            if self.sandboxed.stop.is_requested()
+                || inbox.must_stop
+                || (inbox.interrupted && !inbox.has_waking_mail())
+            {
+                return Ok(Some(Finish::Stopped));
+            } else if inbox.interrupted {
+                self.record(TaskEvent::Redirected)?;
+            }
+            let end = match self.converse(turn_reason, allowed.saturating_sub(started.elapsed())) {
+                Ok(end) => end,
+                Err(error @ Error::Store(_)) => return Err(error),
+                // Whatever it wrote before this is still saved.
+                Err(error) => TurnEnd::Failed { reason: error.to_string() },
+            };
+            let throttled = |retry_after, out_of_quota, reason| {
+                Finish::Throttled(Throttle { retry_after, out_of_quota, reason })
+            };
+            return Ok(Some(match end {
+                TurnEnd::Done { answer } if self.is_last_turn(answer.clone())? => return Ok(None),
+                end if matches!(end, TurnEnd::Done { .. }) || self.inbox().interrupted => {
+                    turn_reason = TurnReason::Mail;
+                    continue;
+                }
+                TurnEnd::ConversationLost if self.spec.thread.conversation.is_some() => {
+                    self.record(TaskEvent::Conversed { conversation: None })?;
+                    continue;
+                }
+                TurnEnd::Done { .. } | TurnEnd::Stopped => Finish::Stopped,
+                TurnEnd::ConversationLost => Finish::failed("the agent lost its conversation"),
+                // An agent that keeps to the budget by itself calls that a failure.
+                TurnEnd::Failed { .. } if self.inbox().must_stop => Finish::Stopped,
+                TurnEnd::Failed { reason } => Finish::failed(reason),
+                TurnEnd::RateLimited { retry_after, reason } => {
+                    throttled(retry_after, false, reason)
+                }
+                TurnEnd::OutOfQuota { resets_after, reason } => {
+                    throttled(resets_after, true, reason)
+                }
+                TurnEnd::LoginFailed { reason } => Finish::LoginFailed(reason),
+            }));
+        }
+    }
+
+    fn inbox(&self) -> Inbox {
+        self.channel.inbox.borrow().clone()
+    }
+
+    /// Records the answer and, unless mail or an interrupt has come, that the work is done.
+    fn is_last_turn(&mut self, answer: Option<String>) -> Result<bool> {
+        let schema = self.spec.task.output_schema.as_ref().zip(answer.as_deref());
+        let output = schema
+            .and_then(|(schema, answer)| deepcode_config::plan::check_output(schema, answer).ok());
+        self.events.note(self.spec.apply(TaskEvent::Answered { answer, output }));
+        let inbox = self.inbox();
+        let is_last = !inbox.interrupted && !inbox.has_waking_mail();
+        self.events.record(Vec::from_iter(is_last.then(|| self.spec.apply(TaskEvent::Worked))))?;
+        Ok(is_last)
+    }
+
+    fn converse(&mut self, turn_reason: TurnReason, time_left: Duration) -> Result<TurnEnd> {
+        let (executor, events, is_agent) = (self.executor, self.events, self.spec.agent.is_some());
+        executor.repo.create_state_dir()?;
+        let backend = agents::backend(self.spec.agent.as_ref(), &self.spec.settings)?;
+        let (can, waiting) = (backend.capabilities(), self.inbox().mail);
+        let enclosed = enclosures(&self.spec.thread, &waiting, turn_reason);
+        let (post, mail) = deepcode_worker::Inbox::channel();
+        let mut turn = Turn { mail, ..self.compose(can, turn_reason, &enclosed)? };
+        let Equipped { backend, toolset, needs_flush } =
+            self.equip(backend, turn_reason, &mut turn)?;
+        let (env, state_dir) = (self.sandboxed.exec_env(), turn.state_dir.clone());
+        let (spec, idle_timeout) = (&self.spec, self.spec.settings.limits.idle_timeout);
+        let price =
+            spec.agent.as_ref().and_then(|it| spec.settings.price(it, spec.model.as_deref()));
+        let forwarding = forward_mail(
+            self.channel.inbox.clone(),
+            waiting.last().map(|it| it.id),
+            can.steer.then_some(post),
+        );
+        let mut listener = Listener {
+            spec: &mut self.spec,
+            events,
+            inbox: &self.channel.inbox,
+            price: price.filter(|_| !can.reports_cost),
+            is_new: turn.conversation.is_none(),
+            enclosed: is_agent.then(|| enclosed.iter().map(|mail| mail.id).collect()),
+        };
+        events.begin_step(if is_agent { "prompt" } else { "command" }, &turn.input);
+
+        let (alive, stop, timeout) =
+            (Notify::new(), self.sandboxed.stop.child(), self.sandboxed.timeout);
+        let mut on_event = |event| {
+            alive.notify_one();
+            listener.hear(event);
+        };
+        let mut fell_silent = false;
+        let (end, timed_out) = executor.envs.runtime().block_on(stop.after(time_left, async {
+            let mut turn = pin!(backend.turn(&env, turn, &stop, &mut on_event));
+            let silence = async {
+                while tokio::time::timeout(idle_timeout, alive.notified()).await.is_ok() {}
+            };
+            tokio::select! {
+                end = &mut turn => return end,
+                // A command may well be quiet for as long as it takes.
+                () = silence, if is_agent => fell_silent = true,
+                () = forwarding => {}
+            }
+            stop.terminate();
+            turn.await
+        }));
+        if let Some(with) = toolset.and_then(|recorder| recorder.toolset()) {
+            listener.note(TaskEvent::Equipped { with });
+        }
+        if needs_flush {
+            deepcode_merge::flush_all(&state_dir)?;
+        }
+        let never_began = !listener.is_new && listener.enclosed.is_some();
+        Ok(match end? {
+            _ if timed_out => {
+                // Or it would start the next attempt at once, and the limit would bound nothing.
+                let cause = format!("{} timed out before it read this", listener.spec.task.name);
+                let waiting = listener.inbox.borrow().mail.clone();
+                for mail in waiting.into_iter().filter(Mail::wakes) {
+                    listener.note(TaskEvent::Undeliverable { id: mail.id, cause: cause.clone() });
+                }
+                TurnEnd::Failed { reason: format!("timed out after {}", format_duration(timeout)) }
+            }
+            _ if fell_silent => TurnEnd::Failed {
+                reason: format!(
+                    "the agent was silent for {} (idle_timeout)",
+                    format_duration(idle_timeout)
+                ),
+            },
+            // A command that traps the signal and exits 0 has not finished its work.
+            _ if !is_agent && stop.is_requested() => TurnEnd::Stopped,
+            TurnEnd::Failed { .. } if never_began && listener.spec.thread.in_doubt.is_some() => {
+                TurnEnd::ConversationLost
+            }
+            end @ TurnEnd::Done { .. } => {
+                listener.took_input();
+                end
+            }
+            end => end,
+        })
+    }
+
+    fn equip(
+        &mut self,
+        backend: Box<dyn deepcode_worker::Backend>,
+        turn_reason: TurnReason,
+        turn: &mut Turn,
+    ) -> Result<Equipped> {
+        let (AttemptSpec { task, settings, .. }, repo) = (&self.spec, &self.executor.repo);
+        let reader = task.isolate.then(|| self.sandboxed.slot.reader()).transpose()?;
+        let goal = task.check.clone().map(|command| {
+            let judge = Judge { gate: Gate::TaskCheck, command, timeout: self.sandboxed.timeout };
+            let env =
+                if task.isolate { self.sandboxed.build_env() } else { self.sandboxed.exec_env() };
+            Arc::new(TaskCheck { judge, repo: Arc::clone(repo), env, reader: reader.clone() }) as _
+        });
+        let label = || {
+            // After an earlier turn, the slot holds work that has not been saved.
+            let unsaved = reader.as_ref().filter(|_| turn_reason == TurnReason::Mail);
+            let before =
+                unsaved.map(|reader| reader.snapshot(repo, &reader.scan(repo)?)).transpose()?;
+            Ok(Label { session: self.spec.id.number, before, at: crate::clock::now() })
+        };
+        let (parent, is_shared) = (self.channel.parent.clone(), self.spec.is_shared);
+        let sources = Sources {
+            repo,
+            checkout: self.spec.checkout.as_deref(),
+            standing: &self.spec.trust,
+            settings,
+        };
+        agents::equip(
+            backend,
+            self.spec.agent.as_ref(),
+            &sources,
+            Host { task, parent, is_shared, goal, label: &label },
+            turn,
+        )
+    }
+
+    fn compose(
+        &mut self,
+        can: Capabilities,
+        turn_reason: TurnReason,
+        mail: &[Mail],
+    ) -> Result<Turn> {
+        let feedback = prompt::feedback(self)?;
+        if let Some(feedback) = &feedback {
+            let file = self.sandboxed.slot.notes_dir().join("feedback.md");
+            fs::write(&file, feedback).map_err(Error::io("write", &file))?;
+            self.sandboxed.set("DEEPCODE_FEEDBACK", file);
+        }
+        if !self.spec.needs.is_empty() {
+            let file = self.sandboxed.slot.notes_dir().join("answers.json");
+            let answer = |(name, answer, output): &(TaskName, _, _)| {
+                (name.to_string(), json!({"answer": answer, "output": output}))
+            };
+            let answers = self.spec.needs.iter().map(answer).collect();
+            fs::write(&file, Value::Object(answers).to_string())
+                .map_err(Error::io("write", &file))?;
+            self.sandboxed.set("DEEPCODE_ANSWERS", file);
+        }
+        let (executor, AttemptSpec { id, task, thread, model, .. }) = (self.executor, &self.spec);
+        let conversation = thread.conversation.clone().filter(|_| can.resume);
+        let tools = McpServer {
+            name: "deepcode".into(),
+            program: executor.envs.program().into(),
+            args: vec!["__tools".into()],
+            env: Vec::new(),
+        };
+        Ok(Turn {
+            input: match &task.work {
+                Work::Command(command) => command.clone(),
+                Work::Prompt(_) => prompt::for_agent(
+                    self,
+                    conversation.as_ref().map(|_| turn_reason),
+                    feedback,
+                    mail,
+                ),
+            },
+            model: model.clone(),
+            conversation,
+            state_dir: executor.layout.thread(id),
+            max_cost: self.inbox().cost_left,
+            persona: task.persona.clone(),
+            tools: task.tools.clone(),
+            output_schema: task.output_schema.clone().filter(|_| thread.wants_output()),
+            servers: can.servers.then_some(tools).into_iter().collect(),
+            ..Turn::default()
+        })
+    }
+}
+
+/// The waiting mail that goes in with a turn's input. A follow-up gets a turn of its own, and
+/// comes after the work that the task already has.
+fn enclosures(thread: &Thread, waiting: &[Mail], turn_reason: TurnReason) -> Vec<Mail> {
+    let is_between_turns = turn_reason == TurnReason::Mail
+        || (thread.brief == Brief::Wake && thread.progress < Progress::Briefed);
+    let first = waiting.iter().find(|mail| mail.wakes() && is_between_turns).map(|mail| mail.id);
+    waiting
+        .iter()
+        .filter(|mail| mail.mode != Mode::Followup || Some(mail.id) == first)
+        .cloned()
+        .collect()
+}
+
+/// Passes on mail that comes after `last`, and returns when the turn has to end.
+async fn forward_mail(
+    mut inbox: watch::Receiver<Inbox>,
+    mut last: Option<MailId>,
+    post: Option<UnboundedSender<deepcode_worker::Mail>>,
+) {
+    let must_end = |inbox: &Inbox| {
+        for mail in
+            inbox.mail.iter().filter(|mail| Some(mail.id) > last && mail.mode != Mode::Followup)
+        {
+            post.as_ref().map(|post| {
+                post.send(deepcode_worker::Mail {
+                    id: mail.id,
+                    text: mail.render(),
+                    wakes: mail.wakes(),
+                })
+            });
+        }
+        last = last.max(inbox.mail.last().map(|mail| mail.id));
+        inbox.interrupted || inbox.must_stop
+    };
+    inbox.wait_for(must_end).await.ok();
+}
+
+/// Turns what a backend reports into events and a transcript.
+struct Listener<'a> {
+    spec: &'a mut AttemptSpec,
+    events: &'a dyn Events,
+    inbox: &'a watch::Receiver<Inbox>,
+    /// For a backend that reports tokens and no cost.
+    price: Option<Price>,
+    is_new: bool,
+    /// The mail in the turn's input, until the agent shows that it has read that input.
+    enclosed: Option<Vec<MailId>>,
+}
+
+impl Listener<'_> {
+    fn hear(&mut self, event: TurnEvent) {
+        match event {
+            TurnEvent::Activity(activity) => {
+                if matches!(activity, Activity::Said { .. } | Activity::ToolCall { .. }) {
+                    self.took_input();
+                }
+                self.events.log(activity);
+            }
+            TurnEvent::Conversation(conversation) => {
+                self.note(TaskEvent::Conversed { conversation: Some(conversation) });
+                if self.is_new {
+                    self.took_input();
+                }
+            }
+            TurnEvent::Usage(mut usage) => {
+                usage = self.price.map_or(usage, |price| price.apply(usage));
+                self.note(TaskEvent::Spent { usage });
+            }
+            TurnEvent::Delivered(id) => {
+                self.took_input();
+                let summary =
+                    self.inbox.borrow().mail.iter().find(|it| it.id == id).map(Mail::render);
+                if let Some(summary) = summary {
+                    self.events.log(Activity::ToolCall { tool: "mail".into(), summary });
+                }
+                self.note(TaskEvent::Delivered { id });
+            }
+            TurnEvent::Alive => {}
+        }
+    }
+
+    fn took_input(&mut self) {
+        if let Some(enclosed) = self.enclosed.take() {
+            self.note(TaskEvent::Briefed);
+            enclosed.into_iter().for_each(|id| self.note(TaskEvent::Delivered { id }));
+        }
+    }
+
+    fn note(&mut self, event: TaskEvent) {
+        self.events.note(self.spec.apply(event));
+    }
+}

@@ -1,0 +1,236 @@
+//! The executor: runs one attempt or one check in a slot on this machine.
+//!
+//! A [spec](spec) goes in, and events and a saved commit come out. It never sees the run's log or
+//! state. All that assumes one machine is here: slots, sandboxes, the folders of conversations, and
+//! knowing a caller by its process.
+
+mod attempt;
+mod envs;
+mod hooks;
+mod judge;
+mod ports;
+mod salvage;
+mod slot;
+mod spec;
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
+
+use deepcode_config::settings::Settings;
+use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotKind, SlotReader};
+use deepcode_merge::{Branch, Repo};
+use deepcode_run::rejection::Gate;
+use deepcode_run::state::TaskId;
+use deepcode_types::RunId;
+use deepcode_worker::Stop;
+
+pub(crate) use self::envs::ExecEnvs;
+pub(crate) use self::judge::Verdict;
+pub(crate) use self::salvage::salvage;
+use self::slot::SandboxedSlot;
+pub(crate) use self::spec::{AttemptSpec, Channel, CheckSpec, Events, Finish};
+use crate::ipc::{ParentLink, server};
+use crate::layout::Layout;
+use crate::poll::wait_for;
+use crate::{Result, layout};
+
+pub(crate) struct Executor {
+    run: RunId,
+    repo: Arc<Repo>,
+    pool: Pool,
+    layout: Layout,
+    envs: ExecEnvs,
+    /// The attempts that are under way.
+    attempts: Arc<Mutex<BTreeMap<TaskId, Live>>>,
+}
+
+struct Live {
+    parent: ParentLink,
+    session: u32,
+    /// Set while its agent or command is at work in the slot.
+    reader: Option<SlotReader>,
+}
+
+impl Executor {
+    /// `program` is the `deepcode` binary.
+    pub fn new(
+        repo: Arc<Repo>,
+        program: PathBuf,
+        run: RunId,
+        settings: &Settings,
+        target: Branch,
+    ) -> Result<Self> {
+        let (envs, pool) =
+            (ExecEnvs::new(&repo, program, settings)?, pool(&repo, settings, Some(target))?);
+        Ok(Self {
+            layout: Layout::new(&repo.state_dir()),
+            attempts: Arc::default(),
+            run,
+            repo,
+            pool,
+            envs,
+        })
+    }
+
+    /// Runs one slot session of an attempt. An error means that the run cannot go on, and leaves
+    /// the slot to be salvaged.
+    pub fn attempt(
+        &self,
+        spec: AttemptSpec,
+        events: &dyn Events,
+        channel: Channel,
+        stop: &Stop,
+    ) -> Result<Finish> {
+        let (task, parent) = (spec.id.task, channel.parent.clone());
+        self.live().insert(task, Live { parent, session: spec.id.number, reader: None });
+        let finish = attempt::run(self, spec, events, channel, stop);
+        self.live().remove(&task);
+        finish
+    }
+
+    /// Runs `setup` and the run's check. The inner error is trouble with the machine, which says
+    /// nothing about the tree.
+    pub fn check(
+        &self,
+        spec: CheckSpec,
+        events: &dyn Events,
+        stop: &Stop,
+    ) -> Result<Result<Verdict, &'static str>> {
+        let command = spec.settings.checks.check.clone().unwrap_or_default();
+        let (mut sandboxed, mut verdict) = self.set_up(spec, events, stop)?;
+        if let Verdict::Passed = verdict {
+            verdict = sandboxed.shell(Gate::RunCheck, &command)?;
+        }
+        if !sandboxed.slot.is_intact() {
+            return Ok(Err("the slot kept for checks was deleted during a check"));
+        }
+        sandboxed.close();
+        Ok(match verdict {
+            Verdict::Failed(_) if self.is_disk_full() => {
+                Err("the disk is full, so the check cannot run")
+            }
+            verdict => Ok(verdict),
+        })
+    }
+
+    /// The first of two `messages` that the commit hooks pass, as they leave it.
+    pub fn check_message(
+        &self,
+        spec: CheckSpec,
+        [first, second]: [String; 2],
+        events: &dyn Events,
+        stop: &Stop,
+    ) -> Result<Result<String, Verdict>> {
+        let tree = spec.tree;
+        let (mut sandboxed, verdict) = self.set_up(spec, events, stop)?;
+        let message = match verdict {
+            Verdict::Passed => match sandboxed.hooked_message(tree, first)? {
+                Err(Verdict::Failed(_)) => sandboxed.hooked_message(tree, second)?,
+                message => message,
+            },
+            verdict => Err(verdict),
+        };
+        sandboxed.close();
+        Ok(message)
+    }
+
+    /// The slots in which tasks are at work, by task and slot session.
+    pub fn readers(&self) -> BTreeMap<(TaskId, u32), SlotReader> {
+        let live = self.live();
+        live.iter()
+            .filter_map(|(&task, it)| Some(((task, it.session), it.reader.clone()?)))
+            .collect()
+    }
+
+    /// Takes the calls of tasks' processes, and puts `deepcode` where they will find it.
+    /// `connected` is called whenever any process connects.
+    pub fn listen(&self, connected: impl Fn() + Send + Sync + 'static) -> io::Result<()> {
+        let (dir, programs) = (self.layout.run(&self.run), self.layout.programs(&self.run));
+        self.stop_listening();
+        self.repo.create_state_dir().map_err(io::Error::other)?;
+        fs::create_dir_all(&programs)?;
+        symlink(self.envs.program(), programs.join("deepcode"))?;
+        let (_inside, attempts) = (self.envs.runtime().enter(), Arc::clone(&self.attempts));
+        server::listen(&dir.clone(), move |pid| {
+            connected();
+            // The supervisor that we started above that process has its task's number as its scope.
+            let scope = deepcode_worker::scope_of_descendant(pid)?;
+            let task = TaskId(scope.strip_prefix(&dir).ok()?.to_str()?.parse().ok()?);
+            Some(attempts.lock().unwrap_or_else(PoisonError::into_inner).get(&task)?.parent.clone())
+        })
+    }
+
+    pub fn stop_listening(&self) {
+        server::remove_socket(&self.layout.run(&self.run));
+        fs::remove_dir_all(self.layout.programs(&self.run)).ok();
+    }
+
+    /// Saves what a dead process left in this run's slots, each with a receipt. Returns any edits
+    /// that a person had made there.
+    pub fn recover(&self) -> Result<Vec<SavedEdits>> {
+        let mut edits = Vec::new();
+        // Its supervisors hold their slots until the last process in them has ended.
+        wait_for(&Stop::new(), || {
+            let mut all_saved = true;
+            for listed in self.pool.list() {
+                if listed.owner.is_some_and(|owner| owner.run == self.run.as_str()) {
+                    match self.pool.try_lease(listed.id, &listed.dir)? {
+                        Some(mut slot) => {
+                            edits.extend(salvage(&self.envs, &mut slot)?);
+                            self.pool.release(slot);
+                        }
+                        None => all_saved = false,
+                    }
+                }
+            }
+            Ok(all_saved.then_some(()))
+        })?;
+        Ok(edits)
+    }
+
+    pub fn envs(&self) -> &ExecEnvs {
+        &self.envs
+    }
+
+    /// Where the files of slots that could not be saved whole are kept.
+    pub fn aside_dir(&self) -> PathBuf {
+        self.pool.aside_dir()
+    }
+
+    fn set_up<'a>(
+        &'a self,
+        spec: CheckSpec,
+        events: &'a dyn Events,
+        stop: &'a Stop,
+    ) -> Result<(SandboxedSlot<'a>, Verdict)> {
+        let mut sandboxed =
+            SandboxedSlot::open(self, spec.settings, events, SlotKind::Check, None, stop)?;
+        sandboxed.slot.prepare(&self.pool, spec.commit, spec.tree)?;
+        sandboxed.setup().map(|verdict| (sandboxed, verdict))
+    }
+
+    fn is_disk_full(&self) -> bool {
+        layout::free_space(self.pool.dir()).is_some_and(|free| free < 4 << 20)
+    }
+
+    fn live(&self) -> MutexGuard<'_, BTreeMap<TaskId, Live>> {
+        self.attempts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) fn pool(
+    repo: &Arc<Repo>,
+    settings: &Settings,
+    target: Option<deepcode_merge::Branch>,
+) -> Result<Pool> {
+    let warm = settings.slots.warm.clone();
+    let options = PoolOptions {
+        root: layout::slot_root(settings)?,
+        warm: Box::new(move |path| warm.matches(path.as_path())),
+        target,
+    };
+    Ok(Pool::new(Arc::clone(repo), options))
+}

@@ -1,0 +1,136 @@
+//! A leased slot, with the sandbox in which commands run there.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deepcode_config::settings::Settings;
+use deepcode_merge::slot::{Slot, SlotId, SlotKind};
+use deepcode_run::event::RunEvent;
+use deepcode_run::rejection::Gate;
+use deepcode_run::state::TaskId;
+use deepcode_worker::{Activity, ExecEnv, Program, SandboxMode, Stop};
+
+use super::Executor;
+use super::envs::SandboxedGit;
+use super::judge::{Judge, Verdict};
+use super::ports::{lease_ports, slot_number};
+use super::salvage::salvage;
+use super::spec::Events;
+use crate::Result;
+
+pub(super) struct SandboxedSlot<'a> {
+    pub executor: &'a Executor,
+    pub events: &'a dyn Events,
+    pub slot: Slot<'a>,
+    pub settings: Settings,
+    /// For one command.
+    pub timeout: Duration,
+    pub stop: &'a Stop,
+    exec_env: ExecEnv,
+}
+
+impl<'a> SandboxedSlot<'a> {
+    /// Leases a slot, first saving any work that a dead process or a person left in it.
+    pub fn open(
+        executor: &'a Executor,
+        settings: Settings,
+        events: &'a dyn Events,
+        kind: SlotKind,
+        preferred: Option<SlotId>,
+        stop: &'a Stop,
+    ) -> Result<Self> {
+        let mut slot = executor.pool.lease(kind, preferred)?;
+        let edits = salvage(&executor.envs, &mut slot)?;
+        edits
+            .map(|edits| events.record(vec![RunEvent::EditsSaved { edits }.into()]))
+            .transpose()?;
+        let (port, ports) = lease_ports(executor.pool.dir(), slot.id())?;
+        let exec_env = executor.envs.in_slot(&slot);
+        let number = slot_number(slot.id());
+        let mut sandboxed = Self {
+            executor,
+            events,
+            slot,
+            timeout: settings.limits.timeout,
+            settings,
+            stop,
+            exec_env,
+        };
+        sandboxed.exec_env.scope = executor.layout.run(&executor.run).join("check");
+        sandboxed.hold(Arc::new(ports));
+        sandboxed.set("DEEPCODE_RUN", executor.run.as_str());
+        sandboxed.set("DEEPCODE_SLOT", number.to_string());
+        sandboxed.set("DEEPCODE_PORT", port.to_string());
+        Ok(sandboxed)
+    }
+
+    pub fn close(self) {
+        drop(self.exec_env);
+        self.executor.pool.release(self.slot);
+    }
+
+    /// Makes whatever runs here known to the parent as `task`, and lets it find `deepcode`.
+    pub fn run_as(&mut self, task: TaskId) {
+        self.exec_env.scope.set_file_name(task.0.to_string());
+        self.exec_env.programs.push(self.executor.layout.programs(&self.executor.run));
+    }
+
+    /// Runs commands in the checkout from now on, unable to write to it or to the slot.
+    pub fn look_at(&mut self, checkout: &Path) {
+        (self.exec_env.dir, self.exec_env.mode) = (checkout.into(), SandboxMode::ReadOnly);
+        (self.exec_env.own, self.exec_env.checkout) = (Vec::new(), None);
+        self.set("GIT_OPTIONAL_LOCKS", "0");
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.exec_env.dir
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.exec_env.env.push((name.into(), value.into()));
+    }
+
+    /// Has every supervisor here hold `lease` too.
+    pub fn hold(&mut self, lease: Arc<File>) {
+        self.exec_env.leases.push(lease);
+    }
+
+    /// The sandbox, for something that may write to the slot.
+    pub fn exec_env(&mut self) -> ExecEnv {
+        self.slot.mark_used();
+        self.exec_env.clone()
+    }
+
+    pub fn inspector(&self) -> SandboxedGit<'a> {
+        self.executor
+            .envs
+            .inspector(self.exec_env.clone(), self.settings.checks.allow_secrets.clone())
+    }
+
+    pub fn setup(&mut self) -> Result<Verdict> {
+        let command = self.settings.checks.setup.clone();
+        command.map_or(Ok(Verdict::Passed), |command| self.shell(Gate::Setup, &command))
+    }
+
+    pub fn shell(&mut self, gate: Gate, command: &str) -> Result<Verdict> {
+        self.judge(gate, command, Program::shell(command))
+    }
+
+    /// Runs `program`, which the user knows as `command`.
+    pub fn judge(&mut self, gate: Gate, command: &str, program: Program) -> Result<Verdict> {
+        let (env, events) = (self.build_env(), self.events);
+        events.begin_step(gate.label(), command);
+        let judge = Judge { gate, command: command.into(), timeout: self.timeout };
+        let show = |text: &str| events.log(Activity::Output { text: text.into() });
+        self.executor.envs.runtime().block_on(judge.run(&env, program, self.stop, show))
+    }
+
+    /// The sandbox for a build, which has to write to its slot even beside read-only agents.
+    pub fn build_env(&mut self) -> ExecEnv {
+        let env = self.exec_env();
+        ExecEnv { mode: env.mode.max(SandboxMode::WorkspaceWrite), ..env }
+    }
+}

@@ -1,0 +1,135 @@
+//! What passes between a coordinator and an executor.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deepcode_config::plan::{TaskName, TaskSpec};
+use deepcode_config::settings::{AgentName, Settings};
+use deepcode_merge::Oid;
+use deepcode_run::event::{Ending, Event, StopReason, TaskEvent, TrustState};
+use deepcode_run::scheduler::Throttle;
+use deepcode_run::state::{RunState, Task, Thread};
+use deepcode_worker::Activity;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Result;
+use crate::ipc::ParentLink;
+use crate::layout::SessionId;
+
+/// All that an attempt has to know of its run when it starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct AttemptSpec {
+    pub id: SessionId,
+    pub task: TaskSpec,
+    /// What the task is told that it is called: for an entrant, its race's name.
+    pub known_as: TaskName,
+    pub agent: Option<AgentName>,
+    pub model: Option<String>,
+    /// The attempt keeps this up to date with its own events.
+    pub thread: Thread,
+    /// The commit to work on. Work that is finished stays on the one that it was made on.
+    pub start: Oid,
+    pub has_landed: bool,
+    /// The answer and the output of each task that it needs.
+    pub needs: Vec<(TaskName, Option<String>, Option<Value>)>,
+    pub settings: Settings,
+    /// For the whole attempt, and what is left of that.
+    pub timeout: (Duration, Duration),
+    pub checkout: Option<PathBuf>,
+    pub trust: TrustState,
+    pub is_shared: bool,
+}
+
+impl AttemptSpec {
+    pub fn new(state: &RunState, task: &Task, start: Oid) -> Self {
+        let settings = &state.settings;
+        let need = |&id| {
+            let Task { spec, thread, .. } = state.task(id);
+            (spec.name.clone(), thread.answer.clone(), thread.output.clone())
+        };
+        Self {
+            id: SessionId::of(&state.id, task),
+            task: task.spec.clone(),
+            known_as: state.task(task.race.racing_for.unwrap_or(task.id)).name().clone(),
+            agent: task.agent.clone(),
+            model: task.model(settings).map(String::from),
+            thread: task.thread.clone(),
+            start,
+            has_landed: !task.landing.commits.is_empty(),
+            needs: task.needs.iter().map(need).collect(),
+            settings: settings.clone(),
+            timeout: (task.timeout(settings), task.time_left(settings)),
+            checkout: state.spec.checkout.clone(),
+            trust: state.spec.standing.clone(),
+            is_shared: state.spec.shared,
+        }
+    }
+
+    /// Applies one of the attempt's own events, and gives it as the log has it.
+    pub(super) fn apply(&mut self, event: TaskEvent) -> Event {
+        self.thread.apply(&event, self.agent.is_some());
+        Event::Task { task: self.task.name.clone(), event }
+    }
+
+    pub(super) fn message(&self) -> String {
+        self.thread.message(&self.task)
+    }
+}
+
+/// A tree to judge in a slot that no agent works in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CheckSpec {
+    pub commit: Oid,
+    /// The commit's own tree, or one that is about to be committed on it.
+    pub tree: Oid,
+    pub settings: Settings,
+}
+
+/// Where an executor reports.
+pub(crate) trait Events: Sync {
+    /// Returns once `events` are durable and the inbox reflects them. It fails if the run's lease
+    /// is lost, even with no events.
+    fn record(&self, events: Vec<Event>) -> Result<()>;
+
+    /// Like [`Self::record`], without waiting.
+    fn note(&self, event: Event);
+
+    /// Begins the transcript of one turn or command, which has a bound of its own.
+    fn begin_step(&self, tool: &str, summary: &str);
+
+    fn log(&self, activity: Activity);
+}
+
+/// What comes to an attempt from its run.
+pub(crate) struct Channel {
+    pub inbox: tokio::sync::watch::Receiver<deepcode_run::inbox::Inbox>,
+    pub parent: ParentLink,
+    /// Locks that must be held until the attempt's last process is dead.
+    pub leases: Vec<Arc<File>>,
+}
+
+/// How a slot session ended. The dispatcher records it, once the slot and the permit are free.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Finish {
+    With(TaskEvent),
+    Throttled(Throttle),
+    LoginFailed(String),
+    /// The coordinator asked for that, and knows why.
+    Stopped,
+}
+
+impl Finish {
+    pub fn failed(reason: impl Into<String>) -> Self {
+        Self::With(TaskEvent::Ended { ending: Ending::Failed { reason: reason.into() } })
+    }
+
+    /// For trouble that is the machine's, and no fault of the task's.
+    pub fn trouble(reason: impl ToString) -> Self {
+        let ending =
+            Ending::Stopped { reason: StopReason::Trouble(reason.to_string()), resumable: true };
+        Self::With(TaskEvent::Ended { ending })
+    }
+}

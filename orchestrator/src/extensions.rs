@@ -1,0 +1,104 @@
+//! The repository's hooks, skills, MCP servers and plugins, and the built-in agent's memory.
+
+use std::path::Path;
+
+use deepcode_config::plan::{Plan, TaskSpec, Work};
+use deepcode_config::settings::{AgentName, Layer, NATIVE};
+pub use deepcode_harness::{Catalog, Extensions, Offer};
+use serde_json::{Value, json};
+
+use crate::agents::{Sources, memory, trust_state, trust_store};
+use crate::{Error, Prepared, Result, Workspace, layout};
+
+const DREAM: &str = "Tidy the notes.";
+
+pub struct Skills {
+    pub catalog: Catalog,
+    /// Why tasks would fail before their first request.
+    pub broken: Vec<String>,
+    /// On the rest of the set-up.
+    pub notes: Vec<String>,
+}
+
+impl Workspace {
+    fn checkout_or_refuse(&self) -> Result<&Path> {
+        Ok(self.repo().checkout().ok_or(Error::NothingToTrust)?)
+    }
+
+    /// What the checkout would run once trusted, and whether it is.
+    pub fn offer(&self) -> Result<Option<(Offer, bool)>> {
+        let checkout = self.checkout_or_refuse()?;
+        let Some(offer) = Offer::read(checkout)? else { return Ok(None) };
+        let is_trusted = trust_store(checkout)?.has(&offer.digest());
+        Ok(Some((offer, is_trusted)))
+    }
+
+    pub fn trust(&self, offer: &Offer) -> Result<()> {
+        self.refuse_nesting()?;
+        Ok(trust_store(self.checkout_or_refuse()?)?.accept(offer)?)
+    }
+
+    pub fn distrust(&self) -> Result<()> {
+        self.refuse_nesting()?;
+        Ok(trust_store(self.checkout_or_refuse()?)?.revoke()?)
+    }
+
+    /// The skills that a run would find now.
+    pub fn skills(&self) -> Result<Skills> {
+        let checkout = self.repo().checkout();
+        let settings = deepcode_config::settings::resolve(
+            Layer::default(),
+            checkout,
+            layout::user_config().as_deref(),
+        )?;
+        let standing = trust_state(checkout);
+        let sources =
+            Sources { repo: self.repo(), checkout, standing: &standing, settings: &settings };
+        let mut setup = sources.gather()?;
+        sources.home()?.add_claude_servers(&mut setup, checkout);
+        let mut setup = setup.with_plugins(|_| true);
+        setup.problems.extend(standing.note(true));
+        let (catalog, tools) = (Catalog::read(&setup.skills), deepcode_harness::tool_names(&setup));
+        let mut broken: Vec<_> =
+            catalog.skills.iter().filter_map(|it| catalog.validate(it, &tools).err()).collect();
+        broken.dedup();
+        Ok(Skills { catalog, broken, notes: setup.problems })
+    }
+
+    /// A run that tidies the memory, unless that is empty.
+    pub fn dream(&self, model: Option<String>) -> Result<Option<Prepared>> {
+        if memory(self.repo()).notes().map_err(|error| Error::Memory(error.into()))?.is_empty() {
+            return Ok(None);
+        }
+        let flags =
+            Layer { check: Some(String::new()), setup: Some(String::new()), ..Layer::default() };
+        let settings = deepcode_config::settings::resolve(
+            flags,
+            self.repo().checkout(),
+            layout::user_config().as_deref(),
+        )?;
+        let task = TaskSpec {
+            agent: Some(AgentName::native()),
+            model,
+            preset: Some("dream".into()),
+            isolate: false,
+            fallback: Some(Vec::new()),
+            ..TaskSpec::new("dream".parse().expect("a valid name"), Work::Prompt(DREAM.into()))
+        };
+        self.prepare_plan(Plan { settings, tasks: vec![task] }).map(Some)
+    }
+
+    pub fn restore_memory(&self) -> Result<()> {
+        self.refuse_nesting()?;
+        Ok(memory(self.repo()).restore()?)
+    }
+}
+
+/// The plan of [`Workspace::dream`], for a schedule.
+pub fn dream_plan(model: Option<String>) -> Value {
+    let mut task = json!({
+        "name": "dream", "prompt": DREAM, "agent": NATIVE, "preset": "dream", "isolate": false, "fallback": [],
+    });
+    model.into_iter().for_each(|model| task["model"] = model.into());
+    json!({ "check": "", "setup": "", "tasks": [task] })
+}

@@ -1,0 +1,319 @@
+//! The tasks that `exec` has started, and the mail that it gets from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use deepcode_config::plan::TaskName;
+use deepcode_harness::Thread;
+use deepcode_worker::{Inbox, Mail, MailId, Stop};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::delegation::{ControllerTools, Tool, ToolError, Toolbox};
+use crate::tools::Arguments;
+use crate::view::report::TaskReport;
+use crate::{Error, Result, Wait, Waited, Workspace};
+
+const FILE: &str = "children.json";
+
+/// The tools of `deepcode mcp`, and a watch on what they start.
+pub(super) struct Children {
+    workspace: Workspace,
+    tools: ControllerTools,
+    /// The parent's own thread.
+    state_dir: PathBuf,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    ledger: Ledger,
+    post: Option<UnboundedSender<Mail>>,
+    /// Ends the watch's present wait, if it is in one.
+    watching: Option<Stop>,
+    /// How many waits of the model's own are under way. News goes to those instead.
+    waits: usize,
+    is_closed: bool,
+}
+
+/// What outlasts the process, for `--resume`.
+#[derive(Default, Serialize, Deserialize)]
+struct Ledger {
+    /// The run of each task, by name.
+    runs: BTreeMap<String, String>,
+    /// The tasks whose results are owed.
+    pending: BTreeSet<String>,
+    /// The mail that the model has not taken in, by id.
+    outbox: BTreeMap<u64, String>,
+    last_id: u64,
+}
+
+impl Children {
+    pub fn open(workspace: Workspace, tools: ControllerTools, state_dir: PathBuf) -> Result<Self> {
+        let file = state_dir.join(FILE);
+        let mut ledger: Ledger = match std::fs::read(&file) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ledger::default(),
+            read => read
+                .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
+                .map_err(Error::io("read", file))?,
+        };
+        ledger.runs.retain(|name, _| ledger.pending.contains(name));
+        Ok(Self {
+            workspace,
+            tools,
+            state_dir,
+            state: Mutex::new(State { ledger, ..State::default() }),
+            changed: Condvar::new(),
+        })
+    }
+
+    /// The inbox for the next turn, holding whatever the last one left.
+    pub fn inbox(&self) -> Inbox {
+        let ((post, inbox), mut state) = (Inbox::channel(), self.lock());
+        for (&id, text) in &state.ledger.outbox {
+            post.send(Mail { id: MailId(id), text: text.clone(), wakes: true }).ok();
+        }
+        state.post = Some(post);
+        inbox
+    }
+
+    pub fn delivered(&self, id: MailId) {
+        self.lock().ledger.outbox.remove(&id.0);
+    }
+
+    /// Waits for mail, unless none can come. Says whether there is any.
+    pub fn await_mail(&self, stop: &Stop) -> bool {
+        let mut state = self.lock();
+        self.save(&state.ledger);
+        while state.ledger.outbox.is_empty()
+            && !state.ledger.pending.is_empty()
+            && !stop.is_requested()
+        {
+            (state, _) = self
+                .changed
+                .wait_timeout(state, Duration::from_millis(50))
+                .unwrap_or_else(PoisonError::into_inner);
+        }
+        !state.ledger.outbox.is_empty()
+    }
+
+    /// Turns results and messages into mail, until it is closed.
+    pub fn watch(&self) {
+        let mut state = self.lock();
+        loop {
+            let is_idle = |state: &mut State| {
+                !state.is_closed && (state.ledger.pending.is_empty() || state.waits > 0)
+            };
+            state = self.changed.wait_while(state, is_idle).unwrap_or_else(PoisonError::into_inner);
+            if state.is_closed {
+                return;
+            }
+            let Ledger { runs, pending, .. } = &state.ledger;
+            let names: Vec<_> = runs
+                .iter()
+                .filter(|(name, _)| pending.contains(*name))
+                .map(|(name, run)| format!("{run}/{name}"))
+                .collect();
+            let wait = Wait { tasks: names, any: true, mail: true, timeout: None };
+            let cancel = state.watching.insert(Stop::new()).clone();
+            drop(state);
+            let news = self.news(&wait, &cancel);
+            state = self.lock();
+            state.watching = None;
+            match news {
+                // A task may have been woken or spawned anew meanwhile. If not, the next wait finds it again.
+                Ok(Some((_, waited))) if cancel.is_requested() && waited.mail.is_empty() => {}
+                Ok(Some((news, waited))) => {
+                    state.cross_off(if cancel.is_requested() { &[] } else { &waited.ready });
+                    state.mail(format!(
+                        "News of your tasks, in their words and not the user's:\n{news}"
+                    ));
+                }
+                Ok(None) => {}
+                Err(error) => {
+                    state.ledger.pending.clear();
+                    state.mail(format!("Your tasks can no longer be followed: {error}"));
+                }
+            }
+            self.save(&state.ledger);
+            self.changed.notify_all();
+        }
+    }
+
+    /// Waits, and words what has happened, if anything has.
+    fn news(&self, wait: &Wait, cancel: &Stop) -> Result<Option<(String, Waited)>, ToolError> {
+        let mut waited = self.workspace.wait(wait, cancel)?;
+        waited.ready.retain(|_| !cancel.is_requested());
+        let next = "More news will come by itself. Answer any question with send_message.";
+        let news = retold(self.tools.describe_waited(wait, &waited)?, next);
+        Ok((!waited.ready.is_empty() || !waited.mail.is_empty()).then_some((news, waited)))
+    }
+
+    pub fn set_closed(&self, closed: bool) {
+        self.update(|state| state.is_closed = closed);
+    }
+
+    /// Adds a message from the user to the mail.
+    pub fn post(&self, text: &str) {
+        self.update(|state| state.mail(text.into()));
+    }
+
+    /// How each of them stands now.
+    pub fn reports(&self) -> Result<Vec<TaskReport>> {
+        let (runs, mut reports) = (self.lock().ledger.runs.clone(), Vec::new());
+        for run in runs.values().collect::<BTreeSet<_>>() {
+            let tasks = self.workspace.view(&self.workspace.find_run(Some(run))?)?.report()?.tasks;
+            reports
+                .extend(tasks.into_iter().filter(|task| runs.get(task.name.as_str()) == Some(run)));
+        }
+        Ok(reports)
+    }
+
+    fn spawn(&self, mut arguments: Map<String, Value>, cancel: &Stop) -> Result<String, ToolError> {
+        let turns = match arguments.remove("fork_turns") {
+            Some(Value::String(turns)) => turns,
+            turns => turns.map_or("none".into(), |turns| turns.to_string()),
+        };
+        let turns = match (turns.as_str(), turns.parse()) {
+            ("none", _) | (_, Ok(0)) => None,
+            ("all", _) => Some(None),
+            (_, Ok(turns)) => Some(Some(turns)),
+            _ => {
+                let (cause, remedy) = (
+                    format!("`fork_turns` cannot be {turns:?}"),
+                    "give none, all or a number".into(),
+                );
+                return Err(ToolError::Arguments { cause, remedy });
+            }
+        };
+        let seed = match turns {
+            Some(turns) => Thread::open(&self.state_dir)
+                .map_err(|error| ToolError::arguments(error.to_string(), "leave `fork_turns` out"))?
+                .map(|thread| thread.seed(turns)),
+            None => None,
+        };
+        let spawned = self.tools.spawn(Arguments::new(arguments), seed, cancel)?;
+        self.expect(spawned.run.as_str(), spawned.task.name.as_str());
+        Ok(retold(
+            ControllerTools::describe_spawned(&spawned),
+            "It runs in the background, and its result will come to you as a message.",
+        ))
+    }
+
+    fn send(&self, arguments: Map<String, Value>, cancel: &Stop) -> Result<String, ToolError> {
+        let name =
+            arguments.get("name").and_then(Value::as_str).unwrap_or_default().trim().to_owned();
+        let wakes = arguments.get("mode").is_none_or(|mode| mode != "inject");
+        let receipt = self.tools.call("send_message", arguments, cancel)?;
+        if wakes {
+            let (run, name) = self.workspace.find_task(&name)?;
+            self.expect(run.as_str(), name.as_str());
+        }
+        Ok(receipt)
+    }
+
+    fn wait(&self, mut arguments: Map<String, Value>, cancel: &Stop) -> Result<String, ToolError> {
+        self.update(|state| state.waits += 1);
+        let state = self
+            .changed
+            .wait_while(self.lock(), |state| state.watching.is_some())
+            .unwrap_or_else(PoisonError::into_inner);
+        // What the watch has just taken would not end this wait.
+        if !state.ledger.outbox.is_empty() {
+            arguments.insert("timeout".into(), 0.into());
+        }
+        drop(state);
+        let news = self.tools.wait(Arguments::new(arguments), cancel);
+        self.update(|state| {
+            state.waits -= 1;
+            news.iter().for_each(|(_, ready)| state.cross_off(ready));
+        });
+        Ok(news?.0.to_string())
+    }
+
+    fn expect(&self, run: &str, name: &str) {
+        self.update(|state| {
+            state.ledger.runs.insert(name.into(), run.into());
+            state.ledger.pending.insert(name.into());
+        });
+    }
+
+    /// Changes what is watched, and has the watch start over.
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.lock();
+        change(&mut state);
+        state.watching.iter().for_each(Stop::terminate);
+        self.save(&state.ledger);
+        self.changed.notify_all();
+    }
+
+    /// The tasks themselves are on record elsewhere, so a failure costs `--resume` only its mail.
+    fn save(&self, ledger: &Ledger) {
+        let (file, spare) = (self.state_dir.join(FILE), self.state_dir.join("children.new"));
+        if let Err(error) = std::fs::write(&spare, json!(ledger).to_string())
+            .and_then(|()| std::fs::rename(spare, file))
+        {
+            tracing::warn!(%error, "cannot record the tasks that were started");
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn cross_off(&mut self, ready: &[TaskName]) {
+        ready.iter().for_each(|name| _ = self.ledger.pending.remove(name.as_str()));
+    }
+
+    fn mail(&mut self, text: String) {
+        self.ledger.last_id += 1;
+        self.ledger.outbox.insert(self.ledger.last_id, text.clone());
+        if let Some(post) = &self.post {
+            post.send(Mail { id: MailId(self.ledger.last_id), text, wakes: true }).ok();
+        }
+    }
+}
+
+/// A reply with other advice than to call `wait_agent`.
+fn retold(mut reply: Value, next: &str) -> String {
+    reply["next"] = next.into();
+    reply.to_string()
+}
+
+impl Toolbox for Children {
+    fn instructions(&self) -> &'static str {
+        self.tools.instructions()
+    }
+
+    fn tools(&self) -> Vec<Tool> {
+        let mut tools = self.tools.tools();
+        for tool in tools.iter_mut().filter(|tool| tool.name == "spawn_agent") {
+            tool.schema["properties"]["fork_turns"] = json!({
+                "type": ["string", "integer"],
+                "description": "How much of this conversation a `native` agent starts with: \
+                    `none` (the default), `all`, or the number of last turns.",
+            });
+        }
+        tools
+    }
+
+    fn call(
+        &self,
+        tool: &str,
+        arguments: Map<String, Value>,
+        cancel: &Stop,
+    ) -> Result<String, ToolError> {
+        match tool {
+            "spawn_agent" => self.spawn(arguments, cancel),
+            "send_message" => self.send(arguments, cancel),
+            "wait_agent" => self.wait(arguments, cancel),
+            _ => self.tools.call(tool, arguments, cancel),
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Why there is no conversation to show or to go on from.
+
+use deepcode_harness::ThreadError;
+
+use crate::Error;
+
+/// Why there is no conversation to show or to go on from.
+#[derive(Debug, thiserror::Error)]
+pub enum SessionError {
+    #[error(transparent)]
+    Thread(#[from] ThreadError),
+    #[error(
+        "`{0}` has no log of the built-in agent: another agent did it, or `gc` removed the log"
+    )]
+    NoLog(String),
+    #[error("there is no conversation to resume; start one without `--resume`")]
+    NothingToResume,
+    #[error("the files of turn {0} are not on record; it may still be under way")]
+    NoFiles(usize),
+    #[error("the branch {0} exists, and a fork needs a new one; name it with `--into`")]
+    BranchExists(String),
+    #[error("`exec` works in a checkout, and this repository is bare")]
+    NoCheckout,
+    #[error("the prompt is empty")]
+    NoPrompt,
+    #[error(transparent)]
+    Engine(Error),
+}
+
+impl<E: Into<Error>> From<E> for SessionError {
+    fn from(error: E) -> Self {
+        Self::Engine(error.into())
+    }
+}
+
+pub(super) type Result<T, E = SessionError> = std::result::Result<T, E>;

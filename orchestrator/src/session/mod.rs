@@ -1,0 +1,252 @@
+//! A conversation with the built-in agent in the checkout, where it is the parent of its own tasks.
+
+mod children;
+mod conversations;
+mod error;
+mod history;
+
+use std::fs::File;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+
+use deepcode_config::settings::{AgentName, Layer, Price, Settings};
+pub use deepcode_harness::{Approval, Approver, Mode, Question, Rule};
+use deepcode_harness::{Effect, Native, Thread, conversation};
+use deepcode_run::budget::{Budget, Limit};
+use deepcode_run::event::Toolset;
+use deepcode_types::Usage;
+pub use deepcode_worker::BoxFuture;
+use deepcode_worker::{Activity, Backend, ExecEnv, SandboxMode, Stop, Turn, TurnEnd, TurnEvent};
+use serde::Serialize;
+
+use self::children::Children;
+use self::error::Result;
+pub use self::error::SessionError;
+pub use self::history::{Fork, Trajectory};
+use crate::agents::{self, Sources, ToolsetRecorder, native};
+use crate::delegation::{ControllerTools, Toolbox};
+use crate::executor::ExecEnvs;
+use crate::view::report::TaskReport;
+use crate::{AgentError, Error, Workspace, layout, settings};
+
+const AS_PARENT: &str = "You work in the user's own checkout, where your edits take effect at \
+    once and are not committed. The results and messages of the tasks that you spawn also come to \
+    you by themselves, so when you have nothing to do but wait, just reply without a tool call.";
+const CLOSED: &str = "Commands cannot change the git folder.";
+
+/// How to open a [`Session`].
+#[derive(Default)]
+pub struct SessionOptions {
+    /// Continue the newest conversation of this checkout.
+    pub resume: bool,
+    /// For the parent, and for the runs of its tasks.
+    pub flags: Layer,
+    pub approver: Option<Arc<dyn Approver>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionEnd {
+    Done,
+    Failed,
+    Stopped,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SessionReport {
+    pub version: u32,
+    pub state: SessionEnd,
+    pub answer: Option<String>,
+    pub reason: Option<String>,
+    /// The parent's own.
+    pub usage: Usage,
+    /// Its model, preset and tools, unless it made no request.
+    pub equipped: Option<Toolset>,
+    /// What was left out for want of trust.
+    pub left_out: Option<String>,
+    /// The tasks that it started or woke.
+    pub tasks: Vec<TaskReport>,
+}
+
+/// An open conversation. [Send](Self::send) it a prompt, and [listen](Self::listen) to the work.
+pub struct Session {
+    agent: Native,
+    envs: ExecEnvs,
+    env: ExecEnv,
+    children: Arc<Children>,
+    /// The next turn. It is taken out while the agent is at work.
+    next: Mutex<Option<Turn>>,
+    /// For the parent's own spending. Its tasks' run has the same for itself.
+    budget: Budget,
+    price: Option<Price>,
+    spent: Mutex<Usage>,
+    toolset: ToolsetRecorder,
+    left_out: Option<String>,
+    _held: (File, tempfile::TempDir),
+}
+
+impl Workspace {
+    /// Opens a conversation in the checkout. No other process can have it until this is dropped.
+    pub fn open_session(&self, options: SessionOptions) -> Result<Session> {
+        self.refuse_nesting()?;
+        let SessionOptions { resume, flags, approver } = options;
+        let (repo, checkout) =
+            (self.repo(), self.repo().checkout().ok_or(SessionError::NoCheckout)?);
+        let earlier =
+            resume.then(|| self.last_exec()?.ok_or(SessionError::NothingToResume)).transpose()?;
+        let settings =
+            settings::resolve(flags.clone(), Some(checkout), layout::user_config().as_deref())?;
+        let mut agent = native::agent(&settings);
+        let last_model = || history::model_of(&Thread::open(earlier.as_ref()?).ok()??);
+        agent.model = flags.model.clone().or_else(last_model).or(agent.model);
+        agent.providers.validate(agent.model.as_deref()).map_err(AgentError::Model)?;
+        let standing = agents::trust_state(Some(checkout));
+        let sources =
+            Sources { repo, checkout: Some(checkout), standing: &standing, settings: &settings };
+        let toolset = sources.equip(&mut agent, None, None)?;
+        let price = settings.price(&AgentName::native(), agent.model.as_deref());
+        if settings.limits.max_cost.is_some() && price.is_none() {
+            return Err(AgentError::NoCost(AgentName::native()).into());
+        }
+        deepcode_worker::probe_sandbox(settings.slots.sandbox)?;
+
+        let envs = ExecEnvs::new(repo, self.program().into(), &settings)?;
+        let scratch =
+            tempfile::tempdir().map_err(Error::io("create a folder in", std::env::temp_dir()))?;
+        let state_dir = earlier.map_or_else(|| self.new_exec(), Ok)?;
+        let lock = conversations::lock(&state_dir)?;
+        let env = ExecEnv {
+            scope: state_dir.join("parent"),
+            ..envs.in_checkout(checkout, scratch.path())
+        };
+        let flags = for_children(flags, &settings, &agent);
+        let tools = ControllerTools::new(checkout.into(), self.program().into(), flags);
+        let children = Arc::new(Children::open(self.clone(), tools, state_dir.clone())?);
+        agent.permissions.mode = settings.native.permission_mode.unwrap_or(Mode::Default);
+        // No scheduler will take the turn up again after a rate limit.
+        agent.retries.throttles = 10;
+        agent.host.approver = approver;
+        let effect = |tool: &crate::tools::Tool| {
+            if tool.read_only { Effect::Read } else { Effect::Delegate }
+        };
+        agent.host.tools = agents::lend(children.clone(), effect);
+        let limits = if env.mode == SandboxMode::WorkspaceWrite { CLOSED } else { "" };
+        let persona = Some(format!("{}\n\n{AS_PARENT} {limits}", children.instructions()));
+        let first =
+            Turn { conversation: resume.then(conversation), state_dir, persona, ..Turn::default() };
+        Ok(Session {
+            next: Mutex::new(Some(first)),
+            budget: Budget::of_run(&settings),
+            spent: Mutex::default(),
+            left_out: standing.note(true),
+            _held: (lock, scratch),
+            agent,
+            envs,
+            env,
+            children,
+            price,
+            toolset,
+        })
+    }
+}
+
+impl Session {
+    /// Gives the agent `text`: as its next prompt, or at its next step if it is at work.
+    pub fn send(&self, text: &str) {
+        match &mut *self.next.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(turn) if turn.input.is_empty() => turn.input = text.into(),
+            _ => self.children.post(text),
+        }
+    }
+
+    /// Runs the agent until it has finished and none of its tasks owes it a result, calling `show`
+    /// for all that it says and does.
+    pub fn listen(
+        &self,
+        stop: &Stop,
+        show: &mut (dyn FnMut(Activity) + Send),
+    ) -> Result<SessionReport> {
+        let next = || self.next.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut turn = next().take().ok_or(deepcode_harness::ThreadError::Busy)?;
+        let end = thread::scope(|scope| {
+            self.children.set_closed(false);
+            scope.spawn(|| self.children.watch());
+            let _closing = Closing(&self.children);
+            self.take_turns(&mut turn, &stop.child(), show)
+        });
+        *next() = Some(turn);
+        let usage = *self.spent.lock().unwrap_or_else(PoisonError::into_inner);
+        let (state, answer, reason) = match end? {
+            TurnEnd::Done { answer } => (SessionEnd::Done, answer, None),
+            TurnEnd::Stopped => {
+                let limit = self.budget.reached(usage).map(Limit::setting);
+                (SessionEnd::Stopped, None, limit.map(|limit| format!("it reached {limit}")))
+            }
+            TurnEnd::ConversationLost => return Err(SessionError::NothingToResume),
+            TurnEnd::Failed { reason }
+            | TurnEnd::RateLimited { reason, .. }
+            | TurnEnd::OutOfQuota { reason, .. }
+            | TurnEnd::LoginFailed { reason } => (SessionEnd::Failed, None, Some(reason)),
+        };
+        let (equipped, left_out, tasks) =
+            (self.toolset.toolset(), self.left_out.clone(), self.children.reports()?);
+        Ok(SessionReport { version: 1, state, answer, reason, usage, equipped, left_out, tasks })
+    }
+
+    fn take_turns(
+        &self,
+        turn: &mut Turn,
+        stop: &Stop,
+        show: &mut (dyn FnMut(Activity) + Send),
+    ) -> Result<TurnEnd> {
+        if turn.input.trim().is_empty() && turn.conversation.is_none() {
+            return Err(SessionError::NoPrompt);
+        }
+        loop {
+            let this_turn = Turn {
+                mail: self.children.inbox(),
+                input: std::mem::take(&mut turn.input),
+                ..turn.clone()
+            };
+            let mut hear = |event| match event {
+                TurnEvent::Activity(activity) => show(activity),
+                TurnEvent::Delivered(id) => self.children.delivered(id),
+                TurnEvent::Usage(usage) => {
+                    let mut spent = self.spent.lock().unwrap_or_else(PoisonError::into_inner);
+                    *spent += self.price.map_or(usage, |price| price.apply(usage));
+                    self.budget.reached(*spent).inspect(|_| stop.terminate());
+                }
+                TurnEvent::Conversation(begun) => turn.conversation = Some(begun),
+                TurnEvent::Alive => {}
+            };
+            let end = self
+                .envs
+                .runtime()
+                .block_on(self.agent.turn(&self.env, this_turn, stop, &mut hear))?;
+            let is_done = matches!(end, TurnEnd::Done { .. });
+            match is_done && self.children.await_mail(stop) {
+                _ if is_done && stop.is_requested() => return Ok(TurnEnd::Stopped),
+                false => return Ok(end),
+                true => {}
+            }
+        }
+    }
+}
+
+/// Tasks get the parent's agent and model unless the user has chosen others.
+fn for_children(mut flags: Layer, settings: &Settings, parent: &Native) -> Layer {
+    let is_ours = settings.workers.agent.as_ref().is_none_or(AgentName::is_native);
+    flags.agent = settings.workers.agent.clone().or(Some(AgentName::native()));
+    flags.native_model = parent.model.clone();
+    flags.model = parent.model.clone().filter(|_| is_ours);
+    flags
+}
+
+/// Ends the watch even after a panic, for which its thread would otherwise be awaited for ever.
+struct Closing<'a>(&'a Children);
+
+impl Drop for Closing<'_> {
+    fn drop(&mut self) {
+        self.0.set_closed(true);
+    }
+}

@@ -1,0 +1,173 @@
+//! Reading a run from its log, whichever process drives it.
+
+mod censor;
+mod change;
+mod history;
+pub mod report;
+
+use std::sync::Arc;
+
+use deepcode_mailbox::{Record, RunId, Seq, Store};
+use deepcode_merge::Repo;
+use deepcode_run::event::{Event, RunEvent, RunSpec};
+use deepcode_run::mail::MailId;
+use deepcode_run::state::{RunState, Task};
+use deepcode_worker::Activity;
+use serde::{Deserialize, Serialize};
+
+pub use self::censor::Censor;
+pub use self::change::{Change, Look};
+pub use self::history::{CheckOutcome, CheckRun, History, SlotSpan};
+use self::report::{Report, TaskReport};
+use crate::clock::now;
+use crate::layout::Layout;
+use crate::locate::reconcile;
+use crate::receipt::read_receipt;
+use crate::{Error, Result};
+
+/// One entry of a transcript. This is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Line {
+    pub attempt: u32,
+    #[serde(flatten)]
+    pub activity: Activity,
+}
+
+/// The store's mark for how far the parent has read its mail. No task has a name with a slash.
+pub(crate) const INBOX: &str = "/inbox";
+
+/// A run, as of the last [`refresh`](Self::refresh).
+pub struct RunView {
+    repo: Arc<Repo>,
+    store: Store,
+    state: RunState,
+    seen: Seq,
+    live: bool,
+}
+
+/// The state that a run's log leads to, and the position of its last event.
+pub(crate) fn load(store: &Store, run: &RunId) -> Result<(RunState, Seq)> {
+    let records = store.events::<Event>(run, Seq::default())?;
+    let mut state = match records.first() {
+        Some(Record { at, body: Event::Run(RunEvent::RunStarted { spec }), .. }) => {
+            RunState::new(run.clone(), (**spec).clone(), *at)
+        }
+        Some(_) => return Err(Error::DamagedLog(run.clone())),
+        None => return Err(Error::UnknownRun { name: run.to_string() }),
+    };
+    for record in &records {
+        state.apply(record.at, &record.body);
+    }
+    Ok((state, records.last().map(|record| record.seq).unwrap_or_default()))
+}
+
+/// What a run was started with, without reading the rest of its log.
+pub(crate) fn spec(store: &Store, run: &RunId) -> Result<Option<Box<RunSpec>>> {
+    Ok(match store.first_event(run)? {
+        Some(RunEvent::RunStarted { spec }) => Some(spec),
+        _ => None,
+    })
+}
+
+impl RunView {
+    pub(crate) fn open(repo: Arc<Repo>, store: Store, run: &RunId) -> Result<Self> {
+        // Asked first, so that a run found to have no parent is also seen whole.
+        let live = store.is_leased(run)?;
+        let (state, seen) = load(&store, run)?;
+        Ok(Self { repo, store, state, seen, live })
+    }
+
+    /// Catches up with the log, calling `each` for every new event with the state just after it.
+    pub fn refresh(&mut self, mut each: impl FnMut(&RunState, &Record<Event>)) -> Result<()> {
+        self.live = self.store.is_leased(&self.state.id)?;
+        for record in self.store.events(&self.state.id, self.seen)? {
+            self.state.apply(record.at, &record.body);
+            self.seen = record.seq;
+            each(&self.state, &record);
+        }
+        Ok(())
+    }
+
+    pub fn state(&self) -> &RunState {
+        &self.state
+    }
+
+    /// Whether a parent is driving the run.
+    pub fn is_live(&self) -> bool {
+        self.live
+    }
+
+    /// The run as it truly stands: with no parent nothing is running, and a task is `landed` only
+    /// while the target contains it.
+    pub fn report(&self) -> Result<Report> {
+        let layout = Layout::new(&self.repo.state_dir());
+        let delivery = self.delivery()?;
+        Ok(Report { delivery, ..Report::of(&self.verified()?, self.live, &layout, now()) })
+    }
+
+    pub(crate) fn delivery(&self) -> Result<Option<report::Delivery>> {
+        Ok(deepcode_merge::read_json(
+            &Layout::new(&self.repo.state_dir()).delivery(&self.state.id),
+        )?)
+    }
+
+    /// One task as the log has it, without asking git.
+    pub fn glance(&self, task: &Task) -> TaskReport {
+        TaskReport::of(&self.state, task, self.live, &Layout::new(&self.repo.state_dir()), now())
+    }
+
+    /// The state that [`report`](Self::report) describes.
+    pub fn verified(&self) -> Result<RunState> {
+        let (repo, mut state) = (&*self.repo, self.state.clone());
+        if self.live {
+            return Ok(state);
+        }
+        let mut events = Vec::new();
+        for task in state.running() {
+            events.extend(read_receipt(repo, &state, task)?.map(|(_, event)| event));
+        }
+        events.push(state.cut_off());
+        events.extend(reconcile(repo, &state)?);
+        for event in &events {
+            state.apply(state.changed_at, event);
+        }
+        Ok(state)
+    }
+
+    /// The run's events past `after`.
+    pub fn events(&self, after: Seq) -> Result<Vec<Record<Event>>> {
+        Ok(self.store.events(&self.state.id, after)?)
+    }
+
+    /// What a task said and did past `after`.
+    pub fn transcript(&self, task: &Task, after: Seq) -> Result<Vec<Record<Line>>> {
+        Ok(self.store.transcript(&self.state.id, &task.thread_of.1.folded(), after)?)
+    }
+
+    /// The last thing that a task did, in one line.
+    pub fn last_action(&self, task: &Task) -> Result<Option<String>> {
+        let tail =
+            self.store.transcript_tail::<Line>(&self.state.id, &task.thread_of.1.folded(), 4)?;
+        let current = tail
+            .into_iter()
+            .map(|record| record.body)
+            .filter(|line| line.attempt == task.thread.attempts);
+        Ok(current.map(|line| line.activity).find_map(|activity| match activity {
+            Activity::ToolCall { tool, summary } => {
+                Some(format!("{tool}: {}", summary.lines().next()?))
+            }
+            Activity::Said { text } | Activity::Notice { text } => {
+                text.lines().next().map(String::from)
+            }
+            Activity::Output { text } => {
+                text.trim_end().rsplit(['\n', '\r']).next().map(String::from)
+            }
+            Activity::ToolResult { .. } => None,
+        }))
+    }
+}
+
+/// The last message to the parent that has been read.
+pub(crate) fn read_up_to(store: &Store, run: &RunId) -> Result<Option<MailId>> {
+    Ok(store.marks(run)?.get(INBOX).copied().map(MailId))
+}

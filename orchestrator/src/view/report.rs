@@ -1,0 +1,321 @@
+//! A run as users and scripts see it.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use deepcode_config::plan::TaskName;
+use deepcode_config::settings::{AgentName, Settings};
+use deepcode_mailbox::RunId;
+use deepcode_merge::slot::SavedEdits;
+use deepcode_merge::{Branch, Oid, RefName, RepoPath};
+use deepcode_run::budget::Limit;
+use deepcode_run::event::{Hold, Millis, Toolset};
+use deepcode_run::mail::Receipt;
+use deepcode_run::rejection::{CheckFailure, Rejection};
+use deepcode_run::state::{Phase, RunState, Task};
+pub use deepcode_run::status::Status;
+use deepcode_run::{approval, scheduler};
+use deepcode_worker::Usage;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::layout::{Layout, SessionId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunStatus {
+    Running,
+    /// It has no parent, and tasks that `resume` would go on with.
+    Stopped,
+    Finished,
+}
+
+impl fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// How a set of tasks came out, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Success,
+    /// The only thing amiss is held work.
+    Held,
+    Incomplete,
+}
+
+/// How far to take a run's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reach {
+    Push,
+    PullRequest,
+}
+
+impl Reach {
+    pub fn of(push: bool, pull_request: bool) -> Option<Self> {
+        pull_request.then_some(Self::PullRequest).or(push.then_some(Self::Push))
+    }
+
+    pub(crate) fn asked_by(settings: &Settings) -> Option<Self> {
+        Self::of(settings.branches.push, settings.branches.pr)
+    }
+}
+
+/// How the latest try at delivering a run came out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub asked: Reach,
+    pub commit: Oid,
+    /// The remote whose branch, named as the target is, now contains `commit`.
+    pub pushed_to: Option<String>,
+    pub pull_request: Option<String>,
+    pub error: Option<String>,
+}
+
+/// The document that `--json` prints.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub version: u32,
+    pub run: RunId,
+    pub state: RunStatus,
+    pub target: Branch,
+    pub base: Oid,
+    /// The base with every accepted task on it.
+    pub tip: Oid,
+    /// The run branch, while it holds work that has not landed.
+    pub branch: Option<Branch>,
+    pub hold: Option<Hold>,
+    pub check: Option<String>,
+    pub setup: Option<String>,
+    pub check_runs: u32,
+    /// Failures of the check that did not come back on the same tree.
+    pub flaky_checks: u32,
+    /// How the check failed before any task's work was merged.
+    pub red_base: Option<CheckFailure>,
+    /// HEAD was detached, so the target is a branch made for this run.
+    pub detached: bool,
+    pub started: Timestamp,
+    pub seconds: f64,
+    pub usage: Usage,
+    /// The tokens that `usage.cost_usd` leaves out, because their agent has no price.
+    pub unpriced_tokens: u64,
+    /// The limit that the run has reached: `max_cost` or `max_tokens`.
+    pub spent: Option<&'static str>,
+    /// The latest try at pushing its work.
+    pub delivery: Option<Delivery>,
+    /// Why the repository's hooks, MCP servers and plugins are not run.
+    pub left_out: Option<String>,
+    /// Edits that it found in slots that no task was in.
+    pub saved_edits: Vec<SavedEdits>,
+    pub tasks: Vec<TaskReport>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TaskReport {
+    pub name: TaskName,
+    /// Only where one document covers several runs does this differ from the document's.
+    #[serde(rename = "in_run")]
+    pub run: RunId,
+    pub state: Status,
+    /// `None` for a command.
+    pub agent: Option<AgentName>,
+    /// The built-in agent's model, preset and tools.
+    pub equipped: Option<Toolset>,
+    pub attempts: u32,
+    /// Its commit on the target, or on the run branch while it is held.
+    pub commit: Option<Oid>,
+    /// The saved commit that has not landed, and that an approval names.
+    pub change: Option<Oid>,
+    /// Whether that lands only once a person approves it.
+    pub needs_approval: bool,
+    /// Whether it landed in a tree that passed the run's check.
+    pub checked: bool,
+    pub saved: Option<RefName>,
+    /// Refs to what it left in a stash or on another branch, or had written when the power was cut.
+    pub also_saved: Vec<RefName>,
+    /// The first of the `file_count` files that it changed.
+    pub files: Vec<String>,
+    pub file_count: usize,
+    pub conflicts: Vec<String>,
+    pub withheld: Vec<String>,
+    /// The folder that the withheld files are in.
+    pub withheld_in: Option<PathBuf>,
+    pub reason: Option<String>,
+    /// The check or hook that rejected it.
+    pub failure: Option<CheckFailure>,
+    /// Whether `resume` goes on with it.
+    pub resumable: bool,
+    /// Whether the commit that takes it back waits on the run branch.
+    pub undo_held: bool,
+    pub answer: Option<String>,
+    /// Its answer as JSON, if it has an `output_schema`.
+    pub output: Option<serde_json::Value>,
+    /// What has become of each message to it.
+    pub mail: Vec<Receipt>,
+    /// The conflicts that it was warned of while it worked.
+    pub overlaps: Vec<Overlap>,
+    /// The entrants of its race, other than the winner.
+    pub race: Vec<TaskReport>,
+    pub seconds: Option<f64>,
+    pub usage: Usage,
+}
+
+/// Files in which a running task's changes conflict with another's.
+#[derive(Clone, Debug, Serialize)]
+pub struct Overlap {
+    /// `None` for work that has landed.
+    pub with: Option<TaskName>,
+    pub files: Vec<String>,
+}
+
+impl Report {
+    pub fn outcome(&self) -> Outcome {
+        if self.delivery.as_ref().is_some_and(|delivery| delivery.error.is_some()) {
+            return Outcome::Incomplete;
+        }
+        self.tasks.iter().map(TaskReport::outcome).max().unwrap_or(Outcome::Success)
+    }
+}
+
+impl TaskReport {
+    pub fn outcome(&self) -> Outcome {
+        match self.state {
+            _ if !self.withheld.is_empty() => Outcome::Incomplete,
+            Status::Held => Outcome::Held,
+            Status::Landed if self.undo_held => Outcome::Held,
+            state if state.is_success() => Outcome::Success,
+            _ => Outcome::Incomplete,
+        }
+    }
+}
+
+impl Report {
+    pub(super) fn of(state: &RunState, live: bool, layout: &Layout, now: Millis) -> Report {
+        let last_change = state.last_change();
+        let clock = last_change.filter(|_| !live).unwrap_or_else(|| state.clock_at(now));
+        Report {
+            version: 1,
+            run: state.id.clone(),
+            state: match live {
+                // A parent with nothing left to do is only on its way out.
+                true if state.is_busy() || (state.hold.is_none() && state.holds_work()) => {
+                    RunStatus::Running
+                }
+                _ if state.tasks().iter().any(Task::is_resumable) => RunStatus::Stopped,
+                _ => RunStatus::Finished,
+            },
+            target: state.spec.target.clone(),
+            base: state.spec.base,
+            tip: state.tip,
+            branch: state.branch_at.map(|_| state.spec.branch.clone()),
+            hold: state.hold.clone().filter(|_| state.holds_work()),
+            check: state.settings.checks.check.clone(),
+            setup: state.settings.checks.setup.clone(),
+            check_runs: state.checks,
+            flaky_checks: state.flaky,
+            red_base: state.red_base.clone(),
+            detached: state.spec.detached,
+            started: Timestamp::from_millisecond(state.started_at).unwrap_or_default(),
+            seconds: seconds(clock),
+            usage: state.usage,
+            unpriced_tokens: state.unpriced_tokens(),
+            left_out: state.left_out(),
+            saved_edits: state.saved_edits.clone(),
+            spent: scheduler::run_limit(state).map(Limit::setting),
+            delivery: None,
+            tasks: state
+                .planned()
+                .map(|task| TaskReport::of(state, task, live, layout, now))
+                .collect(),
+        }
+    }
+}
+
+impl TaskReport {
+    pub(super) fn of(
+        state: &RunState,
+        task: &Task,
+        live: bool,
+        layout: &Layout,
+        now: Millis,
+    ) -> TaskReport {
+        let names = |paths: &[RepoPath]| paths.iter().map(RepoPath::to_string).collect();
+        let status = state.status(task, live);
+        let conflicts = match (&task.phase, &state.hold) {
+            (Phase::Refused(fault), _) => {
+                fault.conflicts().iter().map(|c| c.path.to_string()).collect()
+            }
+            (Phase::Accepted(_), Some(Hold::Diverged { conflicts })) => names(conflicts),
+            _ => Vec::new(),
+        };
+        let cut_short =
+            || (status == Status::Held).then(|| "the run ended before it could land".into());
+        let clock = if live { state.clock_at(now) } else { state.clock };
+        let mut usage = task.spending.usage;
+        state.entrants(task).for_each(|entrant| usage += entrant.spending.usage);
+        let mut overlaps: Vec<Overlap> = Vec::new();
+        for (with, file) in &task.mailbox.overlaps {
+            match overlaps.last_mut().filter(|overlap| overlap.with == *with) {
+                Some(overlap) => overlap.files.push(file.to_string()),
+                None => {
+                    overlaps.push(Overlap { with: with.clone(), files: vec![file.to_string()] })
+                }
+            }
+        }
+        let losers = state.entrants(task).filter(|entrant| Some(entrant.id) != task.race.winner);
+        let change = task.thread.saved.as_ref().filter(|_| status != Status::Unchanged);
+        TaskReport {
+            name: task.name().clone(),
+            run: state.id.clone(),
+            state: status,
+            agent: task.agent.clone().filter(|_| !task.is_racing()),
+            equipped: task
+                .thread
+                .equipped
+                .clone()
+                .filter(|_| task.agent.as_ref().is_some_and(AgentName::is_native)),
+            attempts: task.thread.attempts,
+            commit: match task.phase {
+                Phase::Accepted(commit) if !task.landing.undoing => Some(commit),
+                _ => task.commit(),
+            },
+            change: task.change(),
+            needs_approval: status == Status::Held && approval::needs_approval(state, task),
+            checked: !task.landing.unchecked && !task.landing.commits.is_empty(),
+            saved: task
+                .thread
+                .saved
+                .as_ref()
+                .map(|saved| &saved.name)
+                .or(task.thread.side.last())
+                .cloned(),
+            also_saved: task.thread.side.clone(),
+            files: change.map(|saved| names(&saved.files)).unwrap_or_default(),
+            file_count: change.map_or(0, |saved| saved.file_count),
+            conflicts,
+            withheld: names(&task.thread.withheld),
+            withheld_in: (!task.thread.withheld.is_empty())
+                .then(|| layout.withheld(&SessionId::of(&state.id, task))),
+            reason: state.reason(task).or_else(cut_short),
+            failure: match &task.phase {
+                Phase::Refused(Rejection::Check { failure, .. }) => Some(failure.clone()),
+                _ => None,
+            },
+            resumable: task.is_resumable(),
+            undo_held: task.landing.undoing && status == Status::Landed,
+            answer: task.thread.answer.clone(),
+            seconds: (task.thread.attempts > 0).then(|| seconds(task.time_worked(clock))),
+            usage,
+            output: task.thread.output.clone(),
+            mail: task.mailbox.entries.iter().map(|posted| posted.receipt(task.name())).collect(),
+            overlaps,
+            race: losers.map(|entrant| TaskReport::of(state, entrant, live, layout, now)).collect(),
+        }
+    }
+}
+
+fn seconds(time: Millis) -> f64 {
+    time as f64 / 1000.0
+}

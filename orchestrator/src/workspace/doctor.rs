@@ -1,0 +1,100 @@
+//! Checking everything that a run needs, without spending anything.
+
+use std::path::{Path, PathBuf};
+
+use deepcode_config::settings::{self, AgentName, Layer, Settings};
+use deepcode_mailbox::Store;
+use deepcode_merge::Repo;
+use deepcode_worker::{ExecEnv, probe_sandbox};
+
+use super::start::LEAST_SPACE;
+use crate::error::AgentError;
+use crate::{Error, Result, agents, layout};
+
+pub struct Finding {
+    pub subject: String,
+    pub health: Health,
+}
+
+pub enum Health {
+    Good(String),
+    /// Runs work, but not every kind.
+    Doubtful(Error),
+    Bad(Error),
+}
+
+/// Looks at git, the repository around `dir`, the settings, the sandbox, the disk and each agent.
+pub fn doctor(dir: &Path, program: PathBuf) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut note = |subject: &str, outcome: Result<String>| {
+        findings.push(Finding {
+            subject: subject.into(),
+            health: outcome.map_or_else(Health::Bad, Health::Good),
+        });
+    };
+    let git = deepcode_merge::git_version();
+    let repo = git.is_ok().then(|| Repo::discover(dir));
+    note("git", git.map(|(major, minor)| format!("{major}.{minor}")).map_err(Error::from));
+    let repo =
+        repo.and_then(|found| found.map_err(|error| note("repository", Err(error.into()))).ok());
+    if let Some(repo) = &repo {
+        note("repository", describe(repo));
+        note("identity", repo.identity().map_err(Error::from));
+    }
+    let checkout = repo.as_ref().and_then(Repo::checkout);
+    let settings = settings::resolve(Layer::default(), checkout, layout::user_config().as_deref());
+    let settings =
+        settings.map_err(|error| note("settings", Err(error.into()))).unwrap_or_default();
+    note("sandbox", probe_sandbox(settings.slots.sandbox).map_err(Error::from));
+    note("disk", room(&settings, repo.as_ref()));
+
+    let agents = agents::known(&settings).into_iter().map(|agent| {
+        let health = match examine(&agent, &settings, &program) {
+            Ok(found) => Health::Good(found),
+            Err(error)
+                if settings.workers.agent.as_ref() == Some(&agent)
+                    || settings.workers.fallback.contains(&agent) =>
+            {
+                Health::Bad(error)
+            }
+            Err(error) => Health::Doubtful(error),
+        };
+        Finding { subject: agent.to_string(), health }
+    });
+    findings.extend(agents);
+    findings
+}
+
+fn describe(repo: &Repo) -> Result<String> {
+    repo.resolve("HEAD")?;
+    Store::open_existing(&repo.state_dir())?;
+    Ok(repo.checkout().unwrap_or(repo.common_dir()).display().to_string())
+}
+
+fn room(settings: &Settings, repo: Option<&Repo>) -> Result<String> {
+    let root = layout::slot_root(settings)?;
+    for path in [root.clone()].into_iter().chain(repo.map(Repo::state_dir)) {
+        super::start::validate_disk(path, 16 * LEAST_SPACE)?;
+    }
+    let free = layout::free_space(&root).unwrap_or_default();
+    Ok(format!("{:.1} GB free for slots in {}", free as f64 / 1e9, root.display()))
+}
+
+/// Asks an agent for its version and login, from the sandbox that a task would have.
+fn examine(agent: &AgentName, settings: &Settings, program: &Path) -> Result<String> {
+    let backend = agents::backend(Some(agent), settings)?;
+    let scratch =
+        tempfile::tempdir().map_err(Error::io("create a folder in", std::env::temp_dir()))?;
+    let exec_env = ExecEnv {
+        mode: settings.slots.sandbox,
+        pass_env: settings.slots.pass_env.clone(),
+        ..ExecEnv::new(program, scratch.path(), scratch.path(), scratch.path())
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let health = runtime.map_err(Error::io("start", program))?.block_on(backend.health(&exec_env));
+    let version = health.version.unwrap_or_else(|| "unknown version".into());
+    match health.login {
+        Ok(login) => Ok(format!("{version}, {login}")),
+        Err(cause) => Err(AgentError::NotLoggedIn { version, cause }.into()),
+    }
+}

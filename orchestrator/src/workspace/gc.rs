@@ -1,0 +1,308 @@
+//! Showing what deepcode keeps on disk, and freeing what nobody needs.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deepcode_config::plan::TaskName;
+use deepcode_config::settings::{self, Layer};
+use deepcode_mailbox::{RunId, Store};
+use deepcode_merge::slot::SavedEdits;
+use deepcode_merge::{Branch, RefName, remove_all, size_of_all};
+use deepcode_run::event::{Ending, Millis, RunEvent, TaskEvent};
+use deepcode_run::state::{Phase, Task};
+use serde::Serialize;
+
+use super::Workspace;
+use crate::clock::now;
+use crate::executor::{self, ExecEnvs, salvage};
+use crate::layout::{self, Layout, SessionId};
+use crate::{Refusal, Result};
+
+pub struct GcOptions {
+    pub dry_run: bool,
+    /// The logs of runs that have been at rest for longer than this are deleted.
+    pub older_than: Duration,
+    /// Runs, or tasks, whose unlanded work is to be deleted too.
+    pub discard: Vec<(RunId, Option<TaskName>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Garbage {
+    Slot,
+    Logs,
+    SavedRef,
+    Branch,
+    Withheld,
+    SetAside,
+    Store,
+}
+
+/// One thing that takes space, and what became of it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Sweep {
+    pub kind: Garbage,
+    pub name: String,
+    /// Zero for refs, whose objects are git's to free.
+    pub bytes: u64,
+    /// Why it stays; `None` if it was freed, or would be.
+    pub kept: Option<&'static str>,
+}
+
+const SECRET: &str = "holds secret files that are nowhere else";
+const UNLANDED: &str = "holds work that has not landed";
+
+impl Workspace {
+    pub fn gc(&self, options: &GcOptions) -> Result<Vec<Sweep>> {
+        self.refuse_nesting()?;
+        let Some(store) = Store::open_existing(&self.repo.state_dir())? else {
+            return self.sweep_execs(options);
+        };
+        for (run, _) in &options.discard {
+            if store.is_leased(run)? {
+                return Err(Refusal::Busy { run: run.to_string() }.into());
+            }
+        }
+        if !options.dry_run {
+            self.repo.recover()?;
+            self.repo.delete_broken_refs(&RefName::saved(&[]))?;
+        }
+        // Slots come first: saving an abandoned one writes refs.
+        let mut swept = self.sweep_slots(options)?;
+        for (name, _) in self.repo.refs_under(&SavedEdits::prefix())? {
+            let kept = Some("edits made in a slot; `git update-ref -d` deletes them");
+            swept.push(Sweep { kind: Garbage::SavedRef, name: name.to_string(), bytes: 0, kept });
+        }
+        swept.extend(self.sweep_branches(options.dry_run)?);
+        for run in store.runs(usize::MAX)? {
+            swept.extend(self.sweep_run(&store, &run, options)?);
+        }
+        swept.extend(self.sweep_execs(options)?);
+        let dir = self.repo.state_dir();
+        let bytes = ["store.sqlite", "store.sqlite-wal"]
+            .iter()
+            .map(|file| size_of_all(&dir.join(file)))
+            .sum();
+        swept.push(Sweep {
+            kind: Garbage::Store,
+            name: dir.display().to_string(),
+            bytes,
+            kept: Some("the record of every run"),
+        });
+        Ok(swept)
+    }
+
+    fn sweep_execs(&self, options: &GcOptions) -> Result<Vec<Sweep>> {
+        let sweep = |dir: std::path::PathBuf| {
+            let kept = super::reason_to_keep(&dir, options.older_than);
+            sweep_dir(Garbage::Logs, &dir, kept, options).transpose()
+        };
+        self.all_execs().into_iter().filter_map(sweep).collect()
+    }
+
+    fn sweep_slots(&self, options: &GcOptions) -> Result<Vec<Sweep>> {
+        let settings = settings::resolve(
+            Layer::default(),
+            self.repo.checkout(),
+            layout::user_config().as_deref(),
+        )?;
+        let pool = executor::pool(&self.repo, &settings, None)?;
+        let exec_envs = ExecEnvs::new(&self.repo, self.program.clone(), &settings)?;
+        let (mut swept, mut aside_dirs) = (Vec::new(), HashSet::from([pool.aside_dir()]));
+        for listed in pool.list() {
+            let (name, bytes) = (listed.dir.display().to_string(), listed.size());
+            aside_dirs.insert(listed.dir.with_file_name("aside"));
+            let kept = match pool.try_lease(listed.id, &listed.dir)? {
+                None => Some("in use"),
+                Some(_) if options.dry_run => None,
+                Some(mut slot) => {
+                    let folders =
+                        salvage(&exec_envs, &mut slot)?.into_iter().flat_map(|it| it.folders);
+                    for folder in folders.filter(|it| it.starts_with(self.repo.state_dir())) {
+                        swept.extend(sweep_dir(Garbage::Withheld, &folder, Some(SECRET), options)?);
+                    }
+                    (!slot.remove()?).then_some(UNLANDED)
+                }
+            };
+            swept.push(Sweep { kind: Garbage::Slot, name, bytes, kept });
+        }
+        for entry in aside_dirs.iter().flat_map(std::fs::read_dir).flatten().flatten() {
+            let owned_by =
+                |run: &RunId| entry.file_name().to_string_lossy().starts_with(&format!("{run}-"));
+            let named = options.discard.iter().any(|(run, task)| task.is_none() && owned_by(run));
+            swept.extend(sweep_dir(
+                Garbage::SetAside,
+                &entry.path(),
+                (!named).then_some(UNLANDED),
+                options,
+            )?);
+        }
+        Ok(swept)
+    }
+
+    /// Deletes the branches of ended runs that some other branch holds all of.
+    pub(super) fn sweep_branches(&self, dry_run: bool) -> Result<Vec<Sweep>> {
+        let (repo, store) = (&self.repo, self.store()?);
+        let mut swept = Vec::new();
+        for (branch, tip) in repo.branches_matching(&["deepcode/*", "deepcode-*"])? {
+            let Some(run) = run_of(&branch).filter(|run| store.has_run(run).unwrap_or(false))
+            else {
+                continue;
+            };
+            let kept = if store.is_leased(&run)? {
+                Some("in use")
+            } else if !repo.branches_containing(tip)?.iter().any(|other| run_of(other).is_none()) {
+                Some("no other branch holds its work")
+            } else {
+                (!dry_run && !repo.delete_branch(&branch, tip)?).then_some("checked out")
+            };
+            swept.push(Sweep { kind: Garbage::Branch, name: branch.to_string(), bytes: 0, kept });
+        }
+        Ok(swept)
+    }
+
+    fn sweep_run(&self, store: &Store, run: &RunId, options: &GcOptions) -> Result<Vec<Sweep>> {
+        let view = crate::RunView::open(Arc::clone(&self.repo), self.store()?, run)?;
+        let (state, layout) = (view.verified()?, Layout::new(&self.repo.state_dir()));
+        // Held until the end, so that no `retry` starts from a ref that is being deleted.
+        let lease = if options.dry_run { None } else { store.try_lease(run)? };
+        let busy = view.is_live() || (lease.is_none() && !options.dry_run);
+        let is_named = |task: Option<&Task>| {
+            let names = |named: &Option<TaskName>| {
+                named.is_none()
+                    || task.is_some_and(|task| {
+                        [Some(task.id), task.race.racing_for]
+                            .into_iter()
+                            .flatten()
+                            .any(|id| named.as_ref() == Some(state.task(id).name()))
+                    })
+            };
+            options.discard.iter().any(|(named, name)| named == run && names(name))
+        };
+
+        let prefix = RefName::saved(&[run.as_str()]);
+        let refs = self.repo.refs_under(&prefix)?;
+        let (mut swept, mut doomed, mut discarded) = (Vec::new(), Vec::new(), Vec::new());
+        let target_exists = !refs.is_empty() && self.repo.tip(&state.spec.target)?.is_some();
+        // A race has taken over the refs of its winner.
+        let is_winner = |task: &Task| {
+            task.race.racing_for.is_some_and(|race| state.task(race).race.winner == Some(task.id))
+        };
+        for task in state.tasks().iter().filter(|task| !is_winner(task)) {
+            let own = format!("{}/", SessionId::of(run, task).refs());
+            let first = refs.partition_point(|(name, _)| name.as_str() < own.as_str());
+            let own: Vec<_> = refs[first..]
+                .iter()
+                .take_while(|(name, _)| name.as_str().starts_with(&own))
+                .collect();
+            let landed = !own.is_empty() && self.is_held_by_a_branch(task, target_exists)?;
+            for (name, id) in own {
+                let kept = match () {
+                    () if busy => Some("in use"),
+                    () if is_named(Some(task)) || (landed && !task.thread.side.contains(name)) => {
+                        None
+                    }
+                    () => Some(UNLANDED),
+                };
+                doomed.extend(kept.is_none().then(|| (name.clone(), *id)));
+                swept.push(Sweep {
+                    kind: Garbage::SavedRef,
+                    name: name.to_string(),
+                    bytes: 0,
+                    kept,
+                });
+            }
+            let kept = (!is_named(Some(task))).then_some(SECRET);
+            swept.extend(sweep_dir(
+                Garbage::Withheld,
+                &layout.withheld(&SessionId::of(run, task)),
+                kept,
+                options,
+            )?);
+            if is_named(Some(task)) && !landed {
+                discarded.push(task.event(TaskEvent::Discarded));
+            }
+        }
+        if is_named(None)
+            && let Some(tip) = self.repo.tip(&state.spec.branch)?
+        {
+            let kept = (!options.dry_run && !self.repo.delete_branch(&state.spec.branch, tip)?)
+                .then_some("checked out");
+            swept.push(Sweep {
+                kind: Garbage::Branch,
+                name: state.spec.branch.to_string(),
+                bytes: 0,
+                kept,
+            });
+            discarded.insert(0, RunEvent::Unwound.into());
+        }
+
+        let bytes = store.transcript_size(run)? + size_of_all(&layout.threads(run));
+        let kept = match () {
+            () if busy => Some("in use"),
+            () if is_named(None) => None,
+            () if state.planned().any(may_go_on) => Some("its tasks may yet go on"),
+            () if now() - state.changed_at < options.older_than.as_millis() as Millis => {
+                Some("recent")
+            }
+            () => None,
+        };
+        swept.extend((bytes > 0).then(|| Sweep {
+            kind: Garbage::Logs,
+            name: run.to_string(),
+            bytes,
+            kept,
+        }));
+        if let Some(lease) = lease.filter(|_| !busy) {
+            let journal = crate::coordinator::Journal::new(view.state().clone(), lease)?;
+            if !discarded.is_empty() {
+                journal.record([RunEvent::TakenOver.into()].into_iter().chain(discarded))?;
+            }
+            if !doomed.is_empty() {
+                self.repo.delete_refs(&doomed)?;
+                self.repo.prune_ref_folders(&prefix);
+            }
+            if kept.is_none() && bytes > 0 {
+                store.delete_transcripts(run)?;
+                remove_all(&layout.threads(run))?;
+            }
+        }
+        Ok(swept)
+    }
+
+    /// The verified state has already looked at the target. If that is gone, any branch will do.
+    fn is_held_by_a_branch(&self, task: &Task, target_exists: bool) -> Result<bool> {
+        Ok(match task.landing.holder.filter(|_| task.phase == Phase::Landed) {
+            Some(commit) if !target_exists => !self.repo.branches_containing(commit)?.is_empty(),
+            holder => holder.is_some(),
+        })
+    }
+}
+
+/// Whether `resume` or `retry` would continue the task's conversation.
+fn may_go_on(task: &Task) -> bool {
+    !matches!(task.phase, Phase::Landed | Phase::Undone | Phase::Ended(Ending::Unchanged))
+        && (task.thread.saved.is_some() || task.is_resumable())
+}
+
+fn run_of(branch: &Branch) -> Option<RunId> {
+    let rest = branch.as_str().strip_prefix("deepcode")?.strip_prefix(['/', '-'])?;
+    rest.strip_suffix("-held").unwrap_or(rest).parse().ok()
+}
+
+fn sweep_dir(
+    kind: Garbage,
+    dir: &std::path::Path,
+    kept: Option<&'static str>,
+    options: &GcOptions,
+) -> Result<Option<Sweep>> {
+    if !dir.exists() {
+        return Ok(None);
+    }
+    let sweep = Sweep { kind, name: dir.display().to_string(), bytes: size_of_all(dir), kept };
+    if kept.is_none() && !options.dry_run {
+        remove_all(dir)?;
+    }
+    Ok(Some(sweep))
+}

@@ -1,0 +1,168 @@
+//! Handing tasks to a parent that runs in the background.
+
+use std::time::Duration;
+
+use deepcode_config::plan::{Plan, TaskSpec};
+use deepcode_config::settings::{self, Layer};
+use deepcode_mailbox::RunId;
+use deepcode_run::event::{Hold, Millis};
+use deepcode_run::mail::Receipt;
+use deepcode_run::state::{RunState, Task};
+use serde::Serialize;
+
+use super::{Handled, Prepared, Workspace};
+use crate::clock::now;
+use crate::view::report::TaskReport;
+use crate::{Refusal, Request, Result, Stop, layout, view};
+
+/// How long a shared run that has gone quiet stays open: one day's work is one run.
+const OPEN_FOR: Duration = Duration::from_hours(12);
+/// A run's log is read whole by every command, so a shared one must not grow for ever.
+const MOST_TASKS: usize = 500;
+/// How many of the newest runs can be open.
+pub(super) const RECENT: usize = 8;
+
+/// A task that has been accepted.
+#[derive(Debug, Serialize)]
+pub struct Spawned {
+    pub run: RunId,
+    #[serde(flatten)]
+    pub task: TaskReport,
+    /// Uncommitted changes in the checkout, which the task will not see.
+    pub unseen_edits: Vec<String>,
+}
+
+impl Workspace {
+    /// Adds `task` to the repository's open run, or opens one, and returns at once.
+    ///
+    /// `flags` are settings for the whole run, laid over the config files. Spawns share a run only
+    /// if all of its settings are the same.
+    pub fn spawn(&self, task: TaskSpec, flags: Layer) -> Result<Spawned> {
+        self.spawn_until(task, flags, &Stop::new())
+    }
+
+    pub(crate) fn spawn_until(&self, task: TaskSpec, flags: Layer, stop: &Stop) -> Result<Spawned> {
+        self.refuse_nesting()?;
+        let settings =
+            settings::resolve(flags, self.repo.checkout(), layout::user_config().as_deref())?;
+        let (name, sees_checkout) = (task.name.clone(), !task.isolate);
+        let prepared = self.prepare_plan(Plan { settings, tasks: vec![task] })?;
+        let unseen = prepared.local_edits().iter().filter(|_| !sees_checkout);
+        let unseen_edits = unseen.map(ToString::to_string).collect();
+        let run = self.share(prepared, stop, |_, _| true)?;
+        let view = self.view(&run)?;
+        let task = view
+            .state()
+            .find(&name)
+            .ok_or_else(|| Refusal::no_such_task(view.state(), name.as_str()))?;
+        Ok(Spawned { task: view.glance(task), run, unseen_edits })
+    }
+
+    /// Starts a prepared run in the background. It joins the open run if that is at work with the
+    /// same settings, and has none of its names.
+    pub fn detach(&self, prepared: Prepared) -> Result<RunId> {
+        let names: Vec<_> =
+            prepared.state().tasks().iter().map(|task| task.name().clone()).collect();
+        self.share(prepared, &Stop::new(), |open, live| {
+            live && names.iter().all(|name| open.find(name).is_none())
+        })
+    }
+
+    /// Puts `request` to the run's parent, starting one in the background if there is work for it.
+    pub fn request_detached(&self, run: &RunId, request: &Request) -> Result<Option<Receipt>> {
+        self.request_until(run, request, &Stop::new())
+    }
+
+    /// Like [`Self::request_detached`], giving up at `stop` if the parent has not answered.
+    pub(crate) fn request_until(
+        &self,
+        run: &RunId,
+        request: &Request,
+        stop: &Stop,
+    ) -> Result<Option<Receipt>> {
+        let (handled, receipt) = self.put(run, request, stop)?;
+        if let Handled::Here(coordinator) = handled {
+            coordinator.detach()?;
+        }
+        Ok(receipt)
+    }
+
+    /// Drives `run` with the lease that [`crate::Coordinator::detach`] passed on as stdin.
+    pub fn drive_detached(&self, run: &RunId, stop: &Stop) -> Result<()> {
+        let store = self.store()?;
+        let lease = store.inherit_lease(run)?;
+        let (state, _) = view::load(&store, run)?;
+        crate::Coordinator::new(self.repo_of(&state), self.program.clone(), store, lease, state)?
+            .drive(stop)
+    }
+
+    fn share(
+        &self,
+        mut prepared: Prepared,
+        stop: &Stop,
+        may_join: impl Fn(&RunState, bool) -> bool,
+    ) -> Result<RunId> {
+        // Spawns at the same moment must not each open a run.
+        let _turn = self.repo.lock("spawn")?;
+        if let Some((open, _)) =
+            self.open_run(prepared.state())?.filter(|(open, live)| may_join(open, *live))
+        {
+            let request = Request::Spawn { tasks: prepared.into_tasks() };
+            self.request_until(&open.id, &request, stop)?;
+            return Ok(open.id);
+        }
+        prepared.open_to_spawns()?;
+        let coordinator = self.start(prepared)?;
+        let run = coordinator.run().clone();
+        coordinator.detach()?;
+        Ok(run)
+    }
+
+    /// The shared run that `wanted` could be part of, and whether it has a parent.
+    fn open_run(&self, wanted: &RunState) -> Result<Option<(RunState, bool)>> {
+        let mut is_overtaken = false;
+        for run in self.runs(RECENT)? {
+            let store = self.store()?;
+            let Some(spec) = view::spec(&store, &run)?.filter(|spec| spec.shared) else {
+                is_overtaken = true;
+                continue;
+            };
+            let same_branches = match (spec.detached, wanted.spec.detached) {
+                (false, false) if spec.settings.branches.base.is_none() => {
+                    spec.target == wanted.spec.target
+                }
+                (false, false) => {
+                    spec.target == wanted.spec.target && spec.base == wanted.spec.base
+                }
+                (was, is) => was == is && spec.base == wanted.spec.base,
+            };
+            if !same_branches
+                || spec.settings != wanted.settings
+                || spec.standing != wanted.spec.standing
+                || spec.checkout.as_deref() != self.repo.checkout()
+            {
+                continue;
+            }
+            // A run that cannot be read must not keep all later spawns from starting.
+            let Ok((state, _)) = view::load(&store, &run) else { continue };
+            if state.spec.settings != wanted.settings {
+                continue;
+            }
+            let live = store.is_leased(&run)?;
+            let is_recent =
+                !is_overtaken && now() - state.changed_at < OPEN_FOR.as_millis() as Millis;
+            // Behind work that cannot land, only what builds on that work should have to wait.
+            let is_related = |task: &Task| {
+                task.spec.needs.iter().chain([task.name()]).any(|name| state.find(name).is_some())
+            };
+            let is_stuck = matches!(state.hold, Some(Hold::Diverged { .. } | Hold::Blocked { .. }))
+                && state.holds_work()
+                && !wanted.tasks().iter().any(is_related);
+            let has_target = spec.detached || self.repo.tip(&spec.target)?.is_some();
+            let has_room = state.is_busy() || state.tasks().len() < MOST_TASKS;
+            let is_open = (live || is_recent) && has_target && has_room && !is_stuck;
+            return Ok(is_open.then_some((state, live)));
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,291 @@
+//! Making sure that a run can work before anything is created or spent, and then starting it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use deepcode_config::plan::{self, Plan, PlanContext, PlanRequest, TaskSpec};
+use deepcode_config::settings::{AgentName, Settings};
+use deepcode_mailbox::{RunId, Store};
+use deepcode_merge::{Advance, Branch, Oid, Repo, RepoPath};
+use deepcode_run::event::{RunEvent, RunSpec};
+use deepcode_run::state::RunState;
+
+use super::Workspace;
+use crate::clock::now;
+use crate::view::report::Reach;
+use crate::{Coordinator, Error, Result, SandboxMode, agents, layout};
+
+/// Less room than this is not enough to save even one task's work with confidence.
+pub(super) const LEAST_SPACE: u64 = 16 << 20;
+
+/// A run that is valid and has not been started.
+pub struct Prepared {
+    state: RunState,
+    tasks: Vec<TaskSpec>,
+    creates_target: bool,
+    local_edits: Vec<RepoPath>,
+}
+
+impl Prepared {
+    /// The run as it would begin.
+    pub fn state(&self) -> &RunState {
+        &self.state
+    }
+
+    pub(super) fn local_edits(&self) -> &[RepoPath] {
+        &self.local_edits
+    }
+
+    /// Makes this a run from `source` that leaves no new branch behind unless work lands.
+    pub fn branch_off(&mut self, source: Option<Branch>) {
+        self.state.spec.unborn = std::mem::take(&mut self.creates_target);
+        self.state.spec.source = source;
+    }
+
+    pub(super) fn into_tasks(self) -> Vec<TaskSpec> {
+        self.tasks
+    }
+
+    /// Makes this the first of a shared run, which has no other tasks for these to need.
+    pub(super) fn open_to_spawns(&mut self) -> Result<()> {
+        self.state.spec.shared = true;
+        let is_met = |task: &TaskSpec, need| {
+            self.state.find(need).is_some_and(|found| *found.name() != task.name)
+        };
+        match self.tasks.iter().find_map(|task| task.needs.iter().find(|need| !is_met(task, need)))
+        {
+            Some(need) => Err(Error::UnknownTask { name: need.to_string(), nearest: None }),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Where a run starts from, and where its work goes.
+struct Branches {
+    base: Oid,
+    /// `None` when HEAD is detached and no branch was named.
+    target: Option<Branch>,
+    /// `None` if the target does not exist yet.
+    target_tip: Option<Oid>,
+}
+
+impl Workspace {
+    /// Reads a plan and the settings, and makes the cheap checks. Creates nothing.
+    pub fn prepare(&self, request: PlanRequest) -> Result<Prepared> {
+        self.refuse_nesting()?;
+        let repo = &self.repo;
+        let tracked = |settings: &Settings| {
+            // A base that cannot be found is reported below.
+            let files = self.branches(settings).and_then(|branches| Ok(repo.files(branches.base)?));
+            files.unwrap_or_default().iter().map(|path| path.as_path().into()).collect()
+        };
+        let user_config = layout::user_config();
+        let around = PlanContext {
+            checkout: repo.checkout(),
+            user_config: user_config.as_deref(),
+            prefix: repo.prefix(),
+            tracked: &tracked,
+        };
+        self.prepare_plan(plan::load(request, &around)?)
+    }
+
+    /// Like [`Self::prepare`], for a plan that has been read already.
+    pub fn prepare_plan(&self, Plan { mut settings, mut tasks }: Plan) -> Result<Prepared> {
+        let repo = &self.repo;
+        refuse_job_settings(&settings)?;
+        let Branches { base, target, target_tip } = self.branches(&settings)?;
+        if settings.workers.agent.is_none() {
+            settings.workers.agent = agents::first_installed().or(Some(AgentName::native()));
+        }
+        for task in &mut tasks {
+            let mut claims = Vec::new();
+            for path in task.paths.literals() {
+                claims.extend(
+                    (!repo.is_folder(base, &RepoPath::new(path))?).then(|| path.to_owned()),
+                );
+            }
+            task.claims = claims;
+        }
+        let local_edits = repo.local_edits()?;
+        let run = new_run_id();
+        // Git cannot have a branch called `deepcode` beside branches under `deepcode/`.
+        let mut own = Branch::new(&format!("deepcode/{run}"))?;
+        if repo.branch_in_the_way(&own)?.is_some()
+            || target.as_ref().is_some_and(|t| t.as_str() == "deepcode")
+        {
+            own = Branch::new(&format!("deepcode-{run}"))?;
+        }
+        let spec = RunSpec {
+            checkout: repo.checkout().map(Into::into),
+            base,
+            target_tip: target_tip.unwrap_or(base),
+            detached: target.is_none() && !settings.branches.pr,
+            unborn: target.is_none(),
+            source: match settings.branches.base.as_deref().map(Branch::new) {
+                Some(Ok(base)) => Some(base),
+                _ => repo.current_branch()?,
+            },
+            // The target may only ever point at checked work, so what is held needs its own branch.
+            branch: if target.is_some() {
+                own.clone()
+            } else {
+                Branch::new(&format!("{own}-held"))?
+            },
+            local_edits: !local_edits.is_empty(),
+            shared: false,
+            standing: agents::trust_state(repo.checkout()),
+            target: target.clone().unwrap_or(own),
+            settings,
+        };
+        let mut state = RunState::new(run, spec, now());
+        state.apply(now(), &RunEvent::TasksAdded { tasks: tasks.clone() }.into());
+        validate_machine(repo, &state)?;
+        Reach::asked_by(&state.settings)
+            .map(|reach| remote_for(repo, &state.spec, reach))
+            .transpose()?;
+        Store::open_existing(&repo.state_dir())?;
+        Ok(Prepared {
+            state,
+            tasks,
+            local_edits,
+            creates_target: target.is_some() && target_tip.is_none(),
+        })
+    }
+
+    /// Records a prepared run, with the caller as its parent.
+    pub fn start(
+        &self,
+        Prepared { state, tasks, creates_target, .. }: Prepared,
+    ) -> Result<Coordinator> {
+        let RunState { id, spec, .. } = state;
+        let store = Store::open(&self.repo.create_state_dir()?)?;
+        let lease = store.try_lease(&id)?.ok_or_else(|| Error::DamagedLog(id.clone()))?;
+        // Another run may create the same branch first, which is as good.
+        if creates_target
+            && let Advance::Blocked(obstacle) =
+                self.repo.advance(&spec.target, None, spec.base, true)?
+        {
+            return Err(deepcode_merge::Error::Git {
+                command: "branch".into(),
+                cause: obstacle.to_string(),
+            }
+            .into());
+        }
+        let started = RunEvent::RunStarted { spec: Box::new(spec.clone()) };
+        let events = vec![started.into(), RunEvent::TasksAdded { tasks }.into()];
+        let state = RunState::new(id, spec, now());
+        let coordinator = Coordinator::begin(
+            Arc::clone(&self.repo),
+            self.program.clone(),
+            store,
+            lease,
+            state,
+            events,
+        )?;
+        if let Err(error) = self.sweep_branches(false) {
+            tracing::warn!(%error, "cannot remove merged run branches");
+        }
+        Ok(coordinator)
+    }
+
+    fn branches(&self, settings: &Settings) -> Result<Branches> {
+        let repo = &self.repo;
+        let target = match &settings.branches.into {
+            Some(name) => Some(Branch::new(name)?),
+            // A pull request needs a branch of its own.
+            None if settings.branches.pr => None,
+            None => repo.current_branch()?,
+        };
+        let target_tip = target.as_ref().map(|target| repo.tip(target)).transpose()?.flatten();
+        let base = match (&settings.branches.base, target_tip) {
+            (None, Some(tip)) => tip,
+            (base, _) => repo.resolve(base.as_deref().unwrap_or("HEAD"))?,
+        };
+        if let (Some(wanted), None) = (&target, target_tip)
+            && let Some(existing) = repo.branch_in_the_way(wanted)?
+        {
+            return Err(Error::BranchInTheWay { wanted: wanted.clone(), existing });
+        }
+        Ok(Branches { base, target, target_tip })
+    }
+}
+
+/// Checks what the tasks that are on their way need of this machine.
+pub(super) fn validate_machine(repo: &Repo, state: &RunState) -> Result<()> {
+    let settings = &state.settings;
+    if !state.is_busy() && !state.holds_work() {
+        return Ok(());
+    }
+    repo.identity()?;
+    // A task that is given the checkout itself is read-only, whatever the run's mode.
+    let sees_checkout = state.tasks().iter().any(|task| task.is_on_its_way() && !task.spec.isolate);
+    deepcode_worker::probe_sandbox(if sees_checkout {
+        SandboxMode::ReadOnly
+    } else {
+        settings.slots.sandbox
+    })?;
+    let mut validated = HashSet::new();
+    for task in state.tasks().iter().filter(|task| task.is_on_its_way() && task.agent.is_some()) {
+        let needs_agent =
+            task.thread.progress < deepcode_run::state::Progress::Worked && !task.landing.undoing;
+        for agent in task.agent.iter().chain(task.fallbacks(settings)).filter(|_| needs_agent) {
+            let spec = &task.spec;
+            let asked = (
+                spec.max_cost.is_some(),
+                spec.max_tokens.is_some(),
+                spec.persona.is_some(),
+                &spec.tools,
+                &spec.preset,
+            );
+            if validated.insert((agent, task.model(settings), asked)) {
+                agents::validate(agent, task, settings)?;
+            }
+        }
+    }
+    let root = layout::slot_root(settings)?;
+    // Tools look upward for a workspace or a config, and would find the checkout's.
+    let is_default = settings.slots.worktree_root.is_none();
+    if root.starts_with(repo.common_dir())
+        || (!is_default && repo.checkout().is_some_and(|dir| root.starts_with(dir)))
+    {
+        return Err(Error::RootInRepository(root));
+    }
+    [root, repo.state_dir()].into_iter().try_for_each(|path| validate_disk(path, LEAST_SPACE))
+}
+
+pub(super) fn validate_disk(path: std::path::PathBuf, least: u64) -> Result<()> {
+    match layout::free_space(&path) {
+        Some(free) if free < least => Err(Error::DiskFull { path, free }),
+        _ => layout::try_writing(&path).map_err(Error::io("write to", path)),
+    }
+}
+
+/// The day, so that ids sort roughly by age, and enough chance that no two are alike.
+fn new_run_id() -> RunId {
+    const LETTERS: &[u8] = b"23456789abcdefghjkmnpqrstuvwxyz";
+    let chance: String =
+        (0..6).map(|_| char::from(LETTERS[fastrand::usize(..LETTERS.len())])).collect();
+    let id = format!("{}-{chance}", jiff::ZonedDateTime::now().strftime("%y%m%d"));
+    id.parse().expect("digits, letters and a hyphen make a valid id")
+}
+
+/// The remote that a run is delivered to, if it can be delivered that far.
+pub(crate) fn remote_for(repo: &Repo, spec: &RunSpec, reach: Reach) -> Result<String> {
+    if reach == Reach::PullRequest && deepcode_worker::find_program("gh").is_none() {
+        return Err(Error::NoGh);
+    }
+    let branches: Vec<_> = [&spec.target].into_iter().chain(&spec.source).collect();
+    repo.push_remote(&branches)?.ok_or(Error::NoRemote)
+}
+
+/// Refuses a job's own settings in an ordinary run, which would not act on them.
+fn refuse_job_settings(settings: &Settings) -> Result<()> {
+    let given = [
+        ("tasks_from", settings.job.tasks_from.is_some()),
+        ("notify", settings.job.notify.is_some()),
+        ("fetch", settings.job.fetch),
+        ("time_limit", settings.job.time_limit.is_some()),
+    ];
+    let first = given.into_iter().find(|(_, is_given)| *is_given);
+    first.map_or(Ok(()), |(key, _)| Err(Error::OnlyForJobs(key)))
+}

@@ -1,0 +1,33 @@
+//! What a person sees of a run, and its wording. Nothing here prints.
+//!
+//! [`summary`] is the closing table in a terminal. For [`html()`] and [`markdown()`], `page` gathers what
+//! there is to say, safe and within bounds, and the formats only lay it out.
+
+mod graph;
+mod html;
+mod markdown;
+mod page;
+pub mod summary;
+pub mod text;
+mod timeline;
+
+use deepcode_orchestrator::{Error, RunView};
+
+use self::page::Page;
+
+/// One page that needs no script and no network.
+pub fn html(view: &RunView) -> Result<String, Error> {
+    Ok(html::render(&Page::gather(view)?))
+}
+
+/// Short enough for the body of an issue.
+pub fn markdown(view: &RunView) -> Result<String, Error> {
+    Ok(markdown::render(&Page::gather(view)?))
+}
+
+/// Markdown without diffs: a pull request shows what landed, and must not publish what did not.
+pub fn for_pull_request(view: &RunView) -> Result<String, Error> {
+    let mut page = Page::gather(view)?;
+    (page.shows_diffs, page.report.delivery) = (false, None);
+    Ok(markdown::render(&page))
+}

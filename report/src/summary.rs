@@ -1,0 +1,311 @@
+//! The closing table: what became of each task, and what to do about those that did not land.
+
+use std::collections::BTreeMap;
+
+use console::style;
+use deepcode_orchestrator::SavedEdits;
+use deepcode_orchestrator::event::Hold;
+use deepcode_orchestrator::plan::TaskName;
+use deepcode_orchestrator::rejection::{CheckFailure, Gate};
+use deepcode_orchestrator::report::{Delivery, Report, RunStatus, Status, TaskReport};
+
+use crate::text::{self, count, line, quoted, status_style};
+
+/// Past this many tasks, those that need no attention are only counted.
+const ALL_SHOWN: usize = 40;
+
+/// The table and the notes. Suggested commands name the run unless it `is_newest`.
+pub fn render(report: &Report, is_newest: bool) -> String {
+    Summary { report, is_newest }.lines().join("\n")
+}
+
+/// What became of a run's delivery, for its summary.
+pub fn delivery_notes(report: &Report) -> Vec<String> {
+    let Some(Delivery { commit, pushed_to, pull_request, error, .. }) = &report.delivery else {
+        return Vec::new();
+    };
+    let (commit, target) = (commit.short(), line(&report.target));
+    let pushed =
+        pushed_to.iter().map(|remote| format!("Pushed {commit} to {target} on {}.", line(remote)));
+    let opened = pull_request.iter().map(|url| format!("Pull request: {}", line(url)));
+    let failed = error.iter().map(|error| {
+        format!(
+            "Delivery failed: {}\nThe work is safe on {target}. Try again with `deepcode deliver {}`.",
+            text::program_output(error),
+            report.run
+        )
+    });
+    pushed.chain(opened).chain(failed).collect()
+}
+
+/// What there is to say of the whole run. Lines that a command printed start with `  | `.
+pub fn notes(report: &Report) -> Vec<String> {
+    Summary { report, is_newest: false }.notes()
+}
+
+/// Such as "3 landed, 1 conflict".
+pub fn tally(report: &Report) -> String {
+    let mut counts = BTreeMap::new();
+    for task in &report.tasks {
+        *counts.entry(task.state).or_insert(0) += 1;
+    }
+    counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+}
+
+/// The last `lines` of what a failed command printed, if it printed anything.
+pub fn failure_output(failure: &CheckFailure, lines: usize) -> Option<String> {
+    let output = text::program_output(&failure.output);
+    let all: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
+    let (earlier, last) = all.split_at(all.len().saturating_sub(lines));
+    // Test runners end with counts, and name the cause further up.
+    let cause = earlier
+        .iter()
+        .find(|line| ["error", "panicked"].iter().any(|word| line.to_lowercase().contains(word)));
+    let last = cause.into_iter().chain((!earlier.is_empty()).then_some(&"…")).chain(last);
+    let last: Vec<_> =
+        last.map(|line| format!("  | {}", console::truncate_str(line, 200, "…"))).collect();
+    (!last.is_empty()).then(|| last.join("\n"))
+}
+
+/// A warning that a task's changes to `files` conflict with another's.
+pub fn overlap(with: Option<&TaskName>, files: &[String]) -> String {
+    let with = with.map_or("work that has landed".into(), ToString::to_string);
+    format!("overlaps with {with} in {}", line(files.join(", ")))
+}
+
+/// Where the edits that were found in a slot are now.
+pub fn saved_edits(SavedEdits { slot, refs, folders }: &SavedEdits) -> String {
+    let refs = refs.iter().map(|name| format!("as {name}"));
+    let places: Vec<_> =
+        refs.chain(folders.iter().map(|it| format!("in {}", it.display()))).collect();
+    line(format!("edits found in {} are saved {}", slot.display(), places.join(" and ")))
+}
+
+struct Summary<'a> {
+    report: &'a Report,
+    is_newest: bool,
+}
+
+impl Summary<'_> {
+    fn lines(&self) -> Vec<String> {
+        let report = self.report;
+        let spent = Some(text::total_spending(report.usage, report.unpriced_tokens))
+            .filter(|spent| !spent.is_empty());
+        let mut lines = vec![format!(
+            "Run {} on {}, {}: {} ({}{})",
+            report.run,
+            line(&report.target),
+            report.state,
+            tally(report),
+            text::duration(report.seconds),
+            spent.map(|spent| format!(", {spent}")).unwrap_or_default(),
+        )];
+        let details = report.tasks.iter().map(|task| (task, self.details(task)));
+        let is_dull = |task: &TaskReport| {
+            task.state.is_success()
+                || matches!(task.state, Status::Queued | Status::Skipped)
+                || task.resumable && task.attempts == 0
+        };
+        let shown: Vec<_> = details
+            .filter(|(task, details)| {
+                report.tasks.len() <= ALL_SHOWN
+                    || !is_dull(task)
+                    || (task.state.is_success() && !details.is_empty())
+            })
+            .collect();
+        let rows: Vec<_> = shown.iter().map(|(task, _)| row(task)).collect();
+        lines.extend((!rows.is_empty()).then(String::new));
+        for (row, (_, details)) in text::table(&rows).into_iter().zip(&shown) {
+            lines.push(format!("  {row}"));
+            lines.extend(details.iter().map(|detail| text::indented(detail, "      ")));
+        }
+        let notes = self.notes();
+        lines.extend((!notes.is_empty()).then(String::new));
+        lines.extend(notes);
+        lines
+    }
+
+    /// The cause, and the next command.
+    fn details(&self, task: &TaskReport) -> Vec<String> {
+        // What many tasks have in common is said once, below the table.
+        let is_shared = task.resumable || task.state == Status::Held;
+        let mut details = Vec::from_iter(
+            task.reason
+                .as_deref()
+                .filter(|_| !is_shared)
+                .map(|reason| text::program_output(reason.trim())),
+        );
+        details.extend(task.failure.as_ref().and_then(|failure| failure_output(failure, 6)));
+        if let Some(folder) = &task.withheld_in {
+            let files: Vec<_> = task.withheld.iter().map(line).collect();
+            details.push(format!(
+                "withheld as secret: {}; kept in {}",
+                files.join(", "),
+                line(folder.display())
+            ));
+            details.push("to let such files land, name them in `allow_secrets`".into());
+        }
+        let overlaps = task.overlaps.iter().filter(|_| !task.state.is_at_rest());
+        details.extend(overlaps.map(|found| overlap(found.with.as_ref(), &found.files)));
+        details.extend(task.race.iter().map(|entrant| {
+            let saved =
+                entrant.saved.as_ref().map(|name| format!(", saved as {name}")).unwrap_or_default();
+            format!("{} is {}{saved}", entrant.name, entrant.state)
+        }));
+        let also = task.also_saved.iter();
+        details.extend(also.map(|name| match name.is_in_doubt() {
+            true => format!("what it had written when the power was cut is saved as {name}"),
+            false => format!(
+                "other work of its, such as a stash or a branch that it left, is saved as {name}"
+            ),
+        }));
+        let name = quoted(if self.is_newest {
+            task.name.to_string()
+        } else {
+            format!("{}/{}", self.report.run, task.name)
+        });
+        let next = match task.state {
+            _ if is_shared => Vec::new(),
+            Status::Conflict | Status::Rejected | Status::Failed | Status::Stopped => {
+                let setup = if is_about_setup(task) { " --setup CMD" } else { "" };
+                let look = match task.state {
+                    Status::Conflict => Some(format!("deepcode diff {name}")),
+                    _ => (task.attempts > 0).then(|| format!("deepcode logs {name}")),
+                };
+                look.into_iter().chain([format!("deepcode retry {name}{setup}")]).collect()
+            }
+            Status::Skipped => vec!["retry what it needs, and it follows".into()],
+            _ => Vec::new(),
+        };
+        details.extend(
+            (!next.is_empty())
+                .then(|| format!("{} {}", style("next:").dim(), next.join("\n      "))),
+        );
+        details
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let report = self.report;
+        let (target, land_all) = (quoted(&report.target), self.command("land"));
+        // A plain `land` would also approve the work that the user has not chosen.
+        let held = report.tasks.iter().filter(|task| task.state == Status::Held);
+        let (unseen, approved): (Vec<_>, Vec<_>) = held.partition(|task| task.needs_approval);
+        let land = match unseen.is_empty() || approved.is_empty() {
+            true => land_all.clone(),
+            false => approved.iter().fold("deepcode land".into(), |command, task| {
+                format!("{command} {}", self.task_name(task.name.as_str()))
+            }),
+        };
+        let landed = || report.tasks.iter().filter(|task| task.state == Status::Landed);
+        let mut notes = Vec::from_iter(report.left_out.iter().map(line));
+        notes.extend(report.saved_edits.iter().map(|edits| format!("The {}.", saved_edits(edits))));
+        if landed().any(|task| !task.checked) {
+            notes.push("Work landed unchecked: no check ran on the merged tree. Name your tests with `--check CMD`.".into());
+        }
+        if report.detached && landed().next().is_some() {
+            notes
+                .push(format!("HEAD was detached, so the work landed on the run branch {target}."));
+        }
+        notes.extend(delivery_notes(report));
+        if report.flaky_checks > 0 {
+            notes.push(format!(
+                "The check is flaky: {} did not come back on the same tree.",
+                count(report.flaky_checks as usize, "failure")
+            ));
+        }
+        notes.extend(self.shared_reasons(|task| task.state == Status::Held));
+        if report.hold.is_none() && report.tasks.iter().any(|task| task.state == Status::Held) {
+            notes.push(format!("Land it with `{land}`."));
+        }
+        if let Some(hold) = &report.hold {
+            let branch = report.branch.as_ref().map(quoted);
+            notes.extend(
+                branch.as_ref().map(|branch| format!("Held work is on the branch {branch}.")),
+            );
+            match hold {
+                Hold::Red { failure } => {
+                    notes.push(format!("There, {}:", line(failure)));
+                    notes.extend(failure_output(failure, 12));
+                    if report.red_base.is_some() && report.setup.is_none() {
+                        notes.push(format!("If it passes in your checkout: checks see only committed files, so install what it needs with `{land} --setup CMD`."));
+                    }
+                    notes.push(format!("Fix it and run `{land}`, or use `{land} --check CMD` or `{land} --no-check`."));
+                }
+                Hold::Diverged { .. } => notes.push(format!(
+                    "Have it repaired with `deepcode retry TASK`, or run `git rebase {target} {}` and then `{land}`.",
+                    branch.unwrap_or_default()
+                )),
+                Hold::Blocked { .. } => notes.push(format!("Clear the way, then run `{land}`.")),
+                Hold::Review => notes.push(format!(
+                    "Read it with `deepcode diff {task}`. Then `deepcode land {task}` lands one task, \
+                     `deepcode drop {task}` leaves one out, and `{land_all}` lands them all.",
+                    task = self.task_name("TASK")
+                )),
+            }
+        }
+        if report.state == RunStatus::Stopped {
+            notes.extend(self.shared_reasons(|task| task.resumable));
+            let flag = match (report.spent, &report.red_base) {
+                (Some(limit), _) => format!(" --{} N", limit.replace('_', "-")),
+                (_, Some(failure)) if failure.unrunnable || failure.gate == Gate::Setup => {
+                    " --setup CMD".into()
+                }
+                _ => String::new(),
+            };
+            notes.push(format!(
+                "Go on with `{}{flag}`. Finished work is not done again.",
+                self.command("resume")
+            ));
+        }
+        notes
+    }
+
+    /// Each reason of the tasks that are `meant`, once, with whom it is for.
+    fn shared_reasons(&self, meant: fn(&TaskReport) -> bool) -> Vec<String> {
+        let mut by_reason: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for task in self.report.tasks.iter().filter(|task| meant(task)) {
+            by_reason
+                .entry((task.state, task.reason.as_deref().unwrap_or_default()))
+                .or_default()
+                .push(&task.name);
+        }
+        let describe = |((state, reason), names): ((Status, &str), Vec<&TaskName>)| {
+            let whom = match names.as_slice() {
+                [name] => format!("`{name}` is"),
+                names => format!("{} tasks are", names.len()),
+            };
+            format!("{whom} {state}: {}", text::program_output(reason.trim()))
+        };
+        by_reason.into_iter().map(describe).collect()
+    }
+
+    fn task_name(&self, name: &str) -> String {
+        if self.is_newest { name.into() } else { format!("{}/{name}", self.report.run) }
+    }
+
+    fn command(&self, verb: &str) -> String {
+        if self.is_newest {
+            format!("deepcode {verb}")
+        } else {
+            format!("deepcode {verb} {}", self.report.run)
+        }
+    }
+}
+
+fn is_about_setup(task: &TaskReport) -> bool {
+    task.reason.as_ref().is_some_and(|reason| reason.starts_with("setup `"))
+}
+
+fn row(task: &TaskReport) -> [String; 8] {
+    let some = |shown: bool, text: String| if shown { text } else { String::new() };
+    [
+        task.name.to_string(),
+        status_style(task.state).apply_to(task.state).to_string(),
+        task.commit.map(|commit| commit.short()).unwrap_or_default(),
+        some(task.file_count > 0, count(task.file_count, "file")),
+        task.agent.as_ref().map(ToString::to_string).unwrap_or_default(),
+        task.seconds.map(text::duration).unwrap_or_default(),
+        text::spending(task.usage),
+        some(task.attempts > 1, count(task.attempts as usize, "attempt")),
+    ]
+}

@@ -1,0 +1,364 @@
+//! What happens in a run. The log of these events is the run's only state.
+//!
+//! This is a stored format: see `SCHEMA_VERSION` in `deepcode-mailbox` before changing it.
+
+mod amendment;
+mod stop_reason;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use deepcode_config::plan::{TaskName, TaskSpec};
+use deepcode_config::settings::{AgentName, Settings};
+use deepcode_merge::slot::{SavedEdits, SlotId};
+use deepcode_merge::{Branch, Conflict, Oid, RefName, RepoPath};
+use deepcode_types::{Conversation, Usage};
+use serde::{Deserialize, Serialize};
+
+pub use self::amendment::Amendment;
+pub use self::stop_reason::StopReason;
+use crate::mail::{Mail, MailId};
+use crate::rejection::{CheckFailure, Rejection};
+
+/// Milliseconds since the Unix epoch.
+pub type Millis = i64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Event {
+    Task {
+        task: TaskName,
+        #[serde(flatten)]
+        event: TaskEvent,
+    },
+    Run(RunEvent),
+}
+
+impl From<RunEvent> for Event {
+    fn from(event: RunEvent) -> Self {
+        Self::Run(event)
+    }
+}
+
+/// What is frozen when a run starts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub settings: Settings,
+    /// The work tree that the run was started in.
+    pub checkout: Option<PathBuf>,
+    pub base: Oid,
+    pub target: Branch,
+    /// Where the target was at the start. It differs from `base` only if the user named one.
+    pub target_tip: Oid,
+    /// Holds accepted work until it lands.
+    pub branch: Branch,
+    /// HEAD was detached, so the target is a branch made for this run.
+    pub detached: bool,
+    /// The checkout had uncommitted edits, which no task sees.
+    pub local_edits: bool,
+    /// Spawns may join it.
+    pub shared: bool,
+    /// The target is created only when work lands on it.
+    #[serde(default)]
+    pub unborn: bool,
+    /// The branch that it started from, and that a pull request is made against.
+    #[serde(default)]
+    pub source: Option<Branch>,
+    #[serde(default)]
+    pub standing: TrustState,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum RunEvent {
+    RunStarted {
+        spec: Box<RunSpec>,
+    },
+    TasksAdded {
+        tasks: Vec<TaskSpec>,
+    },
+    /// A new parent drives the run. It trusts no failure that an earlier one saw.
+    TakenOver,
+    Amended {
+        amendment: Amendment,
+    },
+    /// Nothing is running any more. Unfinished tasks stop, to go on at `resume`.
+    Halted {
+        reason: StopReason,
+    },
+    /// Stopped tasks go on; with `finished_only`, just those that only wait to be merged.
+    Resumed {
+        finished_only: bool,
+    },
+    /// No task on this agent starts before `until`.
+    Paused {
+        agent: AgentName,
+        until: Millis,
+    },
+    /// No task on this agent starts until the run is resumed.
+    Barred {
+        agent: AgentName,
+        reason: String,
+        out_of_quota: bool,
+    },
+    CheckStarted {
+        tree: Oid,
+        tasks: Vec<TaskName>,
+    },
+    /// The run's check gave its verdict on `tree`.
+    Checked {
+        tree: Oid,
+        failure: Option<CheckFailure>,
+    },
+    /// The run branch is now `tip`, built on the target's `onto`, with these tasks' commits.
+    Gathered {
+        onto: Oid,
+        tip: Oid,
+        commits: Vec<(TaskName, Oid)>,
+    },
+    /// The run branch's ref was written, or deleted.
+    BranchMoved {
+        tip: Option<Oid>,
+    },
+    /// The run branch has commits that the user made or rewrote, so it cannot be built afresh.
+    BranchEdited,
+    /// The accepted tasks were taken off the run branch, and stop until they are resumed.
+    Unwound,
+    /// The accepted tasks were taken off the run branch, and go back into the merge queue.
+    Requeued,
+    /// The target now contains the run branch, as far as `tip`.
+    Landed {
+        tip: Oid,
+        checked: bool,
+    },
+    Held {
+        hold: Hold,
+    },
+    /// A slot had been edited while no task was in it.
+    EditsSaved {
+        edits: SavedEdits,
+    },
+    /// A task has written to the parent.
+    ParentMailed {
+        id: MailId,
+        from: TaskName,
+        text: Arc<str>,
+    },
+    /// The parent is giving up, and leaves what is unfinished to the next.
+    Failed {
+        cause: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum TaskEvent {
+    /// The task has a permit. Each start is a new slot session; a continued attempt has several.
+    Started,
+    /// Its slot holds `tree`, on top of `parent`.
+    Prepared {
+        slot: SlotId,
+        parent: Oid,
+        tree: Oid,
+        /// Whether `tree` has the task's earlier work in it.
+        carried: bool,
+        conflicts: Vec<Conflict>,
+    },
+    /// The conversation to continue; `None` when the agent has lost it.
+    Conversed {
+        conversation: Option<Conversation>,
+    },
+    /// What the built-in agent had for the turn that has just ended.
+    Equipped {
+        with: Toolset,
+    },
+    /// The agent has taken in what this attempt asks of it.
+    Briefed,
+    Spent {
+        usage: Usage,
+    },
+    /// A turn has ended. `output` is the answer as JSON, if it fits the task's schema.
+    Answered {
+        answer: Option<String>,
+        output: Option<serde_json::Value>,
+    },
+    /// The agent or command has finished, and must not be run again for this attempt.
+    Worked,
+    Mailed {
+        #[serde(rename = "letter")]
+        mail: Mail,
+    },
+    Delivered {
+        id: MailId,
+    },
+    Undeliverable {
+        id: MailId,
+        cause: String,
+    },
+    /// Mail sends a task at rest back to work.
+    Woken,
+    /// Its turn is to end.
+    Interrupted,
+    /// An interrupted turn has ended, and mail starts the next.
+    Redirected,
+    /// What it has written so far conflicts with another task's, or with what has landed.
+    Overlapped {
+        with: Option<TaskName>,
+        files: Vec<RepoPath>,
+    },
+    Saved {
+        /// `None` if the slot session wrote nothing.
+        work: Option<SavedWork>,
+        message: Option<String>,
+        withheld: Vec<RepoPath>,
+        side: Vec<RefName>,
+        /// Those of its own making, whose markers it left.
+        conflicts: Vec<Conflict>,
+    },
+    /// A power cut has ended the slot session. What it wrote is saved apart, and has to be written again.
+    SavedInDoubt {
+        work: Option<SavedWork>,
+        withheld: Vec<RepoPath>,
+        side: Vec<RefName>,
+    },
+    /// Git no longer has the work that was saved as this ref.
+    WorkLost {
+        name: RefName,
+    },
+    /// A person has approved the saved commit `change`. The approval covers no other.
+    Approved {
+        change: Oid,
+    },
+    /// Its work lands only once a person has approved it anew.
+    HeldBack {
+        reason: String,
+    },
+    /// The work has passed the task's own rules, hooks and check, and waits to be merged.
+    Offered {
+        message: String,
+    },
+    /// The task goes back for repair, or comes to rest if it has none left.
+    Refused {
+        fault: Rejection,
+    },
+    /// The agent was rate limited. The attempt goes on later.
+    Deferred,
+    HandedOver {
+        agent: AgentName,
+    },
+    Ended {
+        ending: Ending,
+    },
+    /// It ended unchanged because work on the run branch makes the same changes. If that work is
+    /// taken off the branch, this task is merged again.
+    Duplicated,
+    Retried {
+        agent: Option<AgentName>,
+        extra: Option<String>,
+        spec: Option<Box<TaskSpec>>,
+    },
+    UndoRequested,
+    /// The user had its saved work deleted.
+    Discarded,
+    /// The user rewrote the target: this commit now holds the task's work, or none does.
+    Relocated {
+        commit: Option<Oid>,
+        /// The commit only has the work in its tree, and may be another task's.
+        #[serde(default)]
+        shared: bool,
+    },
+    /// The user has brought its held work over to the target, in `commit`.
+    LandedByHand {
+        commit: Oid,
+        shared: bool,
+    },
+}
+
+/// A change under a saved ref. Its parent commit is what it was made against.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedWork {
+    pub name: RefName,
+    pub commit: Oid,
+    pub file_count: usize,
+    /// The first of the changed paths.
+    pub files: Vec<RepoPath>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Ending {
+    Unchanged,
+    Failed {
+        reason: String,
+    },
+    /// `resume` goes on with a task that is `resumable`; others need `retry`.
+    Stopped {
+        reason: StopReason,
+        resumable: bool,
+    },
+}
+
+impl Ending {
+    /// Why it did not succeed.
+    pub fn reason(&self) -> Option<String> {
+        match self {
+            Self::Unchanged => None,
+            Self::Failed { reason } => Some(reason.clone()),
+            Self::Stopped { reason, .. } => Some(reason.to_string()),
+        }
+    }
+}
+
+/// Why accepted work has not landed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Hold {
+    /// The run's check fails on the run branch.
+    Red { failure: CheckFailure },
+    /// The run branch conflicts with what the target has become.
+    Diverged { conflicts: Vec<RepoPath> },
+    /// The checkout, a signer or git itself is in the way.
+    Blocked { cause: String },
+    /// Nothing is in the way, but a person has to approve the work first.
+    Review,
+}
+
+/// What the built-in agent worked with in one turn.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Toolset {
+    pub model: String,
+    pub preset: String,
+    /// Also those that it could call only from code.
+    pub tools: Vec<String>,
+}
+
+/// How the checkout's hooks, servers and plugins stood when a run started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TrustState {
+    /// It has none.
+    #[default]
+    Plain,
+    Trusted {
+        digest: String,
+    },
+    LeftOut {
+        reason: String,
+        /// Whether that matters to other agents than the built-in one.
+        for_every_agent: bool,
+    },
+}
+
+impl TrustState {
+    /// What to tell the user, if something is left out that matters to this kind of agent.
+    pub fn note(&self, is_native: bool) -> Option<String> {
+        match self {
+            Self::LeftOut { reason, for_every_agent } if is_native || *for_every_agent => {
+                Some(format!(
+                    "deepcode leaves out this repository's hooks, MCP servers and plugins: {reason}."
+                ))
+            }
+            _ => None,
+        }
+    }
+}

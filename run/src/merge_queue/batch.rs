@@ -1,0 +1,70 @@
+//! Which offers are merged together, and which may not be merged at all.
+
+use std::collections::BTreeSet;
+
+use deepcode_config::plan::Globs;
+use deepcode_merge::{Change, RepoPath};
+use deepcode_text::list;
+
+use crate::approval::{Unapproved, needs_approval};
+use crate::event::TaskEvent;
+use crate::rejection::{Rejection, Rule};
+use crate::state::{RunState, Task};
+
+/// The offers to merge now, in order.
+///
+/// Repairs of conflicts go first, and a change to a file that is being repaired waits for that
+/// repair. Otherwise a busy file could use up a task's repairs through no fault of its own.
+///
+/// Work that is free to land goes before all that waits for approval, and is checked without it.
+pub(super) fn batch(state: &RunState) -> impl Iterator<Item = &Task> {
+    let unapproved = Unapproved::of(state);
+    let mut offers: Vec<_> = state.offered().collect();
+    if offers.iter().any(|task| !unapproved.has(task)) {
+        offers.retain(|task| !unapproved.has(task));
+    }
+    let is_repair = |task: &Task| !task.landing.undoing && !task.thread.repairing().is_empty();
+    let must_wait = |task: &Task| {
+        let mut repairing = state.running().flat_map(|task| task.thread.repairing());
+        let files = task.thread.work.as_ref().map_or(&[][..], |work| &work.saved.files);
+        !task.landing.undoing
+            && repairing.any(|conflict| files.binary_search(&conflict.path).is_ok())
+    };
+    let (repairs, rest): (Vec<_>, Vec<_>) = offers.into_iter().partition(|task| is_repair(task));
+    repairs.into_iter().chain(rest.into_iter().filter(move |task| !must_wait(task)))
+}
+
+/// What becomes of a task whose merge makes `changes`, if it may not be accepted. This is judged
+/// after the merge, as a rename that landed meanwhile can carry an edit to another path.
+///
+/// `programs` are the files that the user's git config has git run or read.
+pub fn objection(
+    state: &RunState,
+    task: &Task,
+    changes: &[Change],
+    mut programs: BTreeSet<RepoPath>,
+) -> Option<TaskEvent> {
+    let paths = protected(&state.settings.checks.protect, changes);
+    if !paths.is_empty() {
+        return Some(TaskEvent::Refused {
+            fault: Rejection::Rule { rule: Rule::Protected, paths },
+        });
+    }
+    programs.retain(|path| {
+        changes.binary_search_by(|change| change.path.cmp(path)).is_ok()
+            && !task.spec.claims.contains(&path.to_string())
+    });
+    let is_unseen = !needs_approval(state, task) && task.review.approved != task.change();
+    (is_unseen && !programs.is_empty()).then(|| TaskEvent::HeldBack {
+        reason: format!(
+            "it changes {}, which your git config has git run or read outside the sandbox",
+            list(programs)
+        ),
+    })
+}
+
+/// The paths of those `changes` that `protect` forbids.
+pub fn protected(protect: &Globs, changes: &[Change]) -> Vec<RepoPath> {
+    let paths = changes.iter().map(|change| &change.path);
+    paths.filter(|path| protect.matches(path.as_path())).cloned().collect()
+}

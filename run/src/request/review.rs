@@ -1,0 +1,81 @@
+//! What `land` and `drop` do.
+
+use std::collections::HashSet;
+
+use super::refusal::{Refusal, RequestContext, lost_need};
+use crate::approval::{is_finished, needs_approval, with_needs};
+use crate::event::{Event, RunEvent, StopReason, TaskEvent};
+use crate::state::{Phase, RunState, Task};
+
+/// Approves the finished work of the `named` tasks and their needs, and holds all other back.
+pub(crate) fn land<'a>(
+    state: &'a RunState,
+    named: &[&'a Task],
+    now: RequestContext,
+) -> Result<Vec<Event>, Refusal> {
+    let finished = || state.tasks().iter().filter(|task| is_finished(task));
+    let approve = |task: &Task| Some(task.event(TaskEvent::Approved { change: task.change()? }));
+    if named.is_empty() {
+        let mut waiting: Vec<_> = finished().filter(|task| needs_approval(state, task)).collect();
+        if now.busy && (state.settings.checks.review || !waiting.is_empty()) {
+            return Err(Refusal::NotAllSeen { run: state.id.to_string() });
+        }
+        waiting.sort_by_key(|task| task.queueing.ticket);
+        let resumed = RunEvent::Resumed { finished_only: true }.into();
+        return Ok([resumed].into_iter().chain(waiting.into_iter().filter_map(approve)).collect());
+    }
+    // A race's winner has handed its work to the race.
+    let owner = |&task: &&'a Task| {
+        let race = task.race.racing_for.map(|id| state.task(id));
+        race.filter(|race| race.race.winner == Some(task.id)).unwrap_or(task)
+    };
+    let named: &Vec<_> = &named.iter().map(owner).collect();
+    let chosen = with_needs(state, named);
+    for task in named {
+        let is_done = task.landing.undoing || state.status(task, false).is_success();
+        if !is_done && !is_finished(task) {
+            return Err(match lost_need(state, task, &[]) {
+                Some(need) => Refusal::need_not_met(state, task, need, now),
+                None => Refusal::wrong_state(state, task, now, "land"),
+            });
+        }
+    }
+    let is_lacking = |need: &&&Task| {
+        !is_finished(need) && !need.landing.undoing && !state.status(need, false).is_success()
+    };
+    if let Some(need) = chosen.iter().find(is_lacking) {
+        let task =
+            named.iter().find(|task| with_needs(state, &[task]).iter().any(|it| it.id == need.id));
+        return Err(Refusal::need_not_met(state, task.unwrap_or(need), need, now));
+    }
+    let ids: HashSet<_> = chosen.iter().map(|task| task.id).collect();
+    // What is in the merge queue of a run that is going would have landed anyway.
+    let is_at_rest = |task: &Task| task.is_resumable() || state.status(task, now.busy).is_at_rest();
+    let others: Vec<_> = finished().filter(|it| !ids.contains(&it.id) && is_at_rest(it)).collect();
+    if others.iter().any(|task| matches!(task.phase, Phase::Accepted(_))) {
+        now.may_rebuild(state)?;
+    }
+    let held_back = others.into_iter().filter(|task| !needs_approval(state, task)).map(|task| {
+        task.event(TaskEvent::HeldBack { reason: "you landed other tasks without it".into() })
+    });
+    let approved = chosen.into_iter().filter(|task| is_finished(task)).filter_map(approve);
+    Ok(held_back.chain(approved).collect())
+}
+
+/// Stops the `named` tasks for good, and builds the run branch afresh without them.
+pub(crate) fn drop(
+    state: &RunState,
+    named: &[&Task],
+    now: RequestContext,
+) -> Result<Vec<Event>, Refusal> {
+    if let Some(task) = named.iter().find(|task| !is_finished(task)) {
+        return Err(Refusal::wrong_state(state, task, now, "drop"));
+    }
+    let mut events = Vec::new();
+    if named.iter().any(|task| matches!(task.phase, Phase::Accepted(_))) {
+        now.may_rebuild(state)?;
+        events.push(RunEvent::Requeued.into());
+    }
+    events.extend(named.iter().map(|task| task.stopped(StopReason::Dropped, false)));
+    Ok(events)
+}

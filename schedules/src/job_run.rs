@@ -1,0 +1,231 @@
+//! Carrying one firing through: the run, its delivery, its report, and the notice.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{fs, thread};
+
+use deepcode_mailbox::{FiringId, JobLease, JobStore, RunId};
+use deepcode_orchestrator::report::{Outcome, Report, Status};
+use deepcode_orchestrator::{Error as EngineError, Handled, Request, Workspace};
+use deepcode_worker::{HostCommand, Stop};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::job::Job;
+use super::{Fired, Firing, FiringOutcome, JobCallbacks, JobName, News, Schedules};
+use crate::error::{Error, Result};
+
+/// A job that takes the machine down with it must not do so every minute.
+const MOST_RESUMES: u32 = 5;
+const FIRINGS_KEPT: u32 = 200;
+const NOTIFY_TIMEOUT: Duration = Duration::from_mins(2);
+
+/// An open firing, and the right to run it.
+pub(super) struct Claim {
+    pub name: JobName,
+    pub zone: TimeZone,
+    pub id: FiringId,
+    pub firing: Firing,
+    /// By `schedule run`, and not by a tick.
+    pub by_hand: bool,
+    pub _lease: JobLease,
+}
+
+struct JobRun<'a> {
+    schedules: &'a Schedules,
+    job_store: JobStore,
+    callbacks: JobCallbacks<'a>,
+    claim: Claim,
+    /// Ends this process's work, which the next tick takes up again.
+    stop: &'a Stop,
+}
+
+impl Schedules {
+    /// Fails only if the firing cannot be recorded: whatever else goes wrong is its outcome.
+    pub(super) fn carry_out(
+        &self,
+        claim: Claim,
+        callbacks: JobCallbacks,
+        stop: &Stop,
+    ) -> Result<Fired> {
+        JobRun { schedules: self, job_store: JobStore::open(&self.dir)?, callbacks, claim, stop }
+            .pass()
+    }
+}
+
+impl JobRun<'_> {
+    fn pass(mut self) -> Result<Fired> {
+        let name = self.claim.name.clone();
+        let (job, mut workspace, mut run) = (self.job_store.job::<Job>(&name.0), None, None);
+        let worked = catch_unwind(AssertUnwindSafe(|| {
+            let job = job.as_ref().map_err(Clone::clone)?;
+            self.work(job, workspace.insert(job.open(&self.schedules.program)?))
+        }));
+        let worked = worked.unwrap_or(Err(EngineError::Panicked.into()));
+        // Whoever interrupts `schedule run` does not want the timer to start it again.
+        if self.stop.is_requested() && !self.claim.by_hand {
+            let firing = Firing { outcome: FiringOutcome::CutOff, ..self.claim.firing };
+            return Ok(Fired { name, repository: job.ok().map(|job| job.root), firing, run });
+        }
+        let mut verdict = worked.unwrap_or_else(|error| self.fail(&error));
+        if let (Some(workspace), Some(id)) = (&workspace, self.claim.firing.run.clone()) {
+            match self.wind_up(workspace, &id) {
+                Ok(report) => {
+                    verdict = verdict.or(Some(match report.outcome() {
+                        Outcome::Success => FiringOutcome::Succeeded,
+                        Outcome::Held => FiringOutcome::Held,
+                        Outcome::Incomplete => FiringOutcome::Incomplete,
+                    }));
+                    run = Some(report);
+                }
+                Err(error) => verdict = verdict.or_else(|| self.fail(&error)),
+            }
+        }
+        let firing = Firing {
+            outcome: verdict.unwrap_or(FiringOutcome::NothingToDo),
+            ended: Some(Timestamp::now()),
+            ..self.claim.firing.clone()
+        };
+        let job = job.ok();
+        let mut fired =
+            Fired { name, repository: job.as_ref().map(|job| job.root.clone()), firing, run };
+        // Before the firing is closed: after a crash, a second notice is better than none.
+        if let Some(job) = job.filter(|_| fired.firing.outcome != FiringOutcome::NothingToDo)
+            && let Err(error) = self.notify(&job, workspace.as_ref(), &fired)
+        {
+            fired.firing.problems.push((self.callbacks.explain)(&error));
+        }
+        self.job_store.update_firing(self.claim.id, false, &fired.firing)?;
+        for (_, old) in self.job_store.prune::<Firing>(&fired.name.0, FIRINGS_KEPT)? {
+            old.report.map(fs::remove_file);
+        }
+        Ok(fired)
+    }
+
+    fn fail(&mut self, error: &Error) -> Option<FiringOutcome> {
+        self.claim.firing.problems.push((self.callbacks.explain)(error));
+        Some(FiringOutcome::Failed)
+    }
+
+    /// Starts or resumes the run. The verdict is `None` where the run speaks for itself.
+    fn work(&mut self, job: &Job, workspace: &Workspace) -> Result<Option<FiringOutcome>> {
+        if self.claim.firing.resumed > MOST_RESUMES {
+            return Err(Error::KeepsDying(self.claim.firing.resumed));
+        }
+        // The process may have died between naming the run and starting it.
+        let earlier = match self.claim.firing.run.as_ref().map(|run| workspace.view(run)) {
+            None | Some(Err(EngineError::UnknownRun { .. } | EngineError::NoRuns)) => None,
+            Some(view) => Some(view?.state().clock),
+        };
+        if earlier.is_none() {
+            self.claim.firing.run = None;
+        }
+        let spent = Duration::from_millis(earlier.unwrap_or(0).unsigned_abs());
+        let (stop, (done, is_done)) = (self.stop.child(), mpsc::channel::<()>());
+        let (driven, timed_out) = thread::scope(|scope| {
+            let (stop, left) = (&stop, job.time_limit.saturating_sub(spent));
+            let alarm = scope.spawn(move || {
+                let rings = is_done.recv_timeout(left) == Err(RecvTimeoutError::Timeout);
+                rings.then(|| stop.terminate()).is_some()
+            });
+            let driven = self.drive(job, workspace, stop);
+            drop(done);
+            (driven, alarm.join().unwrap_or(false))
+        });
+        if !timed_out {
+            return driven.map(|()| None);
+        }
+        let limit = deepcode_text::format_duration(job.time_limit);
+        let run = self.claim.firing.run.as_ref();
+        let next = run.map(|run| format!("; `deepcode resume {run}` goes on")).unwrap_or_default();
+        self.claim.firing.problems.push(format!("it reached its time limit of {limit}{next}"));
+        self.claim.firing.problems.extend(driven.err().as_ref().map(self.callbacks.explain));
+        Ok(Some(FiringOutcome::TimedOut))
+    }
+
+    fn drive(&mut self, job: &Job, workspace: &Workspace, stop: &Stop) -> Result<()> {
+        let Claim { name, zone, id, firing, .. } = &mut self.claim;
+        let (run, handled, resumed) = match firing.run.clone() {
+            Some(run) => {
+                let resume = Request::Resume { amendment: Default::default() };
+                (run.clone(), workspace.request(&run, &resume)?, true)
+            }
+            None => {
+                let now = firing.started.to_zoned_datetime(zone.clone());
+                let Some(prepared) = job.prepare_run(workspace, name, &now, stop)? else {
+                    return Ok(());
+                };
+                let run = prepared.state().id.clone();
+                let named = Firing { run: Some(run.clone()), ..firing.clone() };
+                self.job_store.update_firing(*id, true, &named)?;
+                let coordinator = workspace.start(prepared)?;
+                *firing = named;
+                (run, Handled::Here(Box::new(coordinator)), false)
+            }
+        };
+        (self.callbacks.tell)(News::Started { name, repository: &job.root, run: &run, resumed });
+        if let Handled::Here(coordinator) = handled {
+            return Ok(coordinator.drive(stop)?);
+        }
+        // The user has resumed it by hand.
+        let mut view = workspace.view(&run)?;
+        while view.is_live() && !stop.is_requested() {
+            thread::sleep(Duration::from_millis(200));
+            view.refresh(|_, _| {})?;
+        }
+        Ok(())
+    }
+
+    /// Delivers what has landed, and leaves the report.
+    fn wind_up(&mut self, workspace: &Workspace, run: &RunId) -> Result<Report> {
+        if !self.stop.is_requested() {
+            workspace
+                .deliver_if_asked(run, &deepcode_report::for_pull_request, self.stop)
+                .map_err(Error::Delivery)?;
+        }
+        let view = workspace.view(run)?;
+        let (report, firing) = (view.report()?, &mut self.claim.firing);
+        for task in &report.tasks {
+            *firing.tasks.entry(task.state).or_default() += 1;
+        }
+        let landed = firing.tasks.contains_key(&Status::Landed).then(|| report.target.clone());
+        firing.branch = landed.or_else(|| report.branch.clone());
+        firing.cost_usd = report.usage.cost_usd;
+        if let Some(delivery) = &report.delivery {
+            firing.pull_request.clone_from(&delivery.pull_request);
+            firing.problems.extend(delivery.error.iter().map(|error| {
+                format!("it was not delivered: {error}\ntry again with `deepcode deliver {run}`")
+            }));
+        }
+        let dir = self.schedules.reports(&self.claim.name);
+        let file = dir.join(format!("{run}.html"));
+        let written = deepcode_report::html(&view).and_then(|page| {
+            let write = || fs::create_dir_all(&dir).and_then(|()| fs::write(&file, page));
+            write().map_err(EngineError::io("write", &file))
+        });
+        match written {
+            Ok(()) => firing.report = Some(file),
+            Err(error) => firing.problems.push((self.callbacks.explain)(&error.into())),
+        }
+        Ok(report)
+    }
+
+    fn notify(&self, job: &Job, workspace: Option<&Workspace>, fired: &Fired) -> Result<()> {
+        let (key, Some(hook)) = ("notify", &job.notify) else { return Ok(()) };
+        let mut program = hook.program(key, workspace.map(|workspace| workspace.repo()))?;
+        program.env.push(("DEEPCODE_JOB".into(), fired.name.0.clone().into()));
+        // Also after a first Ctrl-C, which is then what it has to tell.
+        let stop = Stop::new();
+        let outside = HostCommand {
+            supervisor: &self.schedules.program,
+            dir: if workspace.is_some() { &job.root } else { &self.schedules.dir },
+            timeout: NOTIFY_TIMEOUT,
+            most_bytes: 64 << 20,
+            stop: &stop,
+        };
+        let input = format!("{}\n", fired.document());
+        let printed = outside.run(program, input.as_bytes());
+        printed.map(drop).map_err(|cause| Error::Command { key, cause })
+    }
+}

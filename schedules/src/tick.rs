@@ -1,0 +1,193 @@
+//! Claiming what is due, and running it.
+
+use std::fs;
+use std::path::Path;
+use std::thread::{self, ScopedJoinHandle};
+use std::time::{Duration, Instant};
+
+use deepcode_mailbox::{FiringId, JobStore, RunId};
+use deepcode_worker::Stop;
+use jiff::Timestamp;
+
+use super::job_run::Claim;
+use super::timing::{self, Presence};
+use super::{Fired, Firing, FiringOutcome, JobName, Schedules, job_entry, time};
+use crate::error::{Error, Result};
+
+const POLL: Duration = Duration::from_millis(50);
+
+/// What running a job needs from the program around it.
+#[derive(Clone, Copy)]
+pub struct JobCallbacks<'a> {
+    /// An error with its next step, for someone who reads it hours later.
+    pub explain: &'a (dyn Fn(&Error) -> String + Sync),
+    /// Called as things happen.
+    pub tell: &'a (dyn Fn(News) + Sync),
+}
+
+pub enum News<'a> {
+    Started {
+        name: &'a JobName,
+        repository: &'a Path,
+        run: &'a RunId,
+        resumed: bool,
+    },
+    Skipped(&'a JobName),
+    Ended(&'a Fired),
+    /// The job's own record cannot be read or written.
+    Trouble(&'a JobName, &'a Error),
+}
+
+impl Schedules {
+    /// Runs whatever is due, side by side, and returns when that has ended.
+    ///
+    /// Meanwhile it looks again every minute: systemd and launchd start no second tick while one runs.
+    pub fn tick(&self, callbacks: JobCallbacks, stop: &Stop) -> Result<()> {
+        self.keep_time(Duration::from_mins(1), false, callbacks, stop)
+    }
+
+    /// Runs jobs as they come due, until `stop`.
+    pub fn serve(&self, callbacks: JobCallbacks, stop: &Stop) -> Result<()> {
+        self.keep_time(Duration::from_secs(1), true, callbacks, stop)
+    }
+
+    /// Runs a job now, whether or not it is due or paused. If it was cut off, it is resumed.
+    pub fn run(&self, name: &JobName, callbacks: JobCallbacks, stop: &Stop) -> Result<Fired> {
+        self.refuse_tasks()?;
+        let job_store = self.store_with(name)?;
+        let claim = job_store.exclusively(|| {
+            let job_entry = job_entry(&job_store, name)?;
+            let name = JobName(job_entry.name);
+            let lease = job_store.try_lease(&name.0)?;
+            let lease = lease.ok_or_else(|| Error::Running(name.clone()))?;
+            let (id, firing) = open(&job_store, &name, None, Timestamp::now())?;
+            let zone = job_entry.timing.zone();
+            Ok::<_, Error>(Claim { name, zone, id, firing, by_hand: true, _lease: lease })
+        })?;
+        self.carry_out(claim, callbacks, stop)
+    }
+
+    fn keep_time(
+        &self,
+        period: Duration,
+        forever: bool,
+        callbacks: JobCallbacks,
+        stop: &Stop,
+    ) -> Result<()> {
+        self.refuse_tasks()?;
+        thread::scope(|scope| {
+            let mut job_runs: Vec<ScopedJoinHandle<()>> = Vec::new();
+            loop {
+                let claims = match self.claim_all(callbacks) {
+                    Ok(claims) => claims,
+                    Err(error) if job_runs.is_empty() => return Err(error),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot read the schedules");
+                        Vec::new()
+                    }
+                };
+                job_runs.extend(claims.into_iter().map(|claim| {
+                    scope.spawn(move || {
+                        let name = claim.name.clone();
+                        match self.carry_out(claim, callbacks, stop) {
+                            Ok(fired) => (callbacks.tell)(News::Ended(&fired)),
+                            Err(error) => (callbacks.tell)(News::Trouble(&name, &error)),
+                        }
+                    })
+                }));
+                let looked = Instant::now();
+                while looked.elapsed() < period {
+                    job_runs.retain(|job_run| !job_run.is_finished());
+                    if stop.is_requested() || (job_runs.is_empty() && !forever) {
+                        return Ok(());
+                    }
+                    thread::sleep(POLL);
+                }
+            }
+        })
+    }
+
+    fn claim_all(&self, callbacks: JobCallbacks) -> Result<Vec<Claim>> {
+        let Some(job_store) = JobStore::open_existing(&self.dir)? else { return Ok(Vec::new()) };
+        // Only so that `list` can say when no timer is at work.
+        fs::write(self.pulse(), Timestamp::now().to_string()).ok();
+        let mut claims = Vec::new();
+        for name in job_store.names()?.into_iter().map(JobName) {
+            match job_store.exclusively(|| claim(&job_store, &name, callbacks)) {
+                Ok(claim) => claims.extend(claim),
+                Err(Error::Unknown(_)) => {}
+                Err(error) => (callbacks.tell)(News::Trouble(&name, &error)),
+            }
+        }
+        Ok(claims)
+    }
+}
+
+/// Decides about one job and records that, in one transaction with taking its lease. So each due
+/// time is claimed once, however many ticks race.
+fn claim(job_store: &JobStore, name: &JobName, callbacks: JobCallbacks) -> Result<Option<Claim>> {
+    let (job_entry, now) = (job_entry(job_store, name)?, Timestamp::now());
+    if job_entry.paused {
+        return Ok(None);
+    }
+    // Asked in this order, since a firing is closed before its lease is given up.
+    let lease = job_store.try_lease(&name.0)?;
+    let presence = match (&lease, job_store.open_firing::<Firing>(&name.0)?) {
+        (_, None) if lease.is_some() => Presence::Idle,
+        // It is just ending. What is due can wait for the next tick.
+        (_, None) => return Ok(None),
+        (None, Some(_)) => Presence::Running,
+        (Some(_), Some(_)) => Presence::CutOff,
+    };
+    let decision = timing::decide(&job_entry.timing, time(job_entry.settled), presence, now)?;
+    if let Some(settled) = decision.settle {
+        job_store.settle(&name.0, false, settled.as_millisecond())?;
+    }
+    if let Some(due) = decision.skip {
+        skip(job_store, name, due, now)?;
+        (callbacks.tell)(News::Skipped(name));
+    }
+    let Some(lease) = lease.filter(|_| decision.resume || decision.fire.is_some()) else {
+        return Ok(None);
+    };
+    let (id, firing) = open(job_store, name, decision.fire, now)?;
+    let (name, zone) = (name.clone(), job_entry.timing.zone());
+    Ok(Some(Claim { name, zone, id, firing, by_hand: false, _lease: lease }))
+}
+
+/// The firing that was cut off, or else a new one.
+fn open(
+    job_store: &JobStore,
+    name: &JobName,
+    due: Option<Timestamp>,
+    now: Timestamp,
+) -> Result<(FiringId, Firing)> {
+    if let Some((id, mut firing)) = job_store.open_firing::<Firing>(&name.0)? {
+        firing.resumed += 1;
+        job_store.update_firing(id, true, &firing)?;
+        return Ok((id, firing));
+    }
+    let firing = Firing { due, started: now, ..Firing::default() };
+    Ok((job_store.add_firing(&name.0, true, &firing)?, firing))
+}
+
+/// Skips in a row are one entry, so that they do not push real runs out of the history.
+fn skip(job_store: &JobStore, name: &JobName, due: Timestamp, now: Timestamp) -> Result<()> {
+    match job_store.firings::<Firing>(&name.0, 1)?.pop() {
+        Some((id, last)) if last.outcome == FiringOutcome::Skipped => {
+            job_store.update_firing(id, false, &Firing { ended: Some(now), ..last })?;
+        }
+        _ => {
+            let skipped = Firing {
+                due: Some(due),
+                started: now,
+                ended: Some(now),
+                outcome: FiringOutcome::Skipped,
+                problems: vec!["the run before it was still at work".into()],
+                ..Firing::default()
+            };
+            job_store.add_firing(&name.0, false, &skipped)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! The plain data that deepcode's crates share.
+//!
+//! Settings and events hold these types, and the agents act on them. They are defined here so that
+//! `deepcode-config` and `deepcode-run` need no runtime and no database. All are stored formats.
+
+mod extensions;
+mod permissions;
+mod preset;
+mod provider;
+mod run_id;
+mod sandbox;
+mod server;
+mod turn;
+
+pub use extensions::{HookEvent, PluginChoice};
+pub use permissions::{Decision, InvalidRule, Mode, Rule, RuleSubject, UnknownMode, path_glob};
+pub use preset::{MAX_STEPS, OPTIONAL_TOOLS, Preset, STANDARD_TOOLS, is_optional_tool};
+pub use provider::{Api, Provider};
+pub use run_id::{InvalidRunId, RunId};
+pub use sandbox::{SandboxMode, UnknownSandboxMode};
+pub use server::Server;
+pub use turn::{AcpPosition, Conversation, MailId, Seed, Usage};

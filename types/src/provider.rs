@@ -1,0 +1,36 @@
+//! A provider of models, as the user configures it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// A protocol, with its provider's habits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Api {
+    /// Anthropic's Messages.
+    Anthropic,
+    /// Chat Completions.
+    Openai,
+    /// OpenAI's Responses.
+    Responses,
+    Deepseek,
+    Openrouter,
+    Ollama,
+}
+
+/// A provider in the user's config. For a built-in name, what is left out stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Provider {
+    pub api: Option<Api>,
+    pub base_url: Option<String>,
+    /// The variable that holds the key.
+    pub key_env: Option<String>,
+    /// The window of its models, in tokens.
+    pub context: Option<u64>,
+    /// How long the server may be silent.
+    pub timeout: Option<Duration>,
+    /// Fields to add to every request.
+    pub body: Map<String, Value>,
+}
