@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-use deepcode_orchestrator::mail::Mode;
 use deepcode_orchestrator::settings::{AgentName, parse_duration};
 use deepcode_orchestrator::{RunId, SandboxMode};
+use deepcode_run::mail::Mode;
 
 use crate::commands::native::args::NativeCommand;
 use crate::commands::setup::SetupCommand;

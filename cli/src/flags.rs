@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use clap::Args;
 use deepcode_orchestrator::SandboxMode;
-use deepcode_orchestrator::event::Amendment;
 use deepcode_orchestrator::plan::Globs;
 use deepcode_orchestrator::settings::{AgentName, Layer, parse_cost, parse_duration, parse_tokens};
+use deepcode_run::Amendment;
 
 use crate::commands::native::args::NativeFlags;
 use crate::failure::Failure;

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use console::{Term, style, truncate_str};
-use deepcode_orchestrator::event::{Event, RunEvent, TaskEvent};
 use deepcode_orchestrator::report::Status;
-use deepcode_orchestrator::state::{Phase, RunState, Task, TaskId};
 use deepcode_orchestrator::{Error, RunView};
 use deepcode_report::summary::{failure_output, overlap, saved_edits};
 use deepcode_report::text::{self, line, status_style};
+use deepcode_run::{Event, Phase, RunEvent, RunState, Task, TaskEvent, TaskId};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::output::tell;

@@ -6,7 +6,7 @@ use deepcode_config::plan::TaskName;
 use deepcode_config::settings::Settings;
 use deepcode_mailbox::RunId;
 use deepcode_merge::RefName;
-use deepcode_run::state::{Task, TaskId};
+use deepcode_run::{Task, TaskId};
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 use serde::{Deserialize, Serialize};
 

@@ -32,7 +32,7 @@ pub use deepcode_mailbox::{Record, RunId, SCHEMA_VERSION, Seq, StoreError};
 pub use deepcode_merge::slot::SavedEdits;
 pub use deepcode_merge::{Error as GitError, FileDiff, Oid, RefName, create_repository};
 pub use deepcode_run::request::{Refusal, Request};
-pub use deepcode_run::{event, mail, rejection, state};
+pub use deepcode_run::{Amendment, mail};
 pub use deepcode_worker::{Activity, SandboxMode, Stop, Usage, supervise_if_asked};
 
 pub use coordinator::Coordinator;

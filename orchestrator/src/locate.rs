@@ -8,8 +8,7 @@ use std::collections::{HashMap, HashSet};
 use deepcode_config::plan::TaskName;
 use deepcode_mailbox::RunId;
 use deepcode_merge::{Commit, Oid, Repo};
-use deepcode_run::event::{Event, TaskEvent};
-use deepcode_run::state::{Phase, RunState, Task};
+use deepcode_run::{Event, Phase, RunState, Task, TaskEvent};
 
 use crate::Result;
 

@@ -4,8 +4,7 @@ use std::path::Path;
 
 use deepcode_merge::slot::Saved;
 use deepcode_merge::{RefName, Repo, read_json};
-use deepcode_run::event::{Event, SavedWork, TaskEvent};
-use deepcode_run::state::{RunState, Task};
+use deepcode_run::{Event, RunState, SavedWork, Task, TaskEvent};
 use deepcode_text::list;
 
 use crate::Result;

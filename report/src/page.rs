@@ -3,12 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use deepcode_orchestrator::event::Hold;
 use deepcode_orchestrator::plan::{TaskName, Work};
-use deepcode_orchestrator::rejection::Rejection;
 use deepcode_orchestrator::report::{Report, Status, TaskReport};
-use deepcode_orchestrator::state::{RunState, Task};
 use deepcode_orchestrator::{Censor, Error, FileDiff, History, RunView};
+use deepcode_run::{Hold, Rejection, RunState, Task};
 use deepcode_text::{head, shorten, tail};
 use jiff::tz::TimeZone;
 

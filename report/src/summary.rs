@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use console::style;
 use deepcode_orchestrator::SavedEdits;
-use deepcode_orchestrator::event::Hold;
 use deepcode_orchestrator::plan::TaskName;
-use deepcode_orchestrator::rejection::{CheckFailure, Gate};
 use deepcode_orchestrator::report::{Delivery, Report, RunStatus, Status, TaskReport};
+use deepcode_run::{CheckFailure, Gate, Hold};
 
 use crate::text::{self, count, line, quoted, status_style};
 

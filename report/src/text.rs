@@ -5,7 +5,7 @@ use std::fmt::Display;
 use console::{Alignment, Style, measure_text_width, pad_str};
 use deepcode_orchestrator::Usage;
 use deepcode_orchestrator::report::Status;
-use deepcode_orchestrator::state::{RunState, Task};
+use deepcode_run::{RunState, Task};
 
 /// Keeps lines and tabs, and shows every other control character as an escape.
 pub fn block(text: &str) -> String {

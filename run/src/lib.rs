@@ -1,20 +1,33 @@
 //! A deepcode run, with no I/O.
 //!
-//! A run is its log of [events](event), and [`state`] is what they add up to. Everything that is
+//! A run is its log of [`Event`]s, and its [`RunState`] is what they add up to. Everything that is
 //! decided about a run is a plain function of that state: the [`scheduler`] says which task starts,
 //! the [`merge_queue`] what is merged, checked and landed, and [`request`] what comes of a user's
 //! command. `deepcode-orchestrator` carries the decisions out.
 
 pub mod approval;
-pub mod budget;
-pub mod event;
-pub mod inbox;
+mod budget;
+mod event;
+mod inbox;
 pub mod mail;
 pub mod merge_queue;
 #[cfg(test)]
 mod properties;
-pub mod rejection;
+mod rejection;
 pub mod request;
 pub mod scheduler;
-pub mod state;
-pub mod status;
+mod state;
+mod status;
+
+pub use budget::{Budget, Limit};
+pub use event::{
+    Amendment, Ending, Event, Hold, Millis, RunEvent, RunSpec, SavedWork, StopReason, TaskEvent,
+    Toolset, TrustState,
+};
+pub use inbox::Inbox;
+pub use rejection::{CheckFailure, Gate, Rejection, Rule};
+pub use state::{
+    Bar, Brief, Carried, Evidence, Fact, Landing, Line, Mailbox, Offer, Phase, Progress, Race,
+    RunState, SlotSession, Spending, Task, TaskId, Thread,
+};
+pub use status::Status;

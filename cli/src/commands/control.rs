@@ -4,11 +4,11 @@ use std::io::{Read, stdin};
 use std::path::Path;
 use std::thread;
 
-use deepcode_orchestrator::event::Event;
-use deepcode_orchestrator::mail::{self, Delivery, Receipt};
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::{Error, ParentLink, Record, RunId, Seq, Stop, Wait, plan};
 use deepcode_report::text::{self, line, quoted};
+use deepcode_run::Event;
+use deepcode_run::mail::{self, Delivery, Receipt};
 use serde::Serialize;
 use serde_json::json;
 

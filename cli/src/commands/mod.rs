@@ -22,9 +22,9 @@ use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
 use deepcode_orchestrator::delegation::{ControllerTools, TaskTools};
-use deepcode_orchestrator::event::Amendment;
 use deepcode_orchestrator::report::Report;
 use deepcode_orchestrator::{ParentLink, Request, Seq, Wait, Workspace};
+use deepcode_run::Amendment;
 
 pub use self::deliver::{Deliver, DeliveryFlags};
 pub use self::schedule::Schedule;

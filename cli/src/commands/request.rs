@@ -2,11 +2,10 @@
 
 use std::thread;
 
-use deepcode_orchestrator::event::Amendment;
 use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::report::Status;
-use deepcode_orchestrator::state::{Phase, Task};
 use deepcode_orchestrator::{Handled, Request, RunId, RunView};
+use deepcode_run::{Amendment, Phase, Task};
 
 use super::{Invocation, Outcome};
 use crate::args::Retry;

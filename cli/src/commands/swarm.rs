@@ -5,9 +5,9 @@ use std::path::Path;
 
 use clap::ArgMatches;
 use deepcode_orchestrator::plan::{PlanRequest, PlanSource, Work};
-use deepcode_orchestrator::state::{RunState, Task};
 use deepcode_orchestrator::{Handled, Prepared};
 use deepcode_report::text::{self, count, line};
+use deepcode_run::{RunState, Task};
 use serde_json::json;
 
 use super::{Invocation, Outcome};

@@ -5,8 +5,8 @@ use std::sync::mpsc::Sender;
 
 use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::report::Status;
-use deepcode_orchestrator::state::{RunState, Task, TaskId};
 use deepcode_orchestrator::{Change, Error, Request, RunView, Workspace};
+use deepcode_run::{RunState, Task, TaskId};
 
 use super::pane::{Pane, Row};
 use super::transcript::Transcript;

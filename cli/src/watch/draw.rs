@@ -1,10 +1,10 @@
 //! One frame. It fits 80 by 24, and shows transcript and diff side by side where there is room.
 
 use console::{measure_text_width, strip_ansi_codes, truncate_str};
-use deepcode_orchestrator::mail::Delivery;
 use deepcode_orchestrator::report::Status;
-use deepcode_orchestrator::state::Task;
 use deepcode_report::text::{self, line};
+use deepcode_run::Task;
+use deepcode_run::mail::Delivery;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};

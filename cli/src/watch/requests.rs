@@ -3,9 +3,9 @@
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
-use deepcode_orchestrator::mail::{Delivery, Receipt};
 use deepcode_orchestrator::{Request, RunId, Workspace};
 use deepcode_report::text::line;
+use deepcode_run::mail::{Delivery, Receipt};
 
 use super::News;
 use crate::failure::Failure;

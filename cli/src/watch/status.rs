@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use deepcode_orchestrator::RunView;
 use deepcode_orchestrator::report::Status;
-use deepcode_orchestrator::state::{Phase, Task};
 use deepcode_report::text::{self, line};
+use deepcode_run::{Phase, Task};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 

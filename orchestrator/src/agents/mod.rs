@@ -12,7 +12,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use deepcode_config::settings::{AgentName, NATIVE, Protocol, Settings, USUAL_AGENTS};
-use deepcode_run::state::Task;
+use deepcode_run::Task;
 use deepcode_worker::{Acp, Backend, Claude, Codex, CommandBackend, Template, Turn, find_program};
 
 pub(crate) use self::sources::{Sources, memory, trust_state, trust_store};

@@ -6,8 +6,7 @@ use deepcode_config::plan::TaskSpec;
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_harness::{Effect, Goal, Mode, Native, Permissions};
 use deepcode_merge::Oid;
-use deepcode_run::event::Millis;
-use deepcode_run::state::Task;
+use deepcode_run::{Millis, Task};
 use serde::{Deserialize, Serialize};
 
 use super::approval::AskParent;

@@ -9,7 +9,7 @@ use deepcode_harness::{
     Subagent, TrustStore,
 };
 use deepcode_merge::Repo;
-use deepcode_run::event::TrustState;
+use deepcode_run::TrustState;
 use deepcode_worker::Backend;
 
 use super::toolset::ToolsetRecorder;

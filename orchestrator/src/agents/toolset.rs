@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use deepcode_harness::{Advice, Native, Observer, Point, Seen, TurnContext};
-use deepcode_run::event::Toolset;
+use deepcode_run::Toolset;
 use deepcode_worker::BoxFuture;
 
 /// Watches one turn.

@@ -4,8 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crossbeam_channel::{Sender, bounded};
 use deepcode_merge::{Lock, Oid};
-use deepcode_run::event::Event;
-use deepcode_run::state::{Brief, Task, TaskId};
+use deepcode_run::{Brief, Event, Task, TaskId};
 use deepcode_worker::{Activity, Stop};
 
 use super::Context;

@@ -4,9 +4,7 @@ use deepcode_config::plan::TaskName;
 use deepcode_config::settings::Settings;
 use deepcode_mailbox::{Entry, Store};
 use deepcode_merge::Oid;
-use deepcode_run::event::RunEvent;
-use deepcode_run::rejection::Gate;
-use deepcode_run::state::Evidence;
+use deepcode_run::{Evidence, Gate, RunEvent};
 use deepcode_worker::Stop;
 
 use super::Context;

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, select, unbounded};
 use deepcode_mailbox::Store;
 use deepcode_merge::Lock;
-use deepcode_run::event::{Event, RunEvent, StopReason, TaskEvent};
-use deepcode_run::state::{Phase, RunState, TaskId};
-use deepcode_run::{approval, merge_queue, scheduler};
+use deepcode_run::{
+    Event, Phase, RunEvent, RunState, StopReason, TaskEvent, TaskId, approval, merge_queue,
+    scheduler,
+};
 use deepcode_worker::Stop;
 
 use super::Context;

@@ -1,9 +1,7 @@
 //! The target branch: catching up with it, and moving it.
 
 use deepcode_merge::{Advance, Error as GitError, Oid, Replay};
-use deepcode_run::event::Hold;
-use deepcode_run::merge_queue;
-use deepcode_run::state::{Fact, RunState, Task};
+use deepcode_run::{Fact, Hold, RunState, Task, merge_queue};
 
 use super::Context;
 use crate::Result;

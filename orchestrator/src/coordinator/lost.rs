@@ -1,8 +1,7 @@
 //! Work that the log names and git no longer has, after `git gc --prune=now` or a power cut.
 
 use deepcode_merge::{Oid, RefName};
-use deepcode_run::event::{Event, RunEvent, TaskEvent};
-use deepcode_run::state::Phase;
+use deepcode_run::{Event, Phase, RunEvent, TaskEvent};
 
 use super::Context;
 use crate::Result;

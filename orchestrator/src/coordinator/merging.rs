@@ -1,10 +1,10 @@
 //! The merge queue's rounds: carrying out each action that [`merge_queue::next`] decides on.
 
 use deepcode_merge::{Error as GitError, Merged, Oid, with_trailers};
-use deepcode_run::event::{Ending, RunEvent, TaskEvent};
 use deepcode_run::merge_queue::{self, Action};
-use deepcode_run::rejection::{CheckFailure, Rejection};
-use deepcode_run::state::{Fact, Line, Offer, RunState, Task};
+use deepcode_run::{
+    CheckFailure, Ending, Fact, Line, Offer, Rejection, RunEvent, RunState, Task, TaskEvent,
+};
 use deepcode_worker::{Activity, Stop};
 
 use super::Context;

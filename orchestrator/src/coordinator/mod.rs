@@ -22,10 +22,9 @@ use std::sync::Arc;
 use deepcode_config::settings::Settings;
 use deepcode_mailbox::{RunLease, Store};
 use deepcode_merge::Repo;
-use deepcode_run::event::{Ending, Event, RunEvent, TaskEvent};
 use deepcode_run::mail::Receipt;
 use deepcode_run::request::{self, Request};
-use deepcode_run::state::{RunState, Task, TaskId};
+use deepcode_run::{Ending, Event, RunEvent, RunState, Task, TaskEvent, TaskId};
 use deepcode_types::RunId;
 use deepcode_worker::Stop;
 

@@ -7,9 +7,8 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use deepcode_config::plan::TaskName;
 use deepcode_merge::slot::{SlotReader, SlotScan};
 use deepcode_merge::{Conflict, Merged, Oid, RepoPath};
-use deepcode_run::event::TaskEvent;
 use deepcode_run::mail::{Mail, Mode, Sender};
-use deepcode_run::state::{Phase, Progress, TaskId};
+use deepcode_run::{Phase, Progress, TaskEvent, TaskId};
 use deepcode_text::list;
 
 use super::Context;

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use deepcode_mailbox::{Entry, MessageId};
-use deepcode_run::event::StopReason;
 use deepcode_run::mail::Sender;
 use deepcode_run::request::{self, Reply, RequestContext};
-use deepcode_run::state::RunState;
+use deepcode_run::{RunState, StopReason};
 
 use super::attempts::Incoming;
 use super::dispatch::Dispatcher;

@@ -1,8 +1,8 @@
 //! The run branch's ref: keeping it in step with the log, and taking over what the user made of it.
 
 use deepcode_merge::{Advance, Oid, Replay};
-use deepcode_run::event::{Event, RunEvent, StopReason};
 use deepcode_run::request::{Request, RequestContext};
+use deepcode_run::{Event, RunEvent, StopReason};
 
 use super::Context;
 use crate::Result;

@@ -1,6 +1,6 @@
 //! What the tools say: short enough for a model's context, with a way to read the rest.
 
-use deepcode_run::event::Hold;
+use deepcode_run::Hold;
 use deepcode_run::mail::{Delivery, ParentMail};
 use deepcode_text::{shorten, tail};
 use serde_json::{Value, json};

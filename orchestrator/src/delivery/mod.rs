@@ -7,7 +7,7 @@ mod github;
 
 use deepcode_mailbox::{RunId, Seq};
 use deepcode_merge::{Branch, Oid};
-use deepcode_run::event::{Event, RunEvent};
+use deepcode_run::{Event, RunEvent};
 use deepcode_worker::Stop;
 
 use crate::layout::Layout;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use deepcode_config::settings::Settings;
 use deepcode_merge::{Oid, clean_message};
-use deepcode_run::rejection::Gate;
+use deepcode_run::Gate;
 use deepcode_worker::Program;
 
 use super::Executor;

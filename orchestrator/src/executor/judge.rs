@@ -6,7 +6,7 @@ use std::time::Duration;
 use deepcode_harness::Goal;
 use deepcode_merge::Repo;
 use deepcode_merge::slot::SlotReader;
-use deepcode_run::rejection::{CheckFailure, Gate};
+use deepcode_run::{CheckFailure, Gate};
 use deepcode_text::{Excerpt, format_duration};
 use deepcode_worker::{BoxFuture, Ended, ExecEnv, Exit, Program, Stop};
 

@@ -22,8 +22,7 @@ use std::{fs, io};
 use deepcode_config::settings::Settings;
 use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotKind, SlotReader};
 use deepcode_merge::{Branch, Repo};
-use deepcode_run::rejection::Gate;
-use deepcode_run::state::TaskId;
+use deepcode_run::{Gate, TaskId};
 use deepcode_types::RunId;
 use deepcode_worker::Stop;
 

@@ -8,9 +8,7 @@ use std::time::Duration;
 
 use deepcode_config::settings::Settings;
 use deepcode_merge::slot::{Slot, SlotId, SlotKind};
-use deepcode_run::event::RunEvent;
-use deepcode_run::rejection::Gate;
-use deepcode_run::state::TaskId;
+use deepcode_run::{Gate, RunEvent, TaskId};
 use deepcode_worker::{Activity, ExecEnv, Program, SandboxMode, Stop};
 
 use super::Executor;

@@ -8,9 +8,8 @@ use std::time::Duration;
 use deepcode_config::plan::{TaskName, TaskSpec};
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_merge::Oid;
-use deepcode_run::event::{Ending, Event, StopReason, TaskEvent, TrustState};
 use deepcode_run::scheduler::Throttle;
-use deepcode_run::state::{RunState, Task, Thread};
+use deepcode_run::{Ending, Event, RunState, StopReason, Task, TaskEvent, Thread, TrustState};
 use deepcode_worker::Activity;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -105,7 +104,7 @@ pub(crate) trait Events: Sync {
 
 /// What comes to an attempt from its run.
 pub(crate) struct Channel {
-    pub inbox: tokio::sync::watch::Receiver<deepcode_run::inbox::Inbox>,
+    pub inbox: tokio::sync::watch::Receiver<deepcode_run::Inbox>,
     pub parent: ParentLink,
     /// Locks that must be held until the attempt's last process is dead.
     pub leases: Vec<Arc<File>>,

@@ -4,9 +4,7 @@ use deepcode_config::plan::{Plan, TaskName, TaskSpec, Work};
 use deepcode_config::settings::{self, AgentName, Layer};
 use deepcode_harness::{Event as Step, Thread, TurnRecord};
 use deepcode_merge::{Branch, Oid};
-use deepcode_run::event::{Event, TaskEvent};
-use deepcode_run::rejection::Rejection;
-use deepcode_run::state::Task;
+use deepcode_run::{Event, Rejection, Task, TaskEvent};
 use deepcode_worker::{TurnEnd, Usage};
 use serde::Serialize;
 

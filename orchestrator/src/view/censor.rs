@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use deepcode_run::state::RunState;
+use deepcode_run::RunState;
 
 use super::RunView;
 use crate::layout::{Layout, SessionId};

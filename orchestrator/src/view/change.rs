@@ -5,7 +5,7 @@ use std::sync::Arc;
 use deepcode_config::plan::TaskName;
 use deepcode_merge::slot::{SlotReader, SlotScan};
 use deepcode_merge::{Oid, Preview, RefName, Repo, RepoPath};
-use deepcode_run::state::{Phase, Task};
+use deepcode_run::{Phase, Task};
 
 use super::RunView;
 use crate::Result;

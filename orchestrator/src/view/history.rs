@@ -6,9 +6,9 @@ use std::ops::Range;
 use deepcode_config::plan::TaskName;
 use deepcode_mailbox::Seq;
 use deepcode_merge::Oid;
-use deepcode_run::event::{Event, Millis, RunEvent, TaskEvent};
-use deepcode_run::rejection::{CheckFailure, Rejection};
-use deepcode_run::state::{Phase, RunState, TaskId};
+use deepcode_run::{
+    CheckFailure, Event, Millis, Phase, Rejection, RunEvent, RunState, TaskEvent, TaskId,
+};
 
 use super::RunView;
 use crate::Result;

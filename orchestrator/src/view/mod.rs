@@ -9,9 +9,8 @@ use std::sync::Arc;
 
 use deepcode_mailbox::{Record, RunId, Seq, Store};
 use deepcode_merge::Repo;
-use deepcode_run::event::{Event, RunEvent, RunSpec};
 use deepcode_run::mail::MailId;
-use deepcode_run::state::{RunState, Task};
+use deepcode_run::{Event, RunEvent, RunSpec, RunState, Task};
 use deepcode_worker::Activity;
 use serde::{Deserialize, Serialize};
 

@@ -8,13 +8,12 @@ use deepcode_config::settings::{AgentName, Settings};
 use deepcode_mailbox::RunId;
 use deepcode_merge::slot::SavedEdits;
 use deepcode_merge::{Branch, Oid, RefName, RepoPath};
-use deepcode_run::budget::Limit;
-use deepcode_run::event::{Hold, Millis, Toolset};
+pub use deepcode_run::Status;
 use deepcode_run::mail::Receipt;
-use deepcode_run::rejection::{CheckFailure, Rejection};
-use deepcode_run::state::{Phase, RunState, Task};
-pub use deepcode_run::status::Status;
-use deepcode_run::{approval, scheduler};
+use deepcode_run::{
+    CheckFailure, Hold, Limit, Millis, Phase, Rejection, RunState, Task, Toolset, approval,
+    scheduler,
+};
 use deepcode_worker::Usage;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

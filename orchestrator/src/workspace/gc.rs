@@ -9,8 +9,7 @@ use deepcode_config::settings::{self, Layer};
 use deepcode_mailbox::{RunId, Store};
 use deepcode_merge::slot::SavedEdits;
 use deepcode_merge::{Branch, RefName, remove_all, size_of_all};
-use deepcode_run::event::{Ending, Millis, RunEvent, TaskEvent};
-use deepcode_run::state::{Phase, Task};
+use deepcode_run::{Ending, Millis, Phase, RunEvent, Task, TaskEvent};
 use serde::Serialize;
 
 use super::Workspace;

@@ -16,9 +16,9 @@ use std::time::Duration;
 use deepcode_config::plan::TaskName;
 use deepcode_mailbox::{PendingRequest, RunId, RunLease, Store};
 use deepcode_merge::Repo;
+use deepcode_run::RunState;
 use deepcode_run::mail::Receipt;
 use deepcode_run::request::Reply;
-use deepcode_run::state::RunState;
 
 pub(crate) use self::conversations::reason_to_keep;
 pub use self::doctor::{Finding, Health, doctor};

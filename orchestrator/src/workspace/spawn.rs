@@ -5,9 +5,8 @@ use std::time::Duration;
 use deepcode_config::plan::{Plan, TaskSpec};
 use deepcode_config::settings::{self, Layer};
 use deepcode_mailbox::RunId;
-use deepcode_run::event::{Hold, Millis};
 use deepcode_run::mail::Receipt;
-use deepcode_run::state::{RunState, Task};
+use deepcode_run::{Hold, Millis, RunState, Task};
 use serde::Serialize;
 
 use super::{Handled, Prepared, Workspace};

@@ -7,8 +7,7 @@ use deepcode_config::plan::{self, Plan, PlanContext, PlanRequest, TaskSpec};
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_mailbox::{RunId, Store};
 use deepcode_merge::{Advance, Branch, Oid, Repo, RepoPath};
-use deepcode_run::event::{RunEvent, RunSpec};
-use deepcode_run::state::RunState;
+use deepcode_run::{RunEvent, RunSpec, RunState};
 
 use super::Workspace;
 use crate::clock::now;
@@ -227,7 +226,7 @@ pub(super) fn validate_machine(repo: &Repo, state: &RunState) -> Result<()> {
     let mut validated = HashSet::new();
     for task in state.tasks().iter().filter(|task| task.is_on_its_way() && task.agent.is_some()) {
         let needs_agent =
-            task.thread.progress < deepcode_run::state::Progress::Worked && !task.landing.undoing;
+            task.thread.progress < deepcode_run::Progress::Worked && !task.landing.undoing;
         for agent in task.agent.iter().chain(task.fallbacks(settings)).filter(|_| needs_agent) {
             let spec = &task.spec;
             let asked = (

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use deepcode_config::plan::TaskName;
 use deepcode_mailbox::{RunId, Store};
 use deepcode_run::mail::{Mode, ParentMail, Receipt, Sender};
-use deepcode_run::state::{Phase, Task};
+use deepcode_run::{Phase, Task};
 use deepcode_worker::Stop;
 use serde::Serialize;
 

@@ -7,9 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use crossbeam_channel::{Receiver, Sender};
 use deepcode_mailbox::{Entry, Receipt, RunLease, Writer};
 use deepcode_merge::crash_point;
-use deepcode_run::event::{Event, RunEvent, TaskEvent};
-use deepcode_run::inbox::Inbox;
-use deepcode_run::state::{Fact, RunState, TaskId};
+use deepcode_run::{Event, Fact, Inbox, RunEvent, RunState, TaskEvent, TaskId};
 use tokio::sync::watch;
 
 pub(super) use self::transcript::Recorder;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use deepcode_mailbox::Entry;
-use deepcode_run::state::Task;
+use deepcode_run::Task;
 use deepcode_worker::Activity;
 
 use super::Journal;

@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use deepcode_merge::slot::{Saved, SlotKind, SlotOwner, SlotReader};
 use deepcode_merge::{Conflict, Error as GitError, Oid, RefName, Repo};
-use deepcode_run::event::{Ending, TaskEvent};
-use deepcode_run::state::{Brief, Carried, Progress};
+use deepcode_run::{Brief, Carried, Ending, Progress, TaskEvent};
 use deepcode_worker::Stop;
 
 use super::Executor;

@@ -2,8 +2,7 @@
 
 use deepcode_merge::Conflict;
 use deepcode_run::mail::Mail;
-use deepcode_run::rejection::{Gate, Rejection, Rule};
-use deepcode_run::state::{Brief, Progress, Thread};
+use deepcode_run::{Brief, Gate, Progress, Rejection, Rule, Thread};
 use deepcode_text::list;
 
 use super::Attempt;

@@ -7,12 +7,9 @@ use std::time::{Duration, Instant};
 
 use deepcode_config::plan::{TaskName, Work};
 use deepcode_config::settings::Price;
-use deepcode_run::event::TaskEvent;
-use deepcode_run::inbox::Inbox;
 use deepcode_run::mail::{Mail, MailId, Mode};
-use deepcode_run::rejection::Gate;
 use deepcode_run::scheduler::Throttle;
-use deepcode_run::state::{Brief, Progress, Thread};
+use deepcode_run::{Brief, Gate, Inbox, Progress, TaskEvent, Thread};
 use deepcode_text::format_duration;
 use deepcode_worker::{Activity, Capabilities, McpServer, Turn, TurnEnd, TurnEvent};
 use serde_json::{Value, json};

@@ -4,9 +4,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use deepcode_merge::Oid;
 use deepcode_merge::slot::Saved;
-use deepcode_run::event::{Ending, TaskEvent};
 use deepcode_run::merge_queue::protected;
-use deepcode_run::rejection::{Gate, Rejection, Rule};
+use deepcode_run::{Ending, Gate, Rejection, Rule, TaskEvent};
 
 use super::Attempt;
 use crate::Result;
