@@ -78,7 +78,7 @@ pub fn background_cost() -> Vec<Figure> {
     let busy = format!("{clash}; while sleep 0.5; do date >>$DEEPCODE_TASK; done");
     vec![
         measure(
-            "A parent whose five agents are idle, 5,000 files",
+            "A coordinator whose five agents are idle, 5,000 files",
             &format!("{clash}; sleep 300"),
             1.0,
         ),
@@ -109,7 +109,7 @@ pub fn spawn_and_wait() -> Vec<Figure> {
         thread::sleep(Duration::from_millis(200));
     }
     vec![
-        milliseconds("`spawn`, starting a parent", cold, 100.0),
+        milliseconds("`spawn`, starting a coordinator", cold, 100.0),
         milliseconds("`spawn`, joining one", joining, 100.0),
         milliseconds("`wait`, from the event to its exit", waking, 50.0),
     ]

@@ -135,7 +135,7 @@ pub fn many_tasks() -> Vec<Figure> {
             basis,
         },
         Figure {
-            work: "The parent of those 1,000".into(),
+            work: "The coordinator of those 1,000".into(),
             value: peak,
             unit: " MB",
             goal: AtMost(50.0),

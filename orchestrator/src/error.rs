@@ -10,9 +10,12 @@ use deepcode_merge::Branch;
 use deepcode_run::request::Refusal;
 use deepcode_worker::{ProcessError, SandboxError};
 
+/// The result of most calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What can keep a command from doing what was asked. Its message names the cause.
 #[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say what the variants mean")]
 pub enum Error {
     #[error(transparent)]
     Input(#[from] InputError),
@@ -75,6 +78,7 @@ impl Error {
 
 /// An agent that cannot do what a task asks.
 #[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say what the variants mean")]
 pub enum AgentError {
     #[error("there is no agent called `{name}`; the agents are {}", known.join(", "))]
     Unknown { name: AgentName, known: Vec<String> },

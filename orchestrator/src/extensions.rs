@@ -12,7 +12,9 @@ use crate::{Error, Prepared, Result, Workspace, layout};
 
 const DREAM: &str = "Tidy the notes.";
 
+/// The skills of the user and of the checkout.
 pub struct Skills {
+    /// Those that were found.
     pub catalog: Catalog,
     /// Why tasks would fail before their first request.
     pub broken: Vec<String>,
@@ -33,11 +35,13 @@ impl Workspace {
         Ok(Some((offer, is_trusted)))
     }
 
+    /// Lets runs use the hooks, servers and plugins of `offer`, for as long as they stay as they are.
     pub fn trust(&self, offer: &Offer) -> Result<()> {
         self.refuse_nesting()?;
         Ok(trust_store(self.checkout_or_refuse()?)?.accept(offer)?)
     }
 
+    /// Takes back all trust in this checkout.
     pub fn distrust(&self) -> Result<()> {
         self.refuse_nesting()?;
         Ok(trust_store(self.checkout_or_refuse()?)?.revoke()?)
@@ -88,6 +92,7 @@ impl Workspace {
         self.prepare_plan(Plan { settings, tasks: vec![task] }).map(Some)
     }
 
+    /// Puts the memory back as it was before the last [`Self::dream`].
     pub fn restore_memory(&self) -> Result<()> {
         self.refuse_nesting()?;
         Ok(memory(self.repo()).restore()?)

@@ -8,6 +8,8 @@
 //! [`delegation`] offers the same to a model as tools, and [`session`] is a conversation with the
 //! built-in agent. Every call blocks: from async code, call through `spawn_blocking`.
 
+#![deny(missing_docs)]
+
 mod agents;
 mod clock;
 mod coordinator;

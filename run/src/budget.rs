@@ -1,7 +1,5 @@
 //! Limits on what agents spend. A task, a run and an `exec` conversation each have a budget.
 
-use std::fmt;
-
 use deepcode_config::plan::TaskSpec;
 use deepcode_config::settings::Settings;
 use deepcode_types::Usage;
@@ -14,11 +12,13 @@ pub struct Budget {
 }
 
 /// A limit that has been reached.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
 pub enum Limit {
     /// In US dollars.
+    #[display("cost limit of ${_0} (max_cost)")]
     Cost(f64),
     /// Input and output together.
+    #[display("limit of {_0} tokens (max_tokens)")]
     Tokens(u64),
 }
 
@@ -56,14 +56,5 @@ impl Limit {
         let both =
             |word: &str| [word.parse().map(Self::Cost).ok(), word.parse().map(Self::Tokens).ok()];
         text.split([' ', '$']).flat_map(both).flatten()
-    }
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cost(limit) => write!(f, "cost limit of ${limit} (max_cost)"),
-            Self::Tokens(limit) => write!(f, "limit of {limit} tokens (max_tokens)"),
-        }
     }
 }

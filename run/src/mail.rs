@@ -1,6 +1,5 @@
 //! Messages between the parent and tasks. Mail is events, so it is as durable and ordered as the log.
 
-use std::fmt;
 use std::sync::Arc;
 
 use deepcode_config::plan::TaskName;
@@ -24,24 +23,16 @@ pub enum Mode {
     Inject,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum Sender {
     /// Whoever drives the run from outside: a person, a script or a controlling agent.
+    #[display("parent")]
     Parent,
     /// A warning of our own.
+    #[display("deepcode")]
     Deepcode,
     Task(TaskName),
-}
-
-impl fmt::Display for Sender {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Parent => f.write_str("parent"),
-            Self::Deepcode => f.write_str("deepcode"),
-            Self::Task(name) => name.fmt(f),
-        }
-    }
 }
 
 /// A message to a task.

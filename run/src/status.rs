@@ -1,7 +1,5 @@
 //! A task's state and its cause, in the words that users see.
 
-use std::fmt;
-
 use deepcode_config::settings::AgentName;
 use deepcode_text::list;
 use jiff::Timestamp;
@@ -14,8 +12,11 @@ use crate::rejection::Rejection;
 use crate::state::{Brief, Phase, Progress, RunState, Task};
 
 /// A task's state, in the words of the interface.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Status {
     Landed,
     Unchanged,
@@ -41,14 +42,8 @@ impl Status {
     }
 }
 
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
 impl RunState {
-    /// `live` says whether the run has a parent, which may yet land what is accepted.
+    /// `live` says whether the run has a coordinator, which may yet land what is accepted.
     pub fn status(&self, task: &Task, live: bool) -> Status {
         match &task.phase {
             Phase::Accepted(_) if task.landing.undoing && (!live || self.hold.is_some()) => {

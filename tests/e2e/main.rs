@@ -22,3 +22,4 @@ mod support;
 mod swarm;
 mod teamwork;
 mod watch;
+mod wording;

@@ -162,3 +162,33 @@ fn commands_create_files_at_the_top_of_the_checkout_and_gc_frees_the_conversatio
     world.run(&["gc", "--older-than", "0"]).exits(0);
     assert_eq!(world.sh("ls .git/deepcode/exec"), "");
 }
+
+/// The library takes its settings from its process, so the test runs itself in the scratch world.
+#[test]
+fn a_session_takes_several_prompts_in_one_conversation() {
+    use deepcode_orchestrator::session::SessionOptions;
+    use deepcode_orchestrator::settings::Layer;
+    use deepcode_orchestrator::{Stop, Workspace};
+
+    if std::env::var_os("IN_SCRATCH_WORLD").is_some() {
+        let workspace = Workspace::open(".".as_ref(), env!("CARGO_BIN_EXE_deepcode").into());
+        let flags = Layer { model: Some(MODEL.into()), ..Layer::default() };
+        let session = workspace
+            .unwrap()
+            .open_session(SessionOptions { flags, ..Default::default() })
+            .unwrap();
+        for (prompt, answer) in [("first", "one"), ("second", "two")] {
+            session.send(prompt);
+            let report = session.listen(&Stop::new(), &mut drop).unwrap();
+            assert_eq!(report.answer.as_deref(), Some(answer));
+        }
+        return;
+    }
+    let (world, model) = world();
+    model.on("first", [say("one")]);
+    model.on_in("first", "second", [say("two")]);
+    let mut inner = world.command(std::env::current_exe().unwrap());
+    let ran = inner.arg("a_session_takes_several").env("IN_SCRATCH_WORLD", "1").output().unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stdout));
+    assert_eq!(model.requests().len(), 2);
+}

@@ -1,10 +1,11 @@
 //! What the built-in agent really worked with, for a run's report.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use deepcode_harness::{Advice, Native, Observer, Point, Seen, TurnContext};
 use deepcode_run::Toolset;
 use deepcode_worker::BoxFuture;
+use parking_lot::Mutex;
 
 /// Watches one turn.
 #[derive(Clone)]
@@ -20,24 +21,20 @@ impl ToolsetRecorder {
 
     /// `None` if no request was made.
     pub fn toolset(&self) -> Option<Toolset> {
-        Some(self.seen().clone()).filter(|seen| !seen.model.is_empty())
-    }
-
-    fn seen(&self) -> MutexGuard<'_, Toolset> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        Some(self.0.lock().clone()).filter(|seen| !seen.model.is_empty())
     }
 }
 
 impl Observer for ToolsetRecorder {
     fn see(&self, seen: Seen<'_>) {
         if let Seen::Request(request) = seen {
-            self.seen().model.clone_from(&request.frame.wire.model);
+            self.0.lock().model.clone_from(&request.frame.wire.model);
         }
     }
 
     fn advise<'a>(&'a self, point: Point<'a>, turn: &'a TurnContext) -> BoxFuture<'a, Advice> {
         if let Point::Start { .. } = point {
-            self.seen().tools = turn.tools().map(|tool| tool.name.clone()).collect();
+            self.0.lock().tools = turn.tools().map(|tool| tool.name.clone()).collect();
         }
         Box::pin(async { Advice::default() })
     }

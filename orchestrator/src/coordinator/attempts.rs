@@ -1,11 +1,12 @@
 //! Handing an attempt to the executor, and recording what it reports.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use crossbeam_channel::{Sender, bounded};
 use deepcode_merge::{Lock, Oid};
 use deepcode_run::{Brief, Event, Task, TaskId};
 use deepcode_worker::{Activity, Stop};
+use parking_lot::Mutex;
 
 use super::Context;
 use super::journal::{Journal, Recorder};
@@ -81,12 +82,12 @@ impl Events for Sink<'_> {
 
     fn begin_step(&self, tool: &str, summary: &str) {
         let step = self.task.map(|task| Recorder::new(self.journal, task));
-        *self.step.lock().unwrap_or_else(PoisonError::into_inner) = step;
+        *self.step.lock() = step;
         self.log(Activity::ToolCall { tool: tool.into(), summary: summary.into() });
     }
 
     fn log(&self, activity: Activity) {
-        if let Some(step) = &mut *self.step.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(step) = &mut *self.step.lock() {
             step.push(activity);
         }
     }

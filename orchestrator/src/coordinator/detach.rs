@@ -12,7 +12,7 @@ impl Coordinator {
     /// Leaves the run to `deepcode __parent RUN`, if there is anything to do.
     ///
     /// The lease passes as that process's stdin and is never free, so nobody sees the run without a
-    /// parent. The process has this one's environment, and exits when the run is idle.
+    /// coordinator. The process has this one's environment, and exits when the run is idle.
     pub fn detach(self) -> Result<()> {
         let cx = &self.cx;
         let has_work = cx

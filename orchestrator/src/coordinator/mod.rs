@@ -53,34 +53,16 @@ struct Context {
 
 impl Coordinator {
     /// Begins a new run's log with `events`.
-    pub(crate) fn begin(
-        repo: Arc<Repo>,
-        supervisor: PathBuf,
-        store: Store,
-        lease: RunLease,
-        state: RunState,
-        events: Vec<Event>,
-    ) -> Result<Self> {
-        let coordinator = Self::new(repo, supervisor, store, lease, state)?;
-        coordinator.cx.journal.record(events)?;
-        Ok(coordinator)
+    pub(crate) fn begin(self, events: Vec<Event>) -> Result<Self> {
+        self.cx.journal.record(events).map(|()| self)
     }
 
-    /// Takes over a run that has no parent, first putting right whatever the last one left.
-    pub(crate) fn take_over(
-        repo: Arc<Repo>,
-        supervisor: PathBuf,
-        store: Store,
-        lease: RunLease,
-        state: RunState,
-    ) -> Result<Self> {
-        let coordinator = Self::new(repo, supervisor, store, lease, state)?;
-        let cx = &coordinator.cx;
-        let events = [vec![RunEvent::TakenOver.into()], cx.recover()?].concat();
-        cx.journal.record(events)?;
+    /// Takes over a run that has no coordinator, first putting right whatever the last one left.
+    pub(crate) fn take_over(self) -> Result<Self> {
+        let cx = &self.cx;
+        cx.journal.record([vec![RunEvent::TakenOver.into()], cx.recover()?].concat())?;
         cx.write_off_lost_work()?;
-        cx.notice_rewrites()?;
-        Ok(coordinator)
+        cx.notice_rewrites().map(|()| self)
     }
 
     pub(crate) fn new(
@@ -99,6 +81,7 @@ impl Coordinator {
         Ok(Self { cx, store, lands: true })
     }
 
+    /// The run that it holds.
     pub fn run(&self) -> &RunId {
         &self.cx.run
     }

@@ -23,8 +23,8 @@ impl Dispatcher<'_, '_> {
             if self.merging && is_about_branch && holds_work {
                 continue;
             }
-            // Settings that were changed for one command bind one parent, which takes on no other
-            // work. A request that is left here is taken up by its sender when this parent ends.
+            // Settings that were changed for one command bind one coordinator, which takes on no other
+            // work. A request that is left here is taken up by its sender when this coordinator ends.
             let must_wait =
                 self.cx.journal.read(|state| state.is_amended() && !request.adds_no_work(state));
             if must_wait || (request.amends() && !busy) {

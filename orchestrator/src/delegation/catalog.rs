@@ -116,3 +116,16 @@ pub(super) fn controller() -> Vec<Tool> {
         )),
     ]
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::tools::{TaskTools, Toolbox};
+
+    #[test]
+    fn a_rule_can_name_every_tool() {
+        let lent = super::controller().into_iter().chain(TaskTools(None).tools());
+        lent.for_each(|tool| assert!(crate::settings::TOOLS.contains(&tool.name), "{}", tool.name));
+        let standard = deepcode_harness::standard_tools().into_iter().map(|tool| tool.spec().name);
+        assert_eq!(standard.collect::<Vec<_>>(), deepcode_types::STANDARD_TOOLS);
+    }
+}

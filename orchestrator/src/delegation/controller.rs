@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::catalog;
 use super::reply::{self, PAGE, ROWS, tidy};
-use crate::tools::{Arguments, MESSAGE, Tool, ToolError, Toolbox, receipt};
+use crate::tools::{Arguments, MESSAGE, Tool, ToolError, ToolResult, Toolbox, receipt};
 use crate::view::report::{Report, TaskReport};
 use crate::{Error, ParentLink, Spawned, Wait, Waited, Workspace};
 
@@ -199,7 +199,7 @@ impl ControllerTools {
         reply::result(&task, &report, offset, PAGE)
     }
 
-    fn diff(&self, mut arguments: Arguments) -> Result<String, ToolError> {
+    fn diff(&self, mut arguments: Arguments) -> ToolResult {
         let (spelled, stat, offset) =
             (arguments.task()?, arguments.flag("stat")?, arguments.offset()?);
         arguments.finish()?;
@@ -239,12 +239,7 @@ impl Toolbox for ControllerTools {
         catalog::controller()
     }
 
-    fn call(
-        &self,
-        tool: &str,
-        arguments: Map<String, Value>,
-        cancel: &Stop,
-    ) -> Result<String, ToolError> {
+    fn call(&self, tool: &str, arguments: Map<String, Value>, cancel: &Stop) -> ToolResult {
         let arguments = Arguments::new(arguments);
         let reply = match tool {
             "spawn_agent" => {

@@ -5,4 +5,4 @@ mod controller;
 mod reply;
 
 pub use self::controller::ControllerTools;
-pub use crate::tools::{TaskTools, Tool, ToolError, Toolbox};
+pub use crate::tools::{TaskTools, Tool, ToolError, ToolResult, Toolbox};

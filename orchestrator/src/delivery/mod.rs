@@ -18,7 +18,9 @@ use crate::{Error, RunView, Workspace};
 /// Writes a run up as text.
 pub type Render<'a> = &'a (dyn Fn(&RunView) -> Result<String, Error> + Sync);
 
+/// Why a run was not pushed, or has no pull request.
 #[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say what the variants mean")]
 pub enum DeliveryError {
     #[error(transparent)]
     Engine(Error),

@@ -16,7 +16,7 @@ mod spec;
 use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::{fs, io};
 
 use deepcode_config::settings::Settings;
@@ -25,6 +25,7 @@ use deepcode_merge::{Branch, Repo};
 use deepcode_run::{Gate, TaskId};
 use deepcode_types::RunId;
 use deepcode_worker::Stop;
+use parking_lot::Mutex;
 
 pub(crate) use self::envs::ExecEnvs;
 pub(crate) use self::judge::Verdict;
@@ -84,9 +85,9 @@ impl Executor {
         stop: &Stop,
     ) -> Result<Finish> {
         let (task, parent) = (spec.id.task, channel.parent.clone());
-        self.live().insert(task, Live { parent, session: spec.id.number, reader: None });
+        self.attempts.lock().insert(task, Live { parent, session: spec.id.number, reader: None });
         let finish = attempt::run(self, spec, events, channel, stop);
-        self.live().remove(&task);
+        self.attempts.lock().remove(&task);
         finish
     }
 
@@ -138,7 +139,7 @@ impl Executor {
 
     /// The slots in which tasks are at work, by task and slot session.
     pub fn readers(&self) -> BTreeMap<(TaskId, u32), SlotReader> {
-        let live = self.live();
+        let live = self.attempts.lock();
         live.iter()
             .filter_map(|(&task, it)| Some(((task, it.session), it.reader.clone()?)))
             .collect()
@@ -158,7 +159,7 @@ impl Executor {
             // The supervisor that we started above that process has its task's number as its scope.
             let scope = deepcode_worker::scope_of_descendant(pid)?;
             let task = TaskId(scope.strip_prefix(&dir).ok()?.to_str()?.parse().ok()?);
-            Some(attempts.lock().unwrap_or_else(PoisonError::into_inner).get(&task)?.parent.clone())
+            Some(attempts.lock().get(&task)?.parent.clone())
         })
     }
 
@@ -213,10 +214,6 @@ impl Executor {
 
     fn is_disk_full(&self) -> bool {
         layout::free_space(self.pool.dir()).is_some_and(|free| free < 4 << 20)
-    }
-
-    fn live(&self) -> MutexGuard<'_, BTreeMap<TaskId, Live>> {
-        self.attempts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

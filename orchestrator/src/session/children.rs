@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use deepcode_config::plan::TaskName;
 use deepcode_harness::Thread;
 use deepcode_worker::{Inbox, Mail, MailId, Stop};
+use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::delegation::{ControllerTools, Tool, ToolError, Toolbox};
-use crate::tools::Arguments;
+use crate::tools::{Arguments, ToolResult};
 use crate::view::report::TaskReport;
 use crate::{Error, Result, Wait, Waited, Workspace};
 
@@ -73,7 +73,7 @@ impl Children {
 
     /// The inbox for the next turn, holding whatever the last one left.
     pub fn inbox(&self) -> Inbox {
-        let ((post, inbox), mut state) = (Inbox::channel(), self.lock());
+        let ((post, inbox), mut state) = (Inbox::channel(), self.state.lock());
         for (&id, text) in &state.ledger.outbox {
             post.send(Mail { id: MailId(id), text: text.clone(), wakes: true }).ok();
         }
@@ -82,33 +82,30 @@ impl Children {
     }
 
     pub fn delivered(&self, id: MailId) {
-        self.lock().ledger.outbox.remove(&id.0);
+        self.state.lock().ledger.outbox.remove(&id.0);
     }
 
     /// Waits for mail, unless none can come. Says whether there is any.
     pub fn await_mail(&self, stop: &Stop) -> bool {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         self.save(&state.ledger);
         while state.ledger.outbox.is_empty()
             && !state.ledger.pending.is_empty()
             && !stop.is_requested()
         {
-            (state, _) = self
-                .changed
-                .wait_timeout(state, Duration::from_millis(50))
-                .unwrap_or_else(PoisonError::into_inner);
+            self.changed.wait_for(&mut state, Duration::from_millis(50));
         }
         !state.ledger.outbox.is_empty()
     }
 
     /// Turns results and messages into mail, until it is closed.
     pub fn watch(&self) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         loop {
             let is_idle = |state: &mut State| {
                 !state.is_closed && (state.ledger.pending.is_empty() || state.waits > 0)
             };
-            state = self.changed.wait_while(state, is_idle).unwrap_or_else(PoisonError::into_inner);
+            self.changed.wait_while(&mut state, is_idle);
             if state.is_closed {
                 return;
             }
@@ -122,7 +119,7 @@ impl Children {
             let cancel = state.watching.insert(Stop::new()).clone();
             drop(state);
             let news = self.news(&wait, &cancel);
-            state = self.lock();
+            state = self.state.lock();
             state.watching = None;
             match news {
                 // A task may have been woken or spawned anew meanwhile. If not, the next wait finds it again.
@@ -164,7 +161,7 @@ impl Children {
 
     /// How each of them stands now.
     pub fn reports(&self) -> Result<Vec<TaskReport>> {
-        let (runs, mut reports) = (self.lock().ledger.runs.clone(), Vec::new());
+        let (runs, mut reports) = (self.state.lock().ledger.runs.clone(), Vec::new());
         for run in runs.values().collect::<BTreeSet<_>>() {
             let tasks = self.workspace.view(&self.workspace.find_run(Some(run))?)?.report()?.tasks;
             reports
@@ -173,7 +170,7 @@ impl Children {
         Ok(reports)
     }
 
-    fn spawn(&self, mut arguments: Map<String, Value>, cancel: &Stop) -> Result<String, ToolError> {
+    fn spawn(&self, mut arguments: Map<String, Value>, cancel: &Stop) -> ToolResult {
         let turns = match arguments.remove("fork_turns") {
             Some(Value::String(turns)) => turns,
             turns => turns.map_or("none".into(), |turns| turns.to_string()),
@@ -204,7 +201,7 @@ impl Children {
         ))
     }
 
-    fn send(&self, arguments: Map<String, Value>, cancel: &Stop) -> Result<String, ToolError> {
+    fn send(&self, arguments: Map<String, Value>, cancel: &Stop) -> ToolResult {
         let name =
             arguments.get("name").and_then(Value::as_str).unwrap_or_default().trim().to_owned();
         let wakes = arguments.get("mode").is_none_or(|mode| mode != "inject");
@@ -216,12 +213,10 @@ impl Children {
         Ok(receipt)
     }
 
-    fn wait(&self, mut arguments: Map<String, Value>, cancel: &Stop) -> Result<String, ToolError> {
+    fn wait(&self, mut arguments: Map<String, Value>, cancel: &Stop) -> ToolResult {
         self.update(|state| state.waits += 1);
-        let state = self
-            .changed
-            .wait_while(self.lock(), |state| state.watching.is_some())
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.watching.is_some());
         // What the watch has just taken would not end this wait.
         if !state.ledger.outbox.is_empty() {
             arguments.insert("timeout".into(), 0.into());
@@ -244,7 +239,7 @@ impl Children {
 
     /// Changes what is watched, and has the watch start over.
     fn update(&self, change: impl FnOnce(&mut State)) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         change(&mut state);
         state.watching.iter().for_each(Stop::terminate);
         self.save(&state.ledger);
@@ -259,10 +254,6 @@ impl Children {
         {
             tracing::warn!(%error, "cannot record the tasks that were started");
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -303,12 +294,7 @@ impl Toolbox for Children {
         tools
     }
 
-    fn call(
-        &self,
-        tool: &str,
-        arguments: Map<String, Value>,
-        cancel: &Stop,
-    ) -> Result<String, ToolError> {
+    fn call(&self, tool: &str, arguments: Map<String, Value>, cancel: &Stop) -> ToolResult {
         match tool {
             "spawn_agent" => self.spawn(arguments, cancel),
             "send_message" => self.send(arguments, cancel),

@@ -6,6 +6,7 @@ use crate::Error;
 
 /// Why there is no conversation to show or to go on from.
 #[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say what the variants mean")]
 pub enum SessionError {
     #[error(transparent)]
     Thread(#[from] ThreadError),

@@ -28,7 +28,9 @@ impl Label {
 pub struct Fork {
     /// From 1. By default the last.
     pub turn: Option<usize>,
+    /// By default, to carry on.
     pub prompt: Option<String>,
+    /// By default the one that it last used.
     pub model: Option<String>,
     /// A branch that does not exist yet.
     pub into: Option<String>,

@@ -6,7 +6,7 @@ mod error;
 mod history;
 
 use std::fs::File;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread;
 
 use deepcode_config::settings::{AgentName, Layer, Price, Settings};
@@ -16,6 +16,7 @@ use deepcode_run::{Budget, Limit, Toolset};
 use deepcode_types::Usage;
 pub use deepcode_worker::BoxFuture;
 use deepcode_worker::{Activity, Backend, ExecEnv, SandboxMode, Stop, Turn, TurnEnd, TurnEvent};
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use self::children::Children;
@@ -40,22 +41,32 @@ pub struct SessionOptions {
     pub resume: bool,
     /// For the parent, and for the runs of its tasks.
     pub flags: Layer,
+    /// Whom to ask about calls that need approval. With nobody, they are not run.
     pub approver: Option<Arc<dyn Approver>>,
 }
 
+/// How the agent's last turn ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SessionEnd {
+    /// It gave its answer.
     Done,
+    /// Its model could not be reached, or it ran out of steps.
     Failed,
+    /// It was told to stop, or reached a limit.
     Stopped,
 }
 
+/// What `deepcode exec --json` prints.
 #[derive(Debug, Serialize)]
 pub struct SessionReport {
+    /// Of this format.
     pub version: u32,
+    /// How it ended.
     pub state: SessionEnd,
+    /// Its last words, if it is done.
     pub answer: Option<String>,
+    /// Why it is not done.
     pub reason: Option<String>,
     /// The parent's own.
     pub usage: Usage,
@@ -152,7 +163,7 @@ impl Workspace {
 impl Session {
     /// Gives the agent `text`: as its next prompt, or at its next step if it is at work.
     pub fn send(&self, text: &str) {
-        match &mut *self.next.lock().unwrap_or_else(PoisonError::into_inner) {
+        match &mut *self.next.lock() {
             Some(turn) if turn.input.is_empty() => turn.input = text.into(),
             _ => self.children.post(text),
         }
@@ -165,7 +176,7 @@ impl Session {
         stop: &Stop,
         show: &mut (dyn FnMut(Activity) + Send),
     ) -> Result<SessionReport> {
-        let next = || self.next.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = || self.next.lock();
         let mut turn = next().take().ok_or(deepcode_harness::ThreadError::Busy)?;
         let end = thread::scope(|scope| {
             self.children.set_closed(false);
@@ -174,7 +185,7 @@ impl Session {
             self.take_turns(&mut turn, &stop.child(), show)
         });
         *next() = Some(turn);
-        let usage = *self.spent.lock().unwrap_or_else(PoisonError::into_inner);
+        let usage = *self.spent.lock();
         let (state, answer, reason) = match end? {
             TurnEnd::Done { answer } => (SessionEnd::Done, answer, None),
             TurnEnd::Stopped => {
@@ -211,7 +222,7 @@ impl Session {
                 TurnEvent::Activity(activity) => show(activity),
                 TurnEvent::Delivered(id) => self.children.delivered(id),
                 TurnEvent::Usage(usage) => {
-                    let mut spent = self.spent.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut spent = self.spent.lock();
                     *spent += self.price.map_or(usage, |price| price.apply(usage));
                     self.budget.reached(*spent).inspect(|_| stop.terminate());
                 }

@@ -10,6 +10,7 @@ use deepcode_run::mail::Mode;
 use serde_json::{Map, Value};
 
 use super::ToolError;
+use crate::tools::ToolResult;
 
 const TASK: &[&str] = &[
     "name",
@@ -92,7 +93,7 @@ impl Arguments {
         Ok(names.unwrap_or_default())
     }
 
-    pub(crate) fn task(&mut self) -> Result<String, ToolError> {
+    pub(crate) fn task(&mut self) -> ToolResult {
         match <[String; 1]>::try_from(self.tasks()?) {
             Ok([name]) => Ok(name),
             Err(names) if names.is_empty() => Err(self.missing("name")),
@@ -102,7 +103,7 @@ impl Arguments {
         }
     }
 
-    pub(crate) fn text(&mut self, name: &str, spellings: &[&str]) -> Result<String, ToolError> {
+    pub(crate) fn text(&mut self, name: &str, spellings: &[&str]) -> ToolResult {
         let spellings = [&[name], spellings].concat();
         let text = self.typed(&spellings, "text", |value| value.as_str().map(String::from))?;
         text.ok_or_else(|| self.missing(name))

@@ -5,7 +5,9 @@ use deepcode_config::quoted;
 use crate::view::report::Status;
 use crate::{AgentError, Error, GitError, Refusal};
 
+/// A call that did nothing. Its message is meant for the model.
 #[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say what the variants mean")]
 pub enum ToolError {
     #[error("there is no tool called {}", quoted(name))]
     UnknownTool { name: String },

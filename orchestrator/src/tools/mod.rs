@@ -18,7 +18,9 @@ pub use self::task::TaskTools;
 /// A tool, as a model is told of it.
 #[derive(Clone, Debug)]
 pub struct Tool {
+    /// What the model calls it by.
     pub name: &'static str,
+    /// When and how to use it.
     pub description: &'static str,
     /// The JSON Schema of its arguments.
     pub schema: Map<String, Value>,
@@ -26,20 +28,19 @@ pub struct Tool {
     pub read_only: bool,
 }
 
+/// What a call gives the model to read.
+pub type ToolResult = Result<String, ToolError>;
+
 /// A set of tools. Calls may be made from several threads at once.
 pub trait Toolbox: Send + Sync {
     /// How the tools go together.
     fn instructions(&self) -> &'static str;
 
+    /// What it offers.
     fn tools(&self) -> Vec<Tool>;
 
     /// Blocks until the tool is done. `cancel` ends a wait early, and leaves its news for the next one.
-    fn call(
-        &self,
-        tool: &str,
-        arguments: Map<String, Value>,
-        cancel: &Stop,
-    ) -> Result<String, ToolError>;
+    fn call(&self, tool: &str, arguments: Map<String, Value>, cancel: &Stop) -> ToolResult;
 }
 
 pub(crate) fn tool(

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use super::arguments::{Arguments, MESSAGE};
 use super::{Tool, ToolError, Toolbox, receipt, text, tool, typed};
 use crate::ParentLink;
+use crate::tools::ToolResult;
 
 /// An agent that waits is silent, and one that is silent for long is ended.
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
@@ -55,12 +56,7 @@ impl Toolbox for TaskTools {
         ]
     }
 
-    fn call(
-        &self,
-        tool: &str,
-        arguments: Map<String, Value>,
-        cancel: &Stop,
-    ) -> Result<String, ToolError> {
+    fn call(&self, tool: &str, arguments: Map<String, Value>, cancel: &Stop) -> ToolResult {
         let mut arguments = Arguments::new(arguments);
         let link = || self.0.as_ref().ok_or(ToolError::NoParent);
         let (to, mode) = match tool {

@@ -22,6 +22,7 @@ const READ: u64 = 256 << 10;
 pub struct Censor(AhoCorasick);
 
 impl Censor {
+    /// `text`, without the withheld secrets.
     pub fn apply(&self, text: &str) -> String {
         let mut clean = String::with_capacity(text.len());
         self.0.replace_all_with(text, &mut clean, |_, _, clean| {

@@ -40,6 +40,7 @@ impl PartialEq for Change {
 /// One look at a change.
 #[derive(Default)]
 pub struct Look {
+    /// The diff, by file.
     pub preview: Preview,
     /// Files in the slot that are too large to show before they are saved.
     pub large: Vec<RepoPath>,
@@ -47,6 +48,7 @@ pub struct Look {
 }
 
 impl RunView {
+    /// Where to find what `task` has changed.
     pub fn change(&self, task: &Task) -> Change {
         let is_working = task.phase == Phase::Running && task.thread.session.unsaved;
         let locations = Locations {
@@ -80,6 +82,7 @@ impl Change {
         self.locations.working.is_some()
     }
 
+    /// Reads the change as it is now.
     pub fn look(&self) -> Result<Look> {
         let mut look = Look::default();
         self.look_again(&mut look)?;

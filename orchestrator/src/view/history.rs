@@ -14,38 +14,49 @@ use super::RunView;
 use crate::Result;
 use crate::clock::now;
 
-/// Times are on the run's clock, which starts at zero and stands still while it has no parent.
+/// Times are on the run's clock, which starts at zero and stands still while it has no coordinator.
 #[derive(Debug, Default)]
 pub struct History {
     /// In the order of their starts.
     pub sessions: Vec<SlotSpan>,
+    /// In the order in which they began.
     pub checks: Vec<CheckRun>,
     /// Each fault that was found with a task's work, and in which attempt.
     pub faults: BTreeMap<TaskId, Vec<(u32, Rejection)>>,
+    /// When the run ended, or the present.
     pub end: Millis,
 }
 
 /// One slot session of a task.
 #[derive(Debug)]
 pub struct SlotSpan {
+    /// Who had the slot.
     pub task: TaskId,
+    /// From 1.
     pub attempt: u32,
     /// `None` if it read the checkout, or never got as far as a slot.
     pub slot: Option<u16>,
+    /// From when to when.
     pub time: Range<Millis>,
 }
 
+/// One run of the run's check.
 #[derive(Debug)]
 pub struct CheckRun {
     /// The tasks whose merge it judged; none for the tree beneath them.
     pub tasks: Vec<TaskName>,
+    /// From when to when.
     pub time: Range<Millis>,
+    /// How it ended.
     pub verdict: CheckOutcome,
 }
 
+/// How a check ended.
 #[derive(Debug)]
 pub enum CheckOutcome {
+    /// It exited with 0.
     Passed,
+    /// It did not, or it timed out.
     Failed(CheckFailure),
     /// It was cut short, or is still running.
     Unfinished,

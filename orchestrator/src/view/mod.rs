@@ -27,7 +27,9 @@ use crate::{Error, Result};
 /// One entry of a transcript. This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Line {
+    /// The attempt that it is part of, from 1.
     pub attempt: u32,
+    /// What was said or done.
     #[serde(flatten)]
     pub activity: Activity,
 }
@@ -70,7 +72,7 @@ pub(crate) fn spec(store: &Store, run: &RunId) -> Result<Option<Box<RunSpec>>> {
 
 impl RunView {
     pub(crate) fn open(repo: Arc<Repo>, store: Store, run: &RunId) -> Result<Self> {
-        // Asked first, so that a run found to have no parent is also seen whole.
+        // Asked first, so that a run found to have no coordinator is also seen whole.
         let live = store.is_leased(run)?;
         let (state, seen) = load(&store, run)?;
         Ok(Self { repo, store, state, seen, live })
@@ -87,16 +89,17 @@ impl RunView {
         Ok(())
     }
 
+    /// The run as its log has it. [`Self::verified`] also asks git.
     pub fn state(&self) -> &RunState {
         &self.state
     }
 
-    /// Whether a parent is driving the run.
+    /// Whether a coordinator is driving the run.
     pub fn is_live(&self) -> bool {
         self.live
     }
 
-    /// The run as it truly stands: with no parent nothing is running, and a task is `landed` only
+    /// The run as it truly stands: with no coordinator nothing is running, and a task is `landed` only
     /// while the target contains it.
     pub fn report(&self) -> Result<Report> {
         let layout = Layout::new(&self.repo.state_dir());

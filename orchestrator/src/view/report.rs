@@ -1,6 +1,5 @@
 //! A run as users and scripts see it.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use deepcode_config::plan::TaskName;
@@ -20,27 +19,27 @@ use serde::{Deserialize, Serialize};
 
 use crate::layout::{Layout, SessionId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// A run's state, in the words of the interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum RunStatus {
+    /// A coordinator is at work on it.
     Running,
-    /// It has no parent, and tasks that `resume` would go on with.
+    /// It has no coordinator, and tasks that `resume` would go on with.
     Stopped,
+    /// Every task is at rest.
     Finished,
-}
-
-impl fmt::Display for RunStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
 }
 
 /// How a set of tasks came out, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
+    /// Every task landed, or had nothing to change.
     Success,
     /// The only thing amiss is held work.
     Held,
+    /// Some work did not land.
     Incomplete,
 }
 
@@ -48,11 +47,14 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reach {
+    /// Push the target.
     Push,
+    /// Also open a pull request for it.
     PullRequest,
 }
 
 impl Reach {
+    /// What the two settings ask for.
     pub fn of(push: bool, pull_request: bool) -> Option<Self> {
         pull_request.then_some(Self::PullRequest).or(push.then_some(Self::Push))
     }
@@ -65,29 +67,42 @@ impl Reach {
 /// How the latest try at delivering a run came out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
+    /// How far it was to go.
     pub asked: Reach,
+    /// The last one that the run landed.
     pub commit: Oid,
     /// The remote whose branch, named as the target is, now contains `commit`.
     pub pushed_to: Option<String>,
+    /// Its address.
     pub pull_request: Option<String>,
+    /// Why it did not go all the way.
     pub error: Option<String>,
 }
 
 /// The document that `--json` prints.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
+    /// Of this format.
     pub version: u32,
+    /// Its id.
     pub run: RunId,
+    /// Whether it is going on.
     pub state: RunStatus,
+    /// The branch that work lands on.
     pub target: Branch,
+    /// The commit that it started from.
     pub base: Oid,
     /// The base with every accepted task on it.
     pub tip: Oid,
     /// The run branch, while it holds work that has not landed.
     pub branch: Option<Branch>,
+    /// Why the work on that branch has not landed.
     pub hold: Option<Hold>,
+    /// The command that merged work must pass.
     pub check: Option<String>,
+    /// The command that readies a slot.
     pub setup: Option<String>,
+    /// How often the check has run.
     pub check_runs: u32,
     /// Failures of the check that did not come back on the same tree.
     pub flaky_checks: u32,
@@ -95,8 +110,11 @@ pub struct Report {
     pub red_base: Option<CheckFailure>,
     /// HEAD was detached, so the target is a branch made for this run.
     pub detached: bool,
+    /// When it was created.
     pub started: Timestamp,
+    /// How long it has had a coordinator.
     pub seconds: f64,
+    /// What all its agents have spent.
     pub usage: Usage,
     /// The tokens that `usage.cost_usd` leaves out, because their agent has no price.
     pub unpriced_tokens: u64,
@@ -108,20 +126,25 @@ pub struct Report {
     pub left_out: Option<String>,
     /// Edits that it found in slots that no task was in.
     pub saved_edits: Vec<SavedEdits>,
+    /// In the order of the plan.
     pub tasks: Vec<TaskReport>,
 }
 
+/// One task of a [`Report`].
 #[derive(Clone, Debug, Serialize)]
 pub struct TaskReport {
+    /// Unique in its run.
     pub name: TaskName,
     /// Only where one document covers several runs does this differ from the document's.
     #[serde(rename = "in_run")]
     pub run: RunId,
+    /// How far it has come.
     pub state: Status,
     /// `None` for a command.
     pub agent: Option<AgentName>,
     /// The built-in agent's model, preset and tools.
     pub equipped: Option<Toolset>,
+    /// How many have begun.
     pub attempts: u32,
     /// Its commit on the target, or on the run branch while it is held.
     pub commit: Option<Oid>,
@@ -131,16 +154,21 @@ pub struct TaskReport {
     pub needs_approval: bool,
     /// Whether it landed in a tree that passed the run's check.
     pub checked: bool,
+    /// The ref that holds its newest work.
     pub saved: Option<RefName>,
     /// Refs to what it left in a stash or on another branch, or had written when the power was cut.
     pub also_saved: Vec<RefName>,
     /// The first of the `file_count` files that it changed.
     pub files: Vec<String>,
+    /// How many files it changed.
     pub file_count: usize,
+    /// The files that keep it from merging.
     pub conflicts: Vec<String>,
+    /// New files that were kept out of its commit as secrets.
     pub withheld: Vec<String>,
     /// The folder that the withheld files are in.
     pub withheld_in: Option<PathBuf>,
+    /// Why it is in this state, if that needs saying.
     pub reason: Option<String>,
     /// The check or hook that rejected it.
     pub failure: Option<CheckFailure>,
@@ -148,6 +176,7 @@ pub struct TaskReport {
     pub resumable: bool,
     /// Whether the commit that takes it back waits on the run branch.
     pub undo_held: bool,
+    /// The agent's last words, or the end of the command's output.
     pub answer: Option<String>,
     /// Its answer as JSON, if it has an `output_schema`.
     pub output: Option<serde_json::Value>,
@@ -157,7 +186,9 @@ pub struct TaskReport {
     pub overlaps: Vec<Overlap>,
     /// The entrants of its race, other than the winner.
     pub race: Vec<TaskReport>,
+    /// Its time in a slot and in the merge queue.
     pub seconds: Option<f64>,
+    /// What it and the entrants of its race have spent.
     pub usage: Usage,
 }
 
@@ -166,10 +197,12 @@ pub struct TaskReport {
 pub struct Overlap {
     /// `None` for work that has landed.
     pub with: Option<TaskName>,
+    /// Those in conflict.
     pub files: Vec<String>,
 }
 
 impl Report {
+    /// The worst of its tasks and its delivery.
     pub fn outcome(&self) -> Outcome {
         if self.delivery.as_ref().is_some_and(|delivery| delivery.error.is_some()) {
             return Outcome::Incomplete;
@@ -179,6 +212,7 @@ impl Report {
 }
 
 impl TaskReport {
+    /// What it adds to the exit code.
     pub fn outcome(&self) -> Outcome {
         match self.state {
             _ if !self.withheld.is_empty() => Outcome::Incomplete,
@@ -198,7 +232,7 @@ impl Report {
             version: 1,
             run: state.id.clone(),
             state: match live {
-                // A parent with nothing left to do is only on its way out.
+                // A coordinator with nothing left to do is only on its way out.
                 true if state.is_busy() || (state.hold.is_none() && state.holds_work()) => {
                     RunStatus::Running
                 }

@@ -11,15 +11,21 @@ use super::start::LEAST_SPACE;
 use crate::error::AgentError;
 use crate::{Error, Result, agents, layout};
 
+/// One line of `deepcode doctor`.
 pub struct Finding {
+    /// Such as "git", or an agent's name.
     pub subject: String,
+    /// What was found.
     pub health: Health,
 }
 
+/// How fit something is for work.
 pub enum Health {
+    /// It works, as described.
     Good(String),
     /// Runs work, but not every kind.
     Doubtful(Error),
+    /// No run can work.
     Bad(Error),
 }
 

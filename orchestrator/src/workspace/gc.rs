@@ -18,7 +18,9 @@ use crate::executor::{self, ExecEnvs, salvage};
 use crate::layout::{self, Layout, SessionId};
 use crate::{Refusal, Result};
 
+/// What `gc` is asked to free.
 pub struct GcOptions {
+    /// Only say what would be freed.
     pub dry_run: bool,
     /// The logs of runs that have been at rest for longer than this are deleted.
     pub older_than: Duration,
@@ -26,22 +28,32 @@ pub struct GcOptions {
     pub discard: Vec<(RunId, Option<TaskName>)>,
 }
 
+/// A kind of thing that deepcode keeps on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Garbage {
+    /// A worktree for tasks or checks.
     Slot,
+    /// Transcripts and conversations.
     Logs,
+    /// A ref to a task's work.
     SavedRef,
+    /// A run branch.
     Branch,
+    /// Secret files that were kept out of a commit.
     Withheld,
+    /// The files of a slot that git could not save whole.
     SetAside,
+    /// The event log.
     Store,
 }
 
 /// One thing that takes space, and what became of it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Sweep {
+    /// What it is.
     pub kind: Garbage,
+    /// Which one.
     pub name: String,
     /// Zero for refs, whose objects are git's to free.
     pub bytes: u64,
@@ -53,6 +65,7 @@ const SECRET: &str = "holds secret files that are nowhere else";
 const UNLANDED: &str = "holds work that has not landed";
 
 impl Workspace {
+    /// Frees what nobody needs, and lists all that was freed or kept.
     pub fn gc(&self, options: &GcOptions) -> Result<Vec<Sweep>> {
         self.refuse_nesting()?;
         let Some(store) = Store::open_existing(&self.repo.state_dir())? else {

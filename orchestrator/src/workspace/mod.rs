@@ -42,9 +42,9 @@ pub struct Workspace {
 /// Who is acting on a request.
 #[must_use]
 pub enum Handled {
-    /// The run had no parent, so the caller now is one, and must drive it.
+    /// The run had no coordinator, so the caller now is one, and must drive it.
     Here(Box<Coordinator>),
-    /// The run's own parent has accepted the request.
+    /// The run's own coordinator has accepted the request.
     Elsewhere,
 }
 
@@ -109,11 +109,12 @@ impl Workspace {
         }
     }
 
+    /// Reads `run`, whether or not it is going on.
     pub fn view(&self, run: &RunId) -> Result<RunView> {
         RunView::open(Arc::clone(&self.repo), self.store()?, run)
     }
 
-    /// Puts `request` to the run's parent, or makes the caller that parent if there is none.
+    /// Puts `request` to the run's coordinator, or makes the caller that coordinator if there is none.
     pub fn request(&self, run: &RunId, request: &Request) -> Result<Handled> {
         Ok(self.put(run, request, &Stop::new())?.0)
     }
@@ -133,7 +134,7 @@ impl Workspace {
         }
         let mut posted: Option<PendingRequest> = None;
         let lease = loop {
-            // Tried before looking for the reply, since a parent may answer just before it ends.
+            // Tried before looking for the reply, since a coordinator may answer just before it ends.
             let lease = store.try_lease(run)?;
             if let Some(reply) =
                 posted.as_ref().map(PendingRequest::reply::<Reply>).transpose()?.flatten()
@@ -164,7 +165,8 @@ impl Workspace {
         let (state, _) = view::load(&store, run)?;
         let repo = self.repo_of(&state);
         let mut coordinator =
-            Coordinator::take_over(Arc::clone(&repo), self.program.clone(), store, lease, state)?;
+            Coordinator::new(Arc::clone(&repo), self.program.clone(), store, lease, state)?
+                .take_over()?;
         let receipt = coordinator.accept(request, |state| start::validate_machine(&repo, state))?;
         Ok((Handled::Here(Box::new(coordinator)), receipt))
     }

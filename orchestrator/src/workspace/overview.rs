@@ -9,8 +9,10 @@ use crate::{Result, RunId};
 /// What `status` shows when no run is named.
 #[derive(Clone, Debug, Serialize)]
 pub struct Overview {
+    /// The run that was started last.
     #[serde(flatten)]
     pub newest: Report,
+    /// The others that are at work, newest first.
     pub also_running: Vec<Report>,
     /// The runs that a bare `wait` takes as one with the newest.
     #[serde(skip)]
@@ -29,6 +31,7 @@ impl Overview {
 }
 
 impl Workspace {
+    /// Reads the newest run, and every other that is at work.
     pub fn overview(&self) -> Result<Overview> {
         let newest = self.view(&self.find_run(None)?)?.report()?;
         let also_running = self.running_beside(&newest.run)?;
@@ -45,7 +48,7 @@ impl Workspace {
         Ok(reports)
     }
 
-    /// The runs that have a parent now, newest first.
+    /// The runs that have a coordinator now, newest first.
     pub fn live_runs(&self) -> Result<Vec<RunId>> {
         Ok(self.store()?.leased_runs()?)
     }

@@ -1,4 +1,4 @@
-//! Handing tasks to a parent that runs in the background.
+//! Handing tasks to a coordinator that runs in the background.
 
 use std::time::Duration;
 
@@ -24,7 +24,9 @@ pub(super) const RECENT: usize = 8;
 /// A task that has been accepted.
 #[derive(Debug, Serialize)]
 pub struct Spawned {
+    /// The run that it joined or opened.
     pub run: RunId,
+    /// How it stands now.
     #[serde(flatten)]
     pub task: TaskReport,
     /// Uncommitted changes in the checkout, which the task will not see.
@@ -67,12 +69,12 @@ impl Workspace {
         })
     }
 
-    /// Puts `request` to the run's parent, starting one in the background if there is work for it.
+    /// Puts `request` to the run's coordinator, starting one in the background if there is work for it.
     pub fn request_detached(&self, run: &RunId, request: &Request) -> Result<Option<Receipt>> {
         self.request_until(run, request, &Stop::new())
     }
 
-    /// Like [`Self::request_detached`], giving up at `stop` if the parent has not answered.
+    /// Like [`Self::request_detached`], giving up at `stop` if the coordinator has not answered.
     pub(crate) fn request_until(
         &self,
         run: &RunId,
@@ -117,7 +119,7 @@ impl Workspace {
         Ok(run)
     }
 
-    /// The shared run that `wanted` could be part of, and whether it has a parent.
+    /// The shared run that `wanted` could be part of, and whether it has a coordinator.
     fn open_run(&self, wanted: &RunState) -> Result<Option<(RunState, bool)>> {
         let mut is_overtaken = false;
         for run in self.runs(RECENT)? {

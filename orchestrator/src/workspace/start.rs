@@ -151,7 +151,7 @@ impl Workspace {
         })
     }
 
-    /// Records a prepared run, with the caller as its parent.
+    /// Records a prepared run, with the caller as its coordinator.
     pub fn start(
         &self,
         Prepared { state, tasks, creates_target, .. }: Prepared,
@@ -173,14 +173,8 @@ impl Workspace {
         let started = RunEvent::RunStarted { spec: Box::new(spec.clone()) };
         let events = vec![started.into(), RunEvent::TasksAdded { tasks }.into()];
         let state = RunState::new(id, spec, now());
-        let coordinator = Coordinator::begin(
-            Arc::clone(&self.repo),
-            self.program.clone(),
-            store,
-            lease,
-            state,
-            events,
-        )?;
+        let (repo, program) = (Arc::clone(&self.repo), self.program.clone());
+        let coordinator = Coordinator::new(repo, program, store, lease, state)?.begin(events)?;
         if let Err(error) = self.sweep_branches(false) {
             tracing::warn!(%error, "cannot remove merged run branches");
         }

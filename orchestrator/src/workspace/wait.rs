@@ -28,17 +28,21 @@ pub struct Wait {
     pub any: bool,
     /// Also return when there is unread mail, and take it.
     pub mail: bool,
+    /// `None` waits for as long as it takes.
     pub timeout: Option<Duration>,
 }
 
 /// The run's document, with only the tasks that were waited for.
 #[derive(Debug, Serialize)]
 pub struct Waited {
+    /// How they stand now.
     #[serde(flatten)]
     pub report: Report,
     /// The tasks whose coming to rest ended the wait.
     pub ready: Vec<TaskName>,
+    /// What tasks sent, if that was asked for.
     pub mail: Vec<ParentMail>,
+    /// Whether the wait ended before what it waited for.
     pub timed_out: bool,
 }
 

@@ -11,7 +11,7 @@ pub struct Amendment {
     pub setup: Option<String>,
     pub max_cost: Option<f64>,
     pub max_tokens: Option<u64>,
-    /// Whether it outlasts the parent that it was given to. `land --no-check` must not.
+    /// Whether it outlasts the coordinator that it was given to. `land --no-check` must not.
     pub lasting: bool,
     /// Skips the repository's commit hooks.
     #[serde(default)]

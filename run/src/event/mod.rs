@@ -77,7 +77,7 @@ pub enum RunEvent {
     TasksAdded {
         tasks: Vec<TaskSpec>,
     },
-    /// A new parent drives the run. It trusts no failure that an earlier one saw.
+    /// A new coordinator drives the run. It trusts no failure that an earlier one saw.
     TakenOver,
     Amended {
         amendment: Amendment,
@@ -144,7 +144,7 @@ pub enum RunEvent {
         from: TaskName,
         text: Arc<str>,
     },
-    /// The parent is giving up, and leaves what is unfinished to the next.
+    /// The coordinator is giving up, and leaves what is unfinished to the next.
     Failed {
         cause: String,
     },

@@ -1,65 +1,42 @@
 //! Why a task or a run stopped.
 
-use std::fmt;
-
 use deepcode_config::settings::AgentName;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Limit;
 
 /// Why a task or a run stopped. It is stored as the sentence that the user reads.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
 #[serde(from = "String", into = "String")]
 pub enum StopReason {
-    /// By `deepcode stop`.
+    #[display("stopped with `deepcode stop`")]
     ByUser,
-    /// By `deepcode drop`.
+    #[display("dropped with `deepcode drop`")]
     Dropped,
-    /// By `deepcode gc TASK`.
+    #[display("its work was discarded")]
     Discarded,
-    /// By `deepcode interrupt`, of an agent.
+    #[display("interrupted; a message wakes it")]
     AgentInterrupted,
-    /// By `deepcode interrupt`, of a command.
+    #[display("interrupted")]
     CommandInterrupted,
-    /// By a signal to the coordinator.
+    #[display("the run was interrupted")]
     RunInterrupted,
-    /// By a signal to the task's own processes.
+    #[display("it was stopped from outside")]
     Signalled,
-    /// The coordinator died.
+    #[display("the process that drove the run is gone")]
     CoordinatorGone,
-    /// The run branch is being built again.
+    #[display("it waits to be merged again")]
     Unwound,
-    /// The user rewrote the run branch without it.
+    #[display("its commit was taken off the run branch")]
     TakenOffBranch,
-    /// This agent won the race.
+    #[display("{_0} won the race")]
     RaceLost(AgentName),
-    /// The task reached a limit of its own.
+    #[display("it reached its {_0}")]
     TaskLimit(Limit),
-    /// The run reached a limit.
+    #[display("the run reached its {_0}")]
     RunLimit(Limit),
     /// Trouble with the machine or an agent, in the words of whatever reported it.
     Trouble(String),
-}
-
-impl fmt::Display for StopReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::ByUser => "stopped with `deepcode stop`",
-            Self::Dropped => "dropped with `deepcode drop`",
-            Self::Discarded => "its work was discarded",
-            Self::AgentInterrupted => "interrupted; a message wakes it",
-            Self::CommandInterrupted => "interrupted",
-            Self::RunInterrupted => "the run was interrupted",
-            Self::Signalled => "it was stopped from outside",
-            Self::CoordinatorGone => "the process that drove the run is gone",
-            Self::Unwound => "it waits to be merged again",
-            Self::TakenOffBranch => "its commit was taken off the run branch",
-            Self::RaceLost(agent) => return write!(f, "{agent} won the race"),
-            Self::TaskLimit(limit) => return write!(f, "it reached its {limit}"),
-            Self::RunLimit(limit) => return write!(f, "the run reached its {limit}"),
-            Self::Trouble(cause) => cause,
-        })
-    }
 }
 
 impl From<StopReason> for String {

@@ -75,7 +75,7 @@ pub(crate) fn send(
         }
         let mail =
             Mail { id: state.next_mail(events.len()), from: from.clone(), mode, text: text.into() };
-        // Under settings that were changed for one command, that is left to the next parent.
+        // Under settings that were changed for one command, that is left to the next coordinator.
         let wakes = mail.wakes()
             && !state.is_amended()
             && !reader.is_on_its_way()

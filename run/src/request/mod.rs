@@ -17,7 +17,7 @@ use crate::event::{Amendment, Event, RunEvent, StopReason, TaskEvent};
 use crate::mail::{Delivery, Mode, Receipt, Sender};
 use crate::state::{Phase, Progress, RunState, Task};
 
-/// Stored while it waits for the run's parent.
+/// Stored while it waits for the run's coordinator.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
 pub enum Request {
@@ -59,7 +59,7 @@ impl Request {
         }
     }
 
-    /// Whether it can give the run no new work. A parent whose settings were changed for one command
+    /// Whether it can give the run no new work. A coordinator whose settings were changed for one command
     /// takes no other.
     pub fn adds_no_work(&self, state: &RunState) -> bool {
         match self {
@@ -86,7 +86,7 @@ impl Request {
 /// For mail, its receipt.
 pub type Reply = Result<Option<Receipt>, Refusal>;
 
-/// The events that carry a request out. Stopping what is running is the parent's own business.
+/// The events that carry a request out. Stopping what is running is the coordinator's own business.
 pub fn decide(
     state: &RunState,
     request: &Request,

@@ -88,7 +88,7 @@ impl Refusal {
     }
 }
 
-/// What the parent knows besides the log.
+/// What the coordinator knows besides the log.
 #[derive(Clone, Copy, Default)]
 pub struct RequestContext {
     /// It was at work before the request came.

@@ -50,11 +50,11 @@ pub struct Bar {
 pub struct RunState {
     pub id: RunId,
     pub spec: RunSpec,
-    /// The frozen settings, with any amendment that lasts only as long as this parent.
+    /// The frozen settings, with any amendment that lasts only as long as this coordinator.
     pub settings: Settings,
     pub started_at: Millis,
     pub changed_at: Millis,
-    /// How long the run has had a parent, up to `changed_at`.
+    /// How long the run has had a coordinator, up to `changed_at`.
     pub clock: Millis,
     /// The target's commit that the run branch builds on.
     pub onto: Oid,
@@ -92,7 +92,7 @@ pub struct RunState {
     pub(crate) offered: BTreeSet<(u64, TaskId)>,
     pub(crate) accepted: BTreeSet<(u64, TaskId)>,
     tickets: u64,
-    /// Why the last parent gave up, if it could say.
+    /// Why the last coordinator gave up, if it could say.
     failure: Option<String>,
     notes: Vec<ParentMail>,
     last_mail: u64,
@@ -196,7 +196,7 @@ impl RunState {
         MailId(self.last_mail + 1 + later as u64)
     }
 
-    /// Whether the settings were changed for this parent only.
+    /// Whether the settings were changed for this coordinator only.
     pub fn is_amended(&self) -> bool {
         self.settings != self.spec.settings
     }

@@ -209,7 +209,7 @@ impl Task {
         self.event(TaskEvent::Ended { ending: Ending::Stopped { reason, resumable } })
     }
 
-    /// Whether a parent still has something to do for it, landing aside.
+    /// Whether a coordinator still has something to do for it, landing aside.
     pub fn is_on_its_way(&self) -> bool {
         matches!(self.phase, Phase::Blocked | Phase::Queued | Phase::Running | Phase::Offered)
     }
@@ -229,7 +229,7 @@ impl Task {
     }
 
     /// The messages that it has not taken in.
-    pub fn waiting_mail(&self) -> impl Iterator<Item = &Mail> {
+    pub(crate) fn waiting_mail(&self) -> impl Iterator<Item = &Mail> {
         self.mailbox
             .entries
             .iter()
@@ -284,7 +284,7 @@ impl Task {
         self.landing.holder.filter(|_| !self.landing.shares_holder)
     }
 
-    pub fn has_repairs_left(&self, settings: &Settings) -> bool {
+    pub(crate) fn has_repairs_left(&self, settings: &Settings) -> bool {
         self.spending.repairs_used < self.spec.repairs.unwrap_or(settings.limits.repairs)
     }
 

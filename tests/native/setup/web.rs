@@ -53,6 +53,16 @@ async fn loopback_is_refused_by_any_spelling_and_after_a_redirect() {
 }
 
 #[tokio::test]
+async fn a_page_of_endlessly_nested_elements_is_read_or_refused() {
+    for element in ["<div>", "<blockquote>", "<table><td>", "<b>", "<ul><li>"] {
+        let html = element.repeat((2 << 20) / element.len());
+        let server = Server::playing([status(200, "content-type: text/html\r\n", &html)]);
+        let result = fetch(open_to(&server), &server.url()).await;
+        assert!(!result.contains("took longer"), "{element}");
+    }
+}
+
+#[tokio::test]
 async fn a_page_comes_as_text_within_the_bounds() {
     let html =
         "<style>p{}</style><h1>Title</h1><p>a &lt; b <a href=\"/x\">more</a><script>no()</script>";

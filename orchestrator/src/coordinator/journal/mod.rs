@@ -2,12 +2,13 @@
 
 mod transcript;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use crossbeam_channel::{Receiver, Sender};
 use deepcode_mailbox::{Entry, Receipt, RunLease, Writer};
 use deepcode_merge::crash_point;
 use deepcode_run::{Event, Fact, Inbox, RunEvent, RunState, TaskEvent, TaskId};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub(super) use self::transcript::Recorder;
@@ -51,20 +52,20 @@ impl Journal {
 
     /// The inbox of `task`, which follows every event from now on.
     pub fn inbox(&self, task: TaskId) -> watch::Receiver<Inbox> {
-        let state = self.lock();
+        let state = self.state.lock();
         let (sender, receiver) = watch::channel(Inbox::of(&state, state.task(task)));
-        self.inboxes.lock().unwrap_or_else(PoisonError::into_inner).push((task, sender));
+        self.inboxes.lock().push((task, sender));
         receiver
     }
 
     /// Tells the merge queue what came of an action. This alone is not logged.
     pub fn learn(&self, fact: Fact) {
-        self.lock().learn(fact);
+        self.state.lock().learn(fact);
     }
 
     /// Looks at the state. Others wait meanwhile, so `look` does no I/O.
     pub fn read<T>(&self, look: impl FnOnce(&RunState) -> T) -> T {
-        look(&self.lock())
+        look(&self.state.lock())
     }
 
     /// Appends `events`, all or none, and waits until they are on disk.
@@ -109,12 +110,12 @@ impl Journal {
 
     /// Has [`Self::write_tails`] write `tail` for as long as it lives.
     fn follow(&self, tail: &Arc<Tail>) {
-        self.tails.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(tail));
+        self.tails.lock().push(Arc::downgrade(tail));
     }
 
     /// Writes the newest output of whatever has printed too much for all of it to be kept.
     pub fn write_tails(&self) {
-        let mut tails = self.tails.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tails = self.tails.lock();
         tails.retain(|tail| tail.upgrade().inspect(|tail| tail.write(self)).is_some());
     }
 
@@ -122,7 +123,7 @@ impl Journal {
         &self,
         decide: impl FnOnce(&RunState) -> (Vec<Event>, Vec<Entry>),
     ) -> Result<Option<Receipt>> {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let (events, mut entries) = decide(&state);
         let at = now();
         for event in &events {
@@ -146,7 +147,7 @@ impl Journal {
         for event in &events {
             state.apply(at, event);
         }
-        self.inboxes.lock().unwrap_or_else(PoisonError::into_inner).retain(|(task, inbox)| {
+        self.inboxes.lock().retain(|(task, inbox)| {
             let now = Inbox::of(&state, state.task(*task));
             inbox.send_if_modified(|known| std::mem::replace(known, now) != *known);
             !inbox.is_closed()
@@ -154,9 +155,5 @@ impl Journal {
         self.changed.0.try_send(()).ok();
         // Still under the lock, so that the log has events in the order in which they were applied.
         Ok(Some(self.writer.append(entries)))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, RunState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,11 +1,12 @@
 //! What a task said and did, kept to a bounded size however much it prints.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use deepcode_mailbox::Entry;
 use deepcode_run::Task;
 use deepcode_worker::Activity;
+use parking_lot::Mutex;
 
 use super::Journal;
 use crate::clock::now;
@@ -54,7 +55,7 @@ impl<'a> Recorder<'a> {
 
     pub fn push(&mut self, activity: Activity) {
         if self.written >= HEAD {
-            return self.tail.rows().push(activity);
+            return self.tail.rows.lock().push(activity);
         }
         self.written += weight(&activity);
         self.journal.transcribe(self.tail.entry(activity).into_iter().collect());
@@ -90,7 +91,7 @@ impl Rows {
 
 impl Tail {
     pub fn write(&self, journal: &Journal) {
-        let mut rows = self.rows();
+        let mut rows = self.rows.lock();
         if rows.unwritten.is_empty() && !rows.has_gap {
             return;
         }
@@ -112,10 +113,6 @@ impl Tail {
 
     fn entry(&self, activity: Activity) -> Option<Entry> {
         Entry::transcript(&self.thread, now(), &Line { attempt: self.attempt, activity }).ok()
-    }
-
-    fn rows(&self) -> MutexGuard<'_, Rows> {
-        self.rows.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -177,7 +177,11 @@ impl<'a> Attempt<'a> {
     }
 
     fn show_slot(&self, reader: Option<SlotReader>) {
-        self.executor.live().entry(self.spec.id.task).and_modify(|live| live.reader = reader);
+        self.executor
+            .attempts
+            .lock()
+            .entry(self.spec.id.task)
+            .and_modify(|live| live.reader = reader);
     }
 
     fn owner(&self, saved: RefName) -> SlotOwner {

@@ -2,6 +2,7 @@
 
 mod actions;
 
+use crate::Thread;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -202,6 +203,12 @@ impl Simulation {
             assert!(self.slots.insert(id, tip).is_none(), "{} was started twice", task.name());
             assert!(self.slots.len() <= self.spec.settings.limits.jobs, "the cap was passed");
             self.assert_needs_are_in(task, tip);
+            let sent: Thread = serde_json::from_value(serde_json::json!(task.thread)).unwrap();
+            assert_eq!(
+                format!("{sent:?}"),
+                format!("{:?}", task.thread),
+                "an executor gets it whole"
+            );
             let opens = task.agent.as_ref().and_then(|agent| self.closed_until.get(agent));
             assert!(opens.is_none_or(|&at| at <= self.now), "a retry time was not honoured");
             assert!(
@@ -397,7 +404,7 @@ impl Simulation {
         self.finished.insert(task.id);
     }
 
-    /// Lets the run go on with no more trouble, until its parent would exit.
+    /// Lets the run go on with no more trouble, until its coordinator would exit.
     pub fn drain(&mut self) {
         for _ in 0..1000 {
             self.dispatch();
