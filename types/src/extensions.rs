@@ -1,12 +1,12 @@
 //! Hook events and plugins, as settings name them.
 
-use std::fmt;
 use std::path::PathBuf;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// When a hook runs. The names and meanings are Claude Code's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HookEvent {
     SessionStart,
     UserPromptSubmit,
@@ -25,12 +25,6 @@ impl HookEvent {
     /// Whether it fires whichever agent does a task.
     pub fn is_for_every_agent(self) -> bool {
         matches!(self, Self::SubagentStart | Self::SubagentStop)
-    }
-}
-
-impl fmt::Display for HookEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// A protocol, with its provider's habits.
+/// A wire protocol, with its provider's quirks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Api {
@@ -27,7 +27,7 @@ pub struct Provider {
     pub base_url: Option<String>,
     /// The variable that holds the key.
     pub key_env: Option<String>,
-    /// The window of its models, in tokens.
+    /// The context window of its models, in tokens.
     pub context: Option<u64>,
     /// How long the server may be silent.
     pub timeout: Option<Duration>,

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+const TRANSPORTS: [&str; 4] = ["stdio", "http", "streamable-http", "streamableHttp"];
+
 /// Either `command` or `url` is given. `${NAME}` is filled in only when it is started.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,21 +35,15 @@ impl Server {
             return Ok(None);
         }
         let mut entry = entry.clone();
-        for value in entry
-            .get_mut("env")
-            .and_then(Value::as_object_mut)
-            .into_iter()
-            .flat_map(|it| it.values_mut())
-        {
+        let env = entry.get_mut("env").and_then(Value::as_object_mut);
+        for value in env.into_iter().flat_map(|env| env.values_mut()) {
             if value.is_number() || value.is_boolean() {
                 *value = value.to_string().into();
             }
         }
         let server = Self::deserialize(&entry).map_err(|error| error.to_string())?;
         match entry["type"].as_str() {
-            Some(kind)
-                if !["stdio", "http", "streamable-http", "streamableHttp"].contains(&kind) =>
-            {
+            Some(kind) if !TRANSPORTS.contains(&kind) => {
                 Err(format!("its type is `{kind}`, and only `stdio` and `http` are supported"))
             }
             _ if server.command.is_some() == server.url.is_some() => {
@@ -57,7 +53,7 @@ impl Server {
         }
     }
 
-    /// All that it runs, reaches and is given, for people.
+    /// Its variables, command or address, arguments and headers, on one line for display.
     pub fn line(&self) -> String {
         let mut words =
             Vec::from_iter(self.env.iter().map(|(name, value)| format!("{name}={value:?}")));

@@ -29,7 +29,7 @@ pub struct Conversation {
 }
 
 /// Where an ACP conversation was left, which its agent will not say.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AcpPosition {
     pub dir: String,
     /// The agent's running total, in billionths of a dollar.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::SandboxMode;
 
 /// Where and under what confinement a process runs. All paths are absolute.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct ExecEnv {
     /// The `deepcode` binary, started as `<it> __supervise <scope>`.
     pub supervisor: PathBuf,
@@ -42,7 +42,7 @@ pub struct ExecEnv {
 }
 
 impl ExecEnv {
-    /// A `workspace-write` environment that inherits this process's environment.
+    /// A `workspace-write` environment that inherits this process's variables.
     pub fn new(
         supervisor: impl Into<PathBuf>,
         scope: impl Into<PathBuf>,
@@ -54,17 +54,8 @@ impl ExecEnv {
             scope: scope.into(),
             dir: dir.into(),
             tmp: tmp.into(),
-            mode: SandboxMode::default(),
-            own: Vec::new(),
-            writable: Vec::new(),
-            protected: Vec::new(),
-            foreign: Vec::new(),
-            checkout: None,
-            pass_env: Vec::new(),
             inherited: std::env::vars_os().collect(),
-            programs: Vec::new(),
-            env: Vec::new(),
-            leases: Vec::new(),
+            ..Self::default()
         }
     }
 

@@ -7,8 +7,8 @@ use deepcode_text::{format_duration, tail};
 
 use crate::{Ended, ExecEnv, Program, SandboxMode, Stop};
 
-/// How much of a failed program's complaint is kept, in bytes.
-const COMPLAINT: usize = 2000;
+/// How much of a failed program's stderr is kept, in bytes.
+const STDERR_TAIL: usize = 2000;
 
 /// Tells these programs' supervisors from those of tasks, whose scope is in a repository.
 pub const HOST_SCOPE: &str = "outside";
@@ -31,13 +31,13 @@ impl HostCommand<'_> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| cannot(&error))?;
         let tmp = tempfile::tempdir().map_err(|error| cannot(&error))?;
-        let exec_env = ExecEnv {
+        let env = ExecEnv {
             mode: SandboxMode::DangerFullAccess,
             pass_env: vec!["*".into()],
             ..ExecEnv::new(self.supervisor, HOST_SCOPE, self.dir, tmp.path())
         };
         let stop = self.stop.child();
-        let capture = exec_env.capture(program, input, self.most_bytes, &stop);
+        let capture = env.capture(program, input, self.most_bytes, &stop);
         let (captured, _) = runtime.block_on(stop.after(self.timeout, capture));
         let captured = captured.map_err(|error| cannot(&error))?;
         let how = match captured.ended {
@@ -46,7 +46,7 @@ impl HostCommand<'_> {
             Ended::Stopped if self.stop.is_requested() => "was stopped".into(),
             Ended::Stopped => format!("timed out after {}", format_duration(self.timeout)),
         };
-        let said = tail(captured.stderr.trim(), COMPLAINT);
+        let said = tail(captured.stderr.trim(), STDERR_TAIL);
         Err(if said.is_empty() { how } else { format!("{how}: {said}") })
     }
 }

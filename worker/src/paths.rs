@@ -40,7 +40,12 @@ pub(crate) fn resolve_parent(path: &Path) -> PathBuf {
 /// Creates `root/folders…/name` unless it exists, and returns its folder.
 ///
 /// Tasks can write beneath `root` and this runs outside the sandbox, so it follows no symlink.
-pub(crate) fn plant(root: &Path, folders: &[&str], name: &str, text: &str) -> io::Result<PathBuf> {
+pub(crate) fn create_beneath(
+    root: &Path,
+    folders: &[&str],
+    name: &str,
+    text: &str,
+) -> io::Result<PathBuf> {
     let as_folder = OFlags::DIRECTORY | OFlags::CLOEXEC;
     let mut at = rustix::fs::open(root, as_folder, Mode::empty())?;
     let mut path = root.to_owned();

@@ -75,25 +75,23 @@ impl ExecEnv {
         stderr: Stdio,
     ) -> Result<Process, ProcessError> {
         let name = program.argv.first().map(|name| name.to_string_lossy().into_owned());
-        let exec_env = self.clone();
+        let env = self.clone();
         let blocking = move || {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-            let leases = exec_env.leases.iter().map(|lease| lease.as_fd());
-            wire::send_files(
-                &ours,
-                &[stdin.as_fd()].into_iter().chain(leases).collect::<Vec<_>>(),
-            )?;
+            let leases = env.leases.iter().map(|lease| lease.as_fd());
+            let files: Vec<_> = [stdin.as_fd()].into_iter().chain(leases).collect();
+            wire::send_files(&ours, &files)?;
             // Started first, so that it loads while the launch is worked out.
-            let supervisor = supervisor::command(&exec_env.supervisor, &exec_env.scope)
+            let supervisor = supervisor::command(&env.supervisor, &env.scope)
                 .stdin(OwnedFd::from(theirs))
                 .stdout(stdout)
                 .stderr(stderr)
                 .spawn()
                 .map_err(|cause| ProcessError::SupervisorStart {
-                    path: exec_env.supervisor.clone(),
+                    path: env.supervisor.clone(),
                     cause,
                 })?;
-            let (launch, script) = prepare(&exec_env, program)?;
+            let (launch, script) = prepare(&env, program)?;
             Ok::<_, ProcessError>((supervisor, ours, launch.encode()?, script))
         };
         let (mut supervisor, channel, launch, script) =
@@ -133,24 +131,24 @@ impl ExecEnv {
 }
 
 fn prepare(
-    exec_env: &ExecEnv,
+    env: &ExecEnv,
     mut program: Program,
 ) -> Result<(Launch, Option<TempPath>), ProcessError> {
-    for path in [&exec_env.dir, &exec_env.tmp] {
+    for path in [&env.dir, &env.tmp] {
         std::fs::metadata(path)
             .map_err(|cause| ProcessError::Folder { path: path.clone(), cause })?;
     }
     let mut script = None;
     if let Some(command) = program.shell_command().filter(|c| c.len() > LONGEST_INLINE_COMMAND) {
-        let mut file = tempfile::Builder::new().prefix("command-").tempfile_in(&exec_env.tmp)?;
+        let mut file = tempfile::Builder::new().prefix("command-").tempfile_in(&env.tmp)?;
         file.write_all(command.as_encoded_bytes())?;
         program.argv = vec![SHELL[0].into(), file.path().into()];
         script = Some(file.into_temp_path());
     }
-    let mut env = environment::build(exec_env, &program)?;
-    let policy = Policy::new(exec_env, &program, &mut env);
-    env.0.extend(program.configured_env);
-    Ok((Launch { dir: exec_env.dir.clone(), argv: program.argv, env, policy }, script))
+    let mut variables = environment::build(env, &program)?;
+    let policy = Policy::new(env, &program, &mut variables);
+    variables.0.extend(program.configured_env);
+    Ok((Launch { dir: env.dir.clone(), argv: program.argv, env: variables, policy }, script))
 }
 
 /// `None` once the supervisor is gone, which may also show as a reset connection.

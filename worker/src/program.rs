@@ -46,6 +46,11 @@ impl Program {
         Self::new(SHELL.into_iter().chain([command]))
     }
 
+    /// Adds to [`Self::env`].
+    pub(crate) fn set_env<S: Into<OsString>>(&mut self, pairs: impl IntoIterator<Item = (S, S)>) {
+        self.env.extend(pairs.into_iter().map(|(name, value)| (name.into(), value.into())));
+    }
+
     pub(crate) fn shell_command(&self) -> Option<&OsStr> {
         self.argv.split_last().filter(|(_, rest)| *rest == SHELL).map(|(last, _)| last.as_os_str())
     }

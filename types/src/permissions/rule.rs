@@ -1,16 +1,17 @@
 //! One rule, such as `deny bash(git push *)`.
 
-use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
+use derive_more::Display;
 use globset::{GlobBuilder, GlobMatcher};
 use serde::{Deserialize, Serialize};
 
 use super::Decision;
 
 /// A decision for the calls of some tools, or for those whose argument matches a pattern.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, Serialize, Deserialize)]
+#[display("{text}")]
 #[serde(try_from = "String", into = "String")]
 pub struct Rule {
     text: String,
@@ -49,12 +50,7 @@ impl FromStr for Rule {
         let shape =
             || invalid("write allow, ask or deny and a tool, as in `deny bash(git push *)`");
         let (word, rest) = text.trim().split_once(char::is_whitespace).ok_or_else(shape)?;
-        let decision = match word {
-            "allow" => Decision::Allow,
-            "ask" => Decision::Ask,
-            "deny" => Decision::Deny,
-            _ => return Err(shape()),
-        };
+        let decision = word.parse().map_err(|_| shape())?;
         let (tool, pattern) = match rest.split_once('(') {
             Some((tool, rest)) => {
                 (tool.trim(), Some(rest.strip_suffix(')').ok_or_else(shape)?.trim()))
@@ -73,13 +69,8 @@ impl FromStr for Rule {
             }
             glob => glob.ok().flatten(),
         };
-        Ok(Self {
-            text: text.trim().into(),
-            decision,
-            tool: tool.into(),
-            pattern: pattern.map(String::from),
-            glob,
-        })
+        let pattern = pattern.map(String::from);
+        Ok(Self { text: text.trim().into(), decision, tool: tool.into(), pattern, glob })
     }
 }
 
@@ -105,9 +96,10 @@ impl Rule {
 
     /// Whether it applies to a call of `tool` on `argument`.
     pub fn matches(&self, tool: &str, argument: RuleSubject<'_>) -> bool {
-        let Some(pattern) = self.pattern.as_ref().filter(|_| self.names(tool)) else {
-            return self.names(tool);
-        };
+        if !self.names(tool) {
+            return false;
+        }
+        let Some(pattern) = &self.pattern else { return true };
         match argument {
             RuleSubject::Text(text) => {
                 wildcard(pattern, text)
@@ -117,14 +109,12 @@ impl Rule {
                 let as_written = if pattern.starts_with('/') {
                     Some(real.to_owned())
                 } else if pattern.starts_with("~/") {
-                    home.and_then(|home| real.strip_prefix(home).ok())
-                        .map(|rest| Path::new("~").join(rest))
+                    let rest = home.and_then(|home| real.strip_prefix(home).ok());
+                    rest.map(|rest| Path::new("~").join(rest))
                 } else {
                     // A rule that restricts also holds for that name outside the working folder.
-                    real.strip_prefix(dir)
-                        .ok()
-                        .or((!self.allows()).then_some(real))
-                        .map(Path::to_owned)
+                    let outside = (!self.allows()).then_some(real);
+                    real.strip_prefix(dir).ok().or(outside).map(Path::to_owned)
                 };
                 let pair = self.glob.as_ref().zip(as_written);
                 pair.is_some_and(|(glob, path)| path.ancestors().any(|it| glob.is_match(it)))
@@ -156,12 +146,6 @@ fn wildcard(pattern: &str, text: &str) -> bool {
 impl PartialEq for Rule {
     fn eq(&self, other: &Self) -> bool {
         self.text == other.text
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.text)
     }
 }
 

@@ -18,7 +18,7 @@ impl Backend for CommandBackend {
 
     fn turn<'a>(
         &'a self,
-        exec_env: &'a ExecEnv,
+        env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
@@ -29,7 +29,7 @@ impl Backend for CommandBackend {
                 tail.push(chunk);
                 events(TurnEvent::Activity(Activity::Output { text: chunk.to_owned() }));
             };
-            Ok(match exec_env.run(Program::shell(&turn.input), stop, &mut output).await? {
+            Ok(match env.run(Program::shell(&turn.input), stop, &mut output).await? {
                 Ended::Stopped => TurnEnd::Stopped,
                 Ended::Exited(exit) if exit.success() => {
                     TurnEnd::Done { answer: tail.end().map(str::to_owned) }
@@ -43,7 +43,7 @@ impl Backend for CommandBackend {
         })
     }
 
-    fn health<'a>(&'a self, _exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
+    fn health<'a>(&'a self, _env: &'a ExecEnv) -> BoxFuture<'a, Health> {
         Box::pin(async { Health { version: None, login: Ok("none is needed".to_owned()) } })
     }
 }

@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
+use crate::ExecEnv;
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot prepare {}: {source}", path.display())]
 pub(super) struct HomeError {
@@ -24,7 +26,7 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> HomeError {
 }
 
 pub(super) struct Home {
-    path: PathBuf,
+    pub(super) path: PathBuf,
 }
 
 impl Home {
@@ -33,10 +35,6 @@ impl Home {
         unless_missing(fs::remove_dir_all(&path)).map_err(at(&path))?;
         create_private(&path)?;
         Ok(Self { path })
-    }
-
-    pub(super) fn path(&self) -> &Path {
-        &self.path
     }
 
     pub(super) fn write(&self, name: &str, content: &str) -> Result<PathBuf, HomeError> {
@@ -52,8 +50,7 @@ impl Home {
 
     /// Copies a file of the user's, if it exists.
     pub(super) fn copy(&self, name: &str, source: &Path) -> Result<(), HomeError> {
-        unless_missing(fs::copy(source, self.path.join(name))).map_err(at(source))?;
-        Ok(())
+        unless_missing(fs::copy(source, self.path.join(name))).map(drop).map_err(at(source))
     }
 
     /// Shows the `wanted` entries of the folder `source`, if it exists, in the subfolder `name`.
@@ -77,9 +74,8 @@ impl Home {
                 continue;
             }
             let (from, to) = (entry.path(), folder.join(entry.file_name()));
-            let rewritable = from
-                .extension()
-                .is_some_and(|kind| kind == "json" || kind == "toml" || kind == "rules");
+            let kind = from.extension().and_then(|kind| kind.to_str());
+            let rewritable = matches!(kind, Some("json" | "toml" | "rules"));
             if rewritable && from.is_file() {
                 unless_missing(fs::copy(&from, &to)).map_err(at(&from))?;
             } else {
@@ -108,6 +104,11 @@ pub(super) fn read_settings(path: &Path) -> Result<String, HomeError> {
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
 
+/// A JSON file, which is null if it cannot be read or parsed.
+pub(super) async fn read_json(path: PathBuf) -> Value {
+    serde_json::from_slice(&tokio::fs::read(path).await.unwrap_or_default()).unwrap_or_default()
+}
+
 /// Settings in JSON with comments, as an object. `source` is where they came from.
 pub(super) fn parse_settings(text: &str, source: &Path) -> Result<Value, HomeError> {
     let parsed: Option<Map<String, Value>> =
@@ -123,8 +124,13 @@ pub(super) fn password() -> Result<String, HomeError> {
     Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
 }
 
-/// Runs file work off the async threads.
-pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+/// Runs file work off the async threads, on a copy of `env`. The error is a failure's reason.
+pub(super) async fn blocking<T: Send + 'static, E: ToString>(
+    env: &ExecEnv,
+    work: impl FnOnce(ExecEnv) -> Result<T, E> + Send + 'static,
+) -> Result<T, String> {
+    let env = env.clone();
+    let work = move || work(env).map_err(|error| error.to_string());
     match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

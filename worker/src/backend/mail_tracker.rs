@@ -1,4 +1,6 @@
-//! Where each message of a turn stands, between the caller and the model.
+//! Tracks each message of a turn from the caller until the model has it.
+
+use itertools::Itertools;
 
 use super::protocol::Effects;
 use super::{Mail, TurnEvent};
@@ -17,7 +19,7 @@ pub(super) struct MailTracker {
     sent: Vec<(u64, Vec<Mail>)>,
     /// Accepted by the agent, which may not have saved them yet.
     taken: Vec<Mail>,
-    parcels: u64,
+    batches: u64,
 }
 
 impl MailTracker {
@@ -40,27 +42,27 @@ impl MailTracker {
     }
 
     fn pack(&mut self, prompt: Option<&str>) -> MailBatch {
-        let texts = prompt.into_iter().chain(self.held.iter().map(|mail| mail.text.as_str()));
-        let text = texts.collect::<Vec<_>>().join("\n\n");
-        let parcel = MailBatch { serial: self.parcels, text, wakes: self.holds_waking_mail() };
-        self.parcels += 1;
+        let texts = self.held.iter().map(|mail| mail.text.as_str());
+        let text = prompt.into_iter().chain(texts).join("\n\n");
+        let batch = MailBatch { serial: self.batches, text, wakes: self.holds_waking_mail() };
+        self.batches += 1;
         if !self.held.is_empty() {
-            self.sent.push((parcel.serial, std::mem::take(&mut self.held)));
+            self.sent.push((batch.serial, std::mem::take(&mut self.held)));
         }
-        parcel
+        batch
     }
 
     pub(super) fn is_under_way(&self) -> bool {
         !self.sent.is_empty()
     }
 
-    /// Forgets a parcel, whose messages stay the caller's.
+    /// Forgets a batch, whose messages stay the caller's.
     pub(super) fn withdraw(&mut self, serial: u64) -> Vec<Mail> {
         let found = self.sent.iter().position(|(sent, _)| *sent == serial);
         found.map(|index| self.sent.remove(index).1).unwrap_or_default()
     }
 
-    /// The agent refused a parcel for now. No later one may be under way.
+    /// The agent refused a batch for now. No later one may be under way.
     pub(super) fn refused(&mut self, serial: u64) {
         let refused = self.withdraw(serial);
         self.held.splice(..0, refused);

@@ -20,7 +20,6 @@ mod tools;
 mod turn;
 mod variables;
 
-use std::future::Future;
 use std::pin::Pin;
 
 pub use deepcode_types::{Conversation, MailId, Usage};
@@ -75,12 +74,12 @@ pub trait Backend: Send + Sync {
     /// Takes one turn, and returns only when the whole process tree is dead.
     fn turn<'a>(
         &'a self,
-        exec_env: &'a ExecEnv,
+        env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>>;
 
     /// Looks for the program and its login. It makes no model request.
-    fn health<'a>(&'a self, exec_env: &'a ExecEnv) -> BoxFuture<'a, Health>;
+    fn health<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Health>;
 }

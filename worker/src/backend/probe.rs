@@ -1,4 +1,4 @@
-//! Short questions to a CLI, such as its version, that involve no model.
+//! Short runs of a CLI that involve no model, such as asking for its version.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -19,14 +19,10 @@ pub(super) struct Reply {
 }
 
 /// Runs `program` to its end. The error says why there is no reply.
-pub(super) async fn ask(
-    exec_env: &ExecEnv,
-    program: Program,
-    caller: &Stop,
-) -> Result<Reply, String> {
+pub(super) async fn ask(env: &ExecEnv, program: Program, caller: &Stop) -> Result<Reply, String> {
     let stop = Stop::new();
     let captured =
-        patiently(caller, &stop, exec_env.capture(program, &[], LONGEST_REPLY, &stop)).await;
+        with_timeout(caller, &stop, env.capture(program, &[], LONGEST_REPLY, &stop)).await;
     let captured = captured.map_err(|error| error.to_string())?;
     let Ended::Exited(exit) = captured.ended else {
         return Err(format!("it gave no answer in {} seconds", TIMEOUT.as_secs()));
@@ -41,7 +37,11 @@ pub(super) async fn ask(
 /// Awaits `work`, which heeds `stop`, and stops it if it takes too long or `caller` is killed.
 ///
 /// A milder stop lets it finish: a renewal that is cut short can lose the user's login.
-pub(super) async fn patiently<T>(caller: &Stop, stop: &Stop, work: impl Future<Output = T>) -> T {
+pub(super) async fn with_timeout<T>(
+    caller: &Stop,
+    stop: &Stop,
+    work: impl Future<Output = T>,
+) -> T {
     let mut work = pin!(stop.after(TIMEOUT, work));
     tokio::select! {
         (outcome, _) = &mut work => return outcome,
@@ -51,8 +51,8 @@ pub(super) async fn patiently<T>(caller: &Stop, stop: &Stop, work: impl Future<O
 }
 
 /// The version number in what `program` prints.
-pub(super) async fn version(exec_env: &ExecEnv, program: Program) -> Option<String> {
-    let reply = ask(exec_env, program, &Stop::new()).await.ok().filter(|reply| reply.success)?;
+pub(super) async fn version(env: &ExecEnv, program: Program) -> Option<String> {
+    let reply = ask(env, program, &Stop::new()).await.ok().filter(|reply| reply.success)?;
     let mut words = reply.stdout.split_whitespace();
     words.find(|word| word.starts_with(|first: char| first.is_ascii_digit())).map(str::to_owned)
 }

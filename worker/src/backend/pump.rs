@@ -38,7 +38,7 @@ pub(super) struct Pump<'a> {
 impl Pump<'_> {
     pub(super) async fn run(
         self,
-        exec_env: &ExecEnv,
+        env: &ExecEnv,
         program: Program,
         stop: &Stop,
         events: &mut (dyn FnMut(TurnEvent) + Send),
@@ -47,7 +47,7 @@ impl Pump<'_> {
         if stop.is_requested() {
             return Ok(TurnEnd::Stopped);
         }
-        let mut process = exec_env.spawn(program).await?;
+        let mut process = env.spawn(program).await?;
         let mut input = Input::new(process.stdin.take());
         let mut stdout = Lines::new(process.stdout.take(), LONGEST_MESSAGE);
         let mut stderr = Lines::new(process.stderr.take(), ENTRY);
@@ -58,7 +58,7 @@ impl Pump<'_> {
         let mut deadline: Option<Instant> = None;
         let mut renewal = None;
         let (mut stopping, mut killing) = (false, false);
-        let mut last_words = Excerpt::new(0, REASON / 2);
+        let mut last_output = Excerpt::new(0, REASON / 2);
         let mut out = Effects::default();
         let mut unreported = Vec::new();
 
@@ -72,7 +72,7 @@ impl Pump<'_> {
                     Effect::Event(usage @ TurnEvent::Usage(_)) => unreported.push(usage),
                     Effect::Event(event) => {
                         if let TurnEvent::Activity(Activity::Output { text }) = &event {
-                            last_words.push(text);
+                            last_output.push(text);
                         }
                         events(event);
                     }
@@ -139,7 +139,7 @@ impl Pump<'_> {
             if stop.is_requested() {
                 return TurnEnd::Stopped;
             }
-            let words = last_words.end().map(|text| format!(": {text}")).unwrap_or_default();
+            let words = last_output.end().map(|text| format!(": {text}")).unwrap_or_default();
             TurnEnd::Failed { reason: format!("{name} {how} before its turn was over{words}") }
         }))
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::pin::pin;
 
 use deepcode_text::{Excerpt, clip};
+use itertools::Itertools;
 use tokio::io::AsyncWriteExt;
 
 use super::limits::{ENTRY, REASON};
@@ -60,8 +61,7 @@ impl Template {
         let fill = |argument: &OsString| {
             let Some(text) = argument.to_str() else { return Ok(argument.clone()) };
             // In one pass, so that neither value is searched for the other's placeholder.
-            let parts: Vec<_> = text.split(PROMPT).map(|part| part.replace(MODEL, model)).collect();
-            let filled = parts.join(&prompt);
+            let filled = text.split(PROMPT).map(|part| part.replace(MODEL, model)).join(&prompt);
             if filled.len() > LONGEST_ARGUMENT || filled.contains('\0') {
                 return Err(format!(
                     "an argument holds at most {} KB and no NUL, and this prompt does not fit; \
@@ -73,80 +73,6 @@ impl Template {
         };
         self.argv.iter().map(fill).collect()
     }
-
-    async fn run(
-        &self,
-        exec_env: &ExecEnv,
-        turn: Turn,
-        stop: &Stop,
-        events: &mut (dyn FnMut(TurnEvent) + Send),
-    ) -> Result<TurnEnd, ProcessError> {
-        let program = match self.arguments(&turn) {
-            Ok(argv) => Program {
-                argv,
-                env: self.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
-                keep_env: self.keep_env.clone(),
-                state: self.state.clone(),
-                ..Program::default()
-            },
-            Err(reason) => return Ok(TurnEnd::Failed { reason }),
-        };
-        if stop.is_requested() {
-            return Ok(TurnEnd::Stopped);
-        }
-        let mut process = exec_env.spawn(program).await?;
-        let stdin = process.stdin.take().filter(|_| !self.mentions(PROMPT));
-        let mut feed = pin!(async {
-            // A program that does not read its prompt is judged by its exit, like any other.
-            if let Some(mut stdin) = stdin {
-                let _ = stdin.write_all(turn.input.as_bytes()).await;
-            }
-        });
-        let mut stdout = Lines::new(process.stdout.take(), LONGEST_LINE);
-        let mut stderr = Lines::new(process.stderr.take(), LONGEST_LINE);
-        let (mut answer, mut last_words) = (Excerpt::new(0, ENTRY), Excerpt::new(0, REASON / 2));
-        let mut waiting = pin!(process.wait(stop));
-        let (mut fed, mut ended) = (false, None);
-        while ended.is_none() || stdout.is_open() || stderr.is_open() {
-            let (line, is_answer) = tokio::select! {
-                line = stdout.next(), if stdout.is_open() => (line, true),
-                line = stderr.next(), if stderr.is_open() => (line, false),
-                () = &mut feed, if !fed => {
-                    fed = true;
-                    continue;
-                }
-                result = &mut waiting, if ended.is_none() => {
-                    ended = Some(result?);
-                    continue;
-                }
-                () = tokio::time::sleep(DRAIN), if ended.is_some() => break,
-            };
-            events(TurnEvent::Activity(match line {
-                Some(Line::Text(line)) => {
-                    let line = line + "\n";
-                    last_words.push(&line);
-                    if is_answer {
-                        answer.push(&line);
-                    }
-                    Activity::Output { text: clip(&line, ENTRY) }
-                }
-                Some(Line::TooLong) => Activity::Notice {
-                    text: format!("skipped a line of over {} MB", LONGEST_LINE >> 20),
-                },
-                None => continue,
-            }));
-        }
-        Ok(match ended {
-            Some(Ended::Exited(exit)) if exit.success() => {
-                turn.trim_answer(TurnEnd::Done { answer: answer.end().map(str::to_owned) })
-            }
-            Some(Ended::Exited(exit)) => {
-                let words = last_words.end().map(|text| format!(": {text}")).unwrap_or_default();
-                TurnEnd::Failed { reason: format!("{} ended with {exit}{words}", self.name()) }
-            }
-            Some(Ended::Stopped) | None => TurnEnd::Stopped,
-        })
-    }
 }
 
 impl Backend for Template {
@@ -156,15 +82,79 @@ impl Backend for Template {
 
     fn turn<'a>(
         &'a self,
-        exec_env: &'a ExecEnv,
+        env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>> {
-        Box::pin(self.run(exec_env, turn, stop, events))
+        Box::pin(async move {
+            let mut program = match self.arguments(&turn) {
+                Ok(argv) => Program::new(argv),
+                Err(reason) => return Ok(TurnEnd::Failed { reason }),
+            };
+            program.set_env(self.env.clone());
+            (program.keep_env, program.state) = (self.keep_env.clone(), self.state.clone());
+            if stop.is_requested() {
+                return Ok(TurnEnd::Stopped);
+            }
+            let mut process = env.spawn(program).await?;
+            let stdin = process.stdin.take().filter(|_| !self.mentions(PROMPT));
+            let mut feed = pin!(async {
+                // A program that does not read its prompt is judged by its exit, like any other.
+                if let Some(mut stdin) = stdin {
+                    let _ = stdin.write_all(turn.input.as_bytes()).await;
+                }
+            });
+            let mut stdout = Lines::new(process.stdout.take(), LONGEST_LINE);
+            let mut stderr = Lines::new(process.stderr.take(), LONGEST_LINE);
+            let (mut answer, mut last_output) =
+                (Excerpt::new(0, ENTRY), Excerpt::new(0, REASON / 2));
+            let mut waiting = pin!(process.wait(stop));
+            let (mut fed, mut ended) = (false, None);
+            while ended.is_none() || stdout.is_open() || stderr.is_open() {
+                let (line, is_answer) = tokio::select! {
+                    line = stdout.next(), if stdout.is_open() => (line, true),
+                    line = stderr.next(), if stderr.is_open() => (line, false),
+                    () = &mut feed, if !fed => {
+                        fed = true;
+                        continue;
+                    }
+                    result = &mut waiting, if ended.is_none() => {
+                        ended = Some(result?);
+                        continue;
+                    }
+                    () = tokio::time::sleep(DRAIN), if ended.is_some() => break,
+                };
+                events(TurnEvent::Activity(match line {
+                    Some(Line::Text(line)) => {
+                        let line = line + "\n";
+                        last_output.push(&line);
+                        if is_answer {
+                            answer.push(&line);
+                        }
+                        Activity::Output { text: clip(&line, ENTRY) }
+                    }
+                    Some(Line::TooLong) => Activity::Notice {
+                        text: format!("skipped a line of over {} MB", LONGEST_LINE >> 20),
+                    },
+                    None => continue,
+                }));
+            }
+            Ok(match ended {
+                Some(Ended::Exited(exit)) if exit.success() => {
+                    turn.trim_answer(TurnEnd::Done { answer: answer.end().map(str::to_owned) })
+                }
+                Some(Ended::Exited(exit)) => {
+                    let words =
+                        last_output.end().map(|text| format!(": {text}")).unwrap_or_default();
+                    TurnEnd::Failed { reason: format!("{} ended with {exit}{words}", self.name()) }
+                }
+                Some(Ended::Stopped) | None => TurnEnd::Stopped,
+            })
+        })
     }
 
-    fn health<'a>(&'a self, _exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
+    fn health<'a>(&'a self, _env: &'a ExecEnv) -> BoxFuture<'a, Health> {
         // An unknown program might take even `--version` for a prompt.
         Box::pin(async { Health { version: None, login: Ok("login not checked".to_owned()) } })
     }

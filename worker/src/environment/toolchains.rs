@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Environment;
-use crate::paths::{plant, resolve};
+use crate::paths::{create_beneath, resolve};
 use crate::{ExecEnv, ProcessError, SandboxMode};
 
 /// The longest path that a Unix socket can have on every platform.
@@ -60,7 +60,7 @@ fn redirect_editable_installs(
     if uses_python {
         let hook = include_str!("sitecustomize.py");
         let mut search: OsString =
-            plant(&exec_env.tmp, &[".python"], "sitecustomize.py", hook)?.into();
+            create_beneath(&exec_env.tmp, &[".python"], "sitecustomize.py", hook)?.into();
         if let Some(rest) = env.get("PYTHONPATH").filter(|rest| !rest.is_empty()) {
             search.push(":");
             search.push(rest);
@@ -88,6 +88,6 @@ fn cargo_builds_elsewhere(exec_env: &ExecEnv, env: &Environment) -> bool {
 /// elsewhere may never have told git about `target`.
 fn cargo_target(exec_env: &ExecEnv) -> PathBuf {
     let in_slot = (exec_env.mode != SandboxMode::ReadOnly)
-        .then(|| plant(&exec_env.dir, &["target", "cargo"], ".gitignore", "*\n").ok());
+        .then(|| create_beneath(&exec_env.dir, &["target", "cargo"], ".gitignore", "*\n").ok());
     in_slot.flatten().unwrap_or_else(|| exec_env.tmp.join("target"))
 }

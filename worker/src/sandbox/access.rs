@@ -1,11 +1,11 @@
-//! An environment's policy, for file operations that are done on its behalf from outside the sandbox.
+//! The sandbox's policy, for checking file operations that are done for a task from outside it.
 
 use std::path::{Path, PathBuf};
 
 use super::{Policy, guarded};
 use crate::{ExecEnv, ProcessError, Program, environment};
 
-/// What an environment's programs may read and write. Paths are absolute, with every symlink resolved.
+/// What a task's programs may read and write. Paths are absolute, with every symlink resolved.
 #[derive(Clone, Debug)]
 pub struct Access {
     policy: Option<Policy>,

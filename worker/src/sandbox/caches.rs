@@ -219,24 +219,20 @@ fn pnpm_locks(env: &Environment) -> Option<PathBuf> {
     let above = env.get("XDG_RUNTIME_DIR").map_or(Path::new("/tmp"), Path::new);
     let locks = resolve(above).join(format!("pnpm-store-operation-locks-{user}"));
     fs::DirBuilder::new().mode(0o700).create(&locks).ok();
-    locks
-        .symlink_metadata()
-        .is_ok_and(|found| found.is_dir() && found.uid() == user)
-        .then_some(locks)
+    let is_own = locks.symlink_metadata().is_ok_and(|found| found.is_dir() && found.uid() == user);
+    is_own.then_some(locks)
 }
 
 /// Sets what keeps tools from straying out of their caches and `TMPDIR`.
-pub fn steer(exec_env: &ExecEnv, env: &mut Environment) {
+pub fn redirect_tools(exec_env: &ExecEnv, env: &mut Environment) {
     // pnpm's home is a `bin` folder. If pnpm cannot write there, it puts its store among the sources.
     if let Some(home) = env.expand("$PLATFORM_CACHE/pnpm/deepcode") {
         env.set("PNPM_HOME", home);
     }
     // Java ignores TMPDIR. It announces this variable on stderr, so only its projects get it.
     if has_any(&exec_env.dir, MAVEN) || has_any(&exec_env.dir, GRADLE) {
-        env.add_option(
-            "JAVA_TOOL_OPTIONS",
-            &format!("-Djava.io.tmpdir=\"{}\"", exec_env.tmp.display()),
-        );
+        let option = format!("-Djava.io.tmpdir=\"{}\"", exec_env.tmp.display());
+        env.add_option("JAVA_TOOL_OPTIONS", &option);
     }
     // With one of Poetry's environments on PATH, the folder that holds them takes no new one.
     if env.search_path("PATH").any(|entry| entry.iter().any(|part| part == "pypoetry")) {

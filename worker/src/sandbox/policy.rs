@@ -53,7 +53,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// `None` when the environment has no sandbox. Creates the caches that are missing, and adds to `env`
+    /// `None` when there is no sandbox. Creates the caches that are missing, and adds to `env`
     /// what tools need to work within the policy.
     pub fn new(exec_env: &ExecEnv, program: &Program, env: &mut Environment) -> Option<Self> {
         let builds = match exec_env.mode {
@@ -88,7 +88,7 @@ impl Policy {
                     && !hidden.iter().any(|h| is_within(root, h))
             };
             shared.extend(caches::provide(&exec_env.dir, env, &steady, &allowed));
-            caches::steer(exec_env, env);
+            caches::redirect_tools(exec_env, env);
         }
 
         let own = own.into_iter().map(|root| Area::new(resolve(root), &[&protected]));

@@ -56,17 +56,17 @@ impl Profile {
     fn new(policy: &Policy) -> Self {
         let mut profile = Self { text: PREAMBLE.to_owned(), parameters: Vec::new() };
         for area in &policy.read {
-            profile.allow("file-read-data", area);
+            profile.allow("file-read-data", "", area);
         }
         for area in &policy.write {
-            profile.allow("file-read-data file-write*", area);
+            profile.allow("file-read-data file-write*", "", area);
         }
         if let Some(Records { keepers: Keepers::All, home, claude, temp, closed, .. }) =
             &policy.records
         {
             for root in [home, claude, temp].into_iter().flatten() {
                 let logs = Area { root: root.clone(), except: closed.clone() };
-                profile.allow_only("file-write-data file-write-create", LOGS, &logs);
+                profile.allow("file-write-data file-write-create", LOGS, &logs);
             }
         }
         // Rules follow paths, so a hole could be moved from under its rule by renaming a parent.
@@ -80,11 +80,7 @@ impl Profile {
         profile
     }
 
-    fn allow(&mut self, operations: &str, area: &Area) {
-        self.allow_only(operations, "", area);
-    }
-
-    fn allow_only(&mut self, operations: &str, filter: &str, area: &Area) {
+    fn allow(&mut self, operations: &str, filter: &str, area: &Area) {
         let mut filters = format!("(subpath {}){filter}", self.parameter(&area.root));
         for hole in &area.except {
             filters += &format!(" (require-not (subpath {}))", self.parameter(hole));

@@ -1,4 +1,4 @@
-//! What wakes a supervisor: a child's death, a signal, or a word from the parent.
+//! Waits for what a supervisor must act on: a child's exit, a signal, or the parent's order.
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;

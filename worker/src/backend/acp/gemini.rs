@@ -34,11 +34,10 @@ const FORCED_VARIABLES: [(&str, &str); 6] = [
 /// The conversation is kept in `folder`.
 pub(super) fn set_up(
     program: &mut Program,
-    exec_env: &ExecEnv,
+    env: &ExecEnv,
     folder: &Path,
 ) -> Result<Home, HomeError> {
-    let user = variables::path(exec_env, "GEMINI_CLI_HOME")
-        .unwrap_or_else(|| variables::user_home(exec_env));
+    let user = variables::path(env, "GEMINI_CLI_HOME").unwrap_or_else(|| variables::user_home(env));
     let home = Home::create(folder.join("home"))?;
     home.show("", &user, |name| matches!(name, ".agents" | ".env"))?;
     home.show(".gemini", &user.join(".gemini"), |name| !PRIVATE.contains(&name))?;
@@ -46,14 +45,14 @@ pub(super) fn set_up(
     // Conversations are filed by project. Whatever the directory, it is given the same name.
     let chats = folder.join("chats");
     home::create_private(&chats)?;
-    home::create_private(&home.path().join(".gemini/tmp/task"))?;
+    home::create_private(&home.path.join(".gemini/tmp/task"))?;
     home.link(".gemini/tmp/task/chats", &chats)?;
-    let projects = json!({ "projects": { exec_env.dir.to_string_lossy(): "task" } });
+    let projects = json!({ "projects": { env.dir.to_string_lossy(): "task" } });
     home.write(".gemini/projects.json", &projects.to_string())?;
 
     let path = user.join(".gemini/settings.json");
     let text = home::read_settings(&path)?;
-    let secrets = variables::secrets(exec_env, |name| {
+    let secrets = variables::secrets(env, |name| {
         KEYS.contains(&name)
             || text.contains(&format!("${name}\""))
             || text.contains(&format!("${{{name}}}"))
@@ -63,7 +62,7 @@ pub(super) fn set_up(
     let excluded = entry(&mut settings, &["tools", "exclude"]);
     *excluded = excluded.items().iter().cloned().chain([json!("invoke_agent")]).collect();
     // A key alone is enough for a new conversation, but not for loading one.
-    let has_key = variables::value(exec_env, "GEMINI_API_KEY").is_some();
+    let has_key = variables::value(env, "GEMINI_API_KEY").is_some();
     if has_key && settings["security"]["auth"]["selectedType"].is_null() {
         *entry(&mut settings, &["security", "auth", "selectedType"]) = "gemini-api-key".into();
     }
@@ -71,20 +70,15 @@ pub(super) fn set_up(
 
     // Its own redaction would also hide what the user passes on purpose. The condition spares a
     // shell script that starts Gemini CLI.
-    let mut script = match variables::path(exec_env, "BASH_ENV") {
-        Some(users_own) => home::read_settings(&users_own)?,
-        None => String::new(),
-    };
-    script += &format!(
-        "\nif [ -n \"${{GEMINI_CLI-}}\" ]; then :{}\nfi\n",
-        variables::unsetting(&secrets)
-    );
+    let mut script = variables::file_text(env, "BASH_ENV")?;
+    let unset = variables::unsetting(&secrets);
+    script += &format!("\nif [ -n \"${{GEMINI_CLI-}}\" ]; then :{unset}\nfi\n");
     home.write("before-commands.sh", &script)?;
 
-    program.env.extend(FORCED_VARIABLES.map(|(name, value)| (name.into(), value.into())));
-    program.env.push(("GEMINI_CLI_HOME".into(), home.path().into()));
+    program.set_env(FORCED_VARIABLES);
+    program.env.push(("GEMINI_CLI_HOME".into(), home.path.clone().into()));
     program.keep_env.extend(secrets);
-    program.state.extend([home.path().to_owned(), chats]);
+    program.state.extend([home.path.clone(), chats]);
     Ok(home)
 }
 

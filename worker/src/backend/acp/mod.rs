@@ -27,11 +27,12 @@ pub struct Acp {
     pub state: Vec<PathBuf>,
 }
 
-/// The agents whose files and habits we know, by the name of their program.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// The agents whose files and quirks we know, by the name of their program.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Kind {
     Gemini,
     Opencode,
+    #[default]
     Other,
 }
 
@@ -62,50 +63,48 @@ impl Acp {
     /// The program, and its private home if it has one. The conversation is kept in `state_dir`.
     async fn prepare(
         &self,
-        exec_env: &ExecEnv,
+        env: &ExecEnv,
         state_dir: &Path,
-    ) -> Result<(Program, Option<Home>), HomeError> {
-        // The set-up has to see the agent's own variables as if they had been inherited.
-        let mut exec_env = exec_env.clone();
-        let env: Vec<_> =
-            self.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        exec_env.inherited.extend_from_slice(&env);
-        exec_env.pass_env.extend_from_slice(&self.keep_env);
-        let Self { argv, keep_env, state, .. } = self.clone();
-        let mut program = Program { argv, env, keep_env, state, ..Program::default() };
+    ) -> Result<(Program, Option<Home>), String> {
+        let Self { argv, env: variables, keep_env, state } = self.clone();
+        let mut program = Program { argv, keep_env, state, ..Program::default() };
+        program.set_env(variables);
         let (kind, folder) = (self.kind(), state_dir.join(self.name()));
-        blocking(move || {
+        blocking(env, move |mut env| {
+            // The set-up has to see the agent's own variables as if they had been inherited.
+            env.inherited.extend_from_slice(&program.env);
+            env.pass_env.extend_from_slice(&program.keep_env);
             let home = match kind {
-                Kind::Gemini => Some(gemini::set_up(&mut program, &exec_env, &folder)?),
-                Kind::Opencode => Some(opencode::set_up(&mut program, &exec_env, &folder)?),
+                Kind::Gemini => Some(gemini::set_up(&mut program, &env, &folder)?),
+                Kind::Opencode => Some(opencode::set_up(&mut program, &env, &folder)?),
                 Kind::Other => None,
             };
-            Ok((program, home))
+            Ok::<_, HomeError>((program, home))
         })
         .await
     }
 
     async fn run(
         &self,
-        exec_env: &ExecEnv,
+        env: &ExecEnv,
         turn: &Turn,
         session: &mut Session,
         stop: &Stop,
         events: &mut (dyn FnMut(TurnEvent) + Send),
     ) -> Result<TurnEnd, ProcessError> {
-        let (program, home) = match self.prepare(exec_env, &turn.state_dir).await {
+        let (program, home) = match self.prepare(env, &turn.state_dir).await {
             Ok(prepared) => prepared,
-            Err(error) => return Ok(TurnEnd::Failed { reason: error.to_string() }),
+            Err(reason) => return Ok(TurnEnd::Failed { reason }),
         };
         if let (Kind::Opencode, Some(home), Some(id)) = (self.kind(), &home, session.moved()) {
             // The session checks where the conversation is, and gives it up if this fails.
-            if let Err(cause) = opencode::bring_along(&program, exec_env, home, id, stop).await {
+            if let Err(cause) = opencode::move_conversation(&program, env, home, id, stop).await {
                 tracing::warn!(cause, "cannot move an opencode conversation");
             }
         }
         let pump =
             Pump { name: self.name(), protocol: session, mail: &turn.mail, renew_login: None };
-        let end = pump.run(exec_env, program, stop, events).await;
+        let end = pump.run(env, program, stop, events).await;
         if let Some(home) = home {
             home.remove().await;
         }
@@ -121,26 +120,26 @@ impl Backend for Acp {
 
     fn turn<'a>(
         &'a self,
-        exec_env: &'a ExecEnv,
+        env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>> {
         Box::pin(async move {
-            let mut session = Session::new(self.kind(), self.name(), &turn, &exec_env.dir);
-            let end = self.run(exec_env, &turn, &mut session, stop, events).await?;
+            let mut session = Session::new(self.kind(), self.name(), &turn, &env.dir);
+            let end = self.run(env, &turn, &mut session, stop, events).await?;
             Ok(turn.trim_answer(end))
         })
     }
 
-    fn health<'a>(&'a self, exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
+    fn health<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Health> {
         Box::pin(async move {
-            let turn = Turn { state_dir: exec_env.tmp.clone(), ..Turn::default() };
-            let mut session = Session::new(self.kind(), self.name(), &turn, &exec_env.dir);
+            let turn = Turn { state_dir: env.tmp.clone(), ..Turn::default() };
+            let mut session = Session::new(self.kind(), self.name(), &turn, &env.dir);
             session.drop_prompt();
             let (stop, mut ignore) = (Stop::new(), |_| {});
-            let opening = self.run(exec_env, &turn, &mut session, &stop, &mut ignore);
-            let login = match probe::patiently(&Stop::new(), &stop, opening).await {
+            let opening = self.run(env, &turn, &mut session, &stop, &mut ignore);
+            let login = match probe::with_timeout(&Stop::new(), &stop, opening).await {
                 Ok(TurnEnd::Done { .. }) => Ok("it opens a conversation".to_owned()),
                 Ok(
                     TurnEnd::Failed { reason }

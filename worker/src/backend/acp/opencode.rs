@@ -4,7 +4,7 @@
 //! it reads the user's own, and only its database is moved. Its settings, programs and plugins,
 //! which the user later runs outside the sandbox, stay read-only.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -41,12 +41,12 @@ const FORCED_VARIABLES: [(&str, &str); 3] = [
 /// The conversation is kept in `folder`.
 pub(super) fn set_up(
     program: &mut Program,
-    exec_env: &ExecEnv,
+    env: &ExecEnv,
     folder: &Path,
 ) -> Result<Home, HomeError> {
     let xdg = |variable: &str, default: &str| {
-        let base = variables::path(exec_env, variable);
-        base.unwrap_or_else(|| variables::user_home(exec_env).join(default)).join("opencode")
+        let base = variables::path(env, variable);
+        base.unwrap_or_else(|| variables::user_home(env).join(default)).join("opencode")
     };
     let (config, data) = (xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_DATA_HOME", ".local/share"));
     let (home, database) = (Home::create(folder.join("home"))?, folder.join("database"));
@@ -56,7 +56,7 @@ pub(super) fn set_up(
     let needed = [config.clone(), data.join("repos"), xdg("XDG_CACHE_HOME", ".cache").join("bin")];
     scratch.iter().chain(&needed).try_for_each(|path| home::create_private(path))?;
     program.state.extend(scratch);
-    program.state.push(home.path().to_owned());
+    program.state.push(home.path.clone());
     // A subscription's token is replaced when it is renewed, so the new one has to be saved.
     let logins = data.join("auth.json");
     let stored: Value = serde_json::from_str(&home::read_settings(&logins)?).unwrap_or_default();
@@ -64,7 +64,7 @@ pub(super) fn set_up(
         program.state.push(logins);
     }
 
-    let secrets = secrets(exec_env, &config)?;
+    let secrets = secrets(env, &config)?;
     let mut hidden = secrets.clone();
     hidden.extend([PASSWORD, DATABASE].map(str::to_owned));
     program.keep_env.extend(secrets);
@@ -76,7 +76,7 @@ pub(super) fn set_up(
     let plugin = home.write("hide-secrets.js", &plugin)?;
 
     let inline = |name: &str| {
-        let text = exec_env.var(name).unwrap_or_default().to_string_lossy();
+        let text = env.var(name).unwrap_or_default().to_string_lossy();
         home::parse_settings(&text, Path::new(name))
     };
     let (mut settings, mut permissions) = (inline(SETTINGS)?, inline(PERMISSIONS)?);
@@ -88,7 +88,7 @@ pub(super) fn set_up(
     permissions["task"] = "deny".into();
     permissions["question"] = "deny".into();
 
-    program.env.extend(FORCED_VARIABLES.map(|(name, value)| (name.into(), value.into())));
+    program.set_env(FORCED_VARIABLES);
     program.env.extend([
         (SETTINGS.into(), settings.to_string().into()),
         (PERMISSIONS.into(), permissions.to_string().into()),
@@ -100,35 +100,33 @@ pub(super) fn set_up(
 }
 
 /// The usual keys of model providers, and those that the user's own settings name.
-fn secrets(exec_env: &ExecEnv, config: &Path) -> Result<Vec<String>, HomeError> {
-    let files = ["config.json", "opencode.json", "opencode.jsonc"].map(|name| config.join(name));
-    let files: Vec<PathBuf> =
-        files.into_iter().chain(variables::path(exec_env, "OPENCODE_CONFIG")).collect();
-    let mut settings = exec_env.var(SETTINGS).unwrap_or_default().to_string_lossy().into_owned();
-    for file in &files {
-        settings.push_str(&home::read_settings(file)?);
+fn secrets(env: &ExecEnv, config: &Path) -> Result<Vec<String>, HomeError> {
+    let mut settings = env.var(SETTINGS).unwrap_or_default().to_string_lossy().into_owned();
+    for name in ["config.json", "opencode.json", "opencode.jsonc"] {
+        settings += &home::read_settings(&config.join(name))?;
     }
-    let mut secrets = variables::secrets(exec_env, |name| {
+    settings += &variables::file_text(env, "OPENCODE_CONFIG")?;
+    let mut secrets = variables::secrets(env, |name| {
         KEYS.contains(&name) || settings.contains(&format!("{{env:{name}}}"))
     });
     secrets.push(SETTINGS.to_owned());
     Ok(secrets)
 }
 
-/// Moves a conversation to the environment's directory. Resuming alone leaves it in the old one.
-pub(super) async fn bring_along(
+/// Moves a conversation to the working directory. Resuming alone leaves it in the old one.
+pub(super) async fn move_conversation(
     agent: &Program,
-    exec_env: &ExecEnv,
+    env: &ExecEnv,
     home: &Home,
     id: &str,
     stop: &Stop,
 ) -> Result<(), String> {
-    let file = home.path().join("conversation.json");
+    let file = home.path.join("conversation.json");
     // Through a file, since a conversation can be of any size.
     let script = r#""$0" export "$1" > "$2" && exec "$0" import "$2""#;
     let mut argv = vec!["/bin/sh".into(), "-c".into(), script.into()];
     argv.extend(agent.argv.iter().take(1).cloned().chain([id.into(), file.into()]));
-    let reply = probe::ask(exec_env, Program { argv, ..agent.clone() }, stop).await?;
+    let reply = probe::ask(env, Program { argv, ..agent.clone() }, stop).await?;
     if reply.success { Ok(()) } else { Err(reply.stderr) }
 }
 

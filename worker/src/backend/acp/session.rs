@@ -30,6 +30,7 @@ const PROMPT: &str = "session/prompt";
 /// opencode retries a failed request with no end in sight.
 const MOST_RETRIES: u32 = 8;
 
+#[derive(Default)]
 pub(super) struct Session {
     kind: Kind,
     name: String,
@@ -47,7 +48,7 @@ pub(super) struct Session {
     announced: bool,
     /// The prompts that await a response. Only opencode takes a second one.
     prompts: Vec<u64>,
-    post: MailTracker,
+    mail: MailTracker,
     /// Whether the model's next output shows that the mail under way has arrived.
     mail_is_next: bool,
     /// Whether the last thing that the model did was to write a message.
@@ -68,25 +69,13 @@ impl Session {
         Self {
             kind,
             name: name.to_owned(),
-            version: None,
             prompt: Some(turn.input.clone()),
             model: turn.model.clone(),
             servers: turn.servers.iter().map(server).collect(),
             id: earlier.as_ref().map(|earlier| earlier.id().to_owned()).unwrap_or_default(),
             earlier,
             place: AcpPosition { dir: dir.to_string_lossy().into_owned(), spent },
-            can_list: false,
-            opened: Value::Null,
-            announced: false,
-            prompts: Vec::new(),
-            post: MailTracker::default(),
-            mail_is_next: false,
-            spoke_last: false,
-            cancelling: false,
-            unfinished: String::new(),
-            retries: 0,
-            transcript: Transcript::default(),
-            verdict: None,
+            ..Self::default()
         }
     }
 
@@ -160,10 +149,10 @@ impl Session {
 
     fn open_conversation(&mut self, agent: &Value, out: &mut Effects) {
         self.version = agent["agentInfo"]["version"].as_str().map(str::to_owned);
-        if agent["protocolVersion"] != json!(ProtocolVersion::V1) {
-            let version = &agent["protocolVersion"];
-            return self
-                .fail(&format!("speaks version {version} of ACP, and deepcode speaks 1"), out);
+        let version = &agent["protocolVersion"];
+        if *version != json!(ProtocolVersion::V1) {
+            let cause = format!("speaks version {version} of ACP, and deepcode speaks 1");
+            return self.fail(&cause, out);
         }
         let can = &agent["agentCapabilities"];
         self.can_list = can["sessionCapabilities"]["list"].is_object();
@@ -182,9 +171,8 @@ impl Session {
 
     fn choose_model(&mut self, out: &mut Effects) {
         let Some(model) = self.model.clone() else { return self.start(out) };
-        let mut options = self.opened["configOptions"].items().iter();
-        if let Some(option) = options.find(|one| one["category"] == "model" || one["id"] == "model")
-        {
+        let is_model = |one: &&Value| one["category"] == "model" || one["id"] == "model";
+        if let Some(option) = self.opened["configOptions"].items().iter().find(is_model) {
             let (option, value) =
                 (option["id"].text().to_owned(), acp::SessionConfigValueId::new(model));
             let params = acp::SetSessionConfigOptionRequest::new(self.id.clone(), option, value);
@@ -202,19 +190,19 @@ impl Session {
     fn start(&mut self, out: &mut Effects) {
         match self.prompt.take() {
             Some(prompt) => {
-                let parcel = self.post.with_prompt(&prompt);
-                self.unfinished.clone_from(&parcel.text);
-                self.send("Your task", parcel, out);
+                let batch = self.mail.with_prompt(&prompt);
+                self.unfinished.clone_from(&batch.text);
+                self.send("Your task", batch, out);
             }
             None => self.conclude(TurnEnd::Done { answer: None }, out),
         }
     }
 
-    fn send(&mut self, heading: &str, parcel: MailBatch, out: &mut Effects) {
+    fn send(&mut self, heading: &str, batch: MailBatch, out: &mut Effects) {
         self.mail_is_next = self.prompts.is_empty();
-        self.prompts.push(parcel.serial);
-        let text = acp::ContentBlock::Text(acp::TextContent::new(as_text(heading, parcel.text)));
-        request(parcel.serial, PROMPT, acp::PromptRequest::new(self.id.clone(), vec![text]), out);
+        self.prompts.push(batch.serial);
+        let text = acp::ContentBlock::Text(acp::TextContent::new(as_text(heading, batch.text)));
+        request(batch.serial, PROMPT, acp::PromptRequest::new(self.id.clone(), vec![text]), out);
     }
 
     /// opencode adds a second prompt to its next step, so long as it has one ahead.
@@ -222,9 +210,9 @@ impl Session {
         if self.kind == Kind::Opencode
             && self.verdict.is_none()
             && self.transcript.tools_are_running()
-            && let Some(parcel) = self.post.due(false)
+            && let Some(batch) = self.mail.due(false)
         {
-            self.send("A message for you", parcel, out);
+            self.send("A message for you", batch, out);
         }
     }
 
@@ -241,8 +229,8 @@ impl Session {
             self.announce(out);
         }
         if mail_too {
-            self.post.all_taken();
-            self.post.confirm(out);
+            self.mail.all_taken();
+            self.mail.confirm(out);
         }
     }
 
@@ -259,8 +247,8 @@ impl Session {
                     return self.join_next_step(out);
                 }
                 self.mail_is_next = true;
-                // The protocol's only way to get a word in. Between steps, no work is lost to it.
-                if self.kind == Kind::Other && self.post.holds_waking_mail() {
+                // ACP has no other way to deliver mail. Between steps, no work is lost to it.
+                if self.kind == Kind::Other && self.mail.holds_waking_mail() {
                     self.cancel(out);
                 }
             }
@@ -288,8 +276,8 @@ impl Session {
             && error.is_none_or(|error| error["data"]["errorName"].is_string());
         if saved || (error.is_none() && !self.cancelling) {
             self.received(false, out);
-            self.post.taken(serial);
-            self.post.confirm(out);
+            self.mail.taken(serial);
+            self.mail.confirm(out);
         }
         // Some agents answer a cancellation with an error.
         if let Some(error) = error.filter(|_| !self.cancelling) {
@@ -304,21 +292,18 @@ impl Session {
             out.push(Effect::Close);
         } else if !cancelled && reason != "end_turn" {
             self.fail(&format!("ended its turn early ({reason})"), out);
-        } else if let Some(parcel) = self.post.due(false) {
+        } else if let Some(batch) = self.mail.due(false) {
             self.transcript.answer = None;
             let earlier = std::mem::take(&mut self.unfinished);
             let text = match (cancelled, self.kind) {
-                (false, _) => parcel.text.clone(),
-                (true, Kind::Gemini) => format!("{PAUSED}\n\n{}", parcel.text),
+                (false, _) => batch.text.clone(),
+                (true, Kind::Gemini) => format!("{PAUSED}\n\n{}", batch.text),
                 // An agent may drop a cancelled prompt from its conversation.
-                (true, _) => format!("{PAUSED}\n\n{}\n\nYour task was:\n\n{earlier}", parcel.text),
+                (true, _) => format!("{PAUSED}\n\n{}\n\nYour task was:\n\n{earlier}", batch.text),
             };
-            self.unfinished = if cancelled {
-                format!("{earlier}\n\n{}", parcel.text)
-            } else {
-                parcel.text.clone()
-            };
-            self.send("A message for you", MailBatch { text, ..parcel }, out);
+            self.unfinished =
+                if cancelled { format!("{earlier}\n\n{}", batch.text) } else { batch.text };
+            self.send("A message for you", MailBatch { text, ..batch }, out);
         } else {
             let answer = self.transcript.answer.take();
             self.conclude(TurnEnd::Done { answer }, out);
@@ -339,7 +324,7 @@ impl Session {
     /// The sandbox is what confines the agent, so a tool is allowed, though never for good.
     fn permit(&mut self, id: &Value, params: &Value, out: &mut Effects) {
         // Here the agent is sure to be between requests, so a cancellation undoes nothing.
-        if self.kind != Kind::Opencode && !self.prompts.is_empty() && self.post.holds_waking_mail()
+        if self.kind != Kind::Opencode && !self.prompts.is_empty() && self.mail.holds_waking_mail()
         {
             self.cancel(out);
         }
@@ -414,7 +399,7 @@ impl Protocol for Session {
     }
 
     fn mail(&mut self, mail: Mail, out: &mut Effects) {
-        self.post.hold(mail);
+        self.mail.hold(mail);
         self.join_next_step(out);
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use deepcode_text::clip;
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::backend::limits::ENTRY;
@@ -64,8 +65,8 @@ impl Transcript {
             }
         }
         if let Some(parts) = update["content"].as_array() {
-            let texts = parts.iter().filter_map(|part| part["content"]["text"].as_str());
-            call.output = clip(&texts.collect::<Vec<_>>().join("\n"), ENTRY);
+            let mut texts = parts.iter().filter_map(|part| part["content"]["text"].as_str());
+            call.output = clip(&texts.join("\n"), ENTRY);
         }
         // While a call is pending, the model may still be writing its arguments.
         if !call.logged && (finished || update["status"] == "in_progress") {

@@ -5,14 +5,13 @@
 //! left to a second Claude Code, which runs no model and may write there. It takes the same locks
 //! as the user's own sessions, and the agent picks up the new token at its next request.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use super::HOW_TO_LOG_IN;
-use super::setup::{PrivateHome, UserFiles};
-use crate::backend::home::blocking;
+use super::setup::{self, UserFiles};
+use crate::backend::home::{blocking, read_json};
 use crate::backend::probe::{self, Reply};
 use crate::backend::protocol::{Loose, time_until};
 use crate::{ExecEnv, Program, Stop};
@@ -20,7 +19,7 @@ use crate::{ExecEnv, Program, Stop};
 pub(super) struct Login<'a> {
     pub(super) program: &'a Path,
     pub(super) user: UserFiles,
-    pub(super) exec_env: &'a ExecEnv,
+    pub(super) env: &'a ExecEnv,
     pub(super) stop: &'a Stop,
     /// Where the second Claude Code runs. It reads settings there, so no agent may write to it.
     pub(super) folder: PathBuf,
@@ -52,8 +51,7 @@ impl Login<'_> {
 
     /// Renews the stored tokens that have expired: the account's, and those of MCP servers.
     pub(super) async fn renew_expired(&self) {
-        let stored = tokio::fs::read(self.user.logins.join(".credentials.json")).await;
-        let stored: Value = serde_json::from_slice(&stored.unwrap_or_default()).unwrap_or_default();
+        let stored = read_json(self.user.logins.join(".credentials.json")).await;
         let has_expired = |token: &Value| {
             !token["refreshToken"].text().is_empty()
                 && token["expiresAt"].as_u64().is_some_and(|ms| time_until(ms / 1000).is_none())
@@ -71,20 +69,18 @@ impl Login<'_> {
     }
 
     async fn ask(&self, args: &[&str]) -> Result<Reply, String> {
-        let (user, exec_env, folder) =
-            (self.user.clone(), self.exec_env.clone(), self.folder.clone());
-        let setup = blocking(move || PrivateHome::for_login(&user, &exec_env, folder)).await;
-        let setup = setup.map_err(|error| error.to_string())?;
-
-        let argv = [self.program.as_os_str()].into_iter().chain(args.iter().map(OsStr::new));
-        let mut program = setup.apply(Program::new(argv));
+        let mut program = Program::new([self.program]);
+        program.argv.extend(args.iter().map(Into::into));
+        let (user, folder) = (self.user.clone(), self.folder.clone());
+        let set_up = move |env| setup::for_login(program, &user, &env, folder);
+        let (mut program, home) = blocking(self.env, set_up).await?;
         if tokio::fs::try_exists(&self.user.logins).await.unwrap_or(false) {
             program.state.push(self.user.logins.clone());
         }
         let folder = self.folder.clone();
-        let exec_env = ExecEnv { dir: folder.clone(), tmp: folder, ..self.exec_env.clone() };
-        let reply = probe::ask(&exec_env, program, self.stop).await;
-        setup.home.remove().await;
+        let env = ExecEnv { dir: folder.clone(), tmp: folder, ..self.env.clone() };
+        let reply = probe::ask(&env, program, self.stop).await;
+        home.remove().await;
         reply
     }
 }

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use self::login::Login;
 use self::session::Session;
-use self::setup::{PrivateHome, UserFiles};
+use self::setup::UserFiles;
 use super::home::blocking;
 use super::pump::Pump;
 use super::schema::{self, Dialect};
@@ -57,7 +57,7 @@ impl Backend for Claude {
 
     fn turn<'a>(
         &'a self,
-        exec_env: &'a ExecEnv,
+        env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
@@ -69,24 +69,18 @@ impl Backend for Claude {
                 Some(Ok(allowed)) => allowed,
                 Some(Err(reason)) => return Ok(TurnEnd::Failed { reason }),
             };
-            let folder = turn.state_dir.join("claude");
-            let user = UserFiles::locate(exec_env);
-            let setup = {
-                let (user, exec_env, folder) = (user.clone(), exec_env.clone(), folder.clone());
-                let turn = turn.clone();
-                blocking(move || PrivateHome::for_turn(&user, &exec_env, &folder, &turn))
+            let (program, user) =
+                (headless(&self.program, &turn, &allowed), UserFiles::locate(env));
+            let set_up = {
+                let (user, turn) = (user.clone(), turn.clone());
+                move |env| setup::for_turn(program, &user, &env, &turn)
             };
-            let setup = match setup.await {
-                Ok(setup) => setup,
-                Err(error) => return Ok(TurnEnd::Failed { reason: error.to_string() }),
+            let (program, home) = match blocking(env, set_up).await {
+                Ok(prepared) => prepared,
+                Err(reason) => return Ok(TurnEnd::Failed { reason }),
             };
-            let login = Login {
-                program: &self.program,
-                user,
-                exec_env,
-                stop,
-                folder: folder.join("login"),
-            };
+            let folder = turn.state_dir.join("claude/login");
+            let login = Login { program: &self.program, user, env, stop, folder };
             if !stop.is_requested() {
                 login.renew_expired().await;
             }
@@ -97,27 +91,21 @@ impl Backend for Claude {
                     None
                 })
             };
-            let program = setup.apply(headless(&self.program, &turn, &allowed));
-            let mut session = Session::new(&turn);
-            let pump = Pump {
-                name: "claude",
-                protocol: &mut session,
-                mail: &turn.mail,
-                renew_login: Some(&renew),
-            };
-            let end = pump.run(exec_env, program, stop, events).await;
-            setup.home.remove().await;
+            let protocol = &mut Session::new(&turn);
+            let pump =
+                Pump { name: "claude", protocol, mail: &turn.mail, renew_login: Some(&renew) };
+            let end = pump.run(env, program, stop, events).await;
+            home.remove().await;
             end.map(|end| turn.trim_answer(end))
         })
     }
 
-    fn health<'a>(&'a self, exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
+    fn health<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Health> {
         Box::pin(async move {
-            let (user, folder) = (UserFiles::locate(exec_env), exec_env.tmp.join("claude-login"));
-            let login =
-                Login { program: &self.program, user, exec_env, stop: &Stop::new(), folder };
+            let (user, folder) = (UserFiles::locate(env), env.tmp.join("claude-login"));
+            let login = Login { program: &self.program, user, env, stop: &Stop::new(), folder };
             let version = Program::new([self.program.as_os_str(), "--version".as_ref()]);
-            let (version, login) = tokio::join!(probe::version(exec_env, version), login.status());
+            let (version, login) = tokio::join!(probe::version(env, version), login.status());
             Health { version, login }
         })
     }
@@ -155,6 +143,6 @@ fn headless(claude: &Path, turn: &Turn, tools: &[&str]) -> Program {
     ];
     program.argv.extend(fixed.map(Into::into));
     program.argv.extend(chosen.into_iter().flatten().map(Into::into));
-    program.env.extend(FORCED_VARIABLES.map(|(name, value)| (name.into(), value.into())));
+    program.set_env(FORCED_VARIABLES);
     program
 }

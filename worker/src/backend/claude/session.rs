@@ -22,8 +22,9 @@ const SPENT: &str = "spent";
 const STRUCTURED_OUTPUT: &str = "StructuredOutput";
 
 /// How far we are with a login that the API has refused.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum LoginState {
+    #[default]
     Trusted,
     Renewing,
     /// One more refusal may be of a request that left before the renewal was over.
@@ -32,13 +33,14 @@ enum LoginState {
     Spent,
 }
 
+#[derive(Default)]
 pub(super) struct Session {
     /// `None` once it has been sent.
     prompt: Option<String>,
     resuming: bool,
     /// The session's id, until the caller has been given it.
     unannounced: Option<String>,
-    post: MailTracker,
+    mail: MailTracker,
     /// Keeps the ids of our messages apart from those of earlier turns.
     nonce: u64,
     /// The ids of the tool calls that have no result yet.
@@ -51,7 +53,7 @@ pub(super) struct Session {
     /// The last JSON that the model gave since it used a tool.
     json: Option<String>,
     /// An answer that came while mail was under way. The mail gets a result of its own.
-    resting: Option<TurnEnd>,
+    deferred: Option<TurnEnd>,
     /// Why a hook kept a message from the model.
     blocked: Option<String>,
     meter: Meter,
@@ -73,30 +75,17 @@ impl Session {
         Self {
             prompt: Some(turn.input.clone()),
             resuming: turn.conversation.is_some(),
-            unannounced: None,
-            post: MailTracker::default(),
             nonce: fastrand::u64(..),
-            calls: HashSet::new(),
-            answer: None,
-            is_complete: false,
             wants_json: turn.output_schema.is_some(),
-            json: None,
-            resting: None,
-            blocked: None,
-            meter: Meter::default(),
             polling: true,
-            fixed_key: false,
-            login: LoginState::Trusted,
-            api_error: String::new(),
-            exhausted_until: None,
-            verdict: None,
+            ..Self::default()
         }
     }
 
     fn send_prompt(&mut self, out: &mut Effects) {
         if let Some(prompt) = self.prompt.take() {
-            let parcel = self.post.with_prompt(&prompt);
-            self.send("Your task", parcel, out);
+            let batch = self.mail.with_prompt(&prompt);
+            self.send("Your task", batch, out);
         }
     }
 
@@ -104,19 +93,19 @@ impl Session {
     fn send_mail(&mut self, out: &mut Effects) {
         if self.prompt.is_none()
             && self.verdict.is_none()
-            && let Some(parcel) = self.post.due(!self.calls.is_empty())
+            && let Some(batch) = self.mail.due(!self.calls.is_empty())
         {
-            self.send("A message for you", parcel, out);
+            self.send("A message for you", batch, out);
         }
     }
 
-    fn send(&self, heading: &str, parcel: MailBatch, out: &mut Effects) {
+    fn send(&self, heading: &str, batch: MailBatch, out: &mut Effects) {
         let (high, low) = (self.nonce >> 32, self.nonce & 0xffff);
         out.send(json!({
             "type": "user",
-            "uuid": format!("{high:08x}-{low:04x}-4000-8000-{:012x}", parcel.serial),
-            "message": { "role": "user", "content": as_text(heading, parcel.text) },
-            "shouldQuery": parcel.wakes,
+            "uuid": format!("{high:08x}-{low:04x}-4000-8000-{:012x}", batch.serial),
+            "message": { "role": "user", "content": as_text(heading, batch.text) },
+            "shouldQuery": batch.wakes,
         }));
     }
 
@@ -124,9 +113,9 @@ impl Session {
     fn lifecycle(&mut self, message: &Value, out: &mut Effects) {
         if !matches!(message["state"].text(), "queued" | "started")
             && let Some(serial) = serial(&message["command_uuid"])
-            && !self.post.withdraw(serial).is_empty()
-            && !self.post.is_under_way()
-            && let Some(end) = self.resting.take()
+            && !self.mail.withdraw(serial).is_empty()
+            && !self.mail.is_under_way()
+            && let Some(end) = self.deferred.take()
         {
             self.verdict.get_or_insert(end);
             out.push(Effect::Close);
@@ -137,7 +126,7 @@ impl Session {
         if message["isReplay"] == true
             && let Some(serial) = serial(&message["uuid"])
         {
-            self.post.taken(serial);
+            self.mail.taken(serial);
         }
         let blocks = message["message"]["content"].items().iter();
         for block in blocks.filter(|block| block["type"] == "tool_result") {
@@ -175,7 +164,7 @@ impl Session {
         if let Some(id) = self.unannounced.take() {
             out.event(TurnEvent::Conversation(Conversation::new(id)));
         }
-        self.post.confirm(out);
+        self.mail.confirm(out);
     }
 
     fn system(&mut self, message: &Value, out: &mut Effects) {
@@ -264,7 +253,7 @@ impl Session {
                 self.login = LoginState::Trusted;
                 self.announce(out);
                 self.calls.clear();
-                self.resting = None;
+                self.deferred = None;
                 // A hook or mail can keep a model answering for ever, so only every other is spared.
                 self.answer = self.answer.is_none().then(String::new);
                 self.is_complete = false;
@@ -282,7 +271,7 @@ impl Session {
     }
 
     fn assistant(&mut self, message: &Value, out: &mut Effects) {
-        // An API error is dressed up as something that the model said.
+        // An API error arrives as if the model had said it.
         if let Some(error) = message["error"].as_str() {
             error.clone_into(&mut self.api_error);
             return out.notice(&message["message"]["content"].prose());
@@ -332,7 +321,7 @@ impl Session {
             self.meter.totals(&result["total_cost_usd"], &result["modelUsage"], out);
         }
         if self.verdict.is_none() {
-            let end = match (self.judge(result), self.resting.take()) {
+            let end = match (self.judge(result), self.deferred.take()) {
                 // The mail was only put on record.
                 (TurnEnd::Done { .. }, Some(earlier)) if result["num_turns"] == 0 => earlier,
                 // Claude Code calls this a success.
@@ -346,9 +335,9 @@ impl Session {
             };
             self.json = None;
             self.calls.clear();
-            if self.post.is_under_way() {
+            if self.mail.is_under_way() {
                 if matches!(end, TurnEnd::Done { .. }) {
-                    self.resting = Some(end);
+                    self.deferred = Some(end);
                     return;
                 }
                 // Or Claude Code would work through its queue before it exits.
@@ -422,7 +411,7 @@ impl Protocol for Session {
     }
 
     fn mail(&mut self, mail: Mail, out: &mut Effects) {
-        self.post.hold(mail);
+        self.mail.hold(mail);
         self.send_mail(out);
     }
 
@@ -453,7 +442,7 @@ fn interrupt() -> Value {
     control("interrupt", json!({ "subtype": "interrupt", "cancel_queued": true }))
 }
 
-/// The parcel that the id of a message stands for.
+/// The batch that the id of a message stands for.
 fn serial(uuid: &Value) -> Option<u64> {
     u64::from_str_radix(uuid.text().split_once("-4000-8000-")?.1, 16).ok()
 }

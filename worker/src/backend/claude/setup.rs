@@ -58,11 +58,11 @@ pub(super) struct UserFiles {
 }
 
 impl UserFiles {
-    pub(super) fn locate(exec_env: &ExecEnv) -> Self {
-        let home = variables::user_home(exec_env);
-        let chosen = variables::path(exec_env, "CLAUDE_CONFIG_DIR");
-        let storage = match exec_env.var(STORAGE) {
-            Some(_) => variables::path(exec_env, STORAGE),
+    pub(super) fn locate(env: &ExecEnv) -> Self {
+        let home = variables::user_home(env);
+        let chosen = variables::path(env, "CLAUDE_CONFIG_DIR");
+        let storage = match env.var(STORAGE) {
+            Some(_) => variables::path(env, STORAGE),
             None => chosen.clone(),
         };
         Self {
@@ -74,7 +74,7 @@ impl UserFiles {
     }
 
     /// The secrets that the user's login and the user's own MCP servers depend on.
-    fn secrets(&self, exec_env: &ExecEnv) -> Result<Vec<String>, HomeError> {
+    fn secrets(&self, env: &ExecEnv) -> Result<Vec<String>, HomeError> {
         // Claude Code passes over a file that does not parse, and so do we.
         let read = |path: &Path| {
             home::read_settings(path).map(|text| serde_json::from_str(&text).unwrap_or(Value::Null))
@@ -82,121 +82,87 @@ impl UserFiles {
         let settings = read(&self.folder.join("settings.json"))?;
         let servers = read(&self.profile)?["mcpServers"].to_string();
         let is_on = |switch: &str| {
-            let inherited = exec_env.var(switch).unwrap_or_default().to_string_lossy();
+            let inherited = env.var(switch).unwrap_or_default().to_string_lossy();
             [settings["env"][switch].text(), &inherited]
                 .iter()
                 .any(|value| matches!(value.to_lowercase().as_str(), "1" | "true" | "yes" | "on"))
         };
-        let prefixes: Vec<&str> = CLOUDS
-            .iter()
-            .filter(|(switch, _)| is_on(switch))
-            .flat_map(|(_, prefixes)| prefixes.iter().copied())
-            .collect();
-        Ok(variables::secrets(exec_env, |name| {
+        let clouds = CLOUDS.iter().filter(|(switch, _)| is_on(switch));
+        let prefixes: Vec<_> = clouds.flat_map(|(_, prefixes)| *prefixes).collect();
+        Ok(variables::secrets(env, |name| {
             LOGIN_VARIABLES.contains(&name)
-                || prefixes.iter().any(|prefix| name.starts_with(prefix))
+                || prefixes.iter().any(|prefix| name.starts_with(**prefix))
                 || servers.contains(&format!("${{{name}}}"))
                 || servers.contains(&format!("${{{name}:-"))
         }))
     }
 }
 
-/// A private home, with the variables and the permissions that make Claude Code use it.
-pub(super) struct PrivateHome {
-    pub(super) home: Home,
-    args: Vec<OsString>,
-    env: Vec<(OsString, OsString)>,
-    keep_env: Vec<String>,
-    state: Vec<PathBuf>,
-    records: Option<Keepers>,
+/// Gives `program` a private home with the user's account, provider and MCP servers.
+pub(super) fn for_login(
+    mut program: Program,
+    user: &UserFiles,
+    env: &ExecEnv,
+    path: PathBuf,
+) -> Result<(Program, Home), HomeError> {
+    let home = Home::create(path)?;
+    home.show("", &user.folder, |name| SETTINGS.contains(&name) || name.ends_with(".md"))?;
+    home.copy(".claude.json", &user.profile)?;
+    program.env.push(("CLAUDE_CONFIG_DIR".into(), home.path.clone().into()));
+    program.env.push((STORAGE.into(), user.storage.clone()));
+    program.keep_env = user.secrets(env)?;
+    program.state.push(home.path.clone());
+    Ok((program, home))
 }
 
-impl PrivateHome {
-    /// Enough to know the user's account, provider and MCP servers.
-    pub(super) fn for_login(
-        user: &UserFiles,
-        exec_env: &ExecEnv,
-        path: PathBuf,
-    ) -> Result<Self, HomeError> {
-        let home = Home::create(path)?;
-        home.show("", &user.folder, |name| SETTINGS.contains(&name) || name.ends_with(".md"))?;
-        home.copy(".claude.json", &user.profile)?;
-        Ok(Self {
-            args: Vec::new(),
-            env: vec![
-                ("CLAUDE_CONFIG_DIR".into(), home.path().into()),
-                (STORAGE.into(), user.storage.clone()),
-            ],
-            keep_env: user.secrets(exec_env)?,
-            state: vec![home.path().to_owned()],
-            records: None,
-            home,
-        })
+/// Gives `program` a private home with everything that an agent works with.
+pub(super) fn for_turn(
+    program: Program,
+    user: &UserFiles,
+    env: &ExecEnv,
+    turn: &Turn,
+) -> Result<(Program, Home), HomeError> {
+    let folder = turn.state_dir.join("claude");
+    let (mut program, home) = for_login(program, user, env, folder.join("home"))?;
+    let plugins = user.folder.join("plugins");
+    home.show("plugins", &plugins, |name| !matches!(name, "store" | "data"))?;
+
+    let conversations = folder.join("projects");
+    home::create_private(&conversations)?;
+    home.link("projects", &conversations)?;
+    program.state.push(conversations);
+
+    // Serving hooks slows every write a little, so it is done only if there can be any.
+    let here = ["settings.json", "settings.local.json"].map(|it| env.dir.join(".claude").join(it));
+    let has_hooks = here.into_iter().chain([user.folder.join("settings.json")]).any(|file| {
+        let text = if file.is_file() { home::read_settings(&file).ok() } else { None };
+        text.is_some_and(|text| text.contains("\"hooks\"") || text.contains("\"enabledPlugins\""))
+    });
+    program.records = has_hooks.then_some(Keepers::Hooks);
+
+    // Claude Code runs this script ahead of each of the model's commands.
+    let mut script = variables::file_text(env, "CLAUDE_ENV_FILE")?;
+    script += &variables::unsetting(&program.keep_env);
+    let script = home.write("before-commands.sh", &(script + "\n"))?;
+    program.env.push(("CLAUDE_ENV_FILE".into(), script.into()));
+    program.env.push(("CLAUDE_CODE_TMPDIR".into(), env.tmp.clone().into()));
+
+    if let Some(persona) = &turn.persona {
+        let file = home.write("persona.txt", persona)?;
+        program.argv.extend(["--append-system-prompt-file".into(), file.into()]);
     }
-
-    /// Everything that an agent works with. The conversation is kept in `folder`.
-    pub(super) fn for_turn(
-        user: &UserFiles,
-        exec_env: &ExecEnv,
-        folder: &Path,
-        turn: &Turn,
-    ) -> Result<Self, HomeError> {
-        let mut setup = Self::for_login(user, exec_env, folder.join("home"))?;
-        let plugins = user.folder.join("plugins");
-        setup.home.show("plugins", &plugins, |name| !matches!(name, "store" | "data"))?;
-
-        let conversations = folder.join("projects");
-        home::create_private(&conversations)?;
-        setup.home.link("projects", &conversations)?;
-        setup.state.push(conversations);
-
-        // Serving hooks slows every write a little, so it is done only if there can be any.
-        let here = ["settings.json", "settings.local.json"]
-            .map(|it| exec_env.dir.join(".claude").join(it));
-        let has_hooks = here.into_iter().chain([user.folder.join("settings.json")]).any(|file| {
-            let text = if file.is_file() { home::read_settings(&file).ok() } else { None };
-            text.is_some_and(|text| {
-                text.contains("\"hooks\"") || text.contains("\"enabledPlugins\"")
-            })
-        });
-        setup.records = has_hooks.then_some(Keepers::Hooks);
-
-        // Claude Code runs this script ahead of each of the model's commands.
-        let mut script = match variables::path(exec_env, "CLAUDE_ENV_FILE") {
-            Some(users_own) => home::read_settings(&users_own)?,
-            None => String::new(),
-        };
-        script += &variables::unsetting(&setup.keep_env);
-        let script = setup.home.write("before-commands.sh", &(script + "\n"))?;
-        setup.env.push(("CLAUDE_ENV_FILE".into(), script.into()));
-        setup.env.push(("CLAUDE_CODE_TMPDIR".into(), exec_env.tmp.clone().into()));
-
-        if let Some(persona) = &turn.persona {
-            let file = setup.home.write("persona.txt", persona)?;
-            setup.args.extend(["--append-system-prompt-file".into(), file.into()]);
-        }
-        let mut servers = Map::new();
-        for server in &turn.servers {
-            let mut entry = server.to_json();
-            // Or the model would have to search for the tools before it knew of them.
-            entry["alwaysLoad"] = true.into();
-            servers.insert(server.name.clone(), entry);
-            setup.args.push(format!("--allowedTools=mcp__{}", server.name).into());
-        }
-        if !servers.is_empty() {
-            let config = json!({ "mcpServers": servers }).to_string();
-            let file = setup.home.write("servers.json", &config)?;
-            setup.args.extend(["--mcp-config".into(), file.into()]);
-        }
-        Ok(setup)
+    let mut servers = Map::new();
+    for server in &turn.servers {
+        let mut entry = server.to_json();
+        // Or the model would have to search for the tools before it knew of them.
+        entry["alwaysLoad"] = true.into();
+        servers.insert(server.name.clone(), entry);
+        program.argv.push(format!("--allowedTools=mcp__{}", server.name).into());
     }
-
-    pub(super) fn apply(&self, mut program: Program) -> Program {
-        program.argv.extend_from_slice(&self.args);
-        program.env.extend_from_slice(&self.env);
-        program.keep_env.extend_from_slice(&self.keep_env);
-        program.state.extend_from_slice(&self.state);
-        program.records = self.records;
-        program
+    if !servers.is_empty() {
+        let config = json!({ "mcpServers": servers }).to_string();
+        let file = home.write("servers.json", &config)?;
+        program.argv.extend(["--mcp-config".into(), file.into()]);
     }
+    Ok((program, home))
 }

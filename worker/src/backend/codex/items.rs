@@ -1,5 +1,6 @@
 //! Codex's tool calls as log entries, and its requests to approve them.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::backend::protocol::{Effects, Loose};
@@ -32,8 +33,7 @@ pub(super) fn started(item: &Value, out: &mut Effects) {
     match item["type"].text() {
         "commandExecution" => out.tool_call("shell", command(item)),
         "fileChange" => {
-            let changes = item["changes"].items().iter();
-            let paths: Vec<&str> = changes.map(|change| change["path"].text()).collect();
+            let mut paths = item["changes"].items().iter().map(|change| change["path"].text());
             out.tool_call("edit", &paths.join(", "));
         }
         "mcpToolCall" => {

@@ -7,14 +7,15 @@
 //! user's sessions. That one also reads a keyring, whose entry is named after that home.
 
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::session::{INITIALIZE, initialize, request};
 use super::setup::UserFiles;
+use crate::backend::home::read_json;
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, time_until};
 use crate::backend::pump::Pump;
 use crate::backend::{Inbox, TurnEnd, probe, variables};
@@ -62,7 +63,7 @@ fn claims(token: &str) -> Value {
 pub(super) struct Login<'a> {
     program: &'a Path,
     user: &'a UserFiles,
-    exec_env: &'a ExecEnv,
+    env: &'a ExecEnv,
     stop: &'a Stop,
     /// What the agent holds, to tell whether someone else has renewed it since.
     handed: Mutex<Option<Credential>>,
@@ -72,10 +73,10 @@ impl<'a> Login<'a> {
     pub(super) fn new(
         program: &'a Path,
         user: &'a UserFiles,
-        exec_env: &'a ExecEnv,
+        env: &'a ExecEnv,
         stop: &'a Stop,
     ) -> Self {
-        Self { program, user, exec_env, stop, handed: Mutex::default() }
+        Self { program, user, env, stop, handed: Mutex::default() }
     }
 
     /// The credential to start with. `None` if there is none, or of a kind that Codex reads itself.
@@ -84,7 +85,7 @@ impl<'a> Login<'a> {
             return None;
         }
         // Unlike `codex exec`, the app server does not read this variable.
-        if let Some(key) = variables::value(self.exec_env, "CODEX_API_KEY") {
+        if let Some(key) = variables::value(self.env, "CODEX_API_KEY") {
             return Some(Credential::ApiKey(key.to_string_lossy().into_owned()));
         }
         let stored = self.stored().await?;
@@ -106,8 +107,7 @@ impl<'a> Login<'a> {
 
     /// Notes that the agent gets `credential`, and says whether that is new to it.
     fn hand_over(&self, credential: &Credential) -> bool {
-        let mut handed = self.handed.lock().unwrap_or_else(PoisonError::into_inner);
-        handed.replace(credential.clone()).as_ref() != Some(credential)
+        self.handed.lock().replace(credential.clone()).as_ref() != Some(credential)
     }
 
     async fn stored(&self) -> Option<Credential> {
@@ -120,20 +120,17 @@ impl<'a> Login<'a> {
                 _ => None,
             };
         }
-        let file = self.read("auth.json").await;
-        let tokens = &file["tokens"];
+        let file = read_json(self.user.folder.join("auth.json")).await;
+        let (tokens, account) = (&file["tokens"], file["tokens"]["account_id"].as_str());
         match (file["auth_mode"].text(), file["OPENAI_API_KEY"].as_str()) {
             ("apikey" | "", Some(key)) => Some(Credential::ApiKey(key.to_owned())),
-            _ => Some(Credential::subscription(
-                tokens["access_token"].as_str()?,
-                tokens["account_id"].as_str(),
-            )),
+            _ => Some(Credential::subscription(tokens["access_token"].as_str()?, account)),
         }
     }
 
     /// The agent's copy of [`SERVER_TOKENS`]: renewed where it had expired, and not renewable.
     pub(super) async fn server_tokens(&self) -> Option<Value> {
-        let stored = self.read(SERVER_TOKENS).await;
+        let stored = read_json(self.user.folder.join(SERVER_TOKENS)).await;
         for server in stored.as_object()?.values() {
             let name = server["server_name"].text();
             let expiry = server["expires_at"].as_u64();
@@ -144,16 +141,11 @@ impl<'a> Login<'a> {
                 self.ask("mcpServerStatus/list", json!({ "serverName": name })).await;
             }
         }
-        let mut stored = self.read(SERVER_TOKENS).await;
+        let mut stored = read_json(self.user.folder.join(SERVER_TOKENS)).await;
         for server in stored.as_object_mut()?.values_mut().filter_map(Value::as_object_mut) {
             server.remove("refresh_token");
         }
         Some(stored)
-    }
-
-    async fn read(&self, name: &str) -> Value {
-        let bytes = tokio::fs::read(self.user.folder.join(name)).await;
-        serde_json::from_slice(&bytes.unwrap_or_default()).unwrap_or_default()
     }
 
     /// The second Codex's answer to one request, which is null if there is none.
@@ -164,24 +156,23 @@ impl<'a> Login<'a> {
         program.env.push(("CODEX_HOME".into(), folder.into()));
         program.state.push(folder.clone());
         program.state.extend(self.user.databases.clone());
-        let mode = match self.exec_env.mode {
+        let mode = match self.env.mode {
             SandboxMode::WorkspaceWrite => SandboxMode::ReadOnly,
             mode => mode,
         };
         // Away from the agent's folder, whose settings it would read.
-        let exec_env = ExecEnv { dir: folder.clone(), mode, ..self.exec_env.clone() };
+        let env = ExecEnv { dir: folder.clone(), mode, ..self.env.clone() };
 
-        let mut errand = OneRequest { method, params, result: Value::Null };
+        let mut protocol = OneRequest { method, params, result: Value::Null };
         let mail = &Inbox::default();
-        let pump = Pump { name: "codex", protocol: &mut errand, mail, renew_login: None };
+        let pump = Pump { name: "codex", protocol: &mut protocol, mail, renew_login: None };
         let (stop, mut ignore) = (Stop::new(), |_| {});
-        match probe::patiently(self.stop, &stop, pump.run(&exec_env, program, &stop, &mut ignore))
-            .await
-        {
+        let asking = pump.run(&env, program, &stop, &mut ignore);
+        match probe::with_timeout(self.stop, &stop, asking).await {
             Ok(TurnEnd::Done { .. }) => {}
             outcome => tracing::warn!(?outcome, method, "cannot reach the Codex login"),
         }
-        errand.result
+        protocol.result
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use deepcode_text::clip;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::login::Credential;
@@ -26,20 +27,22 @@ const START_TURN: &str = "turn/start";
 const STEER: &str = "turn/steer";
 const INTERRUPT: &str = "turn/interrupt";
 
-/// One parcel is offered at a time, so that none overtakes one that is refused.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// One batch is offered at a time, so that none overtakes one that is refused.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Steering {
+    #[default]
     Ready,
     Offered(u64),
     /// Until the model is seen to be at work again.
     Refused,
 }
 
+#[derive(Default)]
 pub(super) struct Session {
     /// `None` once it has been sent.
     prompt: Option<String>,
     model: Option<String>,
-    wishes: ThreadOptions,
+    options: ThreadOptions,
     schema: Option<Value>,
     dir: String,
     credential: Option<Credential>,
@@ -49,7 +52,7 @@ pub(super) struct Session {
     thread: Option<String>,
     turn: Option<String>,
     announced: bool,
-    post: MailTracker,
+    mail: MailTracker,
     steering: Steering,
     /// The ids of the newest response's unfinished tool calls, after which a step has to follow.
     calls: HashSet<String>,
@@ -71,7 +74,7 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(
         turn: &Turn,
-        wishes: ThreadOptions,
+        options: ThreadOptions,
         schema: Option<Value>,
         dir: &Path,
         credential: Option<Credential>,
@@ -81,25 +84,12 @@ impl Session {
             prompt: Some(turn.input.clone()),
             model: turn.model.clone(),
             dir: dir.to_string_lossy().into_owned(),
-            wishes,
+            options,
             schema,
             credential,
-            token_requests: Vec::new(),
             how_to_log_in,
             thread: turn.conversation.as_ref().map(|earlier| earlier.id().to_owned()),
-            turn: None,
-            announced: false,
-            post: MailTracker::default(),
-            steering: Steering::Ready,
-            calls: HashSet::new(),
-            running: Vec::new(),
-            answered: false,
-            spoke_last: false,
-            totals: Value::Null,
-            answer: None,
-            retry_after: None,
-            resets_after: None,
-            verdict: None,
+            ..Self::default()
         }
     }
 
@@ -130,17 +120,15 @@ impl Session {
                 }
             }
             READ_ACCOUNT if result["requiresOpenaiAuth"] == true && result["account"].is_null() => {
-                self.conclude(
-                    failure::login_failed("no login was found", &self.how_to_log_in),
-                    out,
-                );
+                let verdict = failure::login_failed("no login was found", &self.how_to_log_in);
+                self.conclude(verdict, out);
             }
             LOG_IN | READ_ACCOUNT => self.logged_in(out),
             READ_SETTINGS => self.open_thread(&result["config"], out),
             START_THREAD | RESUME_THREAD => {
                 self.thread = Some(result["thread"]["id"].text().to_owned());
-                let parcel = self.post.with_prompt(&self.prompt.take().unwrap_or_default());
-                let mut params = self.input(&parcel);
+                let batch = self.mail.with_prompt(&self.prompt.take().unwrap_or_default());
+                let mut params = self.input(&batch);
                 params["outputSchema"] = json!(self.schema);
                 request(START_TURN, params, out);
             }
@@ -153,11 +141,11 @@ impl Session {
         }
     }
 
-    fn input(&self, parcel: &MailBatch) -> Value {
+    fn input(&self, batch: &MailBatch) -> Value {
         json!({
             "threadId": self.thread,
-            "input": [{ "type": "text", "text": parcel.text }],
-            "clientUserMessageId": parcel.serial.to_string(),
+            "input": [{ "type": "text", "text": batch.text }],
+            "clientUserMessageId": batch.serial.to_string(),
         })
     }
 
@@ -166,17 +154,17 @@ impl Session {
         if self.announced
             && self.verdict.is_none()
             && self.steering == Steering::Ready
-            && let Some(parcel) = self.post.due(!self.calls.is_empty())
+            && let Some(batch) = self.mail.due(!self.calls.is_empty())
         {
-            self.steering = Steering::Offered(parcel.serial);
-            let mut params = self.input(&parcel);
+            self.steering = Steering::Offered(batch.serial);
+            let mut params = self.input(&batch);
             params["expectedTurnId"] = json!(self.turn);
             request(STEER, params, out);
         }
     }
 
     fn logged_in(&mut self, out: &mut Effects) {
-        if self.wishes.need_settings() {
+        if self.options.need_settings() {
             request(READ_SETTINGS, json!({ "cwd": self.dir }), out);
         } else {
             self.open_thread(&Value::Null, out);
@@ -191,7 +179,7 @@ impl Session {
             "sandbox": "danger-full-access",
             "approvalPolicy": "never",
         });
-        self.wishes.apply(&mut params, settings);
+        self.options.apply(&mut params, settings);
         let Some(thread) = &self.thread else { return request(START_THREAD, params, out) };
         params["threadId"] = json!(thread);
         params["excludeTurns"] = json!(true);
@@ -202,12 +190,12 @@ impl Session {
         let cause = clip(error["message"].text(), REASON);
         let unknown = ["no rollout found", "invalid session id", "invalid thread id", "is empty"];
         let verdict = match id {
-            // Only a courtesy: if the login is really bad, the turn will say so.
+            // Only an early check: if the login is really bad, the turn will say so.
             READ_ACCOUNT if self.verdict.is_none() => return self.logged_in(out),
             // The turn has just ended, or is busy summarising.
             STEER => {
                 if let Steering::Offered(serial) = self.steering {
-                    self.post.refused(serial);
+                    self.mail.refused(serial);
                 }
                 self.steering = Steering::Refused;
                 return;
@@ -274,8 +262,7 @@ impl Session {
     /// A turn whose prompt was blocked is reported as completed.
     fn hook_ran(&mut self, run: &Value, out: &mut Effects) {
         let (event, status) = (run["eventName"].text(), run["status"].text());
-        let said: Vec<_> =
-            run["entries"].items().iter().map(|entry| entry["text"].text()).collect();
+        let mut said = run["entries"].items().iter().map(|entry| entry["text"].text());
         let said = clip(&said.join("; "), REASON);
         match status {
             "blocked" | "stopped" if !self.announced => {
@@ -291,8 +278,8 @@ impl Session {
 
     fn finish(&mut self, verdict: TurnEnd, out: &mut Effects) {
         // A message that only just made it is put on record, and never shown to the model.
-        if !matches!(verdict, TurnEnd::Done { .. }) || self.post.took_only_quiet_mail() {
-            self.post.confirm(out);
+        if !matches!(verdict, TurnEnd::Done { .. }) || self.mail.took_only_quiet_mail() {
+            self.mail.confirm(out);
         }
         for (_, command) in self.running.drain(..) {
             out.notice(&format!("the turn ended, and with it a command that still ran: {command}"));
@@ -306,7 +293,7 @@ impl Session {
             return;
         }
         (self.answered, self.spoke_last) = (false, false);
-        self.post.confirm(out);
+        self.mail.confirm(out);
         items::started(item, out);
         if kind == "commandExecution" {
             self.running.push((id.to_owned(), clip(items::command(item), REASON)));
@@ -322,16 +309,16 @@ impl Session {
 
     fn took(&mut self, item: &Value, out: &mut Effects) {
         if let Ok(serial) = item["clientId"].text().parse() {
-            self.post.taken(serial);
+            self.mail.taken(serial);
         }
         if !self.announced {
             // Only now is there a saved thread, with the prompt in it.
             self.announced = true;
             let thread = self.thread.as_deref().unwrap_or_default();
             out.event(TurnEvent::Conversation(Conversation::new(thread)));
-            self.post.confirm(out);
+            self.mail.confirm(out);
             self.send_mail(out);
-        } else if self.answered && self.post.took_only_quiet_mail() {
+        } else if self.answered && self.mail.took_only_quiet_mail() {
             // It missed the step that it was meant for, and is not worth another.
             self.interrupt(TurnEnd::Done { answer: self.answer.clone() }, out);
         }
@@ -359,7 +346,7 @@ impl Session {
         let is_new = counts["total"] != self.totals;
         self.totals = counts["total"].clone();
         if is_new && params["turnId"].as_str() == self.turn.as_deref() {
-            self.post.confirm(out);
+            self.mail.confirm(out);
             let last = &counts["last"];
             out.usage(Usage {
                 input_tokens: last["inputTokens"].count(),
@@ -384,12 +371,12 @@ impl Protocol for Session {
             }
             // Codex gives a reason where one of the user's rules is what makes it ask.
             (Some("item/commandExecution/requestApproval"), Some(id), _)
-                if self.wishes.forbid_patches() && message["params"]["reason"].is_null() =>
+                if self.options.forbid_patches() && message["params"]["reason"].is_null() =>
             {
                 out.send(json!({ "id": id, "result": { "decision": "accept" } }));
             }
             (Some("item/fileChange/requestApproval"), Some(id), _)
-                if self.wishes.forbid_patches() =>
+                if self.options.forbid_patches() =>
             {
                 out.notice("declined a patch: the task's tools include neither Edit nor Write");
                 out.send(json!({ "id": id, "result": { "decision": "decline" } }));
@@ -414,7 +401,7 @@ impl Protocol for Session {
     }
 
     fn mail(&mut self, mail: Mail, out: &mut Effects) {
-        self.post.hold(mail);
+        self.mail.hold(mail);
         self.send_mail(out);
     }
 
@@ -441,15 +428,12 @@ impl Protocol for Session {
 
     fn end(&mut self) -> Option<TurnEnd> {
         // The retry log is another stream, so it may be read after the error that it explains.
-        Some(match self.verdict.take()? {
-            TurnEnd::RateLimited { reason, .. } => {
-                TurnEnd::RateLimited { retry_after: self.retry_after, reason }
-            }
-            TurnEnd::OutOfQuota { reason, .. } => {
-                TurnEnd::OutOfQuota { resets_after: self.resets_after, reason }
-            }
-            verdict => verdict,
-        })
+        match &mut self.verdict {
+            Some(TurnEnd::RateLimited { retry_after, .. }) => *retry_after = self.retry_after,
+            Some(TurnEnd::OutOfQuota { resets_after, .. }) => *resets_after = self.resets_after,
+            _ => {}
+        }
+        self.verdict.take()
     }
 }
 

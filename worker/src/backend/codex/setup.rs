@@ -71,14 +71,14 @@ pub(super) struct UserFiles {
 }
 
 impl UserFiles {
-    pub(super) fn read(exec_env: &ExecEnv) -> Result<Self, SetupError> {
-        let folder = match variables::path(exec_env, "CODEX_HOME") {
+    pub(super) fn read(env: ExecEnv) -> Result<Self, SetupError> {
+        let folder = match variables::path(&env, "CODEX_HOME") {
             Some(chosen) => chosen.canonicalize().unwrap_or(chosen),
-            None => variables::user_home(exec_env).join(".codex"),
+            None => variables::user_home(&env).join(".codex"),
         };
         let config = read_config(folder.join("config.toml"))?;
         let databases = config.sqlite_home().map(|path| folder.join(path));
-        let databases = databases.or_else(|| variables::path(exec_env, "CODEX_SQLITE_HOME"));
+        let databases = databases.or_else(|| variables::path(&env, "CODEX_SQLITE_HOME"));
         Ok(Self { folder, databases: databases.filter(|path| path.exists()), config })
     }
 
@@ -90,51 +90,39 @@ impl UserFiles {
     }
 }
 
-/// A private home, with the variables, overrides and permissions that make Codex use it.
-pub(super) struct PrivateHome {
-    pub(super) home: Home,
-    conversations: PathBuf,
-    secrets: Vec<String>,
-    overrides: Vec<(String, Value)>,
-}
-
-impl PrivateHome {
-    /// The conversation is kept in `folder`. With `own_login`, Codex is shown `auth.json`.
-    pub(super) fn new(
-        user: &UserFiles,
-        exec_env: &ExecEnv,
-        folder: &Path,
-        own_login: bool,
-        server_tokens: Option<serde_json::Value>,
-    ) -> Result<Self, HomeError> {
-        let home = Home::create(folder.join("home"))?;
-        let conversations = folder.join("sessions");
-        furnish(&home, &user.folder, &user.config, &conversations)?;
-        if own_login {
-            home.copy("auth.json", &user.folder.join("auth.json"))?;
-        }
-        if let Some(tokens) = server_tokens {
-            home.write(SERVER_TOKENS, &tokens.to_string())?;
-        }
-
-        let secrets = secrets(&user.config, exec_env);
-        let mut overrides = overrides(&user.config, exec_env, home.path(), &secrets);
-        let store = if own_login { "file" } else { "ephemeral" };
-        overrides.push(("cli_auth_credentials_store".to_owned(), store.into()));
-        Ok(Self { home, conversations, secrets, overrides })
+/// The app server, with a private home and the variables, overrides and permissions to use it.
+///
+/// The conversation is kept in `folder`. With `own_login`, Codex is shown `auth.json`.
+pub(super) fn app_server(
+    codex: &Path,
+    user: &UserFiles,
+    env: &ExecEnv,
+    folder: &Path,
+    own_login: bool,
+    server_tokens: Option<serde_json::Value>,
+) -> Result<(Program, Home), HomeError> {
+    let home = Home::create(folder.join("home"))?;
+    let conversations = folder.join("sessions");
+    populate(&home, &user.folder, &user.config, &conversations)?;
+    if own_login {
+        home.copy("auth.json", &user.folder.join("auth.json"))?;
+    }
+    if let Some(tokens) = server_tokens {
+        home.write(SERVER_TOKENS, &tokens.to_string())?;
     }
 
-    pub(super) fn app_server(&self, codex: &Path) -> Program {
-        let mut program = Program::new([codex.as_os_str(), "app-server".as_ref()]);
-        for (key, value) in &self.overrides {
-            program.argv.extend(["-c".into(), format!("{key}={value}").into()]);
-        }
-        program.env.push(("CODEX_HOME".into(), self.home.path().into()));
-        program.env.extend(LOGGING.map(|(name, value)| (name.into(), value.into())));
-        program.keep_env.clone_from(&self.secrets);
-        program.state = vec![self.home.path().to_owned(), self.conversations.clone()];
-        program
+    let mut program = Program::new([codex.as_os_str(), "app-server".as_ref()]);
+    program.keep_env = secrets(&user.config, env);
+    let mut overrides = overrides(&user.config, env, &home.path, &program.keep_env);
+    let store = if own_login { "file" } else { "ephemeral" };
+    overrides.push(("cli_auth_credentials_store".to_owned(), store.into()));
+    for (key, value) in overrides {
+        program.argv.extend(["-c".into(), format!("{key}={value}").into()]);
     }
+    program.env.push(("CODEX_HOME".into(), home.path.clone().into()));
+    program.set_env(LOGGING);
+    program.state = vec![home.path.clone(), conversations];
+    Ok((program, home))
 }
 
 fn read_config(path: PathBuf) -> Result<Config, SetupError> {
@@ -146,7 +134,7 @@ fn read_config(path: PathBuf) -> Result<Config, SetupError> {
     })
 }
 
-fn furnish(home: &Home, user: &Path, config: &Config, sessions: &Path) -> Result<(), HomeError> {
+fn populate(home: &Home, user: &Path, config: &Config, sessions: &Path) -> Result<(), HomeError> {
     let neighbours = config.neighbours();
     home.show("", user, |name| {
         (SETTINGS.contains(&name) || name.ends_with(".md") || neighbours.contains(&name))
@@ -159,29 +147,24 @@ fn furnish(home: &Home, user: &Path, config: &Config, sessions: &Path) -> Result
     home.copy("installation_id", &user.join("installation_id"))?;
     // Linked even where it is missing, or every turn would download the plugin catalogue.
     home.link(".tmp", &user.join(".tmp"))?;
-    let real_path = home.path().canonicalize().unwrap_or_else(|_| home.path().to_owned());
+    let real_path = home.path.canonicalize().unwrap_or_else(|_| home.path.clone());
     home.write("config.toml", &config.moved(user, &real_path))?;
     home::create_private(sessions)?;
     home.link("sessions", sessions)
 }
 
 /// The secrets that the user's login and the user's own MCP servers depend on.
-fn secrets(config: &Config, exec_env: &ExecEnv) -> Vec<String> {
+fn secrets(config: &Config, env: &ExecEnv) -> Vec<String> {
     let named = config.named_variables();
     let on_bedrock = config.provider().starts_with("amazon-bedrock");
-    variables::secrets(exec_env, |name| {
+    variables::secrets(env, |name| {
         name == "CODEX_ACCESS_TOKEN"
             || named.contains(&name)
             || (on_bedrock && name.starts_with("AWS_"))
     })
 }
 
-fn overrides(
-    config: &Config,
-    exec_env: &ExecEnv,
-    home: &Path,
-    kept: &[String],
-) -> Vec<(String, Value)> {
+fn overrides(config: &Config, env: &ExecEnv, home: &Path, kept: &[String]) -> Vec<(String, Value)> {
     let path = |path: &Path| path.to_string_lossy().into_owned();
     let mut all = Vec::from(SWITCHED_OFF.map(|key| (key.to_owned(), Value::from(false))));
     all.push(("sqlite_home".to_owned(), path(home).into()));
@@ -189,14 +172,14 @@ fn overrides(
 
     // Codex would write this into `config.toml` for a new thread, and omit it for a resumed one.
     let trusted = Table::from_iter([("trust_level".to_owned(), "trusted".into())]);
-    let projects = Table::from_iter([(path(&exec_env.dir), trusted.into())]);
+    let projects = Table::from_iter([(path(&env.dir), trusted.into())]);
     all.push(("projects".to_owned(), projects.into()));
 
     let mut hidden: Vec<&str> = kept.iter().map(String::as_str).collect();
     // The model's commands get the user's logging variables back.
     for (name, _) in LOGGING {
         hidden.push(name);
-        if let Some(value) = exec_env.var(name).and_then(|value| value.to_str()) {
+        if let Some(value) = env.var(name).and_then(|value| value.to_str()) {
             all.push((format!("shell_environment_policy.set.{name}"), value.into()));
         }
     }

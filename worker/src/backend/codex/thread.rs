@@ -23,6 +23,7 @@ pub(super) fn validate(names: &[String]) -> Result<Vec<&'static str>, String> {
     }
 }
 
+#[derive(Default)]
 pub(super) struct ThreadOptions {
     persona: Option<String>,
     tools: Option<Vec<&'static str>>,

@@ -23,7 +23,7 @@ const WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT) as u32;
 
 pub enum Answer {
     /// The kernel makes the call as if nobody had looked.
-    GoOn,
+    Continue,
     Done,
     Fail(Errno),
     /// The call returns this file, with these flags on its descriptor.
@@ -72,12 +72,12 @@ impl Listener {
 
     pub fn answer(&self, notice: &seccomp_notif, answer: Answer) {
         let (val, error, flags) = match answer {
-            Answer::GoOn => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Answer::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Done => (0, 0, 0),
             Answer::Fail(errno) => (0, -errno.raw_os_error(), 0),
             // Ours is closed before the caller goes on: a file that is open for writing cannot be run.
             Answer::File(file, flags) => {
-                let mut gift = libc::seccomp_notif_addfd {
+                let mut request = libc::seccomp_notif_addfd {
                     id: notice.id,
                     flags: 0,
                     srcfd: file.as_raw_fd() as u32,
@@ -85,7 +85,7 @@ impl Listener {
                     newfd_flags: flags.bits(),
                 };
                 // SAFETY: the request takes this type.
-                match unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift) } {
+                match unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) } {
                     Ok(number) => (number.into(), 0, 0),
                     Err(errno) => (0, -errno.raw_os_error(), 0),
                 }

@@ -1,9 +1,9 @@
-//! Making for a program the changes that its policy allows and Landlock cannot.
+//! The seccomp broker, which makes the file changes that a policy allows and Landlock cannot.
 //!
 //! Landlock cannot let a program add to a folder and keep it from something that is there: a log
 //! beside Claude Code's settings, or a file beside a checkout's `.git`. So a thread of the
-//! supervisor is shown each call that changes a file, and makes those in its [`BrokerPolicy`]. Any other
-//! goes on to Landlock, so a call that is misread gains nothing.
+//! supervisor is shown each call that changes a file, and makes those that its [`BrokerPolicy`]
+//! allows. Any other goes on to Landlock, so a call that is misread gains nothing.
 
 mod call;
 mod listener;
@@ -49,7 +49,8 @@ fn serve(listener: &Listener, policy: &BrokerPolicy) {
         // While the caller waits, what was read under its pid was its own.
         let call = call.filter(|_| listener.is_waiting(&notice));
         let answer = call.and_then(|call| make(&call, policy));
-        listener.answer(&notice, answer.map_or(Answer::GoOn, |it| it.unwrap_or_else(Answer::Fail)));
+        let answer = answer.unwrap_or(Ok(Answer::Continue));
+        listener.answer(&notice, answer.unwrap_or_else(Answer::Fail));
     }
 }
 
