@@ -9,6 +9,7 @@ mod backend;
 mod code;
 mod composition;
 mod digest;
+mod extensions;
 mod hooks;
 mod mcp;
 mod memory;
@@ -16,7 +17,6 @@ mod model;
 mod observer;
 mod policy;
 mod preset;
-mod setup;
 mod skills;
 mod thread;
 mod tools;
@@ -28,6 +28,7 @@ pub use deepcode_types::{Decision, Mode, PluginChoice, Preset, Rule, Seed};
 pub use backend::{Host, Native};
 pub use code::RunCode;
 pub use composition::{Composition, ContextPolicy};
+pub use extensions::{ExtensionError, Extensions, Home, Offer, TrustStore};
 pub use hooks::{Hook, HookEvent, Subagent};
 pub use mcp::Server;
 pub use memory::{Memory, MemoryError};
@@ -38,7 +39,6 @@ pub use model::{
 pub use observer::{Advice, Equipment, Observer, Point, Seen};
 pub use policy::{Approval, Approver, Permissions, Question};
 pub use preset::{PresetInputs, tool_names};
-pub use setup::{ExtensionError, Extensions, Home, Offer, TrustStore};
 pub use skills::{Catalog, LeftOut, Skill, SkillRoot};
 pub use thread::{
     Event, GoalStatus, Item, Purpose, Source, Thread, ThreadError, Told, ToolResult, TurnRecord,

@@ -22,8 +22,8 @@ pub struct PresetInputs {
 }
 
 /// The tools that `standard` would have. A server's are given as the start of their names.
-pub fn tool_names(setup: &Extensions) -> Vec<String> {
-    let servers = setup.servers.keys().map(|name| format!("mcp__{name}__"));
+pub fn tool_names(extensions: &Extensions) -> Vec<String> {
+    let servers = extensions.servers.keys().map(|name| format!("mcp__{name}__"));
     let standard = standard_tools().into_iter().map(|tool| tool.spec().name);
     standard.chain([memory::NAME, web::NAME].map(String::from)).chain(servers).collect()
 }
@@ -37,10 +37,10 @@ fn lists(patterns: &[String], name: &str) -> bool {
 impl Extensions {
     /// The part of them that `preset` names.
     pub fn select(self, preset: &Preset) -> Self {
-        let mut setup = self.with_plugins(|name| lists(&preset.plugins, name));
-        setup.hooks.retain(|hook| lists(&preset.hooks, &hook.event.to_string()));
-        setup.servers.retain(|name, _| lists(&preset.mcp_servers, name));
-        setup
+        let mut extensions = self.with_plugins(|name| lists(&preset.plugins, name));
+        extensions.hooks.retain(|hook| lists(&preset.hooks, &hook.event.to_string()));
+        extensions.servers.retain(|name, _| lists(&preset.mcp_servers, name));
+        extensions
     }
 }
 

@@ -12,7 +12,7 @@ use super::HookEvent::*;
 use super::answer::{HookOutput, interpret};
 use super::{Hook, HookEvent};
 use crate::Advice;
-use crate::setup::Variables;
+use crate::extensions::Variables;
 
 const LONGEST_OUTPUT: usize = 4 << 20;
 /// In characters: one reason or piece of context.

@@ -14,7 +14,7 @@ use tokio::process::ChildStderr;
 use tokio::task::JoinHandle;
 
 use super::Server;
-use crate::setup::Variables;
+use crate::extensions::Variables;
 
 const KEPT_STDERR: usize = 1000;
 const PARTING: Duration = Duration::from_secs(2);

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 
 use self::connection::Connection;
 use self::tool::{Link, Remote, redact};
-use crate::setup::Variables;
+use crate::extensions::Variables;
 use crate::{Equipment, Tool};
 
 const STARTUP_SECONDS: u32 = 60;

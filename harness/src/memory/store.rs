@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use crate::setup::folders_in;
+use crate::extensions::folders_in;
 
 const MOST_NOTES: usize = 200;
 const KEPT_VERSIONS: usize = 10;

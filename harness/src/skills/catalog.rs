@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::digest::digest;
-use crate::setup::{folders_in, read_text};
+use crate::extensions::{folders_in, read_text};
 
 pub(super) const LARGEST_FILE: u64 = 256 << 10;
 const MOST_SKILLS: usize = 300;

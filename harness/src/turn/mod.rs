@@ -7,8 +7,8 @@ mod ending;
 mod goal;
 mod guards;
 mod pipeline;
+mod prepare;
 mod request;
-mod setup;
 mod submit;
 
 use std::sync::Arc;

@@ -43,10 +43,10 @@ impl TrustStore {
             (self.0.join(digest).join("setup.json"), self.0.join(digest).join("tree"));
         let document =
             Some(read_json(&path)?).filter(|it| !it.is_null()).ok_or(ExtensionError::Revoked)?;
-        let mut setup: Extensions = serde_json::from_value(document)
+        let mut extensions: Extensions = serde_json::from_value(document)
             .map_err(|cause| ExtensionError::Json { path, cause })?;
-        setup.move_folders(&|folder| tree.join(folder).components().collect());
-        Ok(setup)
+        extensions.move_folders(&|folder| tree.join(folder).components().collect());
+        Ok(extensions)
     }
 
     pub fn revoke(&self) -> Result<(), ExtensionError> {

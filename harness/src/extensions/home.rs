@@ -1,4 +1,4 @@
-//! The user's own set-up, and how a checkout's joins it.
+//! The user's own extensions, and how a checkout's are added to them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -26,7 +26,7 @@ impl Home<'_> {
         self.claude_dir.clone().unwrap_or_else(|| self.dir.join(".claude"))
     }
 
-    /// The user's set-up, then what is `trusted` of the checkout's, and the checkout's skills.
+    /// The user's extensions, then what is `trusted` of the checkout's, and the checkout's skills.
     ///
     /// Settings that cannot be read are an error, as the hooks in them may be guards.
     pub fn gather(
@@ -34,13 +34,13 @@ impl Home<'_> {
         checkout: Option<&Path>,
         mut trusted: Extensions,
     ) -> Result<Extensions, ExtensionError> {
-        let mut setup = Extensions { servers: self.servers.clone(), ..Extensions::default() };
-        let settings = setup.add_settings(&self.claude().join("settings.json"))?;
-        setup.switches.extend(trusted.switches.clone());
+        let mut extensions = Extensions { servers: self.servers.clone(), ..Extensions::default() };
+        let settings = extensions.add_settings(&self.claude().join("settings.json"))?;
+        extensions.switches.extend(trusted.switches.clone());
         let own = [self.claude().join("skills"), self.dir.join(".agents/skills")];
-        setup.skills.extend(own.map(|dir| SkillRoot { dir, within: None, plugin: None }));
+        extensions.skills.extend(own.map(|dir| SkillRoot { dir, within: None, plugin: None }));
         for checkout in checkout.iter() {
-            setup.skills.extend([".claude/skills", ".agents/skills"].map(|dir| SkillRoot {
+            extensions.skills.extend([".claude/skills", ".agents/skills"].map(|dir| SkillRoot {
                 dir: checkout.join(dir),
                 within: Some(checkout.into()),
                 plugin: None,
@@ -50,41 +50,41 @@ impl Home<'_> {
             PluginChoice::Folder(folder) => Some((name.clone(), folder.clone())),
             PluginChoice::Disabled => None,
         });
-        for (name, folder) in folders.chain(self.installed(&mut setup, checkout)) {
+        for (name, folder) in folders.chain(self.installed(&mut extensions, checkout)) {
             match plugin::read(&folder, Some(&name)) {
                 Ok((name, mut plugin)) => {
                     let configs = settings["pluginConfigs"].as_object().into_iter().flatten();
                     for (_, config) in configs.filter(|(id, _)| plugin_name(id) == name) {
                         plugin.hand_out(&plugin::options(&config["options"]));
                     }
-                    setup.plugins.entry(name).or_insert(plugin);
+                    extensions.plugins.entry(name).or_insert(plugin);
                 }
                 Err(error) => {
-                    setup.problems.push(format!("the plugin `{name}` is left out: {error}"))
+                    extensions.problems.push(format!("the plugin `{name}` is left out: {error}"))
                 }
             }
         }
-        keep_out_of_slots(&mut setup, checkout);
-        trusted.servers.retain(|name, _| !setup.declined.contains(name));
+        keep_out_of_slots(&mut extensions, checkout);
+        trusted.servers.retain(|name, _| !extensions.declined.contains(name));
         // A repository's `PATH` must not switch the user's guards off.
-        setup.hand_out(&setup.variables.clone());
+        extensions.hand_out(&extensions.variables.clone());
         trusted.hand_out(
-            &setup.variables.clone().into_iter().chain(trusted.variables.clone()).collect(),
+            &extensions.variables.clone().into_iter().chain(trusted.variables.clone()).collect(),
         );
-        setup.absorb(trusted);
+        extensions.absorb(trusted);
         if settings["disableAllHooks"] == true {
-            setup.hooks.clear();
-            setup.plugins.values_mut().for_each(|plugin| plugin.hooks.clear());
+            extensions.hooks.clear();
+            extensions.plugins.values_mut().for_each(|plugin| plugin.hooks.clear());
         }
-        let switches = &setup.switches;
-        setup.plugins.retain(|name, _| match self.plugins.get(name) {
+        let switches = &extensions.switches;
+        extensions.plugins.retain(|name, _| match self.plugins.get(name) {
             Some(choice) => *choice != PluginChoice::Disabled,
             None => {
                 let mut own = switches.iter().filter(|(id, _)| plugin_name(id) == name).peekable();
                 own.peek().is_none() || own.any(|(_, on)| *on)
             }
         });
-        for (name, plugin) in &mut setup.plugins {
+        for (name, plugin) in &mut extensions.plugins {
             // A manifest can give any name.
             let folder = self.plugin_data.join(name.replace(|c: char| !c.is_alphanumeric(), "-"));
             if !(plugin.hooks.is_empty() && plugin.servers.is_empty()) {
@@ -92,42 +92,46 @@ impl Home<'_> {
                 plugin.name_folder(PLUGIN_DATA, &folder);
             }
         }
-        Ok(setup)
+        Ok(extensions)
     }
 
     /// Adds the servers of `claude mcp add`. Their file can be large, so this is a step of its own.
-    pub fn add_claude_servers(&self, setup: &mut Extensions, checkout: Option<&Path>) {
+    pub fn add_claude_servers(&self, extensions: &mut Extensions, checkout: Option<&Path>) {
         let file = self.claude_dir.as_ref().unwrap_or(&self.dir).join(".claude.json");
         let profile = match read_json(&file) {
             Ok(profile) => profile,
-            Err(error) => return setup.problems.push(error.to_string()),
+            Err(error) => return extensions.problems.push(error.to_string()),
         };
         let here = &profile["projects"][&*checkout.unwrap_or("".as_ref()).to_string_lossy()];
         let mut theirs = Extensions::default();
         theirs.add_servers(&profile["mcpServers"], &file);
         theirs.add_servers(&here["mcpServers"], &file);
-        theirs.hand_out(&setup.variables);
+        theirs.hand_out(&extensions.variables);
         keep_out_of_slots(&mut theirs, checkout);
         // One that was added for this project alone beats the repository's.
         let declined: Vec<_> = names(&here["disabledMcpjsonServers"]).collect();
         let gives_way =
             |name: &String| declined.contains(name) || here["mcpServers"].get(name).is_some();
-        setup.servers.retain(|name, _| self.servers.contains_key(name) || !gives_way(name));
-        setup.absorb(theirs);
+        extensions.servers.retain(|name, _| self.servers.contains_key(name) || !gives_way(name));
+        extensions.absorb(theirs);
         for name in names(&here["disabledMcpServers"]).filter(|it| !self.servers.contains_key(it)) {
-            setup.servers.remove(&name);
-            for plugin in setup.plugins.values_mut() {
+            extensions.servers.remove(&name);
+            for plugin in extensions.plugins.values_mut() {
                 plugin.servers.remove(&name.replace(':', "_"));
             }
         }
     }
 
     /// The plugins that Claude Code has installed and that are switched on.
-    fn installed(&self, setup: &mut Extensions, checkout: Option<&Path>) -> Vec<(String, PathBuf)> {
+    fn installed(
+        &self,
+        extensions: &mut Extensions,
+        checkout: Option<&Path>,
+    ) -> Vec<(String, PathBuf)> {
         let record = read_json(&self.claude().join("plugins/installed_plugins.json"));
         let record =
-            record.map_err(|error| setup.problems.push(error.to_string())).unwrap_or_default();
-        let enabled = setup.switches.iter().filter(|(_, on)| **on);
+            record.map_err(|error| extensions.problems.push(error.to_string())).unwrap_or_default();
+        let enabled = extensions.switches.iter().filter(|(_, on)| **on);
         let found = enabled.filter_map(|(id, _)| {
             let installs = &record["plugins"][id];
             let installs =
@@ -142,9 +146,9 @@ impl Home<'_> {
 }
 
 /// Points the user's commands to the checkout's scripts, which no task can edit.
-fn keep_out_of_slots(setup: &mut Extensions, checkout: Option<&Path>) {
+fn keep_out_of_slots(extensions: &mut Extensions, checkout: Option<&Path>) {
     if let Some(checkout) = checkout {
-        Scripts { checkout, found: Default::default() }.pin(setup);
+        Scripts { checkout, found: Default::default() }.pin(extensions);
     }
 }
 

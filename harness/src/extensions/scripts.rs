@@ -43,18 +43,18 @@ pub(super) struct Scripts<'a> {
 }
 
 impl Scripts<'_> {
-    pub fn pin(&mut self, setup: &mut Extensions) {
-        for hook in &mut setup.hooks {
+    pub fn pin(&mut self, extensions: &mut Extensions) {
+        for hook in &mut extensions.hooks {
             match &mut hook.args {
                 None => hook.command = self.pin_shell(&hook.command),
                 Some(args) => self.pin_words([&mut hook.command].into_iter().chain(args)),
             }
         }
-        for server in setup.servers.values_mut() {
+        for server in extensions.servers.values_mut() {
             self.pin_words(server.command.iter_mut().chain(&mut server.args));
         }
-        setup.name_folder(VARIABLE, self.checkout);
-        setup.plugins.values_mut().for_each(|plugin| self.pin(plugin));
+        extensions.name_folder(VARIABLE, self.checkout);
+        extensions.plugins.values_mut().for_each(|plugin| self.pin(plugin));
     }
 
     fn pin_shell(&mut self, command: &str) -> String {
