@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
+use deepcode_types::{MAX_STEPS, is_optional_tool};
 use deepcode_worker::{
     Backend, BoxFuture, Capabilities, ExecEnv, Health, ProcessError, Stop, Turn, TurnEnd, TurnEvent,
 };
@@ -48,7 +49,7 @@ impl Default for Native {
             model: None,
             composition: Composition::default(),
             permissions: Permissions { mode: Mode::FullAuto, rules: Vec::new() },
-            max_steps: deepcode_types::MAX_STEPS,
+            max_steps: MAX_STEPS,
             retries: RetryPolicy::default(),
             host: Host::default(),
         }
@@ -69,20 +70,14 @@ impl Backend for Native {
 
     fn validate_tools(&self, tools: &[String]) -> Result<(), String> {
         let known: Vec<_> = self.composition.tools.iter().map(|tool| tool.spec().name).collect();
-        match tools
-            .iter()
-            .find(|name| !known.contains(name) && !deepcode_types::is_optional_tool(name))
-        {
-            Some(name) => {
-                Err(format!("there is no tool named {name:?}; the tools are {}", known.join(", ")))
-            }
-            None => Ok(()),
-        }
+        let is_known = |name: &String| known.contains(name) || is_optional_tool(name);
+        let Some(name) = tools.iter().find(|name| !is_known(name)) else { return Ok(()) };
+        Err(format!("there is no tool named {name:?}; the tools are {}", known.join(", ")))
     }
 
     fn turn<'a>(
         &'a self,
-        exec_env: &'a ExecEnv,
+        env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
@@ -90,7 +85,7 @@ impl Backend for Native {
         Box::pin(async move {
             // Calls that run side by side cannot share the caller's closure.
             let (sender, mut reported) = mpsc::unbounded_channel();
-            let mut running = pin!(turn::run(self, exec_env, turn, stop, sender));
+            let mut running = pin!(turn::run(self, env, turn, stop, sender));
             let end = loop {
                 tokio::select! {
                     biased;
@@ -105,8 +100,8 @@ impl Backend for Native {
         })
     }
 
-    fn health<'a>(&'a self, exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
-        let endpoint = self.providers.endpoint(self.model.as_deref(), exec_env);
+    fn health<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Health> {
+        let endpoint = self.providers.endpoint(self.model.as_deref(), env);
         let login = endpoint.map(|endpoint| endpoint.describe()).map_err(|error| error.to_string());
         Box::pin(async { Health { version: Some(env!("CARGO_PKG_VERSION").into()), login } })
     }

@@ -1,4 +1,4 @@
-//! What an agent is made of.
+//! An agent's configuration: its prompt, tools, observers and context policy.
 
 use std::sync::Arc;
 

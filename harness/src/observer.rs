@@ -1,4 +1,4 @@
-//! The one way to watch a turn, to add to it and to step in.
+//! The [`Observer`] trait, through which other code watches a turn, adds tools and intervenes.
 
 use std::sync::Arc;
 
@@ -42,6 +42,14 @@ pub struct Equipment {
     pub context: Vec<(String, String)>,
     /// For the task's log.
     pub notices: Vec<String>,
+}
+
+impl Equipment {
+    pub(crate) fn extend(&mut self, more: Self) {
+        self.tools.extend(more.tools);
+        self.context.extend(more.context);
+        self.notices.extend(more.notices);
+    }
 }
 
 /// What has just happened, in the order of a step.
@@ -103,15 +111,12 @@ pub struct Advice {
     pub halt: Option<String>,
 }
 
-/// Gathers in the observers' order. The strictest decision counts, and the last rewrite to arrive.
-pub(crate) async fn consult(
-    observers: &[Arc<dyn Observer>],
-    point: Point<'_>,
-    turn: &TurnContext,
-) -> Advice {
+/// Awaits all at once, and merges in the order given. The strictest decision counts, and the last
+/// rewrite to arrive.
+pub(crate) async fn merge_advice(pending: Vec<impl Future<Output = Advice>>) -> Advice {
     let mut asked = FuturesUnordered::new();
-    for (index, observer) in observers.iter().enumerate() {
-        asked.push(async move { (index, observer.advise(point, turn).await) });
+    for (index, advice) in pending.into_iter().enumerate() {
+        asked.push(async move { (index, advice.await) });
     }
     let (mut all, mut answers) = (Advice::default(), Vec::new());
     while let Some((index, mut advice)) = asked.next().await {

@@ -47,18 +47,15 @@ impl Extensions {
 impl Composition {
     /// What `preset` makes of `inputs`. `window` is the model's, if the user has given it.
     pub fn of(preset: &Preset, inputs: PresetInputs, window: Option<u64>) -> Composition {
-        let PresetInputs {
-            setup: Extensions { hooks, mut servers, skills, problems, .. },
-            memory,
-            only,
-        } = inputs;
+        let PresetInputs { setup: extensions, memory, only } = inputs;
+        let Extensions { hooks, mut servers, skills, problems, .. } = extensions;
         let choice = Arc::new(Choice { preset: preset.clone(), only, skills, memory });
         let may_use_servers =
             |list: &Vec<String>| list.iter().any(|it| it == "*" || it.starts_with("mcp_"));
         if ![&preset.tools].into_iter().chain(&choice.only).all(may_use_servers) {
             servers.clear();
         }
-        let mut composition = Composition { tools: standard_tools(), ..Composition::default() };
+        let mut composition = Composition::default();
         composition.tools.push(Arc::new(WebFetch::default()));
         composition.tools.retain(|tool| choice.wants(&tool.spec().name));
         let fixed = composition.tools.iter().map(|tool| tool.spec()).collect();
@@ -92,20 +89,15 @@ impl Choice {
 
     /// Adds what is read from disk to what the servers have brought. It blocks.
     fn complete(&self, mut all: Equipment, mut specs: Vec<ToolSpec>) -> Result<Equipment, String> {
-        let add = |all: &mut Equipment, more: Equipment| {
-            all.tools.extend(more.tools);
-            all.context.extend(more.context);
-            all.notices.extend(more.notices);
-        };
         all.tools.retain(|tool| self.wants(&tool.spec().name));
         if self.wants(memory::NAME) {
-            add(&mut all, memory::equip(&self.memory, self.preset.dreams));
+            all.extend(memory::equip(&self.memory, self.preset.dreams));
         }
         specs.extend(all.tools.iter().map(|tool| tool.spec()));
         if self.wants(skills::NAME) {
             let names: Vec<_> = specs.iter().map(|spec| spec.name.clone()).collect();
             let wanted = |name: &str| lists(&self.preset.skills, name);
-            add(&mut all, skills::equip(&self.skills, &wanted, &names)?);
+            all.extend(skills::equip(&self.skills, &wanted, &names)?);
         }
         all.context.extend(self.preset.code.then(|| ("tools".into(), code::declare(&specs))));
         Ok(all)
@@ -123,11 +115,11 @@ struct PerTurnTools {
 impl Observer for PerTurnTools {
     fn equip<'a>(
         &'a self,
-        exec_env: &'a ExecEnv,
+        env: &'a ExecEnv,
         stop: &'a Stop,
     ) -> BoxFuture<'a, Result<Equipment, String>> {
         Box::pin(async move {
-            let mut equipment = self.servers.start(exec_env, stop).await?;
+            let mut equipment = self.servers.start(env, stop).await?;
             equipment.notices.extend(self.problems.iter().cloned());
             let (choice, fixed) = (self.choice.clone(), self.fixed.clone());
             let completing = tokio::task::spawn_blocking(move || choice.complete(equipment, fixed));

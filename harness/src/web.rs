@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use deepcode_text::clip;
 use deepcode_worker::BoxFuture;
+use itertools::Itertools;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use reqwest::{Response, Url};
 use serde_json::{Value, json};
@@ -118,17 +119,12 @@ impl WebFetch {
             ));
         }
         // Only the addresses that were judged are dialled. A proxy would resolve the name again.
-        let mut builder = crate::model::http().no_proxy().resolve_to_addrs(&host, &addresses);
-        if url.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
+        let builder =
+            crate::model::http(url.scheme()).no_proxy().resolve_to_addrs(&host, &addresses);
         let client = tokio::task::spawn_blocking(|| builder.build()).await.map_err(failed)?;
         let request = client.map_err(failed)?.get(url.clone());
-        request
-            .header(ACCEPT, "text/markdown, text/*;q=0.9, */*;q=0.5")
-            .send()
-            .await
-            .map_err(failed)
+        let accepted = "text/markdown, text/*;q=0.9, */*;q=0.5";
+        request.header(ACCEPT, accepted).send().await.map_err(failed)
     }
 
     async fn read(&self, mut response: Response) -> Output {
@@ -161,5 +157,5 @@ impl WebFetch {
 
 fn failed(error: impl Error) -> String {
     let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-    format!("Not fetched: {}.", causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    format!("Not fetched: {}.", causes.format(": "))
 }

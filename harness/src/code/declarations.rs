@@ -1,5 +1,6 @@
 //! Tools as TypeScript declarations.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::ToolSpec;
@@ -28,7 +29,6 @@ fn key(name: &str) -> String {
 
 fn type_of(schema: &Value, root: &Value, depth: usize) -> String {
     let inner = |schema: &Value| type_of(schema, root, depth + 1);
-    let union = |types: Vec<String>| types.join(" | ");
     let target = schema["$ref"].as_str().and_then(|it| root.pointer(it.strip_prefix('#')?));
     if depth > DEEPEST {
         return "unknown".into();
@@ -37,9 +37,9 @@ fn type_of(schema: &Value, root: &Value, depth: usize) -> String {
     } else if let Some(value) = schema.get("const") {
         return value.to_string();
     } else if let Some(values) = schema["enum"].as_array() {
-        return union(values.iter().map(Value::to_string).collect());
+        return values.iter().join(" | ");
     } else if let Some(choices) = schema["anyOf"].as_array().or(schema["oneOf"].as_array()) {
-        return union(choices.iter().map(inner).collect());
+        return choices.iter().map(inner).join(" | ");
     }
     let one = |kind: &Value| match (kind.as_str(), schema["properties"].as_object()) {
         (Some("integer"), _) => "number".into(),
@@ -47,22 +47,18 @@ fn type_of(schema: &Value, root: &Value, depth: usize) -> String {
         (Some("array"), _) => format!("Array<{}>", inner(&schema["items"])),
         (_, Some(properties)) => {
             let fields = properties.iter().map(|(name, field)| {
-                let required = schema["required"].as_array();
-                let mark = if required.is_some_and(|all| all.iter().any(|it| it == name)) {
-                    ""
-                } else {
-                    "?"
-                };
+                let mut required = schema["required"].as_array().into_iter().flatten();
+                let mark = if required.any(|it| it == name) { "" } else { "?" };
                 let about = field["description"].as_str().map(|it| comment(it) + " ");
                 format!("{}{}{mark}: {}", about.unwrap_or_default(), key(name), inner(field))
             });
-            format!("{{ {} }}", fields.collect::<Vec<_>>().join("; "))
+            format!("{{ {} }}", fields.format("; "))
         }
         (Some("object"), None) => "Record<string, unknown>".into(),
         _ => "unknown".into(),
     };
     match schema["type"].as_array() {
-        Some(kinds) => union(kinds.iter().map(one).collect()),
+        Some(kinds) => kinds.iter().map(one).join(" | "),
         None => one(&schema["type"]),
     }
 }

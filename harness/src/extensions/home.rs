@@ -8,7 +8,7 @@ use deepcode_types::PluginChoice;
 
 use super::scripts::Scripts;
 use super::variables::PLUGIN_DATA;
-use super::{ExtensionError, Extensions, names, plugin, read_json};
+use super::{ExtensionError, Extensions, names, one_or_many, plugin, read_json};
 use crate::{Server, SkillRoot};
 
 pub struct Home<'a> {
@@ -68,9 +68,9 @@ impl Home<'_> {
         trusted.servers.retain(|name, _| !extensions.declined.contains(name));
         // A repository's `PATH` must not switch the user's guards off.
         extensions.hand_out(&extensions.variables.clone());
-        trusted.hand_out(
-            &extensions.variables.clone().into_iter().chain(trusted.variables.clone()).collect(),
-        );
+        let mut variables = extensions.variables.clone();
+        variables.extend(trusted.variables.clone());
+        trusted.hand_out(&variables);
         extensions.absorb(trusted);
         if settings["disableAllHooks"] == true {
             extensions.hooks.clear();
@@ -133,12 +133,9 @@ impl Home<'_> {
             record.map_err(|error| extensions.problems.push(error.to_string())).unwrap_or_default();
         let enabled = extensions.switches.iter().filter(|(_, on)| **on);
         let found = enabled.filter_map(|(id, _)| {
-            let installs = &record["plugins"][id];
-            let installs =
-                installs.as_array().map_or(std::slice::from_ref(installs), Vec::as_slice);
+            let mut installs = one_or_many(&record["plugins"][id]).iter();
             let is_for_here = |path: &str| Some(Path::new(path)) == checkout;
-            let install =
-                installs.iter().find(|it| it["projectPath"].as_str().is_none_or(is_for_here))?;
+            let install = installs.find(|it| it["projectPath"].as_str().is_none_or(is_for_here))?;
             Some((plugin_name(id).to_owned(), install["installPath"].as_str()?.into()))
         });
         found.collect()

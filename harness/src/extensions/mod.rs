@@ -16,6 +16,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use deepcode_secrets::is_secret;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -155,6 +156,11 @@ fn scalars(object: &Value) -> impl Iterator<Item = (String, String)> {
     })
 }
 
+/// An array's elements, or any other value by itself.
+pub(crate) fn one_or_many(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
 fn names(list: &Value) -> impl Iterator<Item = String> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str).map(String::from)
 }
@@ -187,7 +193,5 @@ pub(crate) fn read_text(path: &Path, limit: u64) -> io::Result<String> {
 pub(crate) fn folders_in(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let shown = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    let mut folders: Vec<_> = shown.map(|entry| entry.path()).filter(|it| it.is_dir()).collect();
-    folders.sort();
-    folders
+    shown.map(|entry| entry.path()).filter(|it| it.is_dir()).sorted().collect()
 }

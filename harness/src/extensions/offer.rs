@@ -1,4 +1,4 @@
-//! What a checkout would have run, as it is now.
+//! A snapshot of the hooks, servers and plugins that a checkout asks the user to trust.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -34,10 +34,8 @@ impl Offer {
         let document = read_json(&file)?;
         written.add_servers(document.get("mcpServers").unwrap_or(&document), &file);
         let mut covered = BTreeSet::new();
-        for root in [".claude/plugins", ".agents/plugins"]
-            .iter()
-            .flat_map(|it| folders_in(&checkout.join(it)))
-        {
+        let places = [".claude/plugins", ".agents/plugins"];
+        for root in places.iter().flat_map(|it| folders_in(&checkout.join(it))) {
             let (name, plugin) = plugin::read(&root, None)?;
             written.plugins.insert(name, plugin);
             covered.insert(root);

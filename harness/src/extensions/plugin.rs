@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 
 use super::variables::option_variable;
-use super::{ExtensionError, Extensions, read_json, scalars};
+use super::{ExtensionError, Extensions, one_or_many, read_json, scalars};
 use crate::SkillRoot;
 
 /// Its name, and what it brings. The manifest may be missing, and adds to the usual places.
@@ -33,7 +33,7 @@ pub(super) fn read(
         for path in places(root, usual, &manifest[key], &mut plugin.problems) {
             documents.push((read_json(&path)?, path));
         }
-        let inline = items(&manifest[key]).iter().filter(|item| item.is_object());
+        let inline = one_or_many(&manifest[key]).iter().filter(|item| item.is_object());
         documents.extend(inline.map(|item| (item.clone(), file.clone())));
         for (document, path) in &documents {
             // Both are published with the wrapping key and without it.
@@ -48,29 +48,23 @@ pub(super) fn read(
     plugin.servers = servers.map(|(own, it)| (format!("plugin_{name}_{own}"), it)).collect();
     plugin.name_folder("CLAUDE_PLUGIN_ROOT", root);
     let defaults = manifest["userConfig"].as_object().into_iter().flatten();
-    plugin.hand_out(&options(
-        &defaults.map(|(key, it)| (key.clone(), it["default"].clone())).collect(),
-    ));
+    let defaults = defaults.map(|(key, it)| (key.clone(), it["default"].clone()));
+    plugin.hand_out(&options(&defaults.collect()));
     let usual =
         if root.join("SKILL.md").exists() && !root.join("skills").exists() { "" } else { "skills" };
     let mut folders = places(root, usual, &manifest["skills"], &mut plugin.problems);
     if lists_skills && folders.len() > 1 {
         folders.remove(0);
     }
-    for dir in folders {
-        plugin.skills.push(SkillRoot {
-            dir,
-            within: Some(root.into()),
-            plugin: Some(name.clone()),
-        });
-    }
+    let skills = |dir| SkillRoot { dir, within: Some(root.into()), plugin: Some(name.clone()) };
+    plugin.skills.extend(folders.into_iter().map(skills));
     Ok((name, plugin))
 }
 
 /// Several plugins can share a folder, and only the marketplace says which has what.
 fn market_entry(root: &Path, name: &str) -> Option<Value> {
     let market = read_json(&root.join(".claude-plugin/marketplace.json")).ok()?;
-    items(&market["plugins"]).iter().find(|it| it["name"] == name).cloned()
+    one_or_many(&market["plugins"]).iter().find(|it| it["name"] == name).cloned()
 }
 
 /// A plugin's options, as the variables that hold them.
@@ -78,13 +72,9 @@ pub(super) fn options(values: &Value) -> BTreeMap<String, String> {
     scalars(values).map(|(key, value)| (option_variable(&key), value)).collect()
 }
 
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
-}
-
 fn places(root: &Path, usual: &str, named: &Value, problems: &mut Vec<String>) -> Vec<PathBuf> {
     let mut places = vec![root.join(usual)];
-    for name in items(named).iter().filter_map(Value::as_str) {
+    for name in one_or_many(named).iter().filter_map(Value::as_str) {
         let path = Path::new(name.strip_prefix("${CLAUDE_PLUGIN_ROOT}/").unwrap_or(name));
         let place: PathBuf = root.join(path).components().collect();
         if !path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir)) {

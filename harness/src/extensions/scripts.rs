@@ -23,6 +23,8 @@ const INTERPRETERS: &[&str] = &[
     "ts-node", "ruby", "perl", "php", "lua", "pwsh", "run",
 ];
 
+const SCRIPT_TYPES: &[&str] = &["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "jq", "awk"];
+
 /// A word of a command: a way to say "the project's folder", if any, and a path.
 static WORD: LazyLock<Regex> = LazyLock::new(|| {
     let root = r"\$\{CLAUDE_PROJECT_DIR(?::-[^}]*)?\}|\$CLAUDE_PROJECT_DIR|\$\{?PWD\}?|\$\(pwd\)|\$\(git rev-parse --show-toplevel\)";
@@ -108,17 +110,11 @@ impl Scripts<'_> {
             self.found.insert(path);
             return true;
         }
-        let Some(file) =
-            self.checkout.join(&path).metadata().ok().filter(|it| is_own && it.is_file())
-        else {
-            return false;
-        };
+        let file = self.checkout.join(&path).metadata().ok();
+        let Some(file) = file.filter(|it| is_own && it.is_file()) else { return false };
         let is_program = word.contains('/') && file.permissions().mode() & 0o111 != 0;
-        let is_code = path.extension().is_some_and(|it| {
-            ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "jq", "awk"]
-                .iter()
-                .any(|e| it == *e)
-        });
+        let is_code =
+            path.extension().is_some_and(|it| SCRIPT_TYPES.iter().any(|kind| it == *kind));
         let is_script = follows_interpreter || is_program || is_code && path.starts_with(".claude");
         self.found.extend(is_script.then_some(path));
         is_script

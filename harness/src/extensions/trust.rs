@@ -73,11 +73,9 @@ fn copy(offer: &Offer, tree: &Path) -> io::Result<()> {
         for entry in fs::read_dir(offer.checkout.join(folder))? {
             let (target, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
             let link = tree.join(folder).join(&name);
-            if name != ".git"
-                && name != "__pycache__"
-                && !is_log(&name.to_string_lossy())
-                && !link.exists()
-            {
+            let is_left_out =
+                name == ".git" || name == "__pycache__" || is_log(&name.to_string_lossy());
+            if !is_left_out && !link.exists() {
                 symlink(target, link)?;
             }
         }

@@ -19,7 +19,7 @@ pub(super) const PLUGIN_DATA: &str = "CLAUDE_PLUGIN_DATA";
 const PROJECT: &str = "CLAUDE_PROJECT_DIR";
 
 pub(crate) struct Variables<'a> {
-    exec_env: &'a ExecEnv,
+    env: &'a ExecEnv,
     folders: Vec<(String, PathBuf)>,
     values: &'a BTreeMap<String, String>,
     /// The secret values that have been handed out.
@@ -28,19 +28,18 @@ pub(crate) struct Variables<'a> {
 
 impl<'a> Variables<'a> {
     pub fn new(
-        exec_env: &'a ExecEnv,
+        env: &'a ExecEnv,
         folders: &[(String, PathBuf)],
         values: &'a BTreeMap<String, String>,
     ) -> Self {
-        let project = (PROJECT.to_owned(), exec_env.dir.clone());
-        Self { exec_env, folders: [folders, &[project]].concat(), values, secrets: Vec::new() }
+        let project = (PROJECT.to_owned(), env.dir.clone());
+        Self { env, folders: [folders, &[project]].concat(), values, secrets: Vec::new() }
     }
 
     /// Gives a hook or a server these variables, and the places where it expects to write.
     pub fn provide(&self, program: &mut Program) {
-        program
-            .configured_env
-            .extend(self.values.iter().map(|(name, value)| (name.into(), value.into())));
+        let values = self.values.iter().map(|(name, value)| (name.into(), value.into()));
+        program.configured_env.extend(values);
         for (name, folder) in &self.folders {
             program.configured_env.push((name.into(), folder.into()));
             match name.as_str() {
@@ -70,7 +69,7 @@ impl<'a> Variables<'a> {
         let mut missing = None;
         let expanded = REFERENCE.replace_all(text, |found: &Captures| {
             let name = &found[1];
-            let set = self.exec_env.var(name).map(|value| value.to_string_lossy().into_owned());
+            let set = self.env.var(name).map(|value| value.to_string_lossy().into_owned());
             match (self.own(name).or(set), found.get(2)) {
                 (Some(value), default) if !value.is_empty() || default.is_none() => {
                     if value.len() >= 8 && is_secret(name, &value) {

@@ -22,30 +22,23 @@ pub(super) fn interpret(
 ) -> Result<HookOutput, String> {
     let Ended::Exited(exit) = ended else { return Err("it was stopped".into()) };
     let (stdout, stderr) = (String::from_utf8_lossy(&stdout), stderr.trim());
-    let (stdout, mut heard) = (stdout.trim(), HookOutput::default());
+    let stdout = stdout.trim();
     let answer = serde_json::from_str::<Value>(stdout).ok().filter(Value::is_object);
-    match (exit, answer) {
-        (Exit::Code(2), answer) => {
-            heard = answer.map(|answer| read_answer(event, &answer)).unwrap_or_default();
-            if heard.advice.block.is_empty() {
-                heard.advice.block.push(reason(stderr));
-            }
+    let is_json = answer.is_some();
+    let mut output = answer.map(|answer| read_answer(event, &answer)).unwrap_or_default();
+    match exit {
+        Exit::Code(2) if output.advice.block.is_empty() => output.advice.block.push(reason(stderr)),
+        _ if is_json => {}
+        Exit::Code(0) if matches!(event, SessionStart | UserPromptSubmit | PreCompact) => {
+            output.advice.context.push(stdout.into());
         }
-        (Exit::Code(0), Some(answer)) => heard = read_answer(event, &answer),
-        (Exit::Code(0), None) if matches!(event, SessionStart | UserPromptSubmit | PreCompact) => {
-            heard.advice.context.push(stdout.into());
-        }
-        (Exit::Code(0), None) if stdout.starts_with('{') => {
+        Exit::Code(0) if stdout.starts_with('{') => {
             return Err("what it printed is not valid JSON".into());
         }
-        (Exit::Code(0), None) => {}
-        (exit, answer) => {
-            let failure = format!("{exit}: {}", clip(stderr, 500));
-            let Some(answer) = answer else { return Err(failure.trim_end_matches(": ").into()) };
-            heard = read_answer(event, &answer);
-        }
+        Exit::Code(0) => {}
+        _ => return Err(format!("{exit}: {}", clip(stderr, 500)).trim_end_matches(": ").into()),
     }
-    Ok(heard)
+    Ok(output)
 }
 
 fn reason(text: &str) -> String {
@@ -82,16 +75,13 @@ fn read_answer(event: HookEvent, answer: &Value) -> HookOutput {
     // At the end there is no next step to hear it, unless the agent is sent back.
     let told =
         if matches!(event, Stop | SubagentStop) { &mut advice.block } else { &mut advice.context };
-    told.extend(
-        specific["additionalContext"].as_str().filter(|it| !it.is_empty()).map(String::from),
-    );
+    let context = specific["additionalContext"].as_str().filter(|it| !it.is_empty());
+    told.extend(context.map(String::from));
     if answer["continue"] == false {
         advice.halt = Some(format!("a hook stopped the agent: {}", why(&answer["stopReason"])));
     } else if specific["decision"]["interrupt"] == true {
         advice.halt = Some(format!("a hook stopped the agent: {}", why(said)));
     }
-    HookOutput {
-        advice,
-        notices: Vec::from_iter(answer["systemMessage"].as_str().map(String::from)),
-    }
+    let notices = Vec::from_iter(answer["systemMessage"].as_str().map(String::from));
+    HookOutput { advice, notices }
 }

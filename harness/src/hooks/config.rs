@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use deepcode_types::HookEvent;
+use deepcode_types::HookEvent::{
+    self, PermissionRequest, PostToolUse, PostToolUseFailure, PreToolUse,
+};
 use fancy_regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::extensions::one_or_many;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -59,8 +63,7 @@ impl Hook {
         for (name, groups) in events {
             let Ok(event) = serde_json::from_value(name.as_str().into()) else { continue };
             let left_out = |cause: String| format!("a {name} hook is left out: {cause}");
-            let groups = groups.as_array().map_or(std::slice::from_ref(groups), Vec::as_slice);
-            for group in groups {
+            for group in one_or_many(groups) {
                 match Group::deserialize(group) {
                     Err(error) => found.push(Err(left_out(error.to_string()))),
                     Ok(Group { matcher, hooks }) => found.extend(hooks.iter().map(|handler| {
@@ -88,13 +91,8 @@ impl Hook {
         if !is_list(&matcher) && Regex::new(&matcher).is_err() {
             return Err(format!("its matcher `{matcher}` is not a regular expression"));
         }
-        let is_about_a_call = matches!(
-            event,
-            HookEvent::PreToolUse
-                | HookEvent::PermissionRequest
-                | HookEvent::PostToolUse
-                | HookEvent::PostToolUseFailure
-        );
+        let is_about_a_call =
+            matches!(event, PreToolUse | PermissionRequest | PostToolUse | PostToolUseFailure);
         if condition.is_some() && !is_about_a_call {
             return Err("it has an `if`, which only a tool call can meet".into());
         }

@@ -1,5 +1,6 @@
-//! Calls as Claude Code would show them to a hook.
+//! Translating tool calls and their results to and from the form that Claude Code gives hooks.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::policy::{Argument, shell};
@@ -89,9 +90,7 @@ pub(super) fn response(call: &Call, input: &Value, output: &Output) -> Value {
 pub(super) fn result(response: &Value) -> Option<String> {
     match response {
         Value::String(text) => Some(text.clone()),
-        Value::Array(blocks) => {
-            Some(blocks.iter().filter_map(|it| it["text"].as_str()).collect::<Vec<_>>().join("\n"))
-        }
+        Value::Array(blocks) => Some(blocks.iter().filter_map(|it| it["text"].as_str()).join("\n")),
         Value::Object(fields) if fields.contains_key("stdout") => Some(
             ["stdout", "stderr"].map(|key| response[key].as_str().unwrap_or_default()).concat(),
         ),

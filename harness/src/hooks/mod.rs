@@ -45,10 +45,10 @@ impl Observer for Hooks {
                 self.transcript.write(turn).await;
             }
             let on =
-                |event, names: &[&str], input| self.tell(self.matching(event, names), input, turn);
+                |event, names: &[&str], input| self.fire(self.matching(event, names), input, turn);
             match point {
                 Point::Start { resumed } => {
-                    self.offer_exports(turn, resumed).await;
+                    self.create_env_file(turn, resumed).await;
                     let source = if resumed { "resume" } else { "startup" };
                     on(SessionStart, &[source], json!({ "source": source })).await
                 }
@@ -91,7 +91,7 @@ impl Hooks {
         Self { all, transcript: Transcript::default() }
     }
 
-    async fn offer_exports(&self, turn: &TurnContext, resumed: bool) {
+    async fn create_env_file(&self, turn: &TurnContext, resumed: bool) {
         if self.all.iter().any(|hook| hook.event == SessionStart) {
             let file = turn.state_dir().join("exports.sh");
             let made = match resumed && tokio::fs::try_exists(&file).await.unwrap_or(false) {
@@ -134,11 +134,11 @@ impl Hooks {
             Some(output) => input["tool_response"] = dialect::response(call, &arguments, output),
             None => {}
         }
-        let advice = self.tell(hooks, input, turn).await;
+        let advice = self.fire(hooks, input, turn).await;
         Advice { arguments: advice.arguments.map(|it| dialect::arguments(call, it)), ..advice }
     }
 
-    async fn tell(&self, hooks: Vec<&Hook>, mut input: Value, turn: &TurnContext) -> Advice {
+    async fn fire(&self, hooks: Vec<&Hook>, mut input: Value, turn: &TurnContext) -> Advice {
         if hooks.is_empty() {
             return Advice::default();
         }
@@ -148,8 +148,8 @@ impl Hooks {
         input["permission_mode"] = dialect::mode(turn.permissions().mode).into();
         let exports = turn.shell_start().map(Into::into);
         let session = Session { transcript: Transcript::path(turn), exports };
-        let heard = run::fire(hooks, input, &session, turn.exec_env(), turn.stop()).await;
-        heard.notices.iter().for_each(|notice| turn.notice(notice));
-        heard.advice
+        let output = run::fire(hooks, input, &session, turn.exec_env(), turn.stop()).await;
+        output.notices.iter().for_each(|notice| turn.notice(notice));
+        output.advice
     }
 }

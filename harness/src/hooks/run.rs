@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use deepcode_text::{clip, head_chars};
 use deepcode_worker::{Captured, ExecEnv, Program, SandboxMode, Stop};
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::HookEvent::*;
@@ -13,6 +12,7 @@ use super::answer::{HookOutput, interpret};
 use super::{Hook, HookEvent};
 use crate::Advice;
 use crate::extensions::Variables;
+use crate::observer::merge_advice;
 
 const LONGEST_OUTPUT: usize = 4 << 20;
 /// In characters: one reason or piece of context.
@@ -43,81 +43,66 @@ pub(super) async fn fire(
     hooks: Vec<&Hook>,
     mut input: Value,
     session: &Session,
-    exec_env: &ExecEnv,
+    env: &ExecEnv,
     stop: &Stop,
 ) -> HookOutput {
-    let mut all = HookOutput::default();
-    let Some(event) = hooks.first().map(|hook| hook.event) else { return all };
+    let Some(event) = hooks.first().map(|hook| hook.event) else { return HookOutput::default() };
     input["hook_event_name"] = event.to_string().into();
-    input["cwd"] = exec_env.dir.to_string_lossy().into();
+    input["cwd"] = env.dir.to_string_lossy().into();
     input["transcript_path"] = session.transcript.to_string_lossy().into();
     let input = format!("{input}\n");
 
-    let mut running = FuturesUnordered::new();
-    for (index, hook) in hooks.iter().enumerate() {
-        let is_same =
-            |other: &&Hook| (other.line(), &other.folders) == (hook.line(), &hook.folders);
-        if !hooks[..index].iter().any(is_same) {
-            let input = &input;
-            running.push(async move { (index, hear(hook, input, session, exec_env, stop).await) });
-        }
+    let hooks =
+        hooks.into_iter().unique_by(|hook| (hook.line(), hook.folders.clone())).collect_vec();
+    let (mut notices, mut running) = (vec![Vec::new(); hooks.len()], Vec::new());
+    for (hook, notices) in hooks.into_iter().zip(&mut notices) {
+        running.push(async {
+            let output = fire_one(hook, &input, session, env, stop).await;
+            *notices = output.notices;
+            output.advice
+        });
     }
-    let mut answers = Vec::new();
-    while let Some((index, mut heard)) = running.next().await {
-        all.advice.arguments = heard.advice.arguments.take().or(all.advice.arguments);
-        all.advice.result = heard.advice.result.take().or(all.advice.result);
-        answers.push((index, heard));
-    }
-    answers.sort_by_key(|(index, _)| *index);
+    let mut advice = merge_advice(running).await;
+    advice.block.iter_mut().for_each(|text| text.truncate(head_chars(text, LONGEST_TEXT).len()));
     let (each, mut room) = if event == PreCompact { CARRIED } else { (LONGEST_TEXT, usize::MAX) };
-    for (_, HookOutput { advice, notices }) in answers {
-        all.notices.extend(notices);
-        all.advice
-            .block
-            .extend(advice.block.iter().map(|it| head_chars(it, LONGEST_TEXT).to_owned()));
-        all.advice.decision = all.advice.decision.max(advice.decision);
-        all.advice.halt = all.advice.halt.or(advice.halt);
-        all.advice.doubt = all.advice.doubt.or(advice.doubt);
-        for text in advice.context {
-            let kept = head_chars(&text, each.min(room));
-            room -= kept.chars().count();
-            all.advice.context.extend((!kept.is_empty()).then(|| kept.to_owned()));
-        }
-    }
-    all
+    advice.context.retain_mut(|text| {
+        text.truncate(head_chars(text, each.min(room)).len());
+        room -= text.chars().count();
+        !text.is_empty()
+    });
+    HookOutput { advice, notices: notices.concat() }
 }
 
-async fn hear(
+async fn fire_one(
     hook: &Hook,
     input: &str,
     session: &Session,
-    exec_env: &ExecEnv,
+    env: &ExecEnv,
     stop: &Stop,
 ) -> HookOutput {
     let name = format!("the {} hook `{}`", hook.event, clip(&hook.line(), 120));
-    let heard =
-        run(hook, input, session, exec_env, stop).await.and_then(|ran| interpret(hook.event, ran));
-    let mut heard = match heard {
-        Ok(heard) => heard,
+    let ran = run(hook, input, session, env, stop).await;
+    let mut output = match ran.and_then(|ran| interpret(hook.event, ran)) {
+        Ok(output) => output,
         Err(_) if stop.is_requested() => return HookOutput::default(),
-        Err(cause) => failure(hook, format!("{name} failed: {cause}"), exec_env),
+        Err(cause) => failure(hook, format!("{name} failed: {cause}"), env),
     };
     let can_block = !matches!(hook.event, SessionStart | SubagentStart | PreCompact | PostCompact);
     if hook.is_advisory || !can_block {
-        let Advice { block, context, halt, .. } = heard.advice;
-        heard.notices.extend(block.iter().map(|why| format!("{name} cannot block: {why}")));
+        let Advice { block, context, halt, .. } = output.advice;
+        output.notices.extend(block.iter().map(|why| format!("{name} cannot block: {why}")));
         let halt = halt.filter(|_| !hook.is_advisory);
-        heard.advice = Advice { context, halt, ..Advice::default() };
+        output.advice = Advice { context, halt, ..Advice::default() };
     }
-    heard
+    output
 }
 
 /// A failure blocks nothing, unless the hook asks for that or it may be the sandbox's doing: a
 /// guard that works elsewhere must not be switched off by it.
-fn failure(hook: &Hook, mut notice: String, exec_env: &ExecEnv) -> HookOutput {
+fn failure(hook: &Hook, mut notice: String, env: &ExecEnv) -> HookOutput {
     let is_guard = matches!(hook.event, PreToolUse | PermissionRequest | UserPromptSubmit);
     // 126 is a script that cannot be run anywhere.
-    let was_confined = exec_env.mode != SandboxMode::DangerFullAccess
+    let was_confined = env.mode != SandboxMode::DangerFullAccess
         && REFUSALS.iter().any(|words| notice.to_lowercase().contains(words))
         && !notice.contains("failed: exit code 126");
     if was_confined {
@@ -135,10 +120,10 @@ async fn run(
     hook: &Hook,
     input: &str,
     session: &Session,
-    exec_env: &ExecEnv,
+    env: &ExecEnv,
     stop: &Stop,
 ) -> Result<Captured, String> {
-    let variables = Variables::new(exec_env, &hook.folders, &hook.variables);
+    let variables = Variables::new(env, &hook.folders, &hook.variables);
     let mut program = match &hook.args {
         None => Program::new(["/bin/sh", "-c", SHELL, "sh", &hook.command]),
         Some(args) => {
@@ -152,7 +137,7 @@ async fn run(
         program.state.push(file);
     }
     let stop = stop.child();
-    let running = exec_env.capture(program, input.as_bytes(), LONGEST_OUTPUT, &stop);
+    let running = env.capture(program, input.as_bytes(), LONGEST_OUTPUT, &stop);
     match stop.after(hook.timeout, running).await {
         (ran, false) => ran.map_err(|error| error.to_string()),
         (_, true) => Err(format!("it timed out after {} seconds", hook.timeout.as_secs_f64())),

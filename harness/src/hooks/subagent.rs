@@ -1,8 +1,5 @@
 //! `SubagentStart` and `SubagentStop`, around the turns of any agent.
 
-use std::pin::pin;
-use std::time::Duration;
-
 use deepcode_worker::{
     Activity, Backend, BoxFuture, Capabilities, ExecEnv, Health, ProcessError, Stop, Turn, TurnEnd,
     TurnEvent,
@@ -11,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Hook, HookEvent, Hooks, run, session_id};
 use crate::Advice;
+use crate::turn::with_heartbeat;
 
 /// How often hooks can send an agent back before its turn fails.
 const CHANCES: usize = 8;
@@ -38,33 +36,28 @@ impl Subagent {
         Box::new(Self { backend, hooks, agent: agent.into(), task: task.into() })
     }
 
-    async fn tell(
+    async fn fire(
         &self,
         event: HookEvent,
         input: Value,
-        exec_env: &ExecEnv,
+        env: &ExecEnv,
         stop: &Stop,
         events: &mut (dyn FnMut(TurnEvent) + Send),
     ) -> Advice {
         let (hooks, session) =
             (self.hooks.matching(event, &[&self.agent]), run::Session::default());
-        let mut firing = pin!(run::fire(hooks, input, &session, exec_env, stop));
-        let heard = loop {
-            match tokio::time::timeout(Duration::from_millis(500), &mut firing).await {
-                Ok(heard) => break heard,
-                // Hooks have their own time limits, and are not the agent's silence.
-                Err(_) => events(TurnEvent::Alive),
-            }
-        };
-        for text in heard.notices {
+        let firing = run::fire(hooks, input, &session, env, stop);
+        // Hooks have their own time limits, so the agent must not be taken for idle meanwhile.
+        let output = with_heartbeat(firing, || events(TurnEvent::Alive)).await;
+        for text in output.notices {
             events(TurnEvent::Activity(Activity::Notice { text }));
         }
-        heard.advice
+        output.advice
     }
 
-    async fn take(
+    async fn run_turn(
         &self,
-        exec_env: &ExecEnv,
+        env: &ExecEnv,
         mut turn: Turn,
         stop: &Stop,
         events: &mut (dyn FnMut(TurnEvent) + Send),
@@ -72,8 +65,7 @@ impl Subagent {
         let session = session_id(&turn.state_dir);
         let mut input =
             json!({ "session_id": session, "agent_id": self.task, "agent_type": self.agent });
-        let advice =
-            self.tell(HookEvent::SubagentStart, input.clone(), exec_env, stop, events).await;
+        let advice = self.fire(HookEvent::SubagentStart, input.clone(), env, stop, events).await;
         if let Some(reason) = advice.halt {
             return Ok(TurnEnd::Failed { reason });
         }
@@ -87,13 +79,12 @@ impl Subagent {
                 }
                 events(event);
             };
-            let end = self.backend.turn(exec_env, turn.clone(), stop, &mut listen).await?;
+            let end = self.backend.turn(env, turn.clone(), stop, &mut listen).await?;
             let answer = if let TurnEnd::Done { answer } = &end { answer.as_deref() } else { None };
             input["last_assistant_message"] = answer.unwrap_or_default().into();
             input["stop_hook_active"] = (round > 0).into();
             input["agent_transcript_path"] = "/dev/null".into();
-            let advice =
-                self.tell(HookEvent::SubagentStop, input.clone(), exec_env, stop, events).await;
+            let advice = self.fire(HookEvent::SubagentStop, input.clone(), env, stop, events).await;
             let is_done = matches!(end, TurnEnd::Done { .. });
             if is_done && stop.is_requested() {
                 return Ok(TurnEnd::Stopped);
@@ -124,15 +115,15 @@ impl Backend for Subagent {
 
     fn turn<'a>(
         &'a self,
-        exec_env: &'a ExecEnv,
+        env: &'a ExecEnv,
         turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>> {
-        Box::pin(self.take(exec_env, turn, stop, events))
+        Box::pin(self.run_turn(env, turn, stop, events))
     }
 
-    fn health<'a>(&'a self, exec_env: &'a ExecEnv) -> BoxFuture<'a, Health> {
-        self.backend.health(exec_env)
+    fn health<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Health> {
+        self.backend.health(env)
     }
 }

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::dialect;
@@ -30,17 +30,17 @@ impl Transcript {
         if let Some(message) = message(event) {
             let at = Timestamp::now().to_string();
             let line = json!({ "type": message["role"], "message": message, "timestamp": at });
-            self.waiting().push_str(&format!("{line}\n"));
+            self.waiting.lock().push_str(&format!("{line}\n"));
         }
     }
 
     pub fn is_due(&self) -> bool {
-        self.waiting().len() > MOST_WAITING
+        self.waiting.lock().len() > MOST_WAITING
     }
 
     pub async fn write(&self, turn: &TurnContext) {
         let _alone = self.writing.lock().await;
-        let (path, lines) = (Self::path(turn), std::mem::take(&mut *self.waiting()));
+        let (path, lines) = (Self::path(turn), std::mem::take(&mut *self.waiting.lock()));
         let append = move || {
             File::options().create(true).append(true).open(path)?.write_all(lines.as_bytes())
         };
@@ -48,10 +48,6 @@ impl Transcript {
         if let Err(error) = written.flatten() {
             turn.notice(&format!("cannot write the transcript for hooks: {error}"));
         }
-    }
-
-    fn waiting(&self) -> MutexGuard<'_, String> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reaching one server: a process in the agent's sandbox, or an address.
+//! The connection to one MCP server: a process in the agent's sandbox, or an address.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use super::Server;
 use crate::extensions::Variables;
 
 const KEPT_STDERR: usize = 1000;
-const PARTING: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Filled in as it opens, so that whatever has been started can be closed.
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl Connection {
     pub async fn open(
         &mut self,
         server: &Server,
-        exec_env: &ExecEnv,
+        env: &ExecEnv,
         variables: &mut Variables<'_>,
     ) -> Result<Peer<RoleClient>, String> {
         let service = if let Some(url) = &server.url {
@@ -42,7 +42,7 @@ impl Connection {
             let client = client.map_err(|error| error.to_string())??;
             ().serve(StreamableHttpClientTransport::with_client(client, config)).await
         } else {
-            let process = exec_env.spawn(program(server, variables)?).await;
+            let process = env.spawn(program(server, variables)?).await;
             let process = self.process.insert(process.map_err(|error| error.to_string())?);
             self.stderr = process.stderr.take().map(|stderr| tokio::spawn(tail(stderr)));
             let pipes = process.stdout.take().zip(process.stdin.take()).ok_or("it has no pipes")?;
@@ -54,7 +54,7 @@ impl Connection {
     /// Returns, once its processes are dead, the last that they wrote to stderr.
     pub async fn close(mut self) -> String {
         if let Some(service) = &mut self.service {
-            service.close_with_timeout(PARTING).await.ok();
+            service.close_with_timeout(CLOSE_TIMEOUT).await.ok();
         }
         if let Some(process) = &mut self.process {
             let stop = Stop::new();
@@ -62,7 +62,7 @@ impl Connection {
             process.wait(&stop).await.ok();
         }
         let Some(stderr) = self.stderr else { return String::new() };
-        let said = tokio::time::timeout(PARTING, stderr).await.ok().and_then(Result::ok);
+        let said = tokio::time::timeout(CLOSE_TIMEOUT, stderr).await.ok().and_then(Result::ok);
         String::from_utf8_lossy(&said.unwrap_or_default()).trim().into()
     }
 }
@@ -98,12 +98,9 @@ fn headers(
 fn client(url: &str) -> Result<reqwest::Client, String> {
     let url =
         reqwest::Url::parse(url).map_err(|error| format!("its `url` is not valid: {error}"))?;
-    let mut builder = crate::model::http();
+    let mut builder = crate::model::http(url.scheme());
     if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
         builder = builder.no_proxy();
-    }
-    if url.scheme() == "http" {
-        builder = builder.tls_certs_only([]);
     }
     builder.build().map_err(|error| error.to_string())
 }

@@ -33,11 +33,8 @@ impl Servers {
     }
 
     /// Starts them side by side. Only a server that is `required` makes this fail.
-    pub async fn start(&self, exec_env: &ExecEnv, stop: &Stop) -> Result<Equipment, String> {
-        let mut starting = Vec::new();
-        for (name, server) in &self.servers {
-            starting.push(self.start_one(name, server, exec_env, stop));
-        }
+    pub async fn start(&self, env: &ExecEnv, stop: &Stop) -> Result<Equipment, String> {
+        let starting = self.servers.iter().map(|(name, it)| self.start_one(name, it, env, stop));
         let (mut all, mut names) = (Equipment::default(), HashSet::new());
         for ((name, server), started) in self.servers.iter().zip(join_all(starting).await) {
             let Equipment { tools, context, notices } = match started {
@@ -68,14 +65,14 @@ impl Servers {
         &self,
         name: &str,
         server: &Server,
-        exec_env: &ExecEnv,
+        env: &ExecEnv,
         stop: &Stop,
     ) -> Result<Equipment, String> {
         let mut connection = Connection::default();
-        let mut variables = Variables::new(exec_env, &server.folders, &server.variables);
+        let mut variables = Variables::new(env, &server.folders, &server.variables);
         let seconds = server.startup_timeout_sec.unwrap_or(STARTUP_SECONDS);
         let opening = async {
-            let peer = connection.open(server, exec_env, &mut variables).await?;
+            let peer = connection.open(server, env, &mut variables).await?;
             if peer.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
                 return Ok((peer, Vec::new()));
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use deepcode_text::head_chars;
 use deepcode_worker::BoxFuture;
+use itertools::Itertools;
 use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, ServerResult};
 use rmcp::service::PeerRequestOptions;
 use rmcp::{Peer, RoleClient};
@@ -74,7 +75,7 @@ impl Remote {
         };
         let result = json!(result);
         let blocks = result["content"].as_array().into_iter().flatten();
-        let mut text = blocks.map(block).collect::<Vec<_>>().join("\n");
+        let mut text = blocks.map(block).join("\n");
         if let Some(structured) = result.get("structuredContent").filter(|_| text.is_empty()) {
             text = structured.to_string();
         }
@@ -83,9 +84,8 @@ impl Remote {
 }
 
 fn block(block: &Value) -> String {
-    let text = [&block["text"], &block["resource"]["text"], &block["uri"]]
-        .into_iter()
-        .find_map(Value::as_str);
+    let places = [&block["text"], &block["resource"]["text"], &block["uri"]];
+    let text = places.into_iter().find_map(Value::as_str);
     let kind = block["type"].as_str().unwrap_or("content");
     text.map_or_else(|| format!("[{kind} that is not text was left out]"), String::from)
 }

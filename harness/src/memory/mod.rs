@@ -3,10 +3,12 @@
 mod store;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use deepcode_text::head_chars;
 use deepcode_worker::BoxFuture;
+use itertools::Itertools;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub use self::store::{Memory, MemoryError};
@@ -33,13 +35,11 @@ pub(crate) fn equip(memory: &Memory, keeps_version: bool) -> Equipment {
 }
 
 fn index(notes: &BTreeMap<String, String>) -> String {
-    let lines = notes.iter().map(|(name, text)| {
-        format!(
-            "- {name}: {}",
-            head_chars(text.trim().lines().next().unwrap_or_default(), LONGEST_SUMMARY)
-        )
-    });
-    lines.collect::<Vec<_>>().join("\n")
+    let line = |(name, text): (&String, &String)| {
+        let summary = text.trim().lines().next().unwrap_or_default();
+        format!("- {name}: {}", head_chars(summary, LONGEST_SUMMARY))
+    };
+    notes.iter().map(line).join("\n")
 }
 
 struct Notes(Arc<Mutex<Session>>);
@@ -80,7 +80,7 @@ impl Tool for Notes {
         let [action, name, text] = ["action", "name", "text"].map(|key| text(arguments, key));
         let session = self.0.clone();
         Box::pin(cx.blocking(move |cx| {
-            let mut session = session.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut session = session.lock();
             let done = match &*action {
                 "list" => session.list(),
                 _ if name.is_empty() => return Err("Give the note's `name`.".into()),

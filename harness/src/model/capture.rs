@@ -17,7 +17,7 @@ pub(crate) async fn exact_body(request: Request<'_>) -> io::Result<String> {
     let folder = tempfile::tempdir_in("/tmp").or_else(|_| tempfile::tempdir())?;
     let socket = folder.path().join("s");
     let listener = UnixListener::bind(&socket)?;
-    let http = client::http().no_proxy().tls_certs_only([]).unix_socket(socket).build();
+    let http = client::http("http").no_proxy().unix_socket(socket).build();
     let genai = genai::Client::builder().with_reqwest(http.map_err(io::Error::other)?).build();
     let genai = genai.map_err(io::Error::other)?;
     let (url, overlay) = ("http://localhost/", &mut Default::default());

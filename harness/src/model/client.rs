@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deepcode_worker::{BoxFuture, Usage};
+use deepcode_worker::Usage;
 use futures::StreamExt;
 use genai::chat::{ChatOptions, ChatStream, ChatStreamEvent, ContentPart, StopReason, StreamEnd};
 use genai::resolver::AuthData;
@@ -13,8 +13,7 @@ use serde_json::{Value, json};
 use super::encode::Overlay;
 use super::frames::{FrameExtras, Frames};
 use super::{
-    Api, Call, Delta, Endpoint, Failure, FailureKind, Finish, Model, Reply, Request, Thought,
-    encode,
+    Api, Call, Delta, Endpoint, Failure, FailureKind, Finish, Reply, Request, Thought, encode,
 };
 use crate::thread::Item;
 
@@ -28,28 +27,26 @@ pub(crate) struct Client {
     overlay: Overlay,
 }
 
-/// The start of every HTTP client of this crate's.
-pub(crate) fn http() -> reqwest::ClientBuilder {
+/// The start of every HTTP client in this crate. Plain `http` needs no certificates loaded.
+pub(crate) fn http(scheme: &str) -> reqwest::ClientBuilder {
     #[allow(deprecated, reason = "its successor takes minutes to compile")]
     let provider = rustls::crypto::ring::default_provider();
     // It fails only if there is one already.
     provider.install_default().ok();
-    reqwest::Client::builder()
+    let builder = reqwest::Client::builder()
         .user_agent(concat!("deepcode/", env!("CARGO_PKG_VERSION")))
         // A redirect would take the key elsewhere.
         .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(20))
+        .connect_timeout(Duration::from_secs(20));
+    if scheme == "http" { builder.tls_certs_only([]) } else { builder }
 }
 
 impl Client {
     /// Reads the system's certificates, so it blocks.
     pub fn new(endpoint: Endpoint) -> Result<Self, String> {
-        let mut builder = http().read_timeout(endpoint.timeout);
+        let mut builder = http(endpoint.url.scheme()).read_timeout(endpoint.timeout);
         if endpoint.is_local() {
             builder = builder.no_proxy();
-        }
-        if endpoint.url.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
         }
         let unusable = |error: &dyn std::error::Error| {
             format!("cannot make an HTTP client: {}", error.source().unwrap_or(error))
@@ -60,13 +57,14 @@ impl Client {
         Ok(Self { endpoint, http, genai, overlay: Overlay::default() })
     }
 
-    async fn stream(
+    /// Makes one attempt. Dropping the future hangs up.
+    pub async fn reply(
         &mut self,
         request: Request<'_>,
-        heard: &mut (dyn FnMut(Delta<'_>) + Send),
+        emit: &mut (dyn FnMut(Delta<'_>) + Send),
     ) -> Result<Reply, Failure> {
         let (endpoint, frames) = (&self.endpoint, Arc::new(Frames::default()));
-        let failure = |error| match frames.with(|gleaned| gleaned.error.take()) {
+        let failure = |error| match frames.with(|extras| extras.error.take()) {
             Some(error) => Failure::in_stream(&error, endpoint),
             None => Failure::of(&error, endpoint),
         };
@@ -78,22 +76,16 @@ impl Client {
         if endpoint.wire.api == Api::Anthropic {
             headers.push(("anthropic-version", "2023-06-01"));
         }
-        let opened = open(
-            &self.genai,
-            endpoint.url.as_str(),
-            headers,
-            request,
-            &mut self.overlay,
-            frames.clone(),
-        );
+        let url = endpoint.url.as_str();
+        let opened = open(&self.genai, url, headers, request, &mut self.overlay, frames.clone());
         let mut stream = opened.await.map_err(failure)?;
         let mut spent = Usage::default();
         let end = loop {
             let event = stream.next().await;
-            let (early, bytes) = frames.with(|gleaned| (gleaned.early_usage.take(), gleaned.bytes));
+            let (early, bytes) = frames.with(|extras| (extras.early_usage.take(), extras.bytes));
             if let Some(usage) = early {
                 spent += usage;
-                heard(Delta::Spent(usage));
+                emit(Delta::Spent(usage));
             }
             match event.transpose().map_err(failure)? {
                 Some(ChatStreamEvent::End(end)) => break end,
@@ -102,18 +94,18 @@ impl Client {
                 Some(_) if bytes > LARGEST_STREAM => {
                     return Err(broken("sent a reply without end"));
                 }
-                Some(ChatStreamEvent::Chunk(chunk)) => heard(Delta::Text(&chunk.content)),
+                Some(ChatStreamEvent::Chunk(chunk)) => emit(Delta::Text(&chunk.content)),
                 Some(ChatStreamEvent::ReasoningChunk(chunk)) => {
-                    heard(Delta::Reasoning(&chunk.content))
+                    emit(Delta::Reasoning(&chunk.content))
                 }
-                Some(_) => heard(Delta::Alive),
+                Some(_) => emit(Delta::Alive),
             }
         };
         let finish = finish(end.captured_stop_reason.as_ref(), endpoint.wire.api);
-        let gleaned = frames.with(std::mem::take);
-        let finish = if gleaned.is_refused { Ok(Finish::Refused) } else { finish };
-        let mut reply = decode(end, gleaned, request);
-        heard(Delta::Spent(Usage {
+        let extras = frames.with(std::mem::take);
+        let finish = if extras.is_refused { Ok(Finish::Refused) } else { finish };
+        let mut reply = decode(end, extras, request);
+        emit(Delta::Spent(Usage {
             input_tokens: reply.usage.input_tokens.saturating_sub(spent.input_tokens),
             cached_tokens: reply.usage.cached_tokens.saturating_sub(spent.cached_tokens),
             ..reply.usage
@@ -122,35 +114,20 @@ impl Client {
         Ok(reply)
     }
 
-    /// Ollama cuts a long request short without a word, at a length that its server chooses.
-    async fn ollama_window(&self) -> Option<u64> {
+    /// The window that the server has given the model, which Ollama tells after a first reply.
+    /// It silently cuts a request that is longer.
+    pub async fn window(&self) -> Option<u64> {
+        if self.endpoint.wire.api != Api::Ollama {
+            return None;
+        }
         let url = self.endpoint.url.join("../../api/ps").ok()?;
         let response = self.http.get(url).timeout(Duration::from_secs(5)).send().await.ok()?;
         let loaded: Value = response.json().await.ok()?;
         let name = self.endpoint.wire.name();
-        let is_ours = |model: &&Value| {
-            model["name"]
-                .as_str()
-                .is_some_and(|it| it == name || it.strip_suffix(":latest") == Some(name))
-        };
-        let model = loaded["models"].as_array()?.iter().find(is_ours)?;
+        let is_ours = |it: &str| it == name || it.strip_suffix(":latest") == Some(name);
+        let models = loaded["models"].as_array()?;
+        let model = models.iter().find(|model| model["name"].as_str().is_some_and(is_ours))?;
         model["context_length"].as_u64().filter(|&tokens| tokens > 0)
-    }
-}
-
-impl Model for Client {
-    fn reply<'a>(
-        &'a mut self,
-        request: Request<'a>,
-        heard: &'a mut (dyn FnMut(Delta<'_>) + Send),
-    ) -> BoxFuture<'a, Result<Reply, Failure>> {
-        Box::pin(self.stream(request, heard))
-    }
-
-    fn window(&self) -> BoxFuture<'_, Option<u64>> {
-        Box::pin(async move {
-            if self.endpoint.wire.api == Api::Ollama { self.ollama_window().await } else { None }
-        })
     }
 }
 
@@ -202,9 +179,9 @@ fn finish(reason: Option<&StopReason>, api: Api) -> Result<Finish, String> {
     }
 }
 
-fn decode(end: StreamEnd, gleaned: FrameExtras, request: Request<'_>) -> Reply {
+fn decode(end: StreamEnd, extras: FrameExtras, request: Request<'_>) -> Reply {
     let wire = &request.frame.wire;
-    let mut reply = Reply { model: wire.model.clone(), phase: gleaned.phase, ..Reply::default() };
+    let mut reply = Reply { model: wire.model.clone(), phase: extras.phase, ..Reply::default() };
     for part in end.captured_content.into_iter().flatten() {
         match part {
             ContentPart::Text(text) => reply.text += &text,
@@ -233,11 +210,10 @@ fn decode(end: StreamEnd, gleaned: FrameExtras, request: Request<'_>) -> Reply {
     }
     reply
         .thoughts
-        .extend(gleaned.encrypted.into_iter().map(|content| Thought::Encrypted { content }));
-    reply.thoughts.extend(gleaned.details.into_iter().map(|block| Thought::Opaque { block }));
-    let plain = end
-        .captured_reasoning_content
-        .filter(|_| gleaned.has_reasoning_content || wire.api == Api::Ollama);
+        .extend(extras.encrypted.into_iter().map(|content| Thought::Encrypted { content }));
+    reply.thoughts.extend(extras.details.into_iter().map(|block| Thought::Opaque { block }));
+    let keeps_plain = extras.has_reasoning_content || wire.api == Api::Ollama;
+    let plain = end.captured_reasoning_content.filter(|_| keeps_plain);
     reply.thoughts.extend(plain.map(|text| Thought::Plain { text }));
 
     let usage = end.captured_usage.unwrap_or_default();
@@ -247,9 +223,9 @@ fn decode(end: StreamEnd, gleaned: FrameExtras, request: Request<'_>) -> Reply {
     let sent = || request.frame.size() + request.items.iter().map(Item::size).sum::<usize>();
     reply.usage = Usage {
         input_tokens: count(usage.prompt_tokens).unwrap_or_else(|| sent() as u64 / 4),
-        cached_tokens: cached.or(gleaned.cache_hits).unwrap_or(0),
+        cached_tokens: cached.or(extras.cache_hits).unwrap_or(0),
         output_tokens: count(usage.completion_tokens).unwrap_or_else(|| reply.size() as u64 / 4),
-        cost_usd: gleaned.cost,
+        cost_usd: extras.cost,
     };
     reply
 }

@@ -1,9 +1,8 @@
 //! What genai's decoders leave out of a stream, read from its raw frames.
 
-use std::sync::{Mutex, PoisonError};
-
 use deepcode_worker::Usage;
 use genai::chat::{ChatFrameSink, FrameCtx, RawFrameRef};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 #[derive(Default)]
@@ -31,22 +30,20 @@ pub(super) struct FrameExtras {
 
 impl Frames {
     pub fn with<T>(&self, look: impl FnOnce(&mut FrameExtras) -> T) -> T {
-        look(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        look(&mut self.0.lock())
     }
 }
 
 impl ChatFrameSink for Frames {
     fn on_frame(&self, _: &FrameCtx, frame: RawFrameRef<'_>) {
-        let is_of_use =
-            ["usage", "reasoning", "refusal", "phase", "response.failed", "response.incomplete"]
-                .iter()
-                .any(|word| frame.data.contains(word));
-        self.with(|gleaned| {
-            gleaned.bytes += frame.data.len();
-            if let Some(frame) = is_of_use.then(|| frame.json()).flatten() {
-                gleaned.read(&frame);
-            }
-        });
+        let words =
+            ["usage", "reasoning", "refusal", "phase", "response.failed", "response.incomplete"];
+        let is_of_use = words.iter().any(|word| frame.data.contains(word));
+        let mut extras = self.0.lock();
+        extras.bytes += frame.data.len();
+        if is_of_use && let Some(frame) = frame.json() {
+            extras.read(&frame);
+        }
     }
 }
 
@@ -62,10 +59,9 @@ impl FrameExtras {
                 self.early_usage = Some(Usage { input_tokens, cached_tokens, ..Usage::default() });
             }
             Some("response.output_item.done") => {
-                self.encrypted
-                    .extend(frame["item"]["encrypted_content"].as_str().map(String::from));
-                self.phase =
-                    frame["item"]["phase"].as_str().map(String::from).or(self.phase.take());
+                let field = |name: &str| frame["item"][name].as_str().map(String::from);
+                self.encrypted.extend(field("encrypted_content"));
+                self.phase = field("phase").or(self.phase.take());
             }
             Some("response.refusal.delta" | "response.refusal.done") => self.is_refused = true,
             Some("response.incomplete") => {

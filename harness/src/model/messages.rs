@@ -2,6 +2,7 @@
 //!
 //! genai would encode all of them again at each step, and has no place for some of their fields.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{Api, Call, Reply, Thought, Wire};
@@ -18,8 +19,7 @@ pub(super) fn append(messages: &mut Vec<Value>, items: &[Item], wire: &Wire) {
     for run in items.chunk_by(together) {
         match (&run[0], wire.api) {
             (Item::Told(_), _) => {
-                let texts: Vec<_> = run.iter().filter_map(told).collect();
-                messages.push(json!({ "role": "user", "content": texts.join("\n\n") }));
+                messages.push(message("user", run.iter().filter_map(told).join("\n\n").into()));
             }
             (Item::Reply(reply), Api::Anthropic) => messages.push(anthropic_reply(reply, wire)),
             (Item::Reply(reply), Api::Responses) => messages.extend(responses_reply(reply, wire)),

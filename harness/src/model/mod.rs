@@ -10,7 +10,7 @@ mod provider;
 mod retry;
 
 pub use deepcode_types::{Api, Provider};
-use deepcode_worker::{BoxFuture, Usage};
+use deepcode_worker::Usage;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -21,19 +21,6 @@ pub(crate) use self::provider::{Endpoint, Secrets};
 pub use self::provider::{ProviderError, Providers};
 pub use self::retry::RetryPolicy;
 use crate::thread::Item;
-
-/// Something that answers requests.
-pub(crate) trait Model: Send + Sync {
-    /// Makes one attempt. Dropping the future hangs up.
-    fn reply<'a>(
-        &'a mut self,
-        request: Request<'a>,
-        heard: &'a mut (dyn FnMut(Delta<'_>) + Send),
-    ) -> BoxFuture<'a, Result<Reply, Failure>>;
-
-    /// The window that the server has given the model, where it can be asked after a first reply.
-    fn window(&self) -> BoxFuture<'_, Option<u64>>;
-}
 
 /// A piece of a reply.
 pub(crate) enum Delta<'a> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use deepcode_types::{Api, Provider};
 use deepcode_worker::ExecEnv;
+use itertools::Itertools;
 use reqwest::Url;
 
 use super::Wire;
@@ -101,6 +102,18 @@ pub(crate) struct Key {
     pub value: String,
 }
 
+impl Key {
+    fn new(api: Api, variable: &str, value: String) -> Result<Self, ProviderError> {
+        if !value.bytes().all(|byte| byte.is_ascii_graphic()) {
+            Err(ProviderError::BadKey(variable.into()))
+        } else if api == Api::Anthropic && variable != ANTHROPIC_TOKEN {
+            Ok(Self { header: "x-api-key", value })
+        } else {
+            Ok(Self { header: "authorization", value: format!("Bearer {value}") })
+        }
+    }
+}
+
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Providers {
@@ -149,11 +162,8 @@ impl Providers {
                 && Url::parse(it.address).is_ok_and(|url| url.host() == base.host())
         });
         // OpenAI's newer models take tools only through Responses, which few other servers have.
-        let api = if is_official && own.api.is_none() && api == Api::Openai {
-            Api::Responses
-        } else {
-            api
-        };
+        let needs_responses = is_official && own.api.is_none() && api == Api::Openai;
+        let api = if needs_responses { Api::Responses } else { api };
 
         let names = match (&own.key_env, built_in) {
             (Some(variable), _) => vec![variable.as_str()],
@@ -161,26 +171,12 @@ impl Providers {
         };
         let found = names.iter().find_map(|&variable| Some((variable, var(variable)?)));
         let key_env = found.as_ref().map(|(variable, _)| *variable).or(names.first().copied());
-        let key = match (found, key_env) {
-            (Some((variable, key)), _) if !key.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                return Err(ProviderError::BadKey(variable.into()));
-            }
-            (Some((variable, value)), _)
-                if api == Api::Anthropic && variable != ANTHROPIC_TOKEN =>
-            {
-                Some(Key { header: "x-api-key", value })
-            }
-            (Some((_, key)), _) => {
-                Some(Key { header: "authorization", value: format!("Bearer {key}") })
-            }
-            (None, Some(variable)) if is_official || own.key_env.is_some() => {
-                return Err(ProviderError::NoKey {
-                    provider: name.into(),
-                    variable: variable.into(),
-                });
-            }
-            (None, _) => None,
-        };
+        if let (None, Some(variable)) = (&found, key_env)
+            && (is_official || own.key_env.is_some())
+        {
+            return Err(ProviderError::NoKey { provider: name.into(), variable: variable.into() });
+        }
+        let key = found.map(|(variable, value)| Key::new(api, variable, value)).transpose()?;
         Ok(Endpoint {
             wire: Wire { api, model: model.into(), body: own.body },
             url: with_route(base, api),
@@ -192,13 +188,8 @@ impl Providers {
     }
 
     fn known(&self) -> String {
-        let own = self
-            .0
-            .keys()
-            .map(String::as_str)
-            .filter(|name| BUILT_IN.iter().all(|it| it.name != *name));
-        let names: Vec<_> = BUILT_IN.iter().map(|it| it.name).chain(own).collect();
-        format!("one of {}", names.join(", "))
+        let names = BUILT_IN.iter().map(|it| it.name).chain(self.0.keys().map(String::as_str));
+        format!("one of {}", names.unique().join(", "))
     }
 
     /// Takes every provider's key out of `exec_env`, whatever `pass_env` says.
@@ -263,12 +254,8 @@ impl Endpoint {
 
     pub fn describe(&self) -> String {
         let key = self.key_env.as_ref().filter(|_| self.key.is_some());
-        format!(
-            "{} at {}, with {}",
-            self.wire.model,
-            self.server(),
-            key.map_or("no key", String::as_str)
-        )
+        let key = key.map_or("no key", String::as_str);
+        format!("{} at {}, with {key}", self.wire.model, self.server())
     }
 
     pub fn is_local(&self) -> bool {

@@ -102,7 +102,7 @@ impl Permissions {
     }
 }
 
-/// A call that waits for someone's word.
+/// A call that waits for approval.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Question {
     pub tool: String,

@@ -2,6 +2,7 @@
 //!
 //! This decides what is asked. What a command can do is decided by the sandbox.
 
+use itertools::Itertools;
 use tree_sitter::{Node, Parser};
 
 use super::sensitive;
@@ -109,7 +110,7 @@ fn script(source: &str, depth: u8, parts: &mut Vec<Part>) {
 
 /// Nested parts each repeat what they hold, so only the start of one is kept.
 fn bounded(text: &str) -> String {
-    text[..text.floor_char_boundary(4096)].into()
+    deepcode_text::head(text, 4096).into()
 }
 
 /// Whether `mark` occurs other than after a backslash.
@@ -150,7 +151,7 @@ impl Word {
 }
 
 fn joined(words: &[Word]) -> String {
-    words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ")
+    words.iter().map(|word| word.text.as_str()).join(" ")
 }
 
 fn literal(node: Node<'_>, source: &str) -> Option<String> {

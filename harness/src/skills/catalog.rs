@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use deepcode_text::{FrontMatter, head_chars};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::digest::digest;
-use crate::extensions::{folders_in, read_text};
+use crate::extensions::{folders_in, one_or_many, read_text};
 
 pub(super) const LARGEST_FILE: u64 = 256 << 10;
 const MOST_SKILLS: usize = 300;
@@ -143,9 +144,7 @@ impl Skill {
         // A `dependencies` that is no table lists packages, which are not ours to check.
         let needs = |kind: &str| {
             let lists = ["dependencies", "requires"].map(|key| &fields[key][kind]);
-            let items = lists
-                .into_iter()
-                .flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
+            let items = lists.into_iter().flat_map(one_or_many);
             // Some lists hold remarks for people, such as `gh (external)`.
             items.filter_map(Value::as_str).map(one_line).filter(|it| !it.contains('(')).collect()
         };
@@ -168,7 +167,7 @@ impl Skill {
 }
 
 fn one_line(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
+    text.split_whitespace().join(" ")
 }
 
 fn front_matter(text: &str) -> Result<(Value, &str), String> {
@@ -191,10 +190,8 @@ fn front_matter(text: &str) -> Result<(Value, &str), String> {
     let fields = serde_saphyr::from_str::<Value>(yaml).or_else(|error| {
         serde_saphyr::from_str(&quoted.collect::<String>()).map_err(|_| {
             let cause = error.to_string();
-            format!(
-                "its front matter is not valid YAML: {}",
-                cause.lines().next().unwrap_or_default()
-            )
+            let cause = cause.lines().next().unwrap_or_default();
+            format!("its front matter is not valid YAML: {cause}")
         })
     })?;
     Ok((fields, body))

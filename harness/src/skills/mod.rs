@@ -6,6 +6,7 @@ use std::path::{Component, Path};
 use std::sync::Arc;
 
 use deepcode_worker::{BoxFuture, find_program};
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use self::catalog::LARGEST_FILE;
@@ -104,12 +105,8 @@ impl Tool for LoadSkill {
             if !path.is_empty() {
                 return resource(skill, Path::new(&path), cx);
             }
-            Ok(catalog
-                .expand(skill)?
-                .into_iter()
-                .map(|skill| instructions(skill, &cx.turn().exec_env().dir))
-                .collect::<Vec<_>>()
-                .join("\n\n"))
+            let (parts, project) = (catalog.expand(skill)?, &cx.turn().exec_env().dir);
+            Ok(parts.into_iter().map(|skill| instructions(skill, project)).join("\n\n"))
         }))
     }
 }

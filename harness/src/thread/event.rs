@@ -1,10 +1,10 @@
-//! What is stored.
+//! The events in a thread's log, and the conversation items that they produce.
 
 use deepcode_worker::{MailId, TurnEnd, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Approval, Call, Frame, Reply, Thought};
+use crate::{Approval, Call, Frame, Reply, Thought, ToolSpec};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -141,6 +141,10 @@ pub struct ToolResult {
 const ENVELOPE: usize = 24;
 
 impl Item {
+    pub(crate) fn is_prompt(&self) -> bool {
+        matches!(self, Self::Told(told) if told.source == Source::Prompt)
+    }
+
     /// About how many bytes of the window it takes.
     pub(crate) fn size(&self) -> usize {
         let content = match self {
@@ -167,11 +171,9 @@ impl Reply {
 
 impl Frame {
     pub(crate) fn size(&self) -> usize {
-        let tools = self
-            .tools
-            .iter()
-            .map(|tool| ENVELOPE + tool.description.len() + json_size(&tool.parameters));
-        self.system.len() + tools.sum::<usize>()
+        let size =
+            |tool: &ToolSpec| ENVELOPE + tool.description.len() + json_size(&tool.parameters);
+        self.system.len() + self.tools.iter().map(size).sum::<usize>()
     }
 }
 

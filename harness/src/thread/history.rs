@@ -1,4 +1,4 @@
-//! The fold of a log: what the model is shown now.
+//! The conversation that the model is shown, built by applying a log's events in order.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 

@@ -3,11 +3,11 @@
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use deepcode_mailbox::{Entry, Receipt, RunId, Seq, Store, StoreError, Writer};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::{Event, History, ThreadError};
 
@@ -62,15 +62,11 @@ impl Log {
 
     /// Gives up the lease.
     pub async fn close(&self) {
-        let writer = self.writer().take();
+        let writer = self.writer.lock().take();
         tokio::task::spawn_blocking(move || drop(writer)).await.ok();
     }
 
     fn send(&self, entries: Vec<Entry>) -> Option<Receipt> {
-        self.writer().as_ref().map(|writer| writer.append(entries))
-    }
-
-    fn writer(&self) -> MutexGuard<'_, Option<Writer>> {
-        self.writer.lock().unwrap_or_else(PoisonError::into_inner)
+        self.writer.lock().as_ref().map(|writer| writer.append(entries))
     }
 }

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use deepcode_mailbox::{Record, Seq, Store, StoreError};
 use deepcode_types::Seed;
 use deepcode_worker::{TurnEnd, Usage};
+use itertools::Itertools;
 
-use super::{Event, History, Item, Purpose, SideRequest, Source, log};
+use super::{Event, History, Item, Purpose, SideRequest, log};
 use crate::model::exact_body;
 
 #[derive(Debug, thiserror::Error)]
@@ -136,11 +137,10 @@ pub(crate) fn items_at(seed: &Seed) -> Result<Vec<Item>, ThreadError> {
     if let Some((at, _)) = history.unanswered() {
         history.items.truncate(at);
     }
-    let is_prompt = |item: &Item| matches!(item, Item::Told(it) if it.source == Source::Prompt);
-    let mut starts = history.items.iter().enumerate().rev().filter(|(_, item)| is_prompt(item));
+    let mut starts = history.items.iter().positions(Item::is_prompt).rev();
     let from = match seed.turns {
         Some(0) => history.items.len(),
-        Some(turns) => starts.nth(turns - 1).map_or(0, |(index, _)| index),
+        Some(turns) => starts.nth(turns - 1).unwrap_or(0),
         None => 0,
     };
     Ok(history.items.split_off(from))

@@ -1,4 +1,4 @@
-//! `bash`.
+//! The `bash` tool.
 
 use std::time::Duration;
 
@@ -53,14 +53,14 @@ async fn run(command: String, seconds: usize, cx: &CallContext) -> Output {
     }
     let mut program = cx.blocking(move |cx| program(&command, cx)).await?;
     program.env.extend(cx.turn().shell_start().map(|script| ("BASH_ENV".into(), script.into())));
-    let mut exec_env = cx.turn().exec_env().clone();
+    let mut env = cx.turn().exec_env().clone();
     // What was let through because it only reads is held to that.
-    if cx.effect() == Effect::Read && exec_env.mode == SandboxMode::WorkspaceWrite {
-        exec_env.mode = SandboxMode::ReadOnly;
+    if cx.effect() == Effect::Read && env.mode == SandboxMode::WorkspaceWrite {
+        env.mode = SandboxMode::ReadOnly;
     }
     let (stop, mut output) = (cx.turn().stop().child(), Excerpt::new(KEPT, KEPT));
     let mut keep = |text: &str| output.push(text);
-    let running = exec_env.run(program, &stop, &mut keep);
+    let running = env.run(program, &stop, &mut keep);
     let (ended, timed_out) = stop.after(Duration::from_secs(seconds as u64), running).await;
     let output = output.finish(|lost| format!("\n[{lost} bytes were not kept]\n"));
     let ending = match ended.map_err(|error| error.to_string())? {
@@ -76,12 +76,7 @@ async fn run(command: String, seconds: usize, cx: &CallContext) -> Output {
 fn program(command: &str, cx: &CallContext) -> Result<Program, String> {
     let Some(bash) = find_program("bash") else { return Ok(Program::shell(command)) };
     if command.len() <= LONGEST_ARGUMENT {
-        return Ok(Program::new([
-            bash.as_os_str(),
-            "-c".as_ref(),
-            "--".as_ref(),
-            command.as_ref(),
-        ]));
+        return Ok(Program::new([bash, "-c".into(), "--".into(), command.into()]));
     }
     let script = super::spill::keep(cx.turn(), command).map_err(|error| error.to_string())?;
     Ok(Program::new([bash, script]))

@@ -77,12 +77,12 @@ pub struct Files {
 }
 
 impl Files {
-    pub(crate) fn new(exec_env: &ExecEnv) -> Result<Self, String> {
+    pub(crate) fn new(env: &ExecEnv) -> Result<Self, String> {
         let real = |path: PathBuf| resolve(&path, LINKS).unwrap_or(path);
-        let home = exec_env.var("HOME").map(PathBuf::from).or_else(std::env::home_dir).map(real);
+        let home = env.var("HOME").map(PathBuf::from).or_else(std::env::home_dir).map(real);
         let logins = home.iter().flat_map(|home| sensitive::logins(home)).map(real).collect();
-        let access = exec_env.access().map_err(|error| error.to_string())?;
-        Ok(Self { dir: real(exec_env.dir.clone()), home, logins, access })
+        let access = env.access().map_err(|error| error.to_string())?;
+        Ok(Self { dir: real(env.dir.clone()), home, logins, access })
     }
 
     pub fn dir(&self) -> &Path {
@@ -117,10 +117,8 @@ impl Files {
 
     /// A real path as the model knows it: relative, where it is beneath the working folder.
     pub fn show<'a>(&self, real: &'a Path) -> &'a Path {
-        real.strip_prefix(&self.dir)
-            .ok()
-            .filter(|rest| !rest.as_os_str().is_empty())
-            .unwrap_or(real)
+        let rest = real.strip_prefix(&self.dir).ok();
+        rest.filter(|rest| !rest.as_os_str().is_empty()).unwrap_or(real)
     }
 
     pub(crate) fn argument<'a>(&'a self, real: &'a Path) -> Argument<'a> {

@@ -61,13 +61,41 @@ pub type Output = Result<String, String>;
 /// `read_file`, `write_file`, `edit_file`, `glob`, `grep` and `bash`.
 pub fn standard_tools() -> Vec<Arc<dyn Tool>> {
     vec![
-        Arc::new(read::ReadFile),
-        Arc::new(write::WriteFile),
-        Arc::new(write::EditFile),
-        Arc::new(search::Glob),
-        Arc::new(search::Grep),
+        Arc::new(read::read_file()),
+        Arc::new(write::write_file()),
+        Arc::new(write::edit_file()),
+        Arc::new(search::glob()),
+        Arc::new(search::grep()),
         Arc::new(bash::Bash),
     ]
+}
+
+/// A built-in tool that works on one path, and blocks.
+struct FileTool {
+    spec: ToolSpec,
+    effect: Effect,
+    /// The name of the argument that holds the path.
+    path: &'static str,
+    run: fn(&Value, &CallContext) -> Output,
+}
+
+impl Tool for FileTool {
+    fn spec(&self) -> ToolSpec {
+        self.spec.clone()
+    }
+
+    fn effect(&self) -> Effect {
+        self.effect
+    }
+
+    fn subject(&self, arguments: &Value) -> Subject {
+        Subject::Path(text(arguments, self.path))
+    }
+
+    fn call<'a>(&'a self, arguments: &'a Value, cx: &'a CallContext) -> BoxFuture<'a, Output> {
+        let (run, arguments) = (self.run, arguments.clone());
+        Box::pin(cx.blocking(move |cx| run(&arguments, cx)))
+    }
 }
 
 impl ToolSpec {

@@ -1,48 +1,34 @@
-//! `read_file`.
+//! The `read_file` tool.
 
-use deepcode_worker::BoxFuture;
 use serde_json::{Value, json};
 
 use super::spill::LINE;
-use super::{Effect, Output, Subject, Tool, number, text};
+use super::{Effect, FileTool, Output, number};
 use crate::{CallContext, ToolSpec};
 
-pub(super) struct ReadFile;
+pub(super) fn read_file() -> FileTool {
+    let spec = ToolSpec::new(
+        "read_file",
+        "Reads a text file. Each line is shown after its number and a tab. A long file comes \
+         in pages.",
+        json!({
+            "file_path": { "type": "string", "minLength": 1 },
+            "offset": { "type": "integer", "description": "The first line to show, from 1." },
+            "limit": { "type": "integer", "description": "How many lines to show." },
+        }),
+        &["file_path"],
+    );
+    FileTool { spec, effect: Effect::Read, path: "file_path", run: read }
+}
 
-impl Tool for ReadFile {
-    fn spec(&self) -> ToolSpec {
-        ToolSpec::new(
-            "read_file",
-            "Reads a text file. Each line is shown after its number and a tab. A long file comes \
-             in pages.",
-            json!({
-                "file_path": { "type": "string", "minLength": 1 },
-                "offset": { "type": "integer", "description": "The first line to show, from 1." },
-                "limit": { "type": "integer", "description": "How many lines to show." },
-            }),
-            &["file_path"],
-        )
+fn read(arguments: &Value, cx: &CallContext) -> Output {
+    let first = number(arguments, "offset").unwrap_or(1).max(1);
+    let limit = number(arguments, "limit").unwrap_or(usize::MAX);
+    let content = cx.turn().files().read(cx.path())?;
+    if is_binary(&content) {
+        return Err(format!("This file of {} bytes is binary, or UTF-16.", content.len()));
     }
-
-    fn effect(&self) -> Effect {
-        Effect::Read
-    }
-
-    fn subject(&self, arguments: &Value) -> Subject {
-        Subject::Path(text(arguments, "file_path"))
-    }
-
-    fn call<'a>(&'a self, arguments: &'a Value, cx: &'a CallContext) -> BoxFuture<'a, Output> {
-        let first = number(arguments, "offset").unwrap_or(1).max(1);
-        let limit = number(arguments, "limit").unwrap_or(usize::MAX);
-        Box::pin(cx.blocking(move |cx| {
-            let content = cx.turn().files().read(cx.path())?;
-            if is_binary(&content) {
-                return Err(format!("This file of {} bytes is binary, or UTF-16.", content.len()));
-            }
-            page(&String::from_utf8_lossy(&content), first, limit, cx.turn().result_room())
-        }))
-    }
+    page(&String::from_utf8_lossy(&content), first, limit, cx.turn().result_room())
 }
 
 pub(super) fn is_binary(content: &[u8]) -> bool {

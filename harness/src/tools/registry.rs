@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use deepcode_text::clip;
+use itertools::Itertools;
 use jsonschema::Validator;
 use serde_json::Value;
 
@@ -44,12 +45,9 @@ impl Registry {
     pub fn find(&self, name: &str, is_inner: bool) -> Result<&Entry, String> {
         let visible = || self.0.iter().filter(|entry| entry.is_offered || is_inner);
         visible().find(|entry| entry.spec.name == name).ok_or_else(|| {
-            let names: Vec<_> = visible().map(|entry| entry.spec.name.as_str()).collect();
-            format!(
-                "Error: unknown tool. There is no tool named {:?}. The tools are: {}.",
-                clip(name, 80),
-                names.join(", ")
-            )
+            let (name, names) =
+                (clip(name, 80), visible().map(|entry| &entry.spec.name).join(", "));
+            format!("Error: unknown tool. There is no tool named {name:?}. The tools are: {names}.")
         })
     }
 }

@@ -1,91 +1,60 @@
-//! `glob` and `grep`.
+//! The `glob` and `grep` tools.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 
 use deepcode_text::clip;
 use deepcode_types::path_glob;
-use deepcode_worker::BoxFuture;
 use regex::bytes::RegexBuilder;
 use serde_json::{Value, json};
 
 use super::read::is_binary;
 use super::walk::walk;
-use super::{Effect, Output, Subject, Tool, text};
+use super::{Effect, FileTool, Output, text};
 use crate::{CallContext, ToolSpec};
 
 const MOST: usize = 2000;
 
-pub(super) struct Glob;
-
-impl Tool for Glob {
-    fn spec(&self) -> ToolSpec {
-        ToolSpec::new(
-            "glob",
-            "Lists the files that match a pattern such as `src/**/*.{c,h}`. One without a slash \
-             matches at any depth. What git ignores is left out, unless path names it.",
-            json!({
-                "pattern": { "type": "string", "minLength": 1 },
-                "path": { "type": "string", "description": "The folder to search." },
-            }),
-            &["pattern"],
-        )
-    }
-
-    fn effect(&self) -> Effect {
-        Effect::Read
-    }
-
-    fn subject(&self, arguments: &Value) -> Subject {
-        Subject::Path(text(arguments, "path"))
-    }
-
-    fn call<'a>(&'a self, arguments: &'a Value, cx: &'a CallContext) -> BoxFuture<'a, Output> {
-        let pattern = text(arguments, "pattern");
-        Box::pin(cx.blocking(move |cx| {
-            search(cx, &pattern, |file, found| {
-                found.add(cx.turn().files().show(file).display().to_string())
-            })
-        }))
-    }
+pub(super) fn glob() -> FileTool {
+    let spec = ToolSpec::new(
+        "glob",
+        "Lists the files that match a pattern such as `src/**/*.{c,h}`. One without a slash \
+         matches at any depth. What git ignores is left out, unless path names it.",
+        json!({
+            "pattern": { "type": "string", "minLength": 1 },
+            "path": { "type": "string", "description": "The folder to search." },
+        }),
+        &["pattern"],
+    );
+    FileTool { spec, effect: Effect::Read, path: "path", run: find_files }
 }
 
-pub(super) struct Grep;
-
-impl Tool for Grep {
-    fn spec(&self) -> ToolSpec {
-        ToolSpec::new(
-            "grep",
-            "Finds the lines that match a regular expression, as `file:line:text`. Binary files \
-             and what git ignores are left out.",
-            json!({
-                "pattern": { "type": "string", "minLength": 1 },
-                "path": { "type": "string", "description": "The file or folder to search." },
-                "glob": { "type": "string", "description": "Only files such as `*.rs`." },
-                "ignore_case": { "type": "boolean" },
-            }),
-            &["pattern"],
-        )
-    }
-
-    fn effect(&self) -> Effect {
-        Effect::Read
-    }
-
-    fn subject(&self, arguments: &Value) -> Subject {
-        Subject::Path(text(arguments, "path"))
-    }
-
-    fn call<'a>(&'a self, arguments: &'a Value, cx: &'a CallContext) -> BoxFuture<'a, Output> {
-        let (pattern, only) = (text(arguments, "pattern"), text(arguments, "glob"));
-        let ignore_case = arguments["ignore_case"] == true;
-        Box::pin(cx.blocking(move |cx| grep(cx, &pattern, &only, ignore_case)))
-    }
+fn find_files(arguments: &Value, cx: &CallContext) -> Output {
+    search(cx, &text(arguments, "pattern"), |file, found| {
+        found.add(cx.turn().files().show(file).display().to_string())
+    })
 }
 
-fn grep(cx: &CallContext, pattern: &str, only: &str, ignore_case: bool) -> Output {
-    let regex = RegexBuilder::new(pattern)
-        .case_insensitive(ignore_case)
+pub(super) fn grep() -> FileTool {
+    let spec = ToolSpec::new(
+        "grep",
+        "Finds the lines that match a regular expression, as `file:line:text`. Binary files \
+         and what git ignores are left out.",
+        json!({
+            "pattern": { "type": "string", "minLength": 1 },
+            "path": { "type": "string", "description": "The file or folder to search." },
+            "glob": { "type": "string", "description": "Only files such as `*.rs`." },
+            "ignore_case": { "type": "boolean" },
+        }),
+        &["pattern"],
+    );
+    FileTool { spec, effect: Effect::Read, path: "path", run: find_lines }
+}
+
+fn find_lines(arguments: &Value, cx: &CallContext) -> Output {
+    let (pattern, only) = (text(arguments, "pattern"), text(arguments, "glob"));
+    let regex = RegexBuilder::new(&pattern)
+        .case_insensitive(arguments["ignore_case"] == true)
         .multi_line(true)
         .crlf(true)
         .build();
@@ -94,11 +63,10 @@ fn grep(cx: &CallContext, pattern: &str, only: &str, ignore_case: bool) -> Outpu
         // Among many files one that cannot be read is passed over, but this one was asked for.
         files.read(cx.path())?;
     }
-    search(cx, if only.is_empty() { "*" } else { only }, |file, found| {
+    search(cx, if only.is_empty() { "*" } else { &only }, |file, found| {
         let content = files.read(file).ok().filter(|it| !is_binary(it) && regex.is_match(it));
-        for (index, line) in
-            content.unwrap_or_default().split_inclusive(|&byte| byte == b'\n').enumerate()
-        {
+        let content = content.unwrap_or_default();
+        for (index, line) in content.split_inclusive(|&byte| byte == b'\n').enumerate() {
             if regex.is_match(line.strip_suffix(b"\n").unwrap_or(line)) {
                 let line = clip(String::from_utf8_lossy(line).trim_end(), 400);
                 found.add(format!("{}:{}:{line}", files.show(file).display(), index + 1))?;

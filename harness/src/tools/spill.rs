@@ -27,8 +27,8 @@ pub(crate) fn spill(turn: &TurnContext, text: &str) -> String {
         Ok(file) => format!("Use read_file or grep on all {lines} lines, in {}", file.display()),
         Err(error) => format!("It could not be kept: {error}"),
     };
-    let ((head, tail), size) =
-        ((head(text, turn.result_room() / 4), tail(text, turn.result_room() / 4)), text.len());
+    let (room, size) = (turn.result_room() / 4, text.len());
+    let (head, tail) = (head(text, room), tail(text, room));
     format!("{head}\n[The middle of this result of {size} bytes is left out. {whole}]\n{tail}")
 }
 

@@ -1,83 +1,54 @@
-//! `write_file` and `edit_file`.
+//! The `write_file` and `edit_file` tools.
 
-use deepcode_worker::BoxFuture;
 use memchr::memmem;
 use serde_json::{Value, json};
 
-use super::{Effect, Output, Subject, Tool, text};
+use super::{Effect, FileTool, Output, text};
 use crate::{CallContext, ToolSpec};
 
-pub(super) struct WriteFile;
-
-impl Tool for WriteFile {
-    fn spec(&self) -> ToolSpec {
-        ToolSpec::new(
-            "write_file",
-            "Creates a file, with its folders, or replaces all of one. To change part of a file, \
-             use edit_file.",
-            json!({
-                "file_path": { "type": "string", "minLength": 1 },
-                "content": { "type": "string" },
-            }),
-            &["file_path", "content"],
-        )
-    }
-
-    fn effect(&self) -> Effect {
-        Effect::Write
-    }
-
-    fn subject(&self, arguments: &Value) -> Subject {
-        Subject::Path(text(arguments, "file_path"))
-    }
-
-    fn call<'a>(&'a self, arguments: &'a Value, cx: &'a CallContext) -> BoxFuture<'a, Output> {
-        let content = text(arguments, "content");
-        Box::pin(cx.blocking(move |cx| {
-            let files = cx.turn().files();
-            files.write(cx.path(), content.as_bytes())?;
-            Ok(format!("Wrote {} bytes to {}.", content.len(), files.show(cx.path()).display()))
-        }))
-    }
+pub(super) fn write_file() -> FileTool {
+    let spec = ToolSpec::new(
+        "write_file",
+        "Creates a file, with its folders, or replaces all of one. To change part of a file, \
+         use edit_file.",
+        json!({
+            "file_path": { "type": "string", "minLength": 1 },
+            "content": { "type": "string" },
+        }),
+        &["file_path", "content"],
+    );
+    FileTool { spec, effect: Effect::Write, path: "file_path", run: write }
 }
 
-pub(super) struct EditFile;
+fn write(arguments: &Value, cx: &CallContext) -> Output {
+    let (files, content) = (cx.turn().files(), text(arguments, "content"));
+    files.write(cx.path(), content.as_bytes())?;
+    Ok(format!("Wrote {} bytes to {}.", content.len(), files.show(cx.path()).display()))
+}
 
-impl Tool for EditFile {
-    fn spec(&self) -> ToolSpec {
-        ToolSpec::new(
-            "edit_file",
-            "Replaces a piece of a file. old_string must match exactly, with its indentation and \
-             without line numbers, and in only one place unless replace_all is set.",
-            json!({
-                "file_path": { "type": "string", "minLength": 1 },
-                "old_string": { "type": "string", "minLength": 1 },
-                "new_string": { "type": "string" },
-                "replace_all": { "type": "boolean" },
-            }),
-            &["file_path", "old_string", "new_string"],
-        )
-    }
+pub(super) fn edit_file() -> FileTool {
+    let spec = ToolSpec::new(
+        "edit_file",
+        "Replaces a piece of a file. old_string must match exactly, with its indentation and \
+         without line numbers, and in only one place unless replace_all is set.",
+        json!({
+            "file_path": { "type": "string", "minLength": 1 },
+            "old_string": { "type": "string", "minLength": 1 },
+            "new_string": { "type": "string" },
+            "replace_all": { "type": "boolean" },
+        }),
+        &["file_path", "old_string", "new_string"],
+    );
+    FileTool { spec, effect: Effect::Write, path: "file_path", run: edit }
+}
 
-    fn effect(&self) -> Effect {
-        Effect::Write
-    }
-
-    fn subject(&self, arguments: &Value) -> Subject {
-        Subject::Path(text(arguments, "file_path"))
-    }
-
-    fn call<'a>(&'a self, arguments: &'a Value, cx: &'a CallContext) -> BoxFuture<'a, Output> {
-        let (old, new) = (text(arguments, "old_string"), text(arguments, "new_string"));
-        let all = arguments["replace_all"] == true;
-        Box::pin(cx.blocking(move |cx| {
-            let files = cx.turn().files();
-            let (edited, count) = replace(&files.read(cx.path())?, &old, &new, all)?;
-            files.write(cx.path(), &edited)?;
-            let places = if count == 1 { "1 place".into() } else { format!("{count} places") };
-            Ok(format!("Changed {places} in {}.", files.show(cx.path()).display()))
-        }))
-    }
+fn edit(arguments: &Value, cx: &CallContext) -> Output {
+    let (old, new) = (text(arguments, "old_string"), text(arguments, "new_string"));
+    let (files, all) = (cx.turn().files(), arguments["replace_all"] == true);
+    let (edited, count) = replace(&files.read(cx.path())?, &old, &new, all)?;
+    files.write(cx.path(), &edited)?;
+    let places = if count == 1 { "1 place".into() } else { format!("{count} places") };
+    Ok(format!("Changed {places} in {}.", files.show(cx.path()).display()))
 }
 
 /// Works on bytes, so that the rest of a file in any encoding stays as it is.

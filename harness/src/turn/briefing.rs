@@ -1,4 +1,6 @@
-//! Standing facts. They follow the system prompt as messages, so a change costs no cached prefix.
+//! The environment and the project's instructions, as told to the model.
+//!
+//! They follow the system prompt as messages, so a change costs no cached prefix.
 
 use deepcode_text::clip;
 use deepcode_worker::SandboxMode;
@@ -16,7 +18,7 @@ pub(super) fn gather(turn: &TurnContext) -> Vec<(String, String)> {
 }
 
 fn environment(turn: &TurnContext) -> String {
-    let sandbox = match turn.exec_env.mode {
+    let sandbox = match turn.env.mode {
         SandboxMode::ReadOnly => "only $TMPDIR can be written",
         SandboxMode::WorkspaceWrite => {
             "the working folder, $TMPDIR and package caches can be written"
@@ -40,15 +42,11 @@ fn instructions(turn: &TurnContext) -> Option<String> {
     let files = &turn.files;
     // A repository must not get a file from elsewhere sent to the provider by linking to it.
     let read = |name: &str| {
-        let real = files
-            .locate(name)
-            .ok()
-            .filter(|real| real.starts_with(files.dir()) && !turn.hides(real))?;
-        let text = String::from_utf8_lossy(&files.read(&real).ok()?)
-            .trim_start_matches('\u{feff}')
-            .trim()
-            .to_owned();
-        (!text.is_empty()).then_some(text)
+        let real = files.locate(name).ok();
+        let real = real.filter(|real| real.starts_with(files.dir()) && !turn.hides(real))?;
+        let content = files.read(&real).ok()?;
+        let text = String::from_utf8_lossy(&content);
+        Some(text.trim_start_matches('\u{feff}').trim().to_owned()).filter(|text| !text.is_empty())
     };
     let (name, text) =
         turn.policy.instructions.iter().find_map(|name| Some((name, read(name)?)))?;

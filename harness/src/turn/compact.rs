@@ -1,4 +1,4 @@
-//! Making room: first by clearing old results, then by summarising. The log keeps the originals.
+//! Compaction: clearing old results, then summarising. The log keeps the originals.
 
 use deepcode_text::clip;
 use deepcode_worker::TurnEnd;
@@ -102,8 +102,8 @@ struct Span {
 impl Span {
     /// The first and the latest prompt always stay. Other messages do, newest first, within `room`.
     fn of(items: &[Item], upto: usize, mut room: usize) -> Self {
-        let is_prompt = |item: &Item| matches!(item, Item::Told(it) if it.source == Source::Prompt);
-        let ends = [items.iter().position(is_prompt), items.iter().rposition(is_prompt)];
+        let ends =
+            [items.iter().position(Item::is_prompt), items.iter().rposition(Item::is_prompt)];
         let (mut span, mut keys) = (Self { upto, kept: Vec::new(), gain: 0 }, Vec::new());
         for (index, item) in items.iter().enumerate().rev() {
             let source = if let Item::Told(told) = item { Some(&told.source) } else { None };

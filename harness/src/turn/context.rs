@@ -1,13 +1,14 @@
-//! What tools and observers are given.
+//! The contexts of a turn and of a call, which tools and observers are given.
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use deepcode_text::clip;
 use deepcode_worker::{Activity, ExecEnv, Stop, TurnEvent};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -25,7 +26,7 @@ const ENTRY: usize = 64 << 10;
 
 /// One turn's surroundings, which do not change while it lasts.
 pub struct TurnContext {
-    pub(super) exec_env: ExecEnv,
+    pub(super) env: ExecEnv,
     pub(super) stop: Stop,
     pub(super) files: Files,
     pub(super) log: Log,
@@ -58,7 +59,7 @@ pub(super) struct Notes {
 impl TurnContext {
     /// The sandbox, with no model's key in its environment.
     pub fn exec_env(&self) -> &ExecEnv {
-        &self.exec_env
+        &self.env
     }
 
     pub fn stop(&self) -> &Stop {
@@ -142,10 +143,6 @@ impl TurnContext {
         self.events.send(event).ok();
     }
 
-    pub(super) fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn see(&self, seen: Seen<'_>) {
         self.observers.iter().for_each(|observer| observer.see(seen));
     }
@@ -155,8 +152,10 @@ impl TurnContext {
         if self.observers.is_empty() {
             return Advice::default();
         }
-        let mut advice = self.alive_during(observer::consult(&self.observers, point, self)).await;
-        let mut notes = self.notes();
+        let asked =
+            self.observers.iter().map(|it| async move { it.advise(point, self).await }).collect();
+        let mut advice = self.alive_during(observer::merge_advice(asked)).await;
+        let mut notes = self.notes.lock();
         notes.context.append(&mut advice.context);
         notes.halt = notes.halt.take().or(advice.halt.clone());
         advice
@@ -164,12 +163,17 @@ impl TurnContext {
 
     /// Awaits work that has a time limit of its own, so that the caller does not take it for silence.
     pub(super) async fn alive_during<T>(&self, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
-        loop {
-            match tokio::time::timeout(Duration::from_millis(500), &mut work).await {
-                Ok(done) => return done,
-                Err(_) => self.emit(TurnEvent::Alive),
-            }
+        with_heartbeat(work, || self.emit(TurnEvent::Alive)).await
+    }
+}
+
+/// Awaits `work`, and calls `beat` twice a second until it is done.
+pub(crate) async fn with_heartbeat<T>(work: impl Future<Output = T>, mut beat: impl FnMut()) -> T {
+    let mut work = pin!(work);
+    loop {
+        match tokio::time::timeout(Duration::from_millis(500), &mut work).await {
+            Ok(done) => return done,
+            Err(_) => beat(),
         }
     }
 }

@@ -28,8 +28,8 @@ impl Loop {
     /// Returns the turn's end, or leaves the model what it needs for another step.
     pub(super) async fn conclude(&mut self, reply: &Reply) -> Result<Option<TurnEnd>, TurnEnd> {
         let turn = self.turn.clone();
-        let is_decided = turn.notes().decision.is_some();
-        let has_result = turn.notes().result.is_some();
+        let is_decided = turn.notes.lock().decision.is_some();
+        let has_result = turn.notes.lock().result.is_some();
         if reply.finish == Finish::Refused {
             return Err(failed("the model or its provider's filter refused to go on"));
         }
@@ -56,7 +56,7 @@ impl Loop {
         let answer = self.answer(reply)?;
         let text = answer.as_deref().unwrap_or_default();
         let advice = turn.consult(Point::Ending { text, again: self.tally.was_blocked }).await;
-        self.heed_halt()?;
+        self.check_halt()?;
         if !advice.block.is_empty() {
             if !chance(&mut self.tally.objections, OBJECTIONS) {
                 let objection = turn.entry(&advice.block.join("; "));
@@ -74,7 +74,7 @@ impl Loop {
     }
 
     fn answer(&self, reply: &Reply) -> Result<Option<String>, TurnEnd> {
-        let (turn, notes) = (&self.turn, self.turn.notes());
+        let (turn, notes) = (&self.turn, self.turn.notes.lock());
         let text = match (&notes.decision, &notes.result, reply.text.trim()) {
             (Some((GoalStatus::Blocked, reason)), ..) => {
                 return Err(failed(format!("blocked: {}", turn.entry(reason))));
@@ -107,7 +107,7 @@ impl Loop {
                 let deciding =
                     goal::decide(&self.turn, &*goal, GoalStatus::Complete, String::new());
                 let Err(failure) = self.turn.alive_during(deciding).await else { return Ok(false) };
-                self.heed_halt()?;
+                self.check_halt()?;
                 if !chance(&mut self.tally.failed_checks, CHANCES - 1) {
                     return Err(failed("the agent stopped while its check still fails"));
                 }
@@ -124,7 +124,7 @@ impl Loop {
 
     /// New instructions void a decision or a result that was given without them.
     pub(super) fn reopen(&mut self) {
-        let mut notes = self.turn.notes();
+        let mut notes = self.turn.notes.lock();
         (notes.decision, notes.result, self.tally.after_decision) = (None, None, 0);
     }
 }

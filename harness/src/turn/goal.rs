@@ -49,7 +49,7 @@ pub(super) async fn decide(
         verdict.map_err(|why| format!("The goal is not complete: its check fails.\n\n{why}"))?;
     }
     turn.log.append(&Event::Decided { status, reason: reason.clone() });
-    turn.notes().decision = Some((status, reason));
+    turn.notes.lock().decision = Some((status, reason));
     Ok(())
 }
 
@@ -104,7 +104,7 @@ impl Tool for UpdateGoal {
     fn call<'a>(&'a self, arguments: &'a Value, cx: &'a CallContext) -> BoxFuture<'a, Output> {
         Box::pin(async move {
             let is_complete = arguments["status"] == "complete";
-            if is_complete && self.needs_result && cx.turn().notes().result.is_none() {
+            if is_complete && self.needs_result && cx.turn().notes.lock().result.is_none() {
                 return Err("Call submit_result first.".into());
             }
             let status = if is_complete { GoalStatus::Complete } else { GoalStatus::Blocked };

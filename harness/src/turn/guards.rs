@@ -1,4 +1,4 @@
-//! Noticing that the model is going round in circles. Guards remind, and never block.
+//! Noticing that the model repeats its calls. Guards remind, and never block.
 
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};

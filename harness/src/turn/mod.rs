@@ -1,4 +1,4 @@
-//! The loop. A turn is steps, and a step is one frozen request and its tool calls.
+//! The agent loop. A turn is steps, and a step is one frozen request and its tool calls.
 
 mod briefing;
 mod compact;
@@ -20,9 +20,10 @@ use futures::StreamExt;
 use futures::stream::FuturesOrdered;
 use tokio::sync::mpsc::UnboundedSender;
 
+pub(crate) use self::context::with_heartbeat;
 pub use self::context::{CallContext, TurnContext};
 pub use self::goal::Goal;
-use crate::model::Model;
+use crate::model::Client;
 use crate::thread::History;
 use crate::tools::spill::spill;
 use crate::{
@@ -47,12 +48,12 @@ fn failed(reason: impl ToString) -> TurnEnd {
 
 pub(crate) async fn run(
     agent: &Native,
-    exec_env: &ExecEnv,
+    env: &ExecEnv,
     turn: Turn,
     stop: &Stop,
     events: UnboundedSender<TurnEvent>,
 ) -> TurnEnd {
-    let end = match Loop::open(agent, exec_env, &turn, stop, events).await {
+    let end = match Loop::open(agent, env, &turn, stop, events).await {
         Ok(mut this) => {
             let (Ok(end) | Err(end)) = this.steps(turn, agent.max_steps).await;
             this.record(Event::TurnEnded { end: end.clone() });
@@ -71,7 +72,7 @@ pub(crate) async fn run(
 /// One turn under way. Its methods return `Err` to end the turn early.
 struct Loop {
     turn: Arc<TurnContext>,
-    model: Box<dyn Model>,
+    model: Client,
     retries: RetryPolicy,
     history: History,
     /// The standing facts that are fixed for the turn.
@@ -82,7 +83,7 @@ struct Loop {
     /// Mail that is out of the inbox and waits for a step.
     held: Vec<Mail>,
     /// What the caller is to hear once the log is on disk.
-    owed: Vec<TurnEvent>,
+    unreported: Vec<TurnEvent>,
     guards: guards::Guards,
     tally: ending::Tally,
 }
@@ -102,7 +103,7 @@ impl Loop {
             }
             let may_have_written = self.call(&reply.calls).await;
             turn.see(Seen::StepEnded(step));
-            self.heed_halt()?;
+            self.check_halt()?;
             if let Some(end) = self.conclude(&reply).await? {
                 return Ok(end);
             }
@@ -113,13 +114,10 @@ impl Loop {
         Err(failed(format!("the agent had not finished after {max_steps} steps (max_steps)")))
     }
 
-    async fn begin(
-        &mut self,
-        Turn { input, conversation: earlier, .. }: Turn,
-    ) -> Result<(), TurnEnd> {
-        for Call { id, .. } in
-            self.history.unanswered().map_or(Vec::new(), |(_, calls)| calls.into())
-        {
+    async fn begin(&mut self, request: Turn) -> Result<(), TurnEnd> {
+        let Turn { input, conversation: earlier, .. } = request;
+        let unanswered = self.history.unanswered().map_or(Vec::new(), |(_, calls)| calls.into());
+        for Call { id, .. } in unanswered {
             let result = ToolResult { id, text: INTERRUPTED.into(), failed: true };
             self.record(Event::Resulted { result });
         }
@@ -128,10 +126,10 @@ impl Loop {
         if !objections.is_empty() {
             return Err(failed(format!("the prompt was blocked: {}", objections.join("; "))));
         }
-        self.heed_halt()?;
+        self.check_halt()?;
         self.brief().await?;
         self.tell(Source::Prompt, if input.trim().is_empty() { "Go on.".into() } else { input });
-        self.owed.push(TurnEvent::Conversation(conversation()));
+        self.unreported.push(TurnEvent::Conversation(conversation()));
         Ok(())
     }
 
@@ -142,8 +140,8 @@ impl Loop {
         }
         let mut remedies = 0..4;
         let mut reply = loop {
-            self.heed_halt()?;
-            let advised = std::mem::take(&mut self.turn.notes().context);
+            self.check_halt()?;
+            let advised = std::mem::take(&mut self.turn.notes.lock().context);
             advised.into_iter().for_each(|text| self.tell(Source::Observer, text));
             let failure = match self.request(Purpose::Step).await? {
                 Ok(reply) => break reply,
@@ -234,15 +232,15 @@ impl Loop {
             self.reopen();
         }
         for mail in std::mem::take(&mut self.held) {
-            self.owed.push(TurnEvent::Delivered(mail.id));
+            self.unreported.push(TurnEvent::Delivered(mail.id));
             if !self.history.has_mail(&mail) {
                 self.tell(Source::Mail(mail.id), mail.text);
             }
         }
     }
 
-    fn heed_halt(&self) -> Result<(), TurnEnd> {
-        match &self.turn.notes().halt {
+    fn check_halt(&self) -> Result<(), TurnEnd> {
+        match &self.turn.notes.lock().halt {
             _ if self.turn.stop.is_requested() => Err(TurnEnd::Stopped),
             Some(reason) => Err(failed(reason)),
             None => Ok(()),
@@ -271,7 +269,7 @@ impl Loop {
     /// Waits until the log is on disk, and only then tells the caller what is in it.
     async fn settle(&mut self) -> Result<(), TurnEnd> {
         self.turn.log.sync().await.map_err(failed)?;
-        self.owed.drain(..).for_each(|event| self.turn.emit(event));
+        self.unreported.drain(..).for_each(|event| self.turn.emit(event));
         Ok(())
     }
 }

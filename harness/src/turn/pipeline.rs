@@ -31,10 +31,8 @@ pub(super) async fn run(turn: &Arc<TurnContext>, call: &Call, is_inner: bool) ->
         (Ok(Subject::Path(text) | Subject::Command(text) | Subject::Text(text)), _) => text,
         (Err(_), _) => call.arguments.to_string(),
     };
-    turn.report(Activity::ToolCall {
-        tool: turn.entry(&call.tool),
-        summary: turn.entry(summary.trim_end()),
-    });
+    let (tool, summary) = (turn.entry(&call.tool), turn.entry(summary.trim_end()));
+    turn.report(Activity::ToolCall { tool, summary });
     let output = match entry {
         Ok(entry) => admit_and_call(turn, entry, call).await,
         Err(unknown) => Err(unknown),
@@ -82,7 +80,7 @@ async fn admit_and_call(turn: &Arc<TurnContext>, entry: &Entry, call: &Call) -> 
 }
 
 fn still_open(turn: &TurnContext) -> Result<(), String> {
-    let notes = turn.notes();
+    let notes = turn.notes.lock();
     if turn.stop.is_requested() || notes.halt.is_some() {
         Err("Not run: the turn was interrupted.".into())
     } else if notes.decision.is_some() {

@@ -8,7 +8,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::submit::SubmitResult;
 use super::{Loop, TurnContext, conversation, failed, goal};
 use crate::model::{Client, Endpoint};
-use crate::thread::Log;
+use crate::thread::{Log, items_at};
 use crate::tools::registry::Registry;
 use crate::{Equipment, Event, Files, Frame, Native, ProviderError, Tool};
 
@@ -16,31 +16,29 @@ impl Loop {
     /// Opens the turn in the log. Nothing is written there if this fails.
     pub(super) async fn open(
         agent: &Native,
-        exec_env: &ExecEnv,
+        env: &ExecEnv,
         request: &Turn,
         stop: &Stop,
         events: UnboundedSender<TurnEvent>,
     ) -> Result<Self, TurnEnd> {
-        let endpoint = endpoint(agent, exec_env, request)?;
-        let mut exec_env = exec_env.clone();
-        let secrets = agent.providers.withhold_keys(&mut exec_env);
+        let endpoint = endpoint(agent, env, request)?;
+        let mut env = env.clone();
+        let secrets = agent.providers.withhold_keys(&mut env);
         let composition = &agent.composition;
-        let equipment = equip(agent, &exec_env, stop).await?;
+        let equipment = equip(agent, &env, stop).await?;
 
         let (tools, fixed) = tools(agent, request, &equipment);
         let (offers, wire) = (composition.offers, endpoint.wire.clone());
         let window = composition.context.window.unwrap_or(endpoint.window);
         let is_new = request.conversation.is_none();
         let seed = agent.host.seed.clone().filter(|_| is_new);
-        let (place, state_dir) = (exec_env.clone(), request.state_dir.clone());
+        let (files_env, state_dir) = (env.clone(), request.state_dir.clone());
         let opening = tokio::task::spawn_blocking(move || {
-            let registry =
-                Registry::new(tools, |name| offers(name) || fixed.iter().any(|it| it == name))
-                    .map_err(failed)?;
-            let files = Files::new(&place).map_err(failed)?;
+            let is_offered = |name: &str| offers(name) || fixed.iter().any(|it| it == name);
+            let registry = Registry::new(tools, is_offered).map_err(failed)?;
+            let files = Files::new(&files_env).map_err(failed)?;
             let client = Client::new(endpoint).map_err(failed)?;
-            let inherited =
-                seed.map(|seed| crate::thread::items_at(&seed)).transpose().map_err(failed)?;
+            let inherited = seed.map(|seed| items_at(&seed)).transpose().map_err(failed)?;
             let (log, history) = Log::open(&state_dir).map_err(failed)?;
             Ok::<_, TurnEnd>((registry, files, client, inherited.unwrap_or_default(), log, history))
         });
@@ -57,7 +55,7 @@ impl Loop {
         let frame =
             Frame { wire, system, tools: offered.map(|entry| entry.spec.clone()).collect() };
         let turn = Arc::new(TurnContext {
-            exec_env,
+            env,
             stop: stop.clone(),
             files,
             log,
@@ -74,20 +72,20 @@ impl Loop {
             shell_start: Default::default(),
             notes: Default::default(),
         });
-        equipment.iter().flat_map(|it| &it.notices).for_each(|notice| turn.notice(notice));
+        equipment.notices.iter().for_each(|notice| turn.notice(notice));
         let goal = agent.host.goal.clone();
         let briefing = goal.as_deref().map(|goal| ("goal".to_owned(), goal::briefing(goal)));
         let mut this = Self {
             turn,
-            model: Box::new(client),
+            model: client,
             retries: agent.retries,
             history,
-            standing: equipment.into_iter().flat_map(|it| it.context).chain(briefing).collect(),
+            standing: equipment.context.into_iter().chain(briefing).collect(),
             goal,
             needs_result: request.output_schema.is_some(),
             inbox: request.mail.clone(),
             held: Vec::new(),
-            owed: Vec::new(),
+            unreported: Vec::new(),
             guards: Default::default(),
             tally: Default::default(),
         };
@@ -102,9 +100,9 @@ impl Loop {
     }
 }
 
-fn endpoint(agent: &Native, exec_env: &ExecEnv, request: &Turn) -> Result<Endpoint, TurnEnd> {
+fn endpoint(agent: &Native, env: &ExecEnv, request: &Turn) -> Result<Endpoint, TurnEnd> {
     let model = request.model.as_deref().or(agent.model.as_deref());
-    agent.providers.endpoint(model, exec_env).map_err(|error| match error {
+    agent.providers.endpoint(model, env).map_err(|error| match error {
         ProviderError::NoKey { .. } | ProviderError::BadKey(_) => {
             TurnEnd::LoginFailed { reason: error.to_string() }
         }
@@ -112,18 +110,21 @@ fn endpoint(agent: &Native, exec_env: &ExecEnv, request: &Turn) -> Result<Endpoi
     })
 }
 
-async fn equip(agent: &Native, exec_env: &ExecEnv, stop: &Stop) -> Result<Vec<Equipment>, TurnEnd> {
-    let equipping =
-        agent.composition.observers.iter().map(|observer| observer.equip(exec_env, stop));
-    let equipment: Result<_, _> = futures::future::join_all(equipping).await.into_iter().collect();
-    equipment.map_err(|reason| if stop.is_requested() { TurnEnd::Stopped } else { failed(reason) })
+async fn equip(agent: &Native, env: &ExecEnv, stop: &Stop) -> Result<Equipment, TurnEnd> {
+    let equipping = agent.composition.observers.iter().map(|it| it.equip(env, stop));
+    let end = |reason| if stop.is_requested() { TurnEnd::Stopped } else { failed(reason) };
+    let mut all = Equipment::default();
+    for equipment in futures::future::join_all(equipping).await {
+        all.extend(equipment.map_err(end)?);
+    }
+    Ok(all)
 }
 
 /// All of the turn's tools, and the names of those that no composition can hide.
 fn tools(
     agent: &Native,
     request: &Turn,
-    equipment: &[Equipment],
+    equipment: &Equipment,
 ) -> (Vec<Arc<dyn Tool>>, Vec<String>) {
     let (mut fixed, schema) = (agent.host.tools.clone(), &request.output_schema);
     if let Some(schema) = schema {
@@ -131,7 +132,7 @@ fn tools(
     }
     fixed.extend(agent.host.goal.iter().flat_map(|goal| goal::tools(goal, schema.is_some())));
     let names = fixed.iter().map(|tool| tool.spec().name).collect();
-    let composed = agent.composition.tools.iter().chain(equipment.iter().flat_map(|it| &it.tools));
+    let composed = agent.composition.tools.iter().chain(&equipment.tools);
     let is_wanted = |tool: &&Arc<dyn Tool>| {
         request.tools.as_ref().is_none_or(|only| only.contains(&tool.spec().name))
     };

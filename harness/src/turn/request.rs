@@ -29,7 +29,7 @@ impl Loop {
         let request =
             side_request.as_ref().map_or(self.history.request(frame), SideRequest::request);
         let mut last_sign = Instant::now();
-        let mut heard = |delta: Delta<'_>| {
+        let mut on_delta = |delta: Delta<'_>| {
             match delta {
                 Delta::Text(text) => turn.see(Seen::Text(text)),
                 Delta::Reasoning(text) => turn.see(Seen::Reasoning(text)),
@@ -44,14 +44,10 @@ impl Loop {
         let mut retries = 0;
         loop {
             turn.see(Seen::Request(request));
-            let outcome = turn
-                .unless_stopped(self.model.reply(request, &mut heard))
-                .await
-                .ok_or(TurnEnd::Stopped)?;
-            let outcome = outcome.map_err(|failure| Failure {
-                reason: turn.secrets.redact(failure.reason),
-                ..failure
-            });
+            let replying = turn.unless_stopped(self.model.reply(request, &mut on_delta));
+            let outcome = replying.await.ok_or(TurnEnd::Stopped)?;
+            let outcome =
+                outcome.map_err(|it| Failure { reason: turn.secrets.redact(it.reason), ..it });
             turn.see(Seen::StreamEnded(outcome.as_ref().err()));
             let Err(failure) = &outcome else { return Ok(outcome) };
             let Some(pause) = self.retries.pause_after(failure, retries) else {

@@ -22,11 +22,8 @@ impl Tool for SubmitResult {
         let (name, description) = ("submit_result", "Hands in the result, once the work is done.");
         let mut schema = self.0.clone();
         if !self.is_wrapped() {
-            return ToolSpec {
-                name: name.into(),
-                description: description.into(),
-                parameters: schema,
-            };
+            let (name, description) = (name.into(), description.into());
+            return ToolSpec { name, description, parameters: schema };
         }
         move_references(&mut schema);
         let draft = schema.as_object_mut().and_then(|fields| fields.remove("$schema"));
@@ -43,7 +40,7 @@ impl Tool for SubmitResult {
 
     fn call<'a>(&'a self, arguments: &'a Value, cx: &'a CallContext) -> BoxFuture<'a, Output> {
         let result = if self.is_wrapped() { &arguments["result"] } else { arguments };
-        cx.turn().notes().result = Some(result.clone());
+        cx.turn().notes.lock().result = Some(result.clone());
         Box::pin(async { Ok("The result is accepted.".into()) })
     }
 }
