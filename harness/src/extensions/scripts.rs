@@ -23,6 +23,8 @@ const INTERPRETERS: &[&str] = &[
     "ts-node", "ruby", "perl", "php", "lua", "pwsh", "run",
 ];
 
+const SCRIPT_TYPES: &[&str] = &["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "jq", "awk"];
+
 /// A word of a command: a way to say "the project's folder", if any, and a path.
 static WORD: LazyLock<Regex> = LazyLock::new(|| {
     let root = r"\$\{CLAUDE_PROJECT_DIR(?::-[^}]*)?\}|\$CLAUDE_PROJECT_DIR|\$\{?PWD\}?|\$\(pwd\)|\$\(git rev-parse --show-toplevel\)";
@@ -43,18 +45,18 @@ pub(super) struct Scripts<'a> {
 }
 
 impl Scripts<'_> {
-    pub fn pin(&mut self, setup: &mut Extensions) {
-        for hook in &mut setup.hooks {
+    pub fn pin(&mut self, extensions: &mut Extensions) {
+        for hook in &mut extensions.hooks {
             match &mut hook.args {
                 None => hook.command = self.pin_shell(&hook.command),
                 Some(args) => self.pin_words([&mut hook.command].into_iter().chain(args)),
             }
         }
-        for server in setup.servers.values_mut() {
+        for server in extensions.servers.values_mut() {
             self.pin_words(server.command.iter_mut().chain(&mut server.args));
         }
-        setup.name_folder(VARIABLE, self.checkout);
-        setup.plugins.values_mut().for_each(|plugin| self.pin(plugin));
+        extensions.name_folder(VARIABLE, self.checkout);
+        extensions.plugins.values_mut().for_each(|plugin| self.pin(plugin));
     }
 
     fn pin_shell(&mut self, command: &str) -> String {
@@ -108,17 +110,11 @@ impl Scripts<'_> {
             self.found.insert(path);
             return true;
         }
-        let Some(file) =
-            self.checkout.join(&path).metadata().ok().filter(|it| is_own && it.is_file())
-        else {
-            return false;
-        };
+        let file = self.checkout.join(&path).metadata().ok();
+        let Some(file) = file.filter(|it| is_own && it.is_file()) else { return false };
         let is_program = word.contains('/') && file.permissions().mode() & 0o111 != 0;
-        let is_code = path.extension().is_some_and(|it| {
-            ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "jq", "awk"]
-                .iter()
-                .any(|e| it == *e)
-        });
+        let is_code =
+            path.extension().is_some_and(|it| SCRIPT_TYPES.iter().any(|kind| it == *kind));
         let is_script = follows_interpreter || is_program || is_code && path.starts_with(".claude");
         self.found.extend(is_script.then_some(path));
         is_script
