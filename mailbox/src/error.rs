@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use crate::RunId;
 
+pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
+
 /// A failure of the store. Clones share their cause, as one failed commit fails many appends.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, derive_more::From, thiserror::Error)]
 pub enum StoreError {
     #[error(
         "{} was written by a newer deepcode (format {found}; this one reads up to {newest})",
@@ -17,8 +19,10 @@ pub enum StoreError {
     #[error("this process no longer holds the lease on run {0}")]
     Fenced(RunId),
     #[error("the event log failed: {0}")]
+    #[from(rusqlite::Error)]
     Sqlite(Arc<rusqlite::Error>),
     #[error("the event log holds an entry that cannot be read: {0}")]
+    #[from(serde_json::Error)]
     Body(Arc<serde_json::Error>),
     #[error("cannot use {}: {cause}", path.display())]
     Io { path: PathBuf, cause: Arc<io::Error> },
@@ -29,17 +33,5 @@ pub enum StoreError {
 impl StoreError {
     pub(crate) fn io(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::Io { path: path.into(), cause: Arc::new(cause) }
-    }
-}
-
-impl From<rusqlite::Error> for StoreError {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(Arc::new(error))
-    }
-}
-
-impl From<serde_json::Error> for StoreError {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Body(Arc::new(error))
     }
 }

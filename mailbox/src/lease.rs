@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use crate::{RunId, Store, StoreError};
+use crate::{Result, RunId, Store, StoreError};
 
 /// The right to append to one run's log.
 ///
@@ -25,7 +25,7 @@ pub struct RunLease {
 
 impl RunLease {
     /// Takes a thread's lease, or returns `None` while processes of an earlier holder still live.
-    pub fn try_thread(&self, thread: usize) -> Result<Option<File>, StoreError> {
+    pub fn try_thread(&self, thread: usize) -> Result<Option<File>> {
         let lock = open_lock(&self.dir, &format!("threads/{}/{thread}", self.run))?;
         Ok(acquired(lock.try_lock(), &self.dir)?.then_some(lock))
     }
@@ -49,7 +49,7 @@ impl RunLease {
 
 impl Store {
     /// Takes the lease on `run`, or returns `None` if a live process holds it.
-    pub fn try_lease(&self, run: &RunId) -> Result<Option<RunLease>, StoreError> {
+    pub fn try_lease(&self, run: &RunId) -> Result<Option<RunLease>> {
         let lock = open_lock(&self.dir, &format!("runs/{run}"))?;
         while !acquired(lock.try_lock(), &self.dir)? {
             if self.is_leased(run)? {
@@ -62,18 +62,18 @@ impl Store {
     }
 
     /// Takes over the lease whose lock this process was given as its stdin.
-    pub fn inherit_lease(&self, run: &RunId) -> Result<RunLease, StoreError> {
+    pub fn inherit_lease(&self, run: &RunId) -> Result<RunLease> {
         let expected = open_lock(&self.dir, &format!("runs/{run}"))?;
         let inherit = || {
             let lock = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-            Ok((lock.metadata()?.ino() == expected.metadata()?.ino() && lock.try_lock().is_ok())
-                .then_some(lock))
+            let is_expected = lock.metadata()?.ino() == expected.metadata()?.ino();
+            Ok((is_expected && lock.try_lock().is_ok()).then_some(lock))
         };
         let lock = inherit().map_err(StoreError::io(&self.dir))?;
         self.begin_epoch(run, lock.ok_or_else(|| StoreError::Fenced(run.clone()))?)
     }
 
-    fn begin_epoch(&self, run: &RunId, lock: File) -> Result<RunLease, StoreError> {
+    fn begin_epoch(&self, run: &RunId, lock: File) -> Result<RunLease> {
         // Until `tidy`, this folder marks the run as one that may be leased.
         let threads = self.dir.join("locks/threads").join(run.as_str());
         fs::create_dir_all(&threads).map_err(StoreError::io(threads))?;
@@ -87,7 +87,7 @@ impl Store {
     }
 
     /// The runs whose lease a live process holds, newest first.
-    pub fn leased_runs(&self) -> Result<Vec<RunId>, StoreError> {
+    pub fn leased_runs(&self) -> Result<Vec<RunId>> {
         let mut leased = Vec::new();
         for entry in fs::read_dir(self.dir.join("locks/threads")).into_iter().flatten().flatten() {
             let Ok(run) = entry.file_name().to_string_lossy().parse() else { continue };
@@ -99,7 +99,7 @@ impl Store {
     }
 
     /// Whether a live process holds the lease on `run`.
-    pub fn is_leased(&self, run: &RunId) -> Result<bool, StoreError> {
+    pub fn is_leased(&self, run: &RunId) -> Result<bool> {
         let path = self.dir.join("locks/runs").join(run.as_str());
         match File::open(&path) {
             Ok(lock) => Ok(!acquired(lock.try_lock_shared(), &path)?),
@@ -109,7 +109,7 @@ impl Store {
     }
 }
 
-pub(crate) fn open_lock(dir: &Path, name: &str) -> Result<File, StoreError> {
+pub(crate) fn open_lock(dir: &Path, name: &str) -> Result<File> {
     let path = dir.join("locks").join(name);
     // `dir` itself is never made: it may be in a repository that has been moved.
     fs::metadata(dir)
@@ -118,7 +118,7 @@ pub(crate) fn open_lock(dir: &Path, name: &str) -> Result<File, StoreError> {
         .map_err(StoreError::io(path))
 }
 
-fn acquired(attempt: Result<(), TryLockError>, path: &Path) -> Result<bool, StoreError> {
+pub(crate) fn acquired(attempt: Result<(), TryLockError>, path: &Path) -> Result<bool> {
     match attempt {
         Ok(()) => Ok(true),
         Err(TryLockError::WouldBlock) => Ok(false),

@@ -14,6 +14,7 @@ mod writer;
 
 pub use deepcode_types::RunId;
 
+use error::Result;
 pub use error::StoreError;
 pub use ids::{MessageId, Seq};
 pub use job_store::{FiringId, JobEntry, JobLease, JobStore};

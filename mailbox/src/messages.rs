@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::lease::open_lock;
 use crate::store::RUN;
-use crate::{MessageId, RunId, Store, StoreError};
+use crate::{MessageId, Result, RunId, Store, StoreError};
 
 /// A message that is waiting. Dropping this, or dying, withdraws it.
 pub struct PendingRequest<'a> {
@@ -20,7 +20,7 @@ pub struct PendingRequest<'a> {
 }
 
 impl PendingRequest<'_> {
-    pub fn reply<T: DeserializeOwned>(&self) -> Result<Option<T>, StoreError> {
+    pub fn reply<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let sql = "SELECT id, 0, reply FROM messages WHERE id = ?1 AND reply IS NOT NULL";
         Ok(self.store.records(sql, [self.id.0])?.pop().map(|record| record.body))
     }
@@ -35,18 +35,11 @@ impl Drop for PendingRequest<'_> {
 
 impl Store {
     /// Leaves a message for whoever holds, or next takes, the run's lease.
-    pub fn post(
-        &self,
-        run: &RunId,
-        body: &impl Serialize,
-    ) -> Result<PendingRequest<'_>, StoreError> {
+    pub fn post(&self, run: &RunId, body: &impl Serialize) -> Result<PendingRequest<'_>> {
         static POSTED: AtomicU64 = AtomicU64::new(0);
         let moment = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let name = format!(
-            "messages/{moment}-{}-{}",
-            std::process::id(),
-            POSTED.fetch_add(1, Ordering::Relaxed)
-        );
+        let count = POSTED.fetch_add(1, Ordering::Relaxed);
+        let name = format!("messages/{moment}-{}-{count}", std::process::id());
         let lock = open_lock(&self.dir, &name)?;
         lock.lock().map_err(StoreError::io(&self.dir))?;
         let sql =
@@ -58,16 +51,12 @@ impl Store {
     }
 
     /// The run's messages whose senders still wait for a reply, in the order posted.
-    pub fn unanswered<T: DeserializeOwned>(
-        &self,
-        run: &RunId,
-    ) -> Result<Vec<(MessageId, T)>, StoreError> {
+    pub fn unanswered<T: DeserializeOwned>(&self, run: &RunId) -> Result<Vec<(MessageId, T)>> {
         let sql = format!(
             "SELECT id, lock, iif(reply IS NULL, body, NULL) FROM messages WHERE {RUN} ORDER BY id"
         );
         let mut query = self.db.prepare_cached(&sql)?;
-        let rows =
-            query.query_map([run.as_str()], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
+        let rows = query.query_map([run.as_str()], |row| row.try_into())?;
         let mut waiting = Vec::new();
         for (id, lock, body) in rows.collect::<Result<Vec<(i64, String, Option<String>)>, _>>()? {
             let lock = self.dir.join("locks").join(lock);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use crate::StoreError;
 use crate::lease::open_lock;
+use crate::{Result, StoreError};
 
 /// Step `n` takes a database from version `n` to `n + 1`. Released steps never change.
 ///
@@ -69,12 +69,12 @@ pub const SCHEMA_VERSION: u32 = STEPS.len() as u32;
 pub(crate) const FILE: &str = "store.sqlite";
 
 /// Opens the database in `dir`, creating or upgrading it. A newer one is refused untouched.
-pub(crate) fn connect(dir: &Path) -> Result<Connection, StoreError> {
+pub(crate) fn connect(dir: &Path) -> Result<Connection> {
     connect_to(dir, FILE, &STEPS)
 }
 
 /// Likewise for any database `file`, whose versions are the results of its `steps`.
-pub(crate) fn connect_to(dir: &Path, file: &str, steps: &[&str]) -> Result<Connection, StoreError> {
+pub(crate) fn connect_to(dir: &Path, file: &str, steps: &[&str]) -> Result<Connection> {
     let (path, newest) = (dir.join(file), steps.len() as u32);
     let mut db = Connection::open(&path)?;
     db.busy_timeout(Duration::from_secs(60))?;
@@ -101,7 +101,7 @@ pub(crate) fn connect_to(dir: &Path, file: &str, steps: &[&str]) -> Result<Conne
     Ok(db)
 }
 
-fn supported_version(db: &Connection, path: &Path, newest: u32) -> Result<u32, StoreError> {
+fn supported_version(db: &Connection, path: &Path, newest: u32) -> Result<u32> {
     match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
         found if found > newest => Err(StoreError::TooNew { path: path.into(), found, newest }),
         found => Ok(found),

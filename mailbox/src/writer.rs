@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender};
-use rusqlite::{Connection, TransactionBehavior, params};
+use rusqlite::{Connection, ToSql, TransactionBehavior, params};
 use serde::Serialize;
 use tokio::sync::oneshot;
 
-use crate::{MessageId, RunLease, StoreError, schema};
+use crate::{MessageId, Result, RunLease, StoreError, schema};
 
 /// Something to append, already encoded.
 pub struct Entry(Row);
@@ -23,7 +23,7 @@ enum Row {
 }
 
 impl Entry {
-    pub fn event(at: i64, body: &impl Serialize) -> Result<Self, StoreError> {
+    pub fn event(at: i64, body: &impl Serialize) -> Result<Self> {
         Ok(Self(Row::Event { at, body: serde_json::to_string(body)? }))
     }
 
@@ -37,43 +37,38 @@ impl Entry {
         Self(Row::Pass { what })
     }
 
-    pub fn transcript(thread: &str, at: i64, body: &impl Serialize) -> Result<Self, StoreError> {
+    pub fn transcript(thread: &str, at: i64, body: &impl Serialize) -> Result<Self> {
         Ok(Self(Row::Transcript { thread: thread.into(), at, body: serde_json::to_string(body)? }))
     }
 
     /// Deletes `count` entries of a transcript, from just before its last `kept`. If there is a
     /// `mark`, that takes the place of the newest of them.
-    pub fn cut(
-        thread: &str,
-        kept: u32,
-        count: u32,
-        mark: Option<&impl Serialize>,
-    ) -> Result<Self, StoreError> {
+    pub fn cut(thread: &str, kept: u32, count: u32, mark: Option<&impl Serialize>) -> Result<Self> {
         let mark = mark.map(serde_json::to_string).transpose()?;
         Ok(Self(Row::Cut { thread: thread.into(), kept, count, mark }))
     }
 
     /// Answers a message. Appended together with the events it caused, it is acted on exactly once.
-    pub fn reply(to: MessageId, body: &impl Serialize) -> Result<Self, StoreError> {
+    pub fn reply(to: MessageId, body: &impl Serialize) -> Result<Self> {
         Ok(Self(Row::Reply { to, body: serde_json::to_string(body)? }))
     }
 }
 
 struct Append {
     entries: Vec<Entry>,
-    done: oneshot::Sender<Result<(), StoreError>>,
+    done: oneshot::Sender<Result<()>>,
 }
 
 /// Says when an append, and every one before it, is on disk.
-pub struct Receipt(oneshot::Receiver<Result<(), StoreError>>);
+pub struct Receipt(oneshot::Receiver<Result<()>>);
 
 impl Receipt {
-    pub async fn durable(self) -> Result<(), StoreError> {
+    pub async fn durable(self) -> Result<()> {
         self.0.await.unwrap_or(Err(StoreError::Closed))
     }
 
     /// For threads outside the async runtime.
-    pub fn wait(self) -> Result<(), StoreError> {
+    pub fn wait(self) -> Result<()> {
         self.0.blocking_recv().unwrap_or(Err(StoreError::Closed))
     }
 }
@@ -88,7 +83,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(lease: RunLease) -> Result<Self, StoreError> {
+    pub fn start(lease: RunLease) -> Result<Self> {
         let db = schema::connect(&lease.dir)?;
         let lease = Arc::new(lease);
         let (appends, queue) = crossbeam_channel::unbounded();
@@ -134,7 +129,7 @@ fn serve(mut db: Connection, lease: &RunLease, queue: &Receiver<Append>) {
     }
 }
 
-fn commit(db: &mut Connection, lease: &RunLease, batch: &[Append]) -> Result<(), StoreError> {
+fn commit(db: &mut Connection, lease: &RunLease, batch: &[Append]) -> Result<()> {
     let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let run = lease.number;
     let epoch: i64 = db
@@ -143,40 +138,40 @@ fn commit(db: &mut Connection, lease: &RunLease, batch: &[Append]) -> Result<(),
     if epoch != lease.epoch {
         return Err(StoreError::Fenced(lease.run.clone()));
     }
+    let execute = |sql: &str, values: &[&dyn ToSql]| db.prepare_cached(sql)?.execute(values);
     for Entry(row) in batch.iter().flat_map(|append| &append.entries) {
         match row {
-            Row::Event { at, body } => db
-                .prepare_cached("INSERT INTO events (run, at, body) VALUES (?1, ?2, ?3)")?
-                .execute(params![run, at, body]),
+            Row::Event { at, body } => {
+                let sql = "INSERT INTO events (run, at, body) VALUES (?1, ?2, ?3)";
+                execute(sql, params![run, at, body])
+            }
             Row::Thread { name } => {
                 let sql = "UPDATE runs SET added = (SELECT max(seq) FROM events) WHERE number = ?1";
-                db.prepare_cached(sql)?.execute([run])?;
+                execute(sql, params![run])?;
                 let sql = "INSERT OR REPLACE INTO threads SELECT ?1, number, added FROM runs WHERE number = ?2";
-                db.prepare_cached(sql)?.execute(params![name, run])
+                execute(sql, params![name, run])
             }
             Row::Pass { what } => {
-                db.prepare_cached("INSERT INTO passes (what) VALUES (?1)")?.execute([what])?;
-                db.prepare_cached("DELETE FROM passes WHERE number <= last_insert_rowid() - 256")?
-                    .execute([])
+                execute("INSERT INTO passes (what) VALUES (?1)", params![what])?;
+                execute("DELETE FROM passes WHERE number <= last_insert_rowid() - 256", params![])
             }
-            Row::Transcript { thread, at, body } => db
-                .prepare_cached(
-                    "INSERT INTO transcripts (run, thread, at, body) VALUES (?1, ?2, ?3, ?4)",
-                )?
-                .execute(params![run, thread, at, body]),
+            Row::Transcript { thread, at, body } => {
+                let sql = "INSERT INTO transcripts (run, thread, at, body) VALUES (?1, ?2, ?3, ?4)";
+                execute(sql, params![run, thread, at, body])
+            }
             Row::Cut { thread, kept, count, mark } => {
                 const ROWS: &str =
                     "seq IN (SELECT seq FROM transcripts WHERE run = ?1 AND thread = ?2
                                     ORDER BY seq DESC LIMIT ?3 OFFSET ?4)";
                 let marked = u32::from(mark.is_some()).min(*count);
-                db.prepare_cached(&format!("UPDATE transcripts SET body = ?5 WHERE {ROWS}"))?
-                    .execute(params![run, thread, marked, kept, mark])?;
-                db.prepare_cached(&format!("DELETE FROM transcripts WHERE {ROWS}"))?
-                    .execute(params![run, thread, count - marked, kept + marked])
+                let sql = format!("UPDATE transcripts SET body = ?5 WHERE {ROWS}");
+                execute(&sql, params![run, thread, marked, kept, mark])?;
+                let sql = format!("DELETE FROM transcripts WHERE {ROWS}");
+                execute(&sql, params![run, thread, count - marked, kept + marked])
             }
-            Row::Reply { to, body } => db
-                .prepare_cached("UPDATE messages SET reply = ?2 WHERE id = ?1")?
-                .execute(params![to.0, body]),
+            Row::Reply { to, body } => {
+                execute("UPDATE messages SET reply = ?2 WHERE id = ?1", params![to.0, body])
+            }
         }?;
     }
     Ok(db.commit()?)

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fmt;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use deepcode_text::list;
+use derive_more::Display;
 use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
@@ -15,37 +16,16 @@ use crate::git::{Git, fields};
 use crate::{Branch, Change, Repo, RepoPath, Result, disk};
 
 /// Why a branch was left where it is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
 pub enum Obstacle {
     /// Edited, untracked or ignored files lie where the change goes.
-    LocalFiles {
-        checkout: PathBuf,
-        paths: Vec<RepoPath>,
-    },
-    Operation {
-        name: &'static str,
-    },
+    #[display("local changes to {} in {} are in the way", list(paths), checkout.display())]
+    LocalFiles { checkout: PathBuf, paths: Vec<RepoPath> },
+    #[display("a {name} is in progress")]
+    Operation { name: &'static str },
     /// Git refused, for a reason of its own.
-    Refused {
-        cause: String,
-    },
-}
-
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::LocalFiles { checkout, paths } => {
-                let named: Vec<_> = paths.iter().take(5).map(RepoPath::to_string).collect();
-                write!(f, "local changes to {}", named.join(", "))?;
-                if paths.len() > named.len() {
-                    write!(f, " and {} more", paths.len() - named.len())?;
-                }
-                write!(f, " in {} are in the way", checkout.display())
-            }
-            Self::Operation { name } => write!(f, "a {name} is in progress"),
-            Self::Refused { cause } => f.write_str(cause),
-        }
-    }
+    #[display("{cause}")]
+    Refused { cause: String },
 }
 
 /// A work tree of the user's.
@@ -88,6 +68,11 @@ impl Repo {
         Ok(listed)
     }
 
+    /// The git folders of the linked worktrees.
+    pub(crate) fn registered_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        disk::entries(&self.common_dir.join("worktrees")).map(|entry| entry.path())
+    }
+
     /// The roots of all the repository's work trees, slots included.
     pub fn worktree_roots(&self) -> Result<Vec<PathBuf>> {
         Ok(self.list_worktrees()?.into_iter().map(|listed| listed.root).collect())
@@ -114,27 +99,18 @@ impl Repo {
         let on_branch = listed.filter(|it| it.branch.as_deref() == Some(name.as_str().as_bytes()));
         let mut found: Vec<_> = on_branch.map(|listed| locate(listed.root)).collect();
         // With `extensions.worktreeConfig`, git takes a bare repository's HEAD for a checkout.
-        let is_bare = |dir: &Path| {
-            let answer = Git::discovering(dir)
-                .env("GIT_DIR", dir)
-                .call("config --type=bool core.bare")
-                .text();
-            answer.is_ok_and(|bare| bare == "true")
+        let is_bare = || {
+            let git = Git::discovering(&self.common_dir).env("GIT_DIR", &self.common_dir);
+            git.call("config --type=bool core.bare").text().is_ok_and(|bare| bare == "true")
         };
-        found.retain(|it| {
-            !it.as_ref()
-                .is_err_and(|place| self.common_dir.starts_with(place) && is_bare(&self.common_dir))
-        });
+        found.retain(|it| !matches!(it, Err(at) if self.common_dir.starts_with(at) && is_bare()));
         Ok(found)
     }
 
     /// A rebase or bisect of `branch`. These detach HEAD, and will come back to the branch.
     pub(crate) fn operation_away_from(&self, branch: &Branch) -> Option<Obstacle> {
         let name = branch.to_ref();
-        let linked =
-            fs::read_dir(self.common_dir.join("worktrees")).into_iter().flatten().flatten();
-        let mut git_dirs = linked.map(|entry| entry.path()).chain([self.common_dir.clone()]);
-        git_dirs.find_map(|git_dir| {
+        self.registered_dirs().chain([self.common_dir.clone()]).find_map(|git_dir| {
             let marks = [
                 ("rebase-merge/head-name", name.as_str(), "rebase"),
                 ("rebase-merge/update-refs", name.as_str(), "rebase"),
@@ -183,7 +159,7 @@ impl Checkout {
     }
 
     /// What `git read-tree` would replace without a word: ignored files, and local deletions.
-    pub fn silent_victims(&self, git: &Git, changes: &[Change]) -> Result<Vec<RepoPath>> {
+    pub fn silently_replaced(&self, git: &Git, changes: &[Change]) -> Result<Vec<RepoPath>> {
         let leaving: HashMap<&[u8], _> = changes
             .iter()
             .filter(|change| change.after.is_none())
@@ -197,19 +173,19 @@ impl Checkout {
             inodes.contains(&found.ino())
                 || (names.contains(&path.folded()) && !self.is_spelled(path))
         };
-        let mut victims = Vec::new();
+        let mut replaced = Vec::new();
         let mut missing = HashSet::new();
         for Change { path, before, after } in changes.iter().filter(|change| change.after.is_some())
         {
             if let Some(parent) = self.file_above(path) {
-                victims.extend((!leaving.contains_key(parent)).then(|| RepoPath::new(parent)));
+                replaced.extend((!leaving.contains_key(parent)).then(|| RepoPath::new(parent)));
             } else if before.is_some_and(|entry| !entry.is_gitlink()) {
                 missing.extend(self.stat(path.as_bytes()).is_none().then_some(path));
             } else if after.is_some_and(|entry| !entry.is_gitlink()) {
                 disk::walk(&self.root.join(path), &mut |file, metadata| {
                     let path = self.relative(file);
                     if !metadata.is_dir() && !is_leaving(&path, metadata) {
-                        victims.push(path);
+                        replaced.push(path);
                     }
                 });
             }
@@ -217,10 +193,10 @@ impl Checkout {
         if !missing.is_empty() {
             // Only git knows which of them a sparse checkout leaves out.
             let deleted = git.call("ls-files -z --deleted").path_list()?;
-            victims.extend(deleted.into_iter().filter(|path| missing.contains(path)));
+            replaced.extend(deleted.into_iter().filter(|path| missing.contains(path)));
         }
-        victims.dedup();
-        Ok(victims)
+        replaced.dedup();
+        Ok(replaced)
     }
 
     /// A folder that `changes` go into and that we may not write to.
@@ -244,12 +220,10 @@ impl Checkout {
 
     /// Whether each part of `path` has exactly that name on disk.
     fn is_spelled(&self, path: &RepoPath) -> bool {
-        path.as_path().ancestors().filter_map(|part| part.parent().zip(part.file_name())).all(
-            |(folder, name)| {
-                let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten();
-                entries.flatten().any(|entry| entry.file_name() == name)
-            },
-        )
+        let mut parts = path.as_path().ancestors().filter_map(|it| it.parent().zip(it.file_name()));
+        parts.all(|(folder, name)| {
+            disk::entries(&self.root.join(folder)).any(|entry| entry.file_name() == name)
+        })
     }
 
     fn relative(&self, file: &Path) -> RepoPath {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gix::actor::SignatureRef;
 use gix::objs::CommitRef;
 
 use crate::git::Git;
@@ -36,17 +37,13 @@ impl Repo {
     pub fn commit(&self, id: Oid) -> Result<Commit> {
         let bytes = self.read(id)?.1;
         let commit = CommitRef::from_bytes(&bytes, self.hash).map_err(|e| unreadable(id, e))?;
-        let author = commit.author().map_err(|error| unreadable(id, error))?;
+        let SignatureRef { name, email, time } = commit.author().map_err(|e| unreadable(id, e))?;
         Ok(Commit {
             tree: Oid(commit.tree()),
             parents: commit.parents().map(Oid).collect(),
             message: commit.message.to_string(),
             signed: commit.extra_headers.iter().any(|(name, _)| name.starts_with(b"gpgsig")),
-            author: [
-                author.name.to_string(),
-                author.email.to_string(),
-                format!("@{}", author.time),
-            ],
+            author: [name.to_string(), email.to_string(), format!("@{time}")],
         })
     }
 

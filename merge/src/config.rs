@@ -61,9 +61,7 @@ impl Config {
     }
 
     pub fn has_merge_drivers(&self) -> bool {
-        self.0
-            .iter()
-            .any(|Setting { key, .. }| key.starts_with("merge.") && key.ends_with(".driver"))
+        self.settings().any(|(key, _)| key.starts_with("merge.") && key.ends_with(".driver"))
     }
 
     /// Each key and value, in the order in which git reads them.

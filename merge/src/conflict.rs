@@ -1,10 +1,12 @@
 //! Putting conflicts before an agent, and telling whether it has resolved them.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
+use crate::objects::Edit;
 use crate::{Entry, Oid, Repo, RepoPath, Result};
 
 /// A path that a merge could not settle.
@@ -22,8 +24,7 @@ pub struct Conflict {
 impl Conflict {
     /// Adds those of `more` whose path is not in `known`. The earlier has the sides with no markers.
     pub fn add_new(known: &mut Vec<Self>, mut more: Vec<Self>) {
-        let paths: std::collections::HashSet<_> =
-            known.iter().map(|conflict| &conflict.path).collect();
+        let paths: HashSet<_> = known.iter().map(|conflict| &conflict.path).collect();
         more.retain(|conflict| !paths.contains(&conflict.path));
         known.append(&mut more);
     }
@@ -43,11 +44,8 @@ impl Repo {
         for conflict in conflicts.iter().take(10) {
             let hunks = self.conflict_hunks(conflict)?;
             if let Some(hunks) = hunks.filter(|hunks| text.len() + hunks.len() < ROOM) {
-                text.push_str(&format!(
-                    "\n\nHow the two versions of {} differ:\n{}",
-                    conflict.path,
-                    hunks.trim_end()
-                ));
+                let (path, hunks) = (&conflict.path, hunks.trim_end());
+                text.push_str(&format!("\n\nHow the two versions of {path} differ:\n{hunks}"));
             }
         }
         Ok(text)
@@ -72,21 +70,19 @@ impl Repo {
             if marked || sides.iter().all(|(_, entry)| entry.is_none_or(Entry::is_gitlink)) {
                 continue;
             }
-            let mut described = Vec::new();
-            for (whose, entry) in sides {
-                let copy = versions.join(whose).join(&conflict.path);
-                described.push(match entry {
-                    Some(_) => {
-                        self.write_files(&[(conflict.path.clone(), entry)], &versions.join(whose))?;
-                        copy.display().to_string()
-                    }
-                    None => "there is no file at this path".into(),
-                });
-            }
+            let describe = |(whose, entry): (&str, Option<Entry>)| -> Result<String> {
+                if entry.is_none() {
+                    return Ok("there is no file at this path".into());
+                }
+                let dir = versions.join(whose);
+                self.write_files(&[(conflict.path.clone(), entry)], &dir)?;
+                Ok(dir.join(&conflict.path).display().to_string())
+            };
+            let (landed, yours) = (describe(sides[0])?, describe(sides[1])?);
             let text = format!(
-                "{PLACEHOLDER}{}\nThe version that landed: {}\n=======\nYour version: {}\n\
+                "{PLACEHOLDER}{}\nThe version that landed: {landed}\n=======\nYour version: {yours}\n\
                  >>>>>>> Replace this file with the version to keep, or delete it.\n",
-                conflict.cause, described[0], described[1]
+                conflict.cause
             );
             let id = self.write_blob(text.into())?;
             edits.push((conflict.path.clone(), Some(Entry { mode: Entry::FILE, id })));
@@ -95,11 +91,7 @@ impl Repo {
     }
 
     /// Checks `files` out under `dir`, through their filters, with their modes.
-    pub(crate) fn write_files(
-        &self,
-        files: &[(RepoPath, Option<Entry>)],
-        dir: &Path,
-    ) -> Result<()> {
+    pub(crate) fn write_files(&self, files: &[Edit], dir: &Path) -> Result<()> {
         let scratch = self.scratch_dir()?;
         let git = match self.checkout() {
             Some(_) => self.git.clone(),
@@ -150,11 +142,8 @@ impl Repo {
         let readable = |text: &String| !text.is_empty() && text.len() < 256 << 10;
         Ok((readable(&ours) && readable(&theirs)).then(|| {
             let mut options = diffy::DiffOptions::new();
-            options
-                .set_context_len(2)
-                .set_original_filename("other")
-                .set_modified_filename("yours");
-            options.create_patch(&ours, &theirs).to_string()
+            options.set_original_filename("other").set_modified_filename("yours");
+            options.set_context_len(2).create_patch(&ours, &theirs).to_string()
         }))
     }
 

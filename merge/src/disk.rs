@@ -1,9 +1,9 @@
 //! File operations that must hold up against crashes and against what a task leaves behind.
 
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, DirEntry, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
@@ -70,7 +70,7 @@ pub fn remove_all(path: &Path) -> Result<()> {
 
 /// Leaves `dir` a folder with nothing in it but what `spare` accepts, which is given real folders.
 ///
-/// Making and deleting folders is among the dearest things that a task's preparation does.
+/// Making and deleting folders is among the slowest things that a task's preparation does.
 pub(crate) fn empty(dir: &Path, spare: &dyn Fn(&Path) -> Result<bool>) -> Result<()> {
     if !dir.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         remove_all(dir)?;
@@ -110,6 +110,11 @@ pub fn size_of_all(path: &Path) -> u64 {
     size
 }
 
+/// What can be read of `dir`: nothing, if it is missing.
+pub(crate) fn entries(dir: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten()
+}
+
 /// Visits `root` and everything beneath it, each folder before it is read, following no link.
 pub(crate) fn walk(root: &Path, visit: &mut dyn FnMut(&Path, &Metadata)) {
     let mut pending = vec![root.to_owned()];
@@ -117,9 +122,16 @@ pub(crate) fn walk(root: &Path, visit: &mut dyn FnMut(&Path, &Metadata)) {
         let Ok(metadata) = path.symlink_metadata() else { continue };
         visit(&path, &metadata);
         if metadata.is_dir() {
-            pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|e| e.path()));
+            pending.extend(entries(&path).map(|entry| entry.path()));
         }
     }
+}
+
+/// The paths that [`walk`] visits, in its order.
+pub(crate) fn all_paths(root: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    walk(root, &mut |path, _| paths.push(path.to_owned()));
+    paths
 }
 
 /// Gives the owner back the use of a file or folder, which git does not record. Returns whether

@@ -1,9 +1,8 @@
 //! Making what was written survive a power cut. docs/architecture.md gives the order.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::sync::PoisonError;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
@@ -33,10 +32,7 @@ pub(crate) fn flush(paths: &[impl AsRef<Path> + Sync]) -> Result<()> {
         let own = shares.next().unwrap_or_default();
         let others: Vec<_> = shares.map(|share| scope.spawn(move || each(share))).collect();
         each(own)?;
-        let join = |other: thread::ScopedJoinHandle<_>| {
-            other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        others.into_iter().try_for_each(join)
+        others.into_iter().try_for_each(|other| other.join().unwrap_or_else(|it| resume_unwind(it)))
     })?;
     // There `fsync` stops at the drive's cache, which one `sync_all` empties.
     match cfg!(target_os = "macos").then(any).flatten() {
@@ -47,8 +43,7 @@ pub(crate) fn flush(paths: &[impl AsRef<Path> + Sync]) -> Result<()> {
 
 /// Flushes `root`, everything beneath it, and its own entry.
 pub fn flush_all(root: &Path) -> Result<()> {
-    let mut paths = Vec::new();
-    disk::walk(root, &mut |path, _| paths.push(path.to_owned()));
+    let mut paths = disk::all_paths(root);
     paths.extend(root.parent().filter(|_| !paths.is_empty()).map(Path::to_owned));
     flush(&paths)
 }
@@ -62,7 +57,7 @@ fn flush_one(path: &Path) -> Result<()> {
     match open(path).map(rustix::fs::fsync) {
         // Pipes have nothing to flush, and some shared folders cannot.
         None | Some(Ok(()) | Err(Errno::INVAL | Errno::NOTSUP)) => Ok(()),
-        Some(Err(error)) => Err(io::Error::from(error)).to("flush", path),
+        Some(Err(error)) => Err(error).to("flush", path),
     }
 }
 
@@ -83,7 +78,7 @@ impl Repo {
         /// File times may be this coarse.
         const TICK: Duration = Duration::from_secs(2);
 
-        let mut flushed = self.flushed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut flushed = self.flushed.lock();
         if flushed.contains(&tip) {
             return Ok(());
         }
@@ -91,8 +86,8 @@ impl Repo {
         let last = disk::modified(&mark).filter(|&last| last <= now);
         let since = last.max(Some(now - LONG_AGO)).map(|last| last - TICK);
         let recent_in = |folder: &Path| {
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            entries.map(|entry| entry.path()).filter(move |path| disk::modified(path) >= since)
+            let paths = disk::entries(folder).map(|entry| entry.path());
+            paths.filter(move |path| disk::modified(path) >= since)
         };
         let folders: Vec<_> = recent_in(&self.objects_dir).collect();
         let mut paths: Vec<_> = folders.iter().flat_map(|folder| recent_in(folder)).collect();

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process_group, setsid};
 
 use crate::error::Context;
-use crate::{Error, Lock, Oid, RepoPath, Result, crash_point};
+use crate::{Entry, Error, Lock, Oid, RepoPath, Result, crash_point};
 
 /// Variables that would aim git at another repository or change how it reads our arguments.
 const UNSET: &[&str] = &[
@@ -104,6 +104,14 @@ impl Git {
     pub fn config(mut self, settings: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.config.extend(settings.into_iter().map(Into::into));
         self
+    }
+
+    /// The entries of the index.
+    pub fn index_entries(&self) -> Result<Vec<(RepoPath, Entry)>> {
+        let listing = self.call("ls-files -z --stage").run()?;
+        let lines = fields(&listing).filter_map(|line| split_once(line, b'\t'));
+        let parse = |(staged, path)| Some((RepoPath::new(path), Entry::parse_staged(staged)?.0));
+        Ok(lines.filter_map(parse).collect())
     }
 
     /// Starts a command line from fixed `words`. Anything else goes through [`Call::arg`].
@@ -285,13 +293,12 @@ impl Call {
         let (done, finished) = mpsc::channel();
         // Not joined: a daemon that git started may keep its pipes open.
         thread::spawn(move || done.send(child.wait_with_output()));
-        finished.recv_timeout(limit).map(|output| output.map_err(Error::NoGit)).unwrap_or_else(
-            |_| {
-                kill_process_group(group, Signal::KILL).ok();
-                let cause = format!("timed out after {} s", limit.as_secs());
-                Err(Error::Git { command: self.name(), cause })
-            },
-        )
+        let Ok(output) = finished.recv_timeout(limit) else {
+            kill_process_group(group, Signal::KILL).ok();
+            let cause = format!("timed out after {} s", limit.as_secs());
+            return Err(Error::Git { command: self.name(), cause });
+        };
+        output.map_err(Error::NoGit)
     }
 }
 

@@ -6,10 +6,11 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
+use derive_more::Display;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A git object id, SHA-1 or SHA-256.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Display, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Oid(pub(crate) gix::ObjectId);
 
 impl Oid {
@@ -20,12 +21,6 @@ impl Oid {
     /// Enough of the id for a person.
     pub fn short(&self) -> String {
         self.0.to_hex_with_len(8).to_string()
-    }
-}
-
-impl fmt::Display for Oid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, f)
     }
 }
 
@@ -49,7 +44,7 @@ impl<'de> Deserialize<'de> for Oid {
 }
 
 /// A local branch's short name, such as `main`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Branch(pub(crate) String);
 
 impl Branch {
@@ -72,14 +67,8 @@ impl Branch {
     }
 }
 
-impl fmt::Display for Branch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
 /// A full ref name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RefName(pub(crate) String);
 
 impl RefName {
@@ -87,12 +76,8 @@ impl RefName {
 
     /// `refs/deepcode/<parts…>`. Whatever git or a shell would read specially is percent-encoded.
     pub fn saved(parts: &[&str]) -> Self {
-        let mut name = String::from("refs/deepcode");
-        for part in parts {
-            name.push('/');
-            name.push_str(&encode(part));
-        }
-        Self(name)
+        let parts: String = parts.iter().map(|part| format!("/{}", encode(part))).collect();
+        Self(format!("refs/deepcode{parts}"))
     }
 
     /// A sibling of this ref, told apart by `suffix`.
@@ -134,12 +119,6 @@ fn encode(part: &str) -> String {
     encoded
 }
 
-impl fmt::Display for RefName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
 /// A path from the root of the repository, in git's own bytes.
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RepoPath(Vec<u8>);
@@ -147,6 +126,11 @@ pub struct RepoPath(Vec<u8>);
 impl RepoPath {
     pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
         Self(bytes.into())
+    }
+
+    /// `file` as a path from `root`, if it is beneath that.
+    pub(crate) fn beneath(root: &Path, file: &Path) -> Option<Self> {
+        Some(Self::new(file.strip_prefix(root).ok()?.as_os_str().as_bytes()))
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -158,11 +142,8 @@ impl RepoPath {
     }
 
     pub(crate) fn join(&self, name: &[u8]) -> Self {
-        Self(if self.0.is_empty() {
-            name.into()
-        } else {
-            [&self.0, b"/".as_slice(), name].concat()
-        })
+        let separator: &[u8] = if self.0.is_empty() { b"" } else { b"/" };
+        Self([&self.0, separator, name].concat())
     }
 
     pub(crate) fn file_name(&self) -> &[u8] {

@@ -9,15 +9,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::sync::PoisonError;
 use std::thread;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::checkout::Checkout;
 use crate::flush::flush;
-use crate::git::{Git, LOCK_TIMEOUT, fields, split_once};
+use crate::git::{Git, LOCK_TIMEOUT, fields};
 use crate::held_index::HeldIndex;
 use crate::{Branch, Change, Entry, Error, Lock, Obstacle, Oid, Repo, RepoPath, Result};
 use crate::{crash_point, disk};
@@ -130,13 +130,17 @@ impl Repo {
         self.state_dir().join("landing.json")
     }
 
+    fn changes_of(&self, intent: &Intent) -> Result<Vec<Change>> {
+        self.changes(intent.from.unwrap_or(self.empty_tree()), intent.to)
+    }
+
     fn swap(&self, Intent { branch, from, to, .. }: &Intent, lock: &Lock) -> Result<Advance> {
         let old = from.map(|id| id.to_string()).unwrap_or_default();
         let call = self.git.call("update-ref -m").arg("deepcode: land").args([branch.to_ref()]);
         match call.args([to]).arg(old).holding(lock).run() {
             Ok(_) => {
                 self.flush_ref(&branch.to_ref())?;
-                let mut flushed = self.flushed.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut flushed = self.flushed.lock();
                 if from.is_some_and(|from| flushed.contains(&from)) {
                     flushed.insert(*to);
                 }
@@ -161,7 +165,7 @@ impl Repo {
             return Ok(Advance::Blocked(obstacle));
         }
         let trees = [intent.from.unwrap_or(self.empty_tree()), intent.to];
-        if let Some(obstacle) = self.rehearse(checkout, &index.git, trees)? {
+        if let Some(obstacle) = self.dry_run_update(checkout, &index.git, trees)? {
             // Against a branch that has moved, the user's new commit looks like local edits.
             let raced = self.tip(&intent.branch)? != intent.from;
             return Ok(if raced { Advance::Raced } else { Advance::Blocked(obstacle) });
@@ -178,9 +182,7 @@ impl Repo {
     /// Once the index says that these files are current, an empty one would pass for an edit.
     fn flush_checkout(&self, checkout: &Checkout, intent: &Intent) -> Result<()> {
         let mut paths = BTreeSet::new();
-        for Change { path, .. } in
-            self.changes(intent.from.unwrap_or(self.empty_tree()), intent.to)?
-        {
+        for Change { path, .. } in self.changes_of(intent)? {
             paths.extend(path.as_path().ancestors().take(2).map(|path| checkout.root.join(path)));
         }
         let mut paths = Vec::from_iter(paths);
@@ -196,7 +198,7 @@ impl Repo {
     }
 
     /// Finds what would keep the checkout from following, and changes none of its files.
-    fn rehearse(
+    fn dry_run_update(
         &self,
         checkout: &Checkout,
         git: &Git,
@@ -204,9 +206,9 @@ impl Repo {
     ) -> Result<Option<Obstacle>> {
         let changes = self.changes(trees[0], trees[1])?;
         let local = |paths| Some(Obstacle::LocalFiles { checkout: checkout.root.clone(), paths });
-        let victims = checkout.silent_victims(git, &changes)?;
-        if !victims.is_empty() {
-            return Ok(local(victims));
+        let replaced = checkout.silently_replaced(git, &changes)?;
+        if !replaced.is_empty() {
+            return Ok(local(replaced));
         }
         if let Some(folder) = checkout.closed_folder(&changes) {
             let cause = format!("{} is not writable", folder.display());
@@ -223,11 +225,8 @@ impl Repo {
         let edited: HashSet<_> = fields(&status).filter_map(|line| line.get(3..)).collect();
         let paths = changes.into_iter().map(|change| change.path);
         let paths: Vec<_> = paths.filter(|path| edited.contains(path.as_bytes())).collect();
-        Ok(if paths.is_empty() {
-            Some(Obstacle::Refused { cause: refusal.to_string() })
-        } else {
-            local(paths)
-        })
+        let cause = refusal.to_string();
+        Ok(if paths.is_empty() { Some(Obstacle::Refused { cause }) } else { local(paths) })
     }
 
     /// With the base lock held, a journalled intent is that of a landing that was cut short.
@@ -297,18 +296,12 @@ impl Repo {
         intent: &Intent,
         lock: &Lock,
     ) -> Result<()> {
-        let listing = git.call("ls-files -z --stage").run()?;
-        let staged: HashMap<_, _> = fields(&listing)
-            .filter_map(|line| split_once(line, b'\t'))
-            .filter_map(|(staged, path)| Some((path, Entry::parse_staged(staged)?.0)))
-            .collect();
-        let mut behind = self.changes(intent.from.unwrap_or(self.empty_tree()), intent.to)?;
-        behind.retain(|change| staged.get(change.path.as_bytes()) == change.before.as_ref());
+        let staged: HashMap<_, _> = git.index_entries()?.into_iter().collect();
+        let mut behind = self.changes_of(intent)?;
+        behind.retain(|change| staged.get(&change.path) == change.before.as_ref());
         git.call("update-index -q --refresh").output()?;
-        let edited: HashSet<_> =
-            git.call("diff-files -z --name-only").path_list()?.into_iter().collect();
-        let edits: Vec<_> =
-            behind.iter().map(|change| (change.path.clone(), change.after)).collect();
+        let edited = HashSet::<_>::from_iter(git.call("diff-files -z --name-only").path_list()?);
+        let edits = behind.iter().map(|change| (change.path.clone(), change.after)).collect_vec();
         let whole = self.scratch_dir()?;
         let written = edits.iter().filter(|(path, entry)| {
             entry.is_some_and(Entry::is_file) && checkout.stat(path.as_bytes()).is_some()
@@ -317,15 +310,10 @@ impl Repo {
         for change in &behind {
             let Some(metadata) = checkout.stat(change.path.as_bytes()) else { continue };
             let untouched = change.before.is_some() && !edited.contains(&change.path);
-            let is_half_written = || {
-                metadata.is_file()
-                    && is_part_of(
-                        &checkout.root.join(&change.path),
-                        &whole.path().join(&change.path),
-                    )
-            };
+            let file = checkout.root.join(&change.path);
+            let is_half_written =
+                || metadata.is_file() && is_part_of(&file, &whole.path().join(&change.path));
             if !metadata.is_dir() && (untouched || is_half_written()) {
-                let file = checkout.root.join(&change.path);
                 disk::remove_all(&file)?;
                 let emptied = file.ancestors().skip(1).take_while(|dir| *dir != checkout.root);
                 emptied.map(fs::remove_dir).take_while(Result::is_ok).for_each(drop);

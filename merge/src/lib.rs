@@ -15,7 +15,6 @@ mod git;
 mod held_index;
 mod ids;
 mod landing;
-mod listing;
 mod lock;
 mod message;
 mod objects;

@@ -49,14 +49,11 @@ impl Repo {
     fn open_lock(&self, name: &str) -> Result<(File, PathBuf)> {
         let path = self.state_dir().join("locks").join(name);
         let open = || File::options().read(true).append(true).create(true).open(&path);
-        let file = match open() {
-            Ok(file) => file,
-            Err(_) => {
-                self.create_state_dir()?;
-                disk::create_parent(&path)?;
-                open().to("open", &path)?
-            }
-        };
-        Ok((file, path))
+        if let Ok(file) = open() {
+            return Ok((file, path));
+        }
+        self.create_state_dir()?;
+        disk::create_parent(&path)?;
+        Ok((open().to("open", &path)?, path))
     }
 }

@@ -1,11 +1,12 @@
 //! Commit messages: cleaning them, joining several into one, and adding trailers.
 
+use itertools::Itertools;
+
 /// Makes an agent's text fit to be a commit message: no escapes, and none of our trailers.
 pub fn clean_message(text: &str) -> String {
     let text = text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "");
-    let lines: Vec<_> =
-        text.lines().map(str::trim_end).filter(|line| !line.starts_with("Deepcode-")).collect();
-    lines.join("\n").trim().into()
+    let lines = text.lines().map(str::trim_end);
+    lines.filter(|line| !line.starts_with("Deepcode-")).join("\n").trim().into()
 }
 
 /// Adds `trailers`, in the same block as any that `message` already ends with.
@@ -32,11 +33,9 @@ pub fn squash_messages(messages: &[impl AsRef<str>]) -> String {
             text = text.split_once("\n\n").map_or("", |(_, body)| body);
         }
         texts.extend(Some(text).filter(|text| !text.is_empty() && !texts.contains(text)));
-        for trailer in own {
-            trailers.extend(Some(trailer).filter(|trailer| !trailers.contains(trailer)));
-        }
+        trailers.extend(own);
     }
-    format!("{}\n\n{}", texts.join("\n\n"), trailers.join("\n")).trim().into()
+    format!("{}\n\n{}", texts.join("\n\n"), trailers.iter().unique().join("\n")).trim().into()
 }
 
 /// The text of a message, and the trailers that it ends with, each with any lines that continue it.

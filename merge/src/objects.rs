@@ -5,6 +5,8 @@ use std::sync::Arc;
 use gix::diff::tree::recorder::Change as Recorded;
 use gix::objs::tree::{EntryKind, EntryMode};
 use gix::objs::{Exists, Find, FindHeader, Kind, TreeRefIter};
+use gix::odb::Store;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
@@ -17,11 +19,14 @@ pub struct Entry {
     pub id: Oid,
 }
 
+/// What a tree holds at one path, which may be a folder.
+type Node = (EntryMode, gix::ObjectId);
+
 impl Entry {
     pub(crate) const FILE: u32 = 0o100_644;
     pub(crate) const GITLINK: u32 = 0o160_000;
 
-    fn leaf(mode: EntryMode, id: gix::ObjectId) -> Option<Self> {
+    fn leaf((mode, id): Node) -> Option<Self> {
         (!mode.is_tree()).then(|| Self { mode: mode.kind() as u32, id: Oid(id) })
     }
 
@@ -50,8 +55,19 @@ pub struct Change {
     pub after: Option<Entry>,
 }
 
+/// A path and the entry to give it; `None` removes it.
+pub(crate) type Edit = (RepoPath, Option<Entry>);
+
 /// The object database, asking git for what a partial clone has not fetched yet.
 struct Fetching<'a>(&'a Repo, gix::odb::HandleArc);
+
+impl Fetching<'_> {
+    /// Whether the object is there, once a partial clone has fetched what it only lacks.
+    fn obtain(&self, id: &gix::oid) -> bool {
+        let fetch = || self.0.git.call("cat-file -e").args([id]).output();
+        self.1.exists(id) || fetch().is_ok_and(|output| output.status.success())
+    }
+}
 
 impl Find for Fetching<'_> {
     fn try_find<'a>(
@@ -62,10 +78,8 @@ impl Find for Fetching<'_> {
         if let Some(kind) = self.0.recent.get(id, buffer) {
             return Ok(Some(gix::objs::Data::new(buffer, kind, self.0.hash)));
         }
-        if !self.1.exists(id) {
-            // If the fetch fails, the look-up below reports the object as missing.
-            self.0.git.call("cat-file -e").args([id]).output().ok();
-        }
+        // If the fetch fails, the look-up below reports the object as missing.
+        self.obtain(id);
         let found = self.1.try_find(id, buffer)?;
         Ok(found.inspect(|object| self.0.recent.keep(id, object.kind, object.data)))
     }
@@ -73,22 +87,13 @@ impl Find for Fetching<'_> {
 
 impl Repo {
     fn objects(&self) -> Result<Fetching<'_>> {
-        let store = match self.odb.get() {
-            Some(store) => store,
-            None => {
-                let dir = self.objects_dir.clone();
-                let options = Default::default();
-                let store = gix::odb::Store::at_opts(
-                    dir.clone(),
-                    self.hash,
-                    &mut None.into_iter(),
-                    options,
-                )
-                .to("open", dir)?;
-                self.odb.get_or_init(|| Arc::new(store))
-            }
-        };
-        Ok(Fetching(self, store.to_cache_arc()))
+        if let Some(store) = self.odb.get() {
+            return Ok(Fetching(self, store.to_cache_arc()));
+        }
+        let (dir, options) = (&self.objects_dir, Default::default());
+        let store = Store::at_opts(dir.clone(), self.hash, &mut None.into_iter(), options);
+        let store = Arc::new(store.to("open", dir)?);
+        Ok(Fetching(self, self.odb.get_or_init(|| store).to_cache_arc()))
     }
 
     pub(crate) fn has_object(&self, id: Oid) -> Result<bool> {
@@ -104,23 +109,11 @@ impl Repo {
     /// removes objects that are about to get a ref, and a power cut may lose those that have none.
     pub fn is_whole(&self, commit: Oid) -> Result<bool> {
         let objects = self.objects()?;
-        let is_there = |id: Oid| {
-            // A partial clone fetches what it only lacks.
-            let fetch = || self.git.call("cat-file -e").args([id]).output();
-            id == self.empty_tree()
-                || objects.1.exists(&id.0)
-                || fetch().is_ok_and(|output| output.status.success())
-        };
+        let is_there = |id: Oid| id == self.empty_tree() || objects.obtain(&id.0);
         let added = || {
             let (tree, parent) = (self.tree_of(commit)?, self.parent_of(commit)?);
-            let records = self.diff_trees(parent, tree)?.into_iter();
-            let added = records.filter_map(|recorded| match recorded {
-                Recorded::Addition { entry_mode, oid, .. }
-                | Recorded::Modification { entry_mode, oid, .. } => {
-                    (!entry_mode.is_commit()).then_some(Oid(oid))
-                }
-                Recorded::Deletion { .. } => None,
-            });
+            let after = self.diff_trees(parent, tree)?.into_iter().filter_map(|(_, [_, new])| new);
+            let added = after.filter(|(mode, _)| !mode.is_commit()).map(|(_, id)| Oid(id));
             Result::<Vec<_>>::Ok(added.chain([tree, parent]).collect())
         };
         Ok(is_there(commit) && added().is_ok_and(|ids| ids.into_iter().all(is_there)))
@@ -167,7 +160,8 @@ impl Repo {
         }
     }
 
-    fn diff_trees(&self, from: Oid, to: Oid) -> Result<Vec<Recorded>> {
+    /// Each path that differs, folders included, with what it was and what it is.
+    fn diff_trees(&self, from: Oid, to: Oid) -> Result<Vec<(RepoPath, [Option<Node>; 2])>> {
         let (old, new) = (self.read(self.tree_of(from)?)?.1, self.read(self.tree_of(to)?)?.1);
         let mut recorder = gix::diff::tree::Recorder::default();
         gix::diff::tree(
@@ -178,42 +172,33 @@ impl Repo {
             &mut recorder,
         )
         .map_err(|error| unreadable(to, error))?;
-        Ok(recorder.records)
+        let sides = |recorded| match recorded {
+            Recorded::Addition { entry_mode, oid, path, .. } => {
+                (RepoPath::new(path), [None, Some((entry_mode, oid))])
+            }
+            Recorded::Deletion { entry_mode, oid, path, .. } => {
+                (RepoPath::new(path), [Some((entry_mode, oid)), None])
+            }
+            Recorded::Modification { previous_entry_mode, previous_oid, entry_mode, oid, path } => {
+                let before = (previous_entry_mode, previous_oid);
+                (RepoPath::new(path), [Some(before), Some((entry_mode, oid))])
+            }
+        };
+        Ok(recorder.records.into_iter().map(sides).collect())
     }
 
     /// The files, links and submodules that differ between two commits or trees, in path order.
     pub fn changes(&self, from: Oid, to: Oid) -> Result<Vec<Change>> {
-        let change = |recorded| {
-            let (path, before, after) = match recorded {
-                Recorded::Addition { entry_mode, oid, path, .. } => {
-                    (path, None, Entry::leaf(entry_mode, oid))
-                }
-                Recorded::Deletion { entry_mode, oid, path, .. } => {
-                    (path, Entry::leaf(entry_mode, oid), None)
-                }
-                Recorded::Modification {
-                    previous_entry_mode,
-                    previous_oid,
-                    entry_mode,
-                    oid,
-                    path,
-                } => (
-                    path,
-                    Entry::leaf(previous_entry_mode, previous_oid),
-                    Entry::leaf(entry_mode, oid),
-                ),
-            };
-            (before != after).then(|| Change { path: RepoPath::new(path), before, after })
-        };
-        let mut changes: Vec<_> =
-            self.diff_trees(from, to)?.into_iter().filter_map(change).collect();
-        changes.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(changes)
+        let changes = self.diff_trees(from, to)?.into_iter().filter_map(|(path, sides)| {
+            let [before, after] = sides.map(|side| side.and_then(Entry::leaf));
+            (before != after).then_some(Change { path, before, after })
+        });
+        Ok(changes.sorted_by(|a, b| a.path.cmp(&b.path)).collect())
     }
 
     /// What a commit or tree holds at `path`, unless that is a folder.
     pub fn entry(&self, root: Oid, path: &RepoPath) -> Result<Option<Entry>> {
-        Ok(self.look_up(root, path)?.and_then(|(mode, id)| Entry::leaf(mode, id)))
+        Ok(self.look_up(root, path)?.and_then(Entry::leaf))
     }
 
     /// Whether a commit or tree has a folder at `path`.
@@ -221,7 +206,7 @@ impl Repo {
         Ok(self.look_up(root, path)?.is_some_and(|(mode, _)| mode.is_tree()))
     }
 
-    fn look_up(&self, root: Oid, path: &RepoPath) -> Result<Option<(EntryMode, gix::ObjectId)>> {
+    fn look_up(&self, root: Oid, path: &RepoPath) -> Result<Option<Node>> {
         let (mut mode, mut id) = (EntryMode::from(EntryKind::Tree), self.tree_of(root)?.0);
         for name in path.as_bytes().split(|&byte| byte == b'/') {
             if !mode.is_tree() {
@@ -240,7 +225,7 @@ impl Repo {
     }
 
     /// The tree of `root` with each path set to its entry, or removed.
-    pub(crate) fn edit_tree(&self, root: Oid, edits: &[(RepoPath, Option<Entry>)]) -> Result<Oid> {
+    pub(crate) fn edit_tree(&self, root: Oid, edits: &[Edit]) -> Result<Oid> {
         if edits.is_empty() {
             return self.tree_of(root);
         }
@@ -253,9 +238,9 @@ impl Repo {
     }
 
     /// The input that makes `update-index --index-info` apply `edits`.
-    pub(crate) fn index_info(&self, edits: &[(RepoPath, Option<Entry>)]) -> Vec<u8> {
+    pub(crate) fn index_info(&self, edits: &[Edit]) -> Vec<u8> {
         let removed = Entry { mode: 0, id: Oid(self.hash.null()) };
-        let line = |(path, entry): &(RepoPath, Option<Entry>)| {
+        let line = |(path, entry): &Edit| {
             let Entry { mode, id } = entry.unwrap_or(removed);
             [format!("{mode:o} {id}\t").as_bytes(), path.as_bytes(), b"\0"].concat()
         };

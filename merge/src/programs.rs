@@ -6,10 +6,10 @@
 
 use std::collections::BTreeSet;
 use std::env;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use deepcode_text::shell_word;
+use rustix::fs::{Access, access};
 
 use crate::config::Config;
 use crate::git::{Git, search_path};
@@ -32,19 +32,6 @@ const USUAL: [&str; 6] = ["git", "git-lfs", "gpg", "sh", "ssh", "ssh-keygen"];
 /// The section and the name of a key, without any subsection.
 fn parts(key: &str) -> (&str, &str) {
     (key.split('.').next().unwrap_or_default(), key.rsplit('.').next().unwrap_or_default())
-}
-
-/// Whether one of our commands may run the value of `key`.
-fn is_program(key: &str) -> bool {
-    matches!(
-        parts(key),
-        ("filter" | "lfs", "clean" | "smudge" | "process" | "path" | "args")
-            | ("merge", "driver")
-            | ("gpg", "program" | "defaultkeycommand")
-            | ("core", "sshcommand" | "askpass" | "gitproxy" | "alternaterefscommand")
-            | ("credential", "helper")
-            | ("remote", "uploadpack" | "receivepack")
-    )
 }
 
 /// The words of a shell command, with no quotes.
@@ -71,6 +58,21 @@ fn anchored(command: &str, checkout: &Path) -> String {
 }
 
 impl Config {
+    /// The settings whose value one of our commands may run.
+    fn programs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.settings().filter(|(key, _)| {
+            matches!(
+                parts(key),
+                ("filter" | "lfs", "clean" | "smudge" | "process" | "path" | "args")
+                    | ("merge", "driver")
+                    | ("gpg", "program" | "defaultkeycommand")
+                    | ("core", "sshcommand" | "askpass" | "gitproxy" | "alternaterefscommand")
+                    | ("credential", "helper")
+                    | ("remote", "uploadpack" | "receivepack")
+            )
+        })
+    }
+
     /// `git` with none of the hooks that the config defines. `core.hooksPath` does not cover those.
     pub fn without_hooks(&self, git: Git) -> Git {
         let names = self.settings().filter(|(key, _)| parts(key) == ("hook", "event"));
@@ -97,8 +99,7 @@ impl Config {
 
     /// `git`, which runs in a slot, with every program taken from `checkout`.
     pub fn programs_from(&self, checkout: &Path, mut git: Git) -> Git {
-        let programs = || self.settings().filter(|(key, _)| is_program(key));
-        for (key, value) in programs() {
+        for (key, value) in self.programs() {
             let moved = anchored(value, checkout);
             git = match parts(key) {
                 // Git LFS is no script of the project's, and needs to see the file that it filters.
@@ -120,7 +121,7 @@ impl Config {
             };
         }
         // Helpers add up, and an empty value starts their list again.
-        let helpers = || programs().filter(|(key, _)| parts(key).1 == "helper");
+        let helpers = || self.programs().filter(|(key, _)| parts(key).1 == "helper");
         if helpers().any(|(_, value)| anchored(value, checkout) != value) {
             git = helpers().fold(git.set("credential.helper", ""), |git, (key, value)| {
                 git.set(key, anchored(value, checkout))
@@ -135,10 +136,8 @@ impl Repo {
     /// Whether the checkout has a hook for `event`, as a file or in its config.
     pub fn has_hook(&self, event: &str) -> Result<bool> {
         let file = self.hooks_dir()?.join(event);
-        let is_file =
-            file.is_file() && rustix::fs::access(&file, rustix::fs::Access::EXEC_OK).is_ok();
-        let is_named =
-            |(key, value): (&str, &str)| parts(key) == ("hook", "event") && value == event;
+        let is_file = file.is_file() && access(&file, Access::EXEC_OK).is_ok();
+        let is_named = |(key, value)| parts(key) == ("hook", "event") && value == event;
         Ok(is_file || (self.version >= CONFIG_HOOKS && self.config()?.settings().any(is_named)))
     }
 
@@ -148,10 +147,9 @@ impl Repo {
         let (config, Some(checkout)) = (self.config()?, self.checkout()) else {
             return Ok(BTreeSet::new());
         };
-        let mut commands: Vec<_> =
-            VARIABLES.iter().filter_map(|name| env::var(name).ok()).collect();
-        let programs = config.settings().filter(|(key, _)| is_program(key));
-        commands.extend(programs.map(|(_, value)| value.to_owned()));
+        let variables = VARIABLES.iter().filter_map(|name| env::var(name).ok());
+        let mut commands: Vec<_> = variables.collect();
+        commands.extend(config.programs().map(|(_, value)| value.to_owned()));
         let mut files = config.files(checkout);
         let mut names = BTreeSet::from(USUAL);
         for command in &commands {
@@ -173,11 +171,7 @@ impl Repo {
         let folders = search_path().into_iter().filter(|folder| folder.starts_with(checkout));
         files.extend(folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))));
         let linked: Vec<_> = files.iter().filter_map(|file| file.canonicalize().ok()).collect();
-        let inside = |file: PathBuf| {
-            Some(RepoPath::new(
-                normalised(&file).strip_prefix(checkout).ok()?.as_os_str().as_bytes(),
-            ))
-        };
+        let inside = |file: PathBuf| RepoPath::beneath(checkout, &normalised(&file));
         Ok(files.into_iter().chain(linked).filter_map(inside).collect())
     }
 }

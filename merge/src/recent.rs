@@ -1,10 +1,10 @@
-//! The commits and trees that were read last. Each merge reads the same few over and over, and a
-//! loose object costs a mapping every time.
+//! A cache of the commits and trees that were read last. Each merge reads the same few over and
+//! over, and a loose object costs a mapping every time.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 
 use gix::objs::Kind;
+use parking_lot::Mutex;
 
 const MOST_BYTES: usize = 2 << 20;
 
@@ -20,7 +20,7 @@ struct Held {
 impl Recent {
     /// Puts the object's content in `buffer`.
     pub fn get(&self, id: &gix::oid, buffer: &mut Vec<u8>) -> Option<Kind> {
-        let held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let held = self.0.lock();
         let (kind, content) = held.objects.get(id)?;
         buffer.clear();
         buffer.extend_from_slice(content);
@@ -31,7 +31,7 @@ impl Recent {
         if kind == Kind::Blob || content.len() > MOST_BYTES / 8 {
             return;
         }
-        let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.0.lock();
         if held.bytes > MOST_BYTES {
             *held = Held::default();
         }

@@ -1,6 +1,9 @@
 //! Reading refs and history, and writing the refs that only we use.
 
+use std::collections::HashSet;
 use std::fs;
+
+use itertools::Itertools;
 
 use crate::{Branch, Error, Oid, RefName, Repo, Result, disk};
 
@@ -13,11 +16,9 @@ impl Repo {
 
     /// The commit that the user's `revision` names.
     pub fn resolve(&self, revision: &str) -> Result<Oid> {
-        let mut call = self
-            .git
-            .call("rev-parse -q --verify --end-of-options")
-            .arg(format!("{revision}^{{commit}}"));
-        Oid::from_hex(call.output()?.stdout).ok_or_else(|| match revision {
+        let call = self.git.call("rev-parse -q --verify --end-of-options");
+        let output = call.arg(format!("{revision}^{{commit}}")).output()?;
+        Oid::from_hex(output.stdout).ok_or_else(|| match revision {
             "HEAD" => Error::NoCommits,
             _ => Error::UnknownRevision(revision.into()),
         })
@@ -54,8 +55,7 @@ impl Repo {
 
     /// The branches whose names match one of `patterns`, with their commits.
     pub fn branches_matching(&self, patterns: &[&str]) -> Result<Vec<(Branch, Oid)>> {
-        let found =
-            self.list_refs(patterns.iter().map(|pattern| format!("refs/heads/{pattern}")))?;
+        let found = self.list_refs(patterns.iter().map(|name| format!("refs/heads/{name}")))?;
         found.into_iter().map(|(name, id)| Ok((Branch::new(name.as_str())?, id))).collect()
     }
 
@@ -100,8 +100,7 @@ impl Repo {
         let input: String = commits.iter().map(|commit| format!("{commit}\n")).collect();
         let call = self.git.call("rev-list --ignore-missing --stdin");
         let listing = call.input(format!("{input}^{tip}\n")).text()?;
-        let outside: std::collections::HashSet<_> =
-            listing.lines().filter_map(Oid::from_hex).collect();
+        let outside: HashSet<_> = listing.lines().filter_map(Oid::from_hex).collect();
         let mut missing = Vec::new();
         for &commit in commits {
             if outside.contains(&commit) || !self.has_object(commit)? {
@@ -142,8 +141,7 @@ impl Repo {
 
     /// Deletes saved refs, each only if it still points where the caller saw it.
     pub fn delete_refs(&self, refs: &[(RefName, Oid)]) -> Result<()> {
-        let script: String =
-            refs.iter().map(|(name, id)| format!("delete {name} {id}\n")).collect();
+        let script = refs.iter().map(|(name, id)| format!("delete {name} {id}\n")).join("");
         self.git.call("update-ref --stdin").input(script).run().map(drop)
     }
 
@@ -154,11 +152,7 @@ impl Repo {
 
     /// Removes the empty folders that deleted saved refs leave behind.
     pub fn prune_ref_folders(&self, prefix: &RefName) {
-        let mut folders = Vec::new();
-        disk::walk(&self.common_dir.join(prefix.as_str()), &mut |path, _| {
-            folders.push(path.to_owned())
-        });
-        for folder in folders.iter().rev() {
+        for folder in disk::all_paths(&self.common_dir.join(prefix.as_str())).iter().rev() {
             fs::remove_dir(folder).ok();
         }
     }

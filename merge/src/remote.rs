@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::git::Git;
 use crate::{Branch, Error, Oid, RefName, Repo, Result};
 
-/// A connection that hangs must not hold up every later night.
+/// A connection that hangs must not hold up every later run of a job.
 const TIMEOUT: Duration = Duration::from_mins(15);
 
 /// A branch of a remote.
@@ -39,23 +39,16 @@ impl Repo {
             })
         };
         let followed = setting("remote").zip(setting("merge")).filter(|(remote, _)| *remote != ".");
-        let found = followed.or_else(spelled);
-        found
-            .map(|(remote, name)| {
-                Ok(Upstream { remote: remote.into(), branch: Branch::new(name)? })
-            })
-            .transpose()
+        let Some((remote, name)) = followed.or_else(spelled) else { return Ok(None) };
+        Ok(Some(Upstream { remote: remote.into(), branch: Branch::new(name)? }))
     }
 
     /// Where `git push` would send the first of `branches` that says; else `origin`, or the only remote.
     pub fn push_remote(&self, branches: &[&Branch]) -> Result<Option<String>> {
         let (config, remotes) = (self.config()?, self.remotes()?);
         let keys = branches.iter().flat_map(|branch| {
-            [
-                format!("branch.{branch}.pushremote"),
-                "remote.pushdefault".into(),
-                format!("branch.{branch}.remote"),
-            ]
+            let key = |name| format!("branch.{branch}.{name}");
+            [key("pushremote"), "remote.pushdefault".into(), key("remote")]
         });
         let only = remotes.first().filter(|_| remotes.len() == 1).map(String::as_str);
         let mut choices = keys.filter_map(|key| config.get(&key)).chain(["origin"]).chain(only);

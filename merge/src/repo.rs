@@ -8,11 +8,13 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
 
 use crate::config::Config;
 use crate::error::Context;
-use crate::git::Git;
+use crate::git::{Git, fields};
 use crate::programs::CONFIG_HOOKS;
 use crate::recent::Recent;
 use crate::{Error, Oid, RepoPath, Result, disk};
@@ -225,10 +227,20 @@ impl Repo {
     pub fn local_edits(&self) -> Result<Vec<RepoPath>> {
         let status = self.git.call("status --porcelain -z --no-renames --ignore-submodules=dirty");
         let listing = if self.checkout.is_some() { status.run()? } else { Vec::new() };
-        Ok(crate::git::fields(&listing)
-            .filter_map(|line| line.get(3..))
-            .map(RepoPath::new)
-            .collect())
+        Ok(fields(&listing).filter_map(|line| line.get(3..)).map(RepoPath::new).collect())
+    }
+
+    /// The checkout's files that are tracked or could be. A bare repository has none.
+    pub fn unignored_files(&self) -> Result<Vec<RepoPath>> {
+        let Some(_) = self.checkout() else { return Ok(Vec::new()) };
+        self.git.call("ls-files -z -co --exclude-standard").path_list()
+    }
+
+    /// Those of `paths` that git would ignore in the checkout. A folder's path ends with a slash.
+    pub fn ignored(&self, paths: &[RepoPath]) -> Result<Vec<RepoPath>> {
+        let Some(_) = self.checkout() else { return Ok(Vec::new()) };
+        let call = self.git.call("check-ignore -z --stdin --no-index");
+        Ok(fields(&call.paths(paths).ask()?.unwrap_or_default()).map(RepoPath::new).collect())
     }
 
     /// The id that a file's bytes have, as they are on disk.

@@ -1,7 +1,6 @@
 //! Three-way merges in the object database.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
@@ -80,7 +79,7 @@ impl Repo {
             && self.config()?.has_merge_drivers()
         {
             for folder in laid_out {
-                for entry in fs::read_dir(checkout.join(&folder)).into_iter().flatten().flatten() {
+                for entry in disk::entries(&checkout.join(&folder)) {
                     if entry.file_name() != ".gitattributes" && entry.file_name() != ".git" {
                         // Fails only for the folders made above, which get links of their own.
                         symlink(entry.path(), dir.join(&folder).join(entry.file_name())).ok();

@@ -1,7 +1,6 @@
 //! One time that a job fired, as it is stored and shown.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 
 use deepcode_mailbox::RunId;
@@ -13,40 +12,28 @@ use serde_json::{Value, json};
 
 use super::JobName;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "lowercase")]
 pub enum FiringOutcome {
     #[default]
     Running,
     /// Its process died or was told to end. The next tick resumes it.
+    #[strum(to_string = "cut off")]
     CutOff,
     Succeeded,
     /// `tasks_from` listed nothing.
+    #[strum(to_string = "nothing to do")]
     NothingToDo,
     /// The only thing amiss is held work.
     Held,
     Incomplete,
+    #[strum(to_string = "timed out")]
     TimedOut,
     /// It could not start, or could not go on.
     Failed,
     /// An earlier run was still at work.
     Skipped,
-}
-
-impl fmt::Display for FiringOutcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Running => "running",
-            Self::CutOff => "cut off",
-            Self::Succeeded => "succeeded",
-            Self::NothingToDo => "nothing to do",
-            Self::Held => "held",
-            Self::Incomplete => "incomplete",
-            Self::TimedOut => "timed out",
-            Self::Failed => "failed",
-            Self::Skipped => "skipped",
-        })
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

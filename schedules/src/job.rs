@@ -1,6 +1,5 @@
 //! A job as it was frozen when it was added, and preparing each of its runs.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -20,7 +19,7 @@ const DEFAULT_TIME_LIMIT: Duration = Duration::from_hours(4);
 const LONGEST_LISTING: usize = 1 << 20;
 
 /// Valid as part of a branch's name and as a file's.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, derive_more::Display, PartialEq, Eq, Serialize)]
 pub struct JobName(pub(super) String);
 
 impl FromStr for JobName {
@@ -31,12 +30,6 @@ impl FromStr for JobName {
             && name.chars().count() <= 48
             && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
         if is_valid { Ok(Self(name.into())) } else { Err(Error::Name(name.into())) }
-    }
-}
-
-impl fmt::Display for JobName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
     }
 }
 
@@ -79,13 +72,13 @@ impl Job {
         let repo = workspace.repo();
         let (plan, user_config) =
             (StoredPlan::open(plan_file)?, deepcode_orchestrator::user_config());
-        let around = PlanContext {
+        let context = PlanContext {
             checkout: repo.checkout(),
             user_config: user_config.as_deref(),
             prefix: repo.prefix(),
             tracked: &|_| Vec::new(),
         };
-        let mut settings = plan.settings(flags, &around)?;
+        let mut settings = plan.settings(flags, &context)?;
         let freeze = |command: Option<String>| command.map(|it| Hook::freeze(it, repo)).transpose();
         let (tasks_from, notify) =
             (freeze(settings.job.tasks_from.take())?, freeze(settings.job.notify.take())?);
@@ -149,15 +142,14 @@ impl Job {
             let mut program = hook.program(key, Some(repo))?;
             program.env.push(("DEEPCODE_JOB".into(), name.0.clone().into()));
             program.env.push(("DEEPCODE_BASE".into(), branches.base.to_string().into()));
-            let outside = HostCommand {
+            let host = HostCommand {
                 supervisor: workspace.program(),
                 dir: &self.root,
                 timeout: self.settings.limits.timeout,
                 most_bytes: LONGEST_LISTING,
                 stop,
             };
-            let printed = outside.run(program, b"");
-            listing = printed.map_err(|cause| Error::Command { key, cause })?;
+            listing = host.run(program, b"").map_err(|cause| Error::Command { key, cause })?;
         }
         let tasks = self.tasks(repo, &branches, &listing)?;
         (!tasks.is_empty()).then(|| self.prepare(workspace, branches, tasks)).transpose()
@@ -192,13 +184,13 @@ impl Job {
             let files = repo.files(branches.base).unwrap_or_default();
             files.iter().map(|path| path.as_path().into()).collect()
         };
-        let around = PlanContext {
+        let context = PlanContext {
             checkout: repo.checkout(),
             user_config: None,
             prefix: &self.prefix,
             tracked: &tracked,
         };
-        Ok(self.plan.tasks(listing, &self.settings, &around)?)
+        Ok(self.plan.tasks(listing, &self.settings, &context)?)
     }
 
     fn prepare(

@@ -1,4 +1,4 @@
-//! Carrying one firing through: the run, its delivery, its report, and the notice.
+//! One firing of a job, from start to end: the run, its delivery, its report and the notification.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -34,7 +34,7 @@ pub(super) struct Claim {
 
 struct JobRun<'a> {
     schedules: &'a Schedules,
-    job_store: JobStore,
+    store: JobStore,
     callbacks: JobCallbacks<'a>,
     claim: Claim,
     /// Ends this process's work, which the next tick takes up again.
@@ -49,15 +49,14 @@ impl Schedules {
         callbacks: JobCallbacks,
         stop: &Stop,
     ) -> Result<Fired> {
-        JobRun { schedules: self, job_store: JobStore::open(&self.dir)?, callbacks, claim, stop }
-            .pass()
+        JobRun { schedules: self, store: JobStore::open(&self.dir)?, callbacks, claim, stop }.run()
     }
 }
 
 impl JobRun<'_> {
-    fn pass(mut self) -> Result<Fired> {
+    fn run(mut self) -> Result<Fired> {
         let name = self.claim.name.clone();
-        let (job, mut workspace, mut run) = (self.job_store.job::<Job>(&name.0), None, None);
+        let (job, mut workspace, mut run) = (self.store.job::<Job>(&name.0), None, None);
         let worked = catch_unwind(AssertUnwindSafe(|| {
             let job = job.as_ref().map_err(Clone::clone)?;
             self.work(job, workspace.insert(job.open(&self.schedules.program)?))
@@ -70,7 +69,7 @@ impl JobRun<'_> {
         }
         let mut verdict = worked.unwrap_or_else(|error| self.fail(&error));
         if let (Some(workspace), Some(id)) = (&workspace, self.claim.firing.run.clone()) {
-            match self.wind_up(workspace, &id) {
+            match self.deliver_and_report(workspace, &id) {
                 Ok(report) => {
                     verdict = verdict.or(Some(match report.outcome() {
                         Outcome::Success => FiringOutcome::Succeeded,
@@ -96,8 +95,8 @@ impl JobRun<'_> {
         {
             fired.firing.problems.push((self.callbacks.explain)(&error));
         }
-        self.job_store.update_firing(self.claim.id, false, &fired.firing)?;
-        for (_, old) in self.job_store.prune::<Firing>(&fired.name.0, FIRINGS_KEPT)? {
+        self.store.update_firing(self.claim.id, false, &fired.firing)?;
+        for (_, old) in self.store.prune::<Firing>(&fired.name.0, FIRINGS_KEPT)? {
             old.report.map(fs::remove_file);
         }
         Ok(fired)
@@ -158,7 +157,7 @@ impl JobRun<'_> {
                 };
                 let run = prepared.state().id.clone();
                 let named = Firing { run: Some(run.clone()), ..firing.clone() };
-                self.job_store.update_firing(*id, true, &named)?;
+                self.store.update_firing(*id, true, &named)?;
                 let coordinator = workspace.start(prepared)?;
                 *firing = named;
                 (run, Handled::Here(Box::new(coordinator)), false)
@@ -178,7 +177,7 @@ impl JobRun<'_> {
     }
 
     /// Delivers what has landed, and leaves the report.
-    fn wind_up(&mut self, workspace: &Workspace, run: &RunId) -> Result<Report> {
+    fn deliver_and_report(&mut self, workspace: &Workspace, run: &RunId) -> Result<Report> {
         if !self.stop.is_requested() {
             workspace
                 .deliver_if_asked(run, &deepcode_report::for_pull_request, self.stop)
@@ -217,7 +216,7 @@ impl JobRun<'_> {
         program.env.push(("DEEPCODE_JOB".into(), fired.name.0.clone().into()));
         // Also after a first Ctrl-C, which is then what it has to tell.
         let stop = Stop::new();
-        let outside = HostCommand {
+        let host = HostCommand {
             supervisor: &self.schedules.program,
             dir: if workspace.is_some() { &job.root } else { &self.schedules.dir },
             timeout: NOTIFY_TIMEOUT,
@@ -225,7 +224,6 @@ impl JobRun<'_> {
             stop: &stop,
         };
         let input = format!("{}\n", fired.document());
-        let printed = outside.run(program, input.as_bytes());
-        printed.map(drop).map_err(|cause| Error::Command { key, cause })
+        host.run(program, input.as_bytes()).map(drop).map_err(|cause| Error::Command { key, cause })
     }
 }

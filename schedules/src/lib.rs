@@ -1,7 +1,7 @@
 //! Scheduled jobs: stored for the user across repositories, and run by whichever tick finds them due.
 //!
-//! `timing` decides, `tick` claims, `job` makes the night's run, `job_run` carries it through, and
-//! `timer` has the system call `tick`.
+//! `timing` says when a job is due, `tick` claims it, `job` prepares its run, `job_run` carries that
+//! out, and `timer` has the system call `tick`.
 
 mod error;
 mod firing;
@@ -81,41 +81,41 @@ impl Schedules {
         self.refuse_tasks()?;
         let job = Job::freeze(workspace, &new.name, new.plan, new.flags)?;
         self.create_dir()?;
-        let job_store = JobStore::open(&self.dir)?;
-        job_store.exclusively(|| {
-            let (name, paused) = match job_store.job_entry::<Timing>(&new.name.0)? {
+        let store = JobStore::open(&self.dir)?;
+        store.exclusively(|| {
+            let (name, paused) = match store.job_entry::<Timing>(&new.name.0)? {
                 Some(old) if new.replace => (old.name, old.paused),
                 Some(old) => return Err(Error::Exists(JobName(old.name))),
                 None => (new.name.0.clone(), false),
             };
             let settled = Timestamp::now().as_millisecond();
-            job_store.put(&JobEntry { name, paused, settled, timing: new.timing }, &job)?;
-            listing(&job_store, &new.name)
+            store.put(&JobEntry { name, paused, settled, timing: new.timing }, &job)?;
+            listing(&store, &new.name)
         })
     }
 
     pub fn list(&self) -> Result<Vec<Listing>> {
-        let Some(job_store) = JobStore::open_existing(&self.dir)? else { return Ok(Vec::new()) };
-        job_store.exclusively(|| {
-            job_store.names()?.into_iter().map(|name| listing(&job_store, &JobName(name))).collect()
+        let Some(store) = JobStore::open_existing(&self.dir)? else { return Ok(Vec::new()) };
+        store.exclusively(|| {
+            store.names()?.into_iter().map(|name| listing(&store, &JobName(name))).collect()
         })
     }
 
     /// Up to `limit` firings of one job or of all, newest first.
     pub fn history(&self, name: Option<&JobName>, limit: u32) -> Result<Vec<(JobName, Firing)>> {
-        let job_store = match (name, JobStore::open_existing(&self.dir)?) {
-            (_, Some(job_store)) => job_store,
+        let store = match (name, JobStore::open_existing(&self.dir)?) {
+            (_, Some(store)) => store,
             (Some(name), None) => return Err(Error::Unknown(name.clone())),
             (None, None) => return Ok(Vec::new()),
         };
-        job_store.exclusively(|| {
+        store.exclusively(|| {
             let names = match name {
-                Some(name) => vec![job_entry(&job_store, name)?.name],
-                None => job_store.names()?,
+                Some(name) => vec![job_entry(&store, name)?.name],
+                None => store.names()?,
             };
             let mut all = Vec::new();
             for name in names.into_iter().map(JobName) {
-                let firings = firings(&job_store, &name, limit)?;
+                let firings = firings(&store, &name, limit)?;
                 all.extend(firings.into_iter().map(|firing| (name.clone(), firing)));
             }
             all.sort_by_key(|(_, firing)| std::cmp::Reverse(firing.started));
@@ -127,23 +127,23 @@ impl Schedules {
     /// Times that pass during a pause are not made up for. A run that is at work goes on.
     pub fn set_paused(&self, name: &JobName, paused: bool) -> Result<Listing> {
         self.refuse_tasks()?;
-        let job_store = self.store_with(name)?;
-        job_store.exclusively(|| {
-            if job_entry(&job_store, name)?.paused != paused {
-                job_store.settle(&name.0, paused, Timestamp::now().as_millisecond())?;
+        let store = self.store_with(name)?;
+        store.exclusively(|| {
+            if job_entry(&store, name)?.paused != paused {
+                store.settle(&name.0, paused, Timestamp::now().as_millisecond())?;
             }
-            listing(&job_store, name)
+            listing(&store, name)
         })
     }
 
     /// Forgets a job, its history and its reports. Its branches and runs stay in the repository.
     pub fn remove(&self, name: &JobName) -> Result<()> {
         self.refuse_tasks()?;
-        let job_store = self.store_with(name)?;
-        let name = job_store.exclusively(|| {
-            let name = JobName(job_entry(&job_store, name)?.name);
-            job_store.try_lease(&name.0)?.ok_or_else(|| Error::Running(name.clone()))?;
-            job_store.remove(&name.0)?;
+        let store = self.store_with(name)?;
+        let name = store.exclusively(|| {
+            let name = JobName(job_entry(&store, name)?.name);
+            store.try_lease(&name.0)?.ok_or_else(|| Error::Running(name.clone()))?;
+            store.remove(&name.0)?;
             Ok::<_, Error>(name)
         })?;
         Ok(deepcode_merge::remove_all(&self.reports(&name))?)
@@ -151,10 +151,10 @@ impl Schedules {
 
     /// When a tick last looked at the jobs.
     pub fn last_tick(&self) -> Option<Timestamp> {
-        fs::metadata(self.pulse()).ok()?.modified().ok()?.try_into().ok()
+        fs::metadata(self.tick_file()).ok()?.modified().ok()?.try_into().ok()
     }
 
-    fn pulse(&self) -> PathBuf {
+    fn tick_file(&self) -> PathBuf {
         self.dir.join("ticked")
     }
 
@@ -169,7 +169,7 @@ impl Schedules {
     }
 
     fn store_with(&self, name: &JobName) -> Result<JobStore> {
-        Ok(JobStore::open_existing(&self.dir)?.ok_or_else(|| Error::Unknown(name.clone()))?)
+        JobStore::open_existing(&self.dir)?.ok_or_else(|| Error::Unknown(name.clone()))
     }
 
     /// The sandbox is what keeps a task out of the user's jobs; this says why. A test suite that
@@ -186,14 +186,14 @@ fn time(milliseconds: i64) -> Timestamp {
     Timestamp::from_millisecond(milliseconds).unwrap_or_default()
 }
 
-fn job_entry(job_store: &JobStore, name: &JobName) -> Result<JobEntry<Timing>> {
-    Ok(job_store.job_entry(&name.0)?.ok_or_else(|| Error::Unknown(name.clone()))?)
+fn job_entry(store: &JobStore, name: &JobName) -> Result<JobEntry<Timing>> {
+    store.job_entry(&name.0)?.ok_or_else(|| Error::Unknown(name.clone()))
 }
 
 /// Newest first. One is `running` only while a process has the job's lease.
-fn firings(job_store: &JobStore, name: &JobName, limit: u32) -> Result<Vec<Firing>> {
-    let is_idle = job_store.try_lease(&name.0)?.is_some();
-    let stored = job_store.firings::<Firing>(&name.0, limit)?.into_iter();
+fn firings(store: &JobStore, name: &JobName, limit: u32) -> Result<Vec<Firing>> {
+    let is_idle = store.try_lease(&name.0)?.is_some();
+    let stored = store.firings::<Firing>(&name.0, limit)?.into_iter();
     let truthful = stored.map(|(_, firing)| match firing.outcome {
         FiringOutcome::Running if is_idle => Firing { outcome: FiringOutcome::CutOff, ..firing },
         _ => firing,
@@ -201,22 +201,19 @@ fn firings(job_store: &JobStore, name: &JobName, limit: u32) -> Result<Vec<Firin
     Ok(truthful.collect())
 }
 
-fn listing(job_store: &JobStore, name: &JobName) -> Result<Listing> {
-    let JobEntry { name, paused, settled, timing } = job_entry(job_store, name)?;
-    let (job, name) = (job_store.job::<Job>(&name)?, JobName(name));
+fn listing(store: &JobStore, name: &JobName) -> Result<Listing> {
+    let JobEntry { name, paused, settled, timing } = job_entry(store, name)?;
+    let (job, name) = (store.job::<Job>(&name)?, JobName(name));
     let next = timing.next_after(time(settled));
     let hooks = job.tasks_from.iter().chain(&job.notify);
+    let recent = firings(store, &name, 2)?;
+    let is_changed = |file: &Path| file.is_file() && !job.plan.is_same_as(file);
     Ok(Listing {
-        last: firings(job_store, &name, 2)?
-            .into_iter()
-            .find(|it| it.outcome != FiringOutcome::Skipped),
+        last: recent.into_iter().find(|it| it.outcome != FiringOutcome::Skipped),
         next: next.as_ref().ok().copied().flatten().filter(|_| !paused),
         problem: next.err().map(|error| error.to_string()),
         scripts: hooks.flat_map(|hook| hook.scripts.keys().cloned()).collect(),
-        plan_changed: job
-            .plan_file
-            .as_ref()
-            .is_some_and(|it| it.is_file() && !job.plan.is_same_as(it)),
+        plan_changed: job.plan_file.as_deref().is_some_and(is_changed),
         plan: job.plan_file,
         repository: job.root,
         start: job.start,

@@ -43,31 +43,31 @@ impl Schedules {
     ///
     /// Meanwhile it looks again every minute: systemd and launchd start no second tick while one runs.
     pub fn tick(&self, callbacks: JobCallbacks, stop: &Stop) -> Result<()> {
-        self.keep_time(Duration::from_mins(1), false, callbacks, stop)
+        self.run_due(Duration::from_mins(1), false, callbacks, stop)
     }
 
     /// Runs jobs as they come due, until `stop`.
     pub fn serve(&self, callbacks: JobCallbacks, stop: &Stop) -> Result<()> {
-        self.keep_time(Duration::from_secs(1), true, callbacks, stop)
+        self.run_due(Duration::from_secs(1), true, callbacks, stop)
     }
 
     /// Runs a job now, whether or not it is due or paused. If it was cut off, it is resumed.
     pub fn run(&self, name: &JobName, callbacks: JobCallbacks, stop: &Stop) -> Result<Fired> {
         self.refuse_tasks()?;
-        let job_store = self.store_with(name)?;
-        let claim = job_store.exclusively(|| {
-            let job_entry = job_entry(&job_store, name)?;
-            let name = JobName(job_entry.name);
-            let lease = job_store.try_lease(&name.0)?;
+        let store = self.store_with(name)?;
+        let claim = store.exclusively(|| {
+            let entry = job_entry(&store, name)?;
+            let name = JobName(entry.name);
+            let lease = store.try_lease(&name.0)?;
             let lease = lease.ok_or_else(|| Error::Running(name.clone()))?;
-            let (id, firing) = open(&job_store, &name, None, Timestamp::now())?;
-            let zone = job_entry.timing.zone();
+            let (id, firing) = open(&store, &name, None, Timestamp::now())?;
+            let zone = entry.timing.zone();
             Ok::<_, Error>(Claim { name, zone, id, firing, by_hand: true, _lease: lease })
         })?;
         self.carry_out(claim, callbacks, stop)
     }
 
-    fn keep_time(
+    fn run_due(
         &self,
         period: Duration,
         forever: bool,
@@ -108,12 +108,12 @@ impl Schedules {
     }
 
     fn claim_all(&self, callbacks: JobCallbacks) -> Result<Vec<Claim>> {
-        let Some(job_store) = JobStore::open_existing(&self.dir)? else { return Ok(Vec::new()) };
+        let Some(store) = JobStore::open_existing(&self.dir)? else { return Ok(Vec::new()) };
         // Only so that `list` can say when no timer is at work.
-        fs::write(self.pulse(), Timestamp::now().to_string()).ok();
+        fs::write(self.tick_file(), Timestamp::now().to_string()).ok();
         let mut claims = Vec::new();
-        for name in job_store.names()?.into_iter().map(JobName) {
-            match job_store.exclusively(|| claim(&job_store, &name, callbacks)) {
+        for name in store.names()?.into_iter().map(JobName) {
+            match store.exclusively(|| claim(&store, &name, callbacks)) {
                 Ok(claim) => claims.extend(claim),
                 Err(Error::Unknown(_)) => {}
                 Err(error) => (callbacks.tell)(News::Trouble(&name, &error)),
@@ -125,57 +125,57 @@ impl Schedules {
 
 /// Decides about one job and records that, in one transaction with taking its lease. So each due
 /// time is claimed once, however many ticks race.
-fn claim(job_store: &JobStore, name: &JobName, callbacks: JobCallbacks) -> Result<Option<Claim>> {
-    let (job_entry, now) = (job_entry(job_store, name)?, Timestamp::now());
-    if job_entry.paused {
+fn claim(store: &JobStore, name: &JobName, callbacks: JobCallbacks) -> Result<Option<Claim>> {
+    let (entry, now) = (job_entry(store, name)?, Timestamp::now());
+    if entry.paused {
         return Ok(None);
     }
     // Asked in this order, since a firing is closed before its lease is given up.
-    let lease = job_store.try_lease(&name.0)?;
-    let presence = match (&lease, job_store.open_firing::<Firing>(&name.0)?) {
+    let lease = store.try_lease(&name.0)?;
+    let presence = match (&lease, store.open_firing::<Firing>(&name.0)?) {
         (_, None) if lease.is_some() => Presence::Idle,
         // It is just ending. What is due can wait for the next tick.
         (_, None) => return Ok(None),
         (None, Some(_)) => Presence::Running,
         (Some(_), Some(_)) => Presence::CutOff,
     };
-    let decision = timing::decide(&job_entry.timing, time(job_entry.settled), presence, now)?;
+    let decision = timing::decide(&entry.timing, time(entry.settled), presence, now)?;
     if let Some(settled) = decision.settle {
-        job_store.settle(&name.0, false, settled.as_millisecond())?;
+        store.settle(&name.0, false, settled.as_millisecond())?;
     }
     if let Some(due) = decision.skip {
-        skip(job_store, name, due, now)?;
+        skip(store, name, due, now)?;
         (callbacks.tell)(News::Skipped(name));
     }
     let Some(lease) = lease.filter(|_| decision.resume || decision.fire.is_some()) else {
         return Ok(None);
     };
-    let (id, firing) = open(job_store, name, decision.fire, now)?;
-    let (name, zone) = (name.clone(), job_entry.timing.zone());
+    let (id, firing) = open(store, name, decision.fire, now)?;
+    let (name, zone) = (name.clone(), entry.timing.zone());
     Ok(Some(Claim { name, zone, id, firing, by_hand: false, _lease: lease }))
 }
 
 /// The firing that was cut off, or else a new one.
 fn open(
-    job_store: &JobStore,
+    store: &JobStore,
     name: &JobName,
     due: Option<Timestamp>,
     now: Timestamp,
 ) -> Result<(FiringId, Firing)> {
-    if let Some((id, mut firing)) = job_store.open_firing::<Firing>(&name.0)? {
+    if let Some((id, mut firing)) = store.open_firing::<Firing>(&name.0)? {
         firing.resumed += 1;
-        job_store.update_firing(id, true, &firing)?;
+        store.update_firing(id, true, &firing)?;
         return Ok((id, firing));
     }
     let firing = Firing { due, started: now, ..Firing::default() };
-    Ok((job_store.add_firing(&name.0, true, &firing)?, firing))
+    Ok((store.add_firing(&name.0, true, &firing)?, firing))
 }
 
 /// Skips in a row are one entry, so that they do not push real runs out of the history.
-fn skip(job_store: &JobStore, name: &JobName, due: Timestamp, now: Timestamp) -> Result<()> {
-    match job_store.firings::<Firing>(&name.0, 1)?.pop() {
+fn skip(store: &JobStore, name: &JobName, due: Timestamp, now: Timestamp) -> Result<()> {
+    match store.firings::<Firing>(&name.0, 1)?.pop() {
         Some((id, last)) if last.outcome == FiringOutcome::Skipped => {
-            job_store.update_firing(id, false, &Firing { ended: Some(now), ..last })?;
+            store.update_firing(id, false, &Firing { ended: Some(now), ..last })?;
         }
         _ => {
             let skipped = Firing {
@@ -186,7 +186,7 @@ fn skip(job_store: &JobStore, name: &JobName, due: Timestamp, now: Timestamp) ->
                 problems: vec!["the run before it was still at work".into()],
                 ..Firing::default()
             };
-            job_store.add_firing(&name.0, false, &skipped)?;
+            store.add_firing(&name.0, false, &skipped)?;
         }
     }
     Ok(())

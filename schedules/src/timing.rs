@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
+use itertools::Itertools;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -38,7 +39,7 @@ enum Rule {
 
 impl Timing {
     pub fn cron(line: &str, zone: Option<&str>, now: Timestamp) -> Result<Self> {
-        let cron = line.split_whitespace().collect::<Vec<_>>().join(" ");
+        let cron = line.split_whitespace().join(" ");
         let timing = Self::new(Rule::Cron { cron }, zone)?;
         match timing.next_after(now)? {
             Some(_) => Ok(timing),

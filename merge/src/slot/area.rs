@@ -1,4 +1,4 @@
-//! A folder of files tracked through an index of our own: moving it and cleaning it.
+//! A work tree with an index of our own, a slot's or a submodule's: checking out and cleaning.
 
 use std::collections::HashSet;
 use std::fs;
@@ -8,7 +8,8 @@ use std::time::SystemTime;
 
 use super::status::Untracked;
 use crate::git::{Git, fields};
-use crate::{Change, Entry, Lock, Oid, Repo, RepoPath, Result, disk};
+use crate::objects::Edit;
+use crate::{Change, Lock, Oid, Repo, RepoPath, Result, disk};
 
 const CONFIG: &[&str] = &[
     // Whatever the user prefers, no edit may hide behind a file's old time.
@@ -139,7 +140,7 @@ impl<'a> Area<'a> {
     }
 
     /// Sets or removes index entries, and touches no file.
-    pub fn stage(&self, edits: &[(RepoPath, Option<Entry>)]) -> Result<()> {
+    pub fn stage(&self, edits: &[Edit]) -> Result<()> {
         let info = self.repo.index_info(edits);
         self.git.call("update-index --replace -z --index-info").input(info).run().map(drop)
     }
@@ -166,18 +167,16 @@ impl<'a> Area<'a> {
         Ok(fields(&output).filter_map(|path| path.get(2..)).map(RepoPath::new).collect())
     }
 
-    /// Removes `untracked_files`, except for ignored folders that are `warm`, which it returns.
+    /// Removes `untracked`, except for ignored folders that are `warm`, which it returns.
     pub fn clean(
         &self,
-        untracked_files: &[Untracked],
+        untracked: &[Untracked],
         warm: &dyn Fn(&RepoPath) -> bool,
     ) -> Result<Vec<RepoPath>> {
-        let candidates = untracked_files
-            .iter()
-            .filter(|untracked| untracked.kind.is_dir() && warm(&untracked.path));
-        let kept = self.ignored(candidates.map(|untracked| &untracked.path))?;
-        let mut doomed = untracked_files.iter().filter(|untracked| !kept.contains(&untracked.path));
-        doomed.try_for_each(|untracked| disk::remove_all(&self.root.join(&untracked.path)))?;
+        let candidates = untracked.iter().filter(|it| it.kind.is_dir() && warm(&it.path));
+        let kept = self.ignored(candidates.map(|it| &it.path))?;
+        let mut unwanted = untracked.iter().filter(|it| !kept.contains(&it.path));
+        unwanted.try_for_each(|it| disk::remove_all(&self.root.join(&it.path)))?;
         Ok(kept.into_iter().collect())
     }
 }

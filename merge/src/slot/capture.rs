@@ -11,7 +11,7 @@ use super::area::Area;
 use super::private::{self, Stamp};
 use super::staged::{self, Staged};
 use super::status::Untracked;
-use super::{Inspector, RecentScan, Slot};
+use super::{Inspector, RecentScan, Slot, ask_in};
 use crate::git::Git;
 use crate::{Entry, Error, Oid, RepoPath, Result, disk, secrets};
 
@@ -72,7 +72,7 @@ impl Slot<'_> {
             status.deleted.extend(staged.deleted_outside_patterns(&area, inspector)?);
         }
         let untracked = staged.untracked_on_purpose(&area);
-        let mut sorted = sort_untracked(&area, status.untracked_files, &staged.added)?;
+        let mut sorted = sort_untracked(&area, status.untracked, &staged.added)?;
         let (found, worktrees) = (sorted.files.len(), self.own_worktrees(&sorted.leftovers));
         sorted.files.retain(|path| {
             !worktrees.iter().any(|worktree| path.is_within(worktree))
@@ -80,15 +80,13 @@ impl Slot<'_> {
         });
         settled &= sorted.files.len() == found && untracked.is_empty();
         let excluded: HashSet<_> = given.excluded.iter().collect();
-        let (withheld, new): (Vec<_>, Vec<_>) = sorted
-            .files
-            .into_iter()
-            .partition(|path| excluded.contains(path) || is_withheld(&area, inspector, path));
+        let stays_out = |path: &_| excluded.contains(path) || is_withheld(&area, inspector, path);
+        let (withheld, mut to_add): (Vec<_>, Vec<_>) =
+            sorted.files.into_iter().partition(stays_out);
         let moved = self.moved_secrets(&area, &withheld, &status.deleted)?;
         let (secrets, unsaved) = (Vec::new(), edited_worktrees(worktrees, inspector));
         let passed_over = sorted.leftovers.iter().map(|untracked| untracked.path.clone()).collect();
         let mut captured = Captured { tree: given.tree, secrets, unsaved, passed_over };
-        let mut to_add = new;
         for path in withheld {
             if moved.contains(&path) {
                 to_add.push(path);
@@ -142,11 +140,8 @@ impl Slot<'_> {
                 && private::linked_dir(&self.dir.join(&untracked.path))
                     .is_some_and(|dir| dir.starts_with(&registered))
         };
-        leftovers
-            .iter()
-            .filter(is_link)
-            .filter_map(|link| link.path.parents().last().map(RepoPath::new))
-            .collect()
+        let links = leftovers.iter().filter(is_link);
+        links.filter_map(|link| link.path.parents().last().map(RepoPath::new)).collect()
     }
 
     /// Those of `secrets` that the repository already had under a name that is now deleted.
@@ -156,35 +151,24 @@ impl Slot<'_> {
         secrets: &[RepoPath],
         deleted: &[RepoPath],
     ) -> Result<HashSet<RepoPath>> {
-        let mut moved = HashSet::new();
         if secrets.is_empty() || deleted.is_empty() {
-            return Ok(moved);
+            return Ok(HashSet::new());
         }
         let mut known = HashSet::new();
         for path in deleted {
             known.extend(self.repo.entry(self.given()?.tree, path)?.map(|entry| entry.id));
         }
-        for path in secrets {
-            if area
-                .git
-                .call("hash-object --")
-                .arg(path.as_path())
-                .oid()
-                .is_ok_and(|id| known.contains(&id))
-            {
-                moved.insert(path.clone());
-            }
-        }
-        Ok(moved)
+        let hash = |path: &RepoPath| area.git.call("hash-object --").arg(path.as_path()).oid();
+        let moved = secrets.iter().filter(|path| hash(path).is_ok_and(|id| known.contains(&id)));
+        Ok(moved.cloned().collect())
     }
 }
 
 /// Those of `worktrees` that hold more than their commits, which are saved as side work.
 fn edited_worktrees(worktrees: Vec<RepoPath>, inspector: &dyn Inspector) -> Vec<Unsaved> {
     let is_edited = |path: &RepoPath| {
-        let status = ["status", "--porcelain", "-unormal"].map(Into::into);
-        let args: Vec<_> = ["-C".into(), path.as_path().into()].into_iter().chain(status).collect();
-        inspector.git(&args, &[]).is_none_or(|listing| !listing.is_empty())
+        let listing = ask_in(inspector, path.as_path(), "status --porcelain -unormal");
+        listing.is_none_or(|listing| !listing.is_empty())
     };
     let unsaved = |path| Unsaved { path, cause: "a worktree with uncommitted edits".into() };
     worktrees.into_iter().filter(is_edited).map(unsaved).collect()
@@ -236,10 +220,8 @@ pub(super) fn new_files(area: &Area, untracked_files: Vec<Untracked>) -> Result<
 }
 
 pub(super) fn untracked_at(area: &Area, path: &RepoPath) -> Option<Untracked> {
-    Some(Untracked {
-        path: path.clone(),
-        kind: area.root.join(path).symlink_metadata().ok()?.file_type(),
-    })
+    let kind = area.root.join(path).symlink_metadata().ok()?.file_type();
+    Some(Untracked { path: path.clone(), kind })
 }
 
 pub(super) fn is_withheld(area: &Area, inspector: &dyn Inspector, path: &RepoPath) -> bool {
@@ -252,9 +234,7 @@ pub(super) fn is_withheld(area: &Area, inspector: &dyn Inspector, path: &RepoPat
     }
     let mut start = Vec::new();
     // A file that cannot be read is reported when git tries to.
-    File::open(file)
-        .and_then(|file| file.take(secrets::SCANNED as u64).read_to_end(&mut start))
-        .ok();
+    File::open(file).and_then(|it| it.take(secrets::SCANNED as u64).read_to_end(&mut start)).ok();
     secrets::is_secret(path, &start) && !inspector.allows_secret(path)
 }
 

@@ -53,9 +53,7 @@ impl Pool {
 }
 
 fn leads_to_included(link: &Path, checkout: &Path, pool: &Pool) -> bool {
-    use std::os::unix::ffi::OsStrExt;
     let Ok(target) = link.canonicalize() else { return false };
-    let Ok(inside) = target.strip_prefix(checkout) else { return false };
-    let inside = RepoPath::new(inside.as_os_str().as_bytes());
+    let Some(inside) = RepoPath::beneath(checkout, &target) else { return false };
     target.is_dir() || pool.included.get().is_some_and(|paths| paths.binary_search(&inside).is_ok())
 }

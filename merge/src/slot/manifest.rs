@@ -47,6 +47,12 @@ impl Given {
     pub fn plain(parent: Oid, tree: Oid) -> Self {
         Self { parent, tree, setup: None, excluded: Vec::new(), ignored: Ignored::default() }
     }
+
+    /// `tree` with what `setup` changed taken out again.
+    pub fn without_setup(&self, repo: &Repo, tree: Oid) -> Result<Oid> {
+        let Some((before, after)) = self.setup else { return Ok(tree) };
+        repo.merge_preferring_theirs(after, before, tree)
+    }
 }
 
 /// Warm folders and `setup`'s ignored files, which stay out even if the task drops their rule.

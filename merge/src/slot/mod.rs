@@ -1,11 +1,10 @@
 //! Slots: pooled, detached, linked worktrees.
 //!
 //! A slot has two git folders. The registered one, in the repository, is ours: with it and an index
-//! of our own we move and capture files. The slot's `.git` points to a private one, which is the task's to use or
-//! to wreck. We never trust it, and ask it nothing except through the sandbox.
+//! of our own we move and capture files. The slot's `.git` points to a private one, which is the
+//! task's to use or to wreck. We never trust it, and ask it nothing except through the sandbox.
 
 mod area;
-mod attach;
 mod capture;
 mod include;
 mod manifest;
@@ -77,6 +76,12 @@ pub trait Inspector {
 fn ask(inspector: &dyn Inspector, words: &str, more: &[Oid]) -> Option<Vec<u8>> {
     let more = more.iter().map(|id| id.to_string().into());
     inspector.git(&words.split(' ').map(OsString::from).chain(more).collect::<Vec<_>>(), &[])
+}
+
+/// Runs `words` through the inspector, in `dir`.
+fn ask_in(inspector: &dyn Inspector, dir: &Path, words: &str) -> Option<Vec<u8>> {
+    let args = ["-C".into(), dir.into()].into_iter().chain(words.split(' ').map(OsString::from));
+    inspector.git(&args.collect::<Vec<_>>(), &[])
 }
 
 /// A leased slot.

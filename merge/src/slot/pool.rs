@@ -5,8 +5,11 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+use itertools::Itertools;
+use parking_lot::Mutex;
 
 use super::manifest::Manifest;
 use super::mount::{Mount, boot_time};
@@ -18,7 +21,7 @@ use crate::flush::flush_all;
 use crate::{Branch, Oid, Repo, RepoPath, Result, disk};
 
 /// How long a slot that we have just scanned is taken to be as we left it.
-const SURVEY_LIFE: Duration = Duration::from_secs(5);
+const SCAN_LIFETIME: Duration = Duration::from_secs(5);
 
 pub struct PoolOptions {
     /// The folder that holds every repository's slots.
@@ -59,9 +62,8 @@ impl Pool {
         let name = named.and_then(Path::file_stem).unwrap_or_default().to_string_lossy();
         // Build tools stumble over spaces and colons in the path to a project.
         let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(16).collect();
-        let dir = options
-            .root
-            .join(format!("{name}-{}", disk::fingerprint(common.as_os_str().as_bytes())));
+        let hash = disk::fingerprint(common.as_os_str().as_bytes());
+        let dir = options.root.join(format!("{name}-{hash}"));
         Self { repo, options, dir, included: OnceLock::new(), released: Mutex::default() }
     }
 
@@ -76,10 +78,9 @@ impl Pool {
     }
 
     /// Leases `preferred` if it is free, and otherwise the lowest free slot of its kind.
-    pub fn lease(&self, kind: SlotKind, preferred: Option<SlotId>) -> Result<Slot<'_>> {
+    pub fn lease(&self, kind: SlotKind, mut preferred: Option<SlotId>) -> Result<Slot<'_>> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.dir).to("create", &self.dir)?;
         let mut number = 0;
-        let mut preferred = preferred;
         loop {
             let id = preferred.take().unwrap_or_else(|| {
                 number += 1;
@@ -123,9 +124,9 @@ impl Pool {
         {
             slot.manifest.mount = Mount::of_slot(dir);
         }
-        let released = self.released.lock().unwrap_or_else(PoisonError::into_inner).remove(&id);
+        let released = self.released.lock().remove(&id);
         if let Some((tree, recent_scan, index)) = released
-            && recent_scan.at.elapsed() < SURVEY_LIFE
+            && recent_scan.at.elapsed() < SCAN_LIFETIME
             && stamp(&slot.index()) == Some(index)
         {
             (slot.indexed, slot.recent_scan) = (Some(tree), Some(recent_scan));
@@ -139,22 +140,16 @@ impl Pool {
         if let (Some(tree), Some(index), Some(recent_scan)) =
             (slot.indexed, stamp(&slot.index()), slot.recent_scan.take())
         {
-            let mut released = self.released.lock().unwrap_or_else(PoisonError::into_inner);
-            released.insert(slot.id, (tree, recent_scan, index));
+            self.released.lock().insert(slot.id, (tree, recent_scan, index));
         }
     }
 
     /// Every slot that is provably this repository's, also under another root or from before the
     /// repository was moved. A copy of a repository does not own the original's slots.
     pub fn list(&self) -> Vec<Listed> {
-        let entries = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten();
-        let registered = entries(self.repo.common_dir.join("worktrees"))
-            .filter_map(|entry| worktree_of(&entry.path()));
-        let pooled = entries(self.dir.clone()).map(|entry| entry.path().with_extension(""));
-        let mut dirs: Vec<_> = registered.chain(pooled).collect();
-        dirs.sort();
-        dirs.dedup();
-        let listed = dirs.into_iter().filter_map(|dir| {
+        let registered = self.repo.registered_dirs().filter_map(|dir| worktree_of(&dir));
+        let pooled = disk::entries(&self.dir).map(|entry| entry.path().with_extension(""));
+        let listed = registered.chain(pooled).sorted().dedup().filter_map(|dir| {
             let manifest = Manifest::read(&home_of(&dir)).ok()??;
             let ours = manifest.belongs_to(&self.repo);
             ours.then_some(Listed { id: manifest.id, dir, owner: manifest.owner })
@@ -169,9 +164,8 @@ impl Slot<'_> {
         let root = self.dir.with_file_name("aside");
         let owner = self.owner().map_or("unknown", |owner| &owner.run);
         fs::create_dir_all(&root).to("create", &root)?;
-        let place = tempfile::TempDir::with_prefix_in(format!("{owner}-"), &root)
-            .to("create", &root)?
-            .keep();
+        let place = tempfile::TempDir::with_prefix_in(format!("{owner}-"), &root);
+        let place = place.to("create", &root)?.keep();
         let files = place.join("files");
         disk::open_path(&self.dir);
         fs::rename(&self.dir, &files).to("move", &self.dir)?;
@@ -210,8 +204,7 @@ impl Slot<'_> {
 impl Repo {
     /// Whether this was found from inside a slot, and so is only a task's private git folder.
     pub fn is_slot(&self) -> bool {
-        let home = self.checkout().map(home_of);
-        home.is_some_and(|home| {
+        self.checkout().map(home_of).is_some_and(|home| {
             home.join("git") == self.common_dir && home.join("manifest.json").exists()
         })
     }

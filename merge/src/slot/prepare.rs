@@ -1,6 +1,6 @@
 //! Bringing a slot to a commit, ready for the next task or check.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::area::Area;
 use super::manifest::{Given, Ignored};
@@ -12,7 +12,7 @@ impl<'a> Slot<'a> {
     /// with a new private git folder whose HEAD is `parent`.
     pub fn prepare(&mut self, pool: &Pool, parent: Oid, tree: Oid) -> Result<()> {
         if self.owner().is_some() {
-            // The caller saves an abandoned slot first. This is the promise's last line of defence.
+            // The caller saves an abandoned slot first. If it has not, the work is still kept.
             self.set_aside()?;
         }
         let registered = self.register(parent)?;
@@ -51,9 +51,8 @@ impl<'a> Slot<'a> {
 
     fn empty_scratch(&self) -> Result<()> {
         private::clear(&self.private_git_dir())?;
-        [self.tmp_dir(), self.notes_dir()]
-            .iter()
-            .try_for_each(|dir| disk::empty(dir, &|_| Ok(false)))
+        disk::empty(&self.tmp_dir(), &|_| Ok(false))?;
+        disk::empty(&self.notes_dir(), &|_| Ok(false))
     }
 
     /// Notes what `setup` has just changed, so that it becomes no part of the task's change.
@@ -111,7 +110,7 @@ impl<'a> Slot<'a> {
         work: Oid,
         message: &str,
         on_target: bool,
-    ) -> Result<std::path::PathBuf> {
+    ) -> Result<PathBuf> {
         self.renew_private(pool)?;
         let private = self.private_git_dir();
         if self.indexed != Some(work) {
@@ -120,11 +119,9 @@ impl<'a> Slot<'a> {
             self.private_stamp = Some(private::Stamp::of(&private));
         }
         if let Some(target) = pool.options.target.as_ref().filter(|_| on_target) {
-            disk::write(
-                &private.join(target.to_ref().as_str()),
-                format!("{}\n", self.given()?.parent),
-            )?;
-            disk::write(&private.join("HEAD"), format!("ref: {}\n", target.to_ref()))?;
+            let name = target.to_ref();
+            disk::write(&private.join(name.as_str()), format!("{}\n", self.given()?.parent))?;
+            disk::write(&private.join("HEAD"), format!("ref: {name}\n"))?;
         }
         let file = private.join("COMMIT_EDITMSG");
         disk::write(&file, format!("{message}\n"))?;
@@ -132,10 +129,8 @@ impl<'a> Slot<'a> {
     }
 
     pub(super) fn area(&self) -> Result<Area<'a>> {
-        let registered =
-            self.registered_dir().ok_or_else(|| Error::SlotDeleted(self.dir.clone()))?;
         let (index, sparse) = (self.index(), self.manifest.sparsity.is_some());
-        Area::new(self.repo, &registered, self.dir.clone(), index, sparse)
+        Area::new(self.repo, &self.require_registered()?, self.dir.clone(), index, sparse)
     }
 
     pub(super) fn given(&self) -> Result<&Given> {
@@ -160,7 +155,7 @@ impl<'a> Slot<'a> {
         pool: &Pool,
         tree: Oid,
     ) -> Result<Option<Vec<RepoPath>>> {
-        let (Some(indexed), Some(recent_scan)) = (self.indexed, self.recent_scan.take()) else {
+        let Some((indexed, scan)) = self.indexed.zip(self.recent_scan.take()) else {
             return Ok(None);
         };
         // What the index holds may have been pruned.
@@ -168,7 +163,7 @@ impl<'a> Slot<'a> {
         let is_plain = |Change { path, before, after }: &Change| {
             !matches!(path.file_name(), b".gitignore" | b".gitattributes")
                 && ![before, after].into_iter().flatten().copied().any(Entry::is_gitlink)
-                && !recent_scan.leftovers.iter().any(|untracked| path.is_within(&untracked.path))
+                && !scan.leftovers.iter().any(|untracked| path.is_within(&untracked.path))
         };
         if self.manifest.sparsity.is_some() || !self.dir.is_dir() || !changes.iter().all(is_plain) {
             return Ok(None);
@@ -176,10 +171,7 @@ impl<'a> Slot<'a> {
         // A folder that the change empties takes its warm folders with it.
         let deletes = changes.iter().any(|change| change.after.is_none());
         if deletes
-            && recent_scan
-                .leftovers
-                .iter()
-                .any(|untracked| untracked.path.parents().next().is_some())
+            && scan.leftovers.iter().any(|untracked| untracked.path.parents().next().is_some())
         {
             return Ok(None);
         }
@@ -189,7 +181,7 @@ impl<'a> Slot<'a> {
                 return Ok(None);
             }
         }
-        let warm = area.clean(&recent_scan.leftovers, &pool.options.warm)?;
+        let warm = area.clean(&scan.leftovers, &pool.options.warm)?;
         area.apply(changes)?;
         Ok(Some(warm))
     }
@@ -205,9 +197,9 @@ impl<'a> Slot<'a> {
     ) -> Result<Vec<RepoPath>> {
         area.reset(tree, &self.lock)?;
         let status = area.status()?;
-        let warm = area.clean(&status.untracked_files, &pool.options.warm)?;
-        // Where case is ignored, a untracked may have been a tracked file under another spelling.
-        if !status.untracked_files.is_empty() && area.repo.config()?.is_on("core.ignorecase") {
+        let warm = area.clean(&status.untracked, &pool.options.warm)?;
+        // Where case is ignored, an untracked file may have been a tracked one, spelled otherwise.
+        if !status.untracked.is_empty() && area.repo.config()?.is_on("core.ignorecase") {
             area.reset(tree, &self.lock)?;
         }
         for (path, commit) in &status.gitlinks {

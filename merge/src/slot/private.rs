@@ -176,7 +176,7 @@ pub(super) fn own_message(
             && let Some(id) = Oid::from_hex(id)
             && !repo.has_object(id)?
         {
-            let message = clean_message(deepcode_text::head(&message, room));
+            let message = clean_message(deepcode_text::head(message, room));
             room -= message.len().min(room);
             messages.push(message);
         }

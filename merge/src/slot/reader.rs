@@ -6,26 +6,27 @@ use std::path::{Path, PathBuf};
 
 use super::area::Area;
 use super::capture::{add, is_withheld, new_files};
-use super::manifest::Given;
+use super::manifest::{Given, Manifest};
 use super::pool::home_of;
 use super::private::{FileStamp, stamp};
+use super::registration::worktree_of;
 use super::{Inspector, Slot};
-use crate::{Error, Oid, Repo, RepoPath, Result, disk};
+use crate::{Oid, RefName, Repo, RepoPath, Result, disk};
 
 /// A view into an occupied slot, for another thread.
 #[derive(Clone)]
 pub struct SlotReader {
-    pub(super) dir: PathBuf,
-    pub(super) registered: PathBuf,
-    pub(super) sparse: bool,
-    pub(super) given: Given,
+    dir: PathBuf,
+    registered: PathBuf,
+    sparse: bool,
+    given: Given,
 }
 
 /// The paths that a task has changed so far. It differs from an earlier one if any was written since.
 #[derive(Debug, PartialEq, Eq)]
 pub struct SlotScan {
     /// `None` for a path that is gone.
-    pub(super) written: BTreeMap<RepoPath, Option<FileStamp>>,
+    written: BTreeMap<RepoPath, Option<FileStamp>>,
     /// Changed by the earlier work that the task was given.
     carried: Vec<RepoPath>,
 }
@@ -44,9 +45,7 @@ impl Slot<'_> {
     pub fn reader(&self) -> Result<SlotReader> {
         Ok(SlotReader {
             dir: self.dir.clone(),
-            registered: self
-                .registered_dir()
-                .ok_or_else(|| Error::SlotDeleted(self.dir.clone()))?,
+            registered: self.require_registered()?,
             sparse: self.manifest.sparsity.is_some(),
             given: self.given()?.clone(),
         })
@@ -54,6 +53,28 @@ impl Slot<'_> {
 }
 
 impl SlotReader {
+    /// Looks into the slot whose work will be saved as `saved`, if there is one. It takes no lease,
+    /// so what it shows is that task's only if the slot can still be found afterwards.
+    pub fn of_owner(repo: &Repo, saved: &RefName) -> Option<Self> {
+        repo.registered_dirs().find_map(|registered| {
+            let dir = worktree_of(&registered)?;
+            let manifest = Manifest::read(&home_of(&dir)).ok()??;
+            let is_meant = manifest.repository == repo.common_dir
+                && manifest.owner.is_some_and(|owner| owner.saved == *saved);
+            let given = manifest.given.filter(|_| is_meant)?;
+            Some(Self { dir, registered, sparse: manifest.sparsity.is_some(), given })
+        })
+    }
+
+    /// Takes the files of more than `bytes` out of `scan`, and names them. Each snapshot of a
+    /// file that keeps growing would leave another copy in the repository.
+    pub fn leave_out_large(&self, scan: &mut SlotScan, bytes: u64) -> Vec<RepoPath> {
+        let is_large = |path: &RepoPath| {
+            self.dir.join(path).symlink_metadata().is_ok_and(|file| file.len() > bytes)
+        };
+        scan.written.extract_if(.., |path, _| is_large(path)).map(|(path, _)| path).collect()
+    }
+
     /// The commit that the task started from.
     pub fn parent(&self) -> Oid {
         self.given.parent
@@ -62,17 +83,13 @@ impl SlotReader {
     pub fn scan(&self, repo: &Repo) -> Result<SlotScan> {
         let area = self.area(repo, self.index())?;
         let status = area.status()?;
-        let present = status
-            .modified
-            .into_iter()
-            .map(|(path, _)| path)
-            .chain(new_files(&area, status.untracked_files)?)
-            .filter(|path| !self.given.ignored.covers(&self.dir, path));
-        let present = present
-            .map(|path| (stamp(&self.dir.join(&path)), path))
-            .map(|(stamp, path)| (path, stamp));
+        let modified = status.modified.into_iter().map(|(path, _)| path);
+        let present = modified
+            .chain(new_files(&area, status.untracked)?)
+            .filter(|path| !self.given.ignored.covers(&self.dir, path))
+            .map(|path| (path.clone(), stamp(&self.dir.join(path))));
         let earlier =
-            repo.changes(self.given.parent, self.without_setup(repo, self.given.tree)?)?;
+            repo.changes(self.given.parent, self.given.without_setup(repo, self.given.tree)?)?;
         Ok(SlotScan {
             written: present.chain(status.deleted.into_iter().map(|path| (path, None))).collect(),
             carried: earlier.into_iter().map(|change| change.path).collect(),
@@ -83,7 +100,7 @@ impl SlotReader {
     pub fn snapshot(&self, repo: &Repo, scan: &SlotScan) -> Result<Oid> {
         let scratch = repo.scratch_dir()?;
         let (_, tree) = self.stage(repo, scan, scratch.path())?;
-        repo.write_commit(self.without_setup(repo, tree)?, &[self.given.parent], "trial")
+        repo.write_commit(self.given.without_setup(repo, tree)?, &[self.given.parent], "trial")
     }
 
     /// The tree of the slot's files, for [`Self::put_back`].
@@ -125,12 +142,6 @@ impl SlotReader {
 
     fn index(&self) -> PathBuf {
         home_of(&self.dir).join("index")
-    }
-
-    fn without_setup(&self, repo: &Repo, tree: Oid) -> Result<Oid> {
-        self.given
-            .setup
-            .map_or(Ok(tree), |(before, after)| repo.merge_preferring_theirs(after, before, tree))
     }
 
     fn area<'a>(&self, repo: &'a Repo, index: PathBuf) -> Result<Area<'a>> {

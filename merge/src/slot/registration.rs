@@ -10,13 +10,17 @@ use super::manifest::Manifest;
 use super::pool::home_of;
 use crate::error::Context;
 use crate::flush::{flush, flush_all};
-use crate::{Oid, Repo, Result, disk};
+use crate::{Error, Oid, Repo, Result, disk};
 
 impl Slot<'_> {
     /// The slot's registered git folder, if it still is the slot's.
     pub(super) fn registered_dir(&self) -> Option<PathBuf> {
         let dir = self.repo.common_dir.join("worktrees").join(self.manifest.registered.as_ref()?);
         (worktree_of(&dir)? == self.dir && dir.join("HEAD").exists()).then_some(dir)
+    }
+
+    pub(super) fn require_registered(&self) -> Result<PathBuf> {
+        self.registered_dir().ok_or_else(|| Error::SlotDeleted(self.dir.clone()))
     }
 
     /// Makes the slot a registered worktree with no files, if it is not one.
@@ -52,8 +56,7 @@ impl Slot<'_> {
 impl Repo {
     /// Rewrites the registrations of slots that a power cut has damaged, keeping the slots' files.
     pub(crate) fn repair_registrations(&self) -> Result<()> {
-        let entries = fs::read_dir(self.common_dir.join("worktrees")).into_iter().flatten();
-        for registered in entries.flatten().map(|entry| entry.path()).filter(|dir| is_slots(dir)) {
+        for registered in self.registered_dirs().filter(|dir| is_slots(dir)) {
             // Under the lock, none is half made.
             if !self.is_sound(&registered)
                 && let _lock = self.base_lock()?

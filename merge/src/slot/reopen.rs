@@ -127,19 +127,18 @@ impl Slot<'_> {
                 area.status()?
             }
         };
-        let WorktreeStatus {
-            pristine, modified, deleted, untracked_files, closed, gitlinks, ..
-        } = status;
+        let WorktreeStatus { pristine, modified, deleted, untracked, closed, gitlinks, .. } =
+            status;
         if let Some(tree) = pristine.filter(|_| closed.is_empty() && gitlinks.is_empty()) {
             self.indexed = Some(tree);
             self.recent_scan =
-                Some(RecentScan { at: Instant::now(), leftovers: untracked_files.clone() });
+                Some(RecentScan { at: Instant::now(), leftovers: untracked.clone() });
         }
         let mut written: Vec<_> =
             modified.into_iter().map(|(path, _)| path).chain(deleted).collect();
         // A check that was killed has left files of its own, which nothing tells from a person's.
         if was_closed || self.id.kind == SlotKind::Task {
-            written.extend(new_files(&area, untracked_files)?);
+            written.extend(new_files(&area, untracked)?);
         }
         written.extend(gitlinks.iter().flat_map(|(path, _)| area.files_beneath(path)));
         let is_moved = |path: &RepoPath| was_closed && !in_doubt && was_moved(&area, path, since);
@@ -170,8 +169,7 @@ impl Slot<'_> {
             receipt: PathBuf::new(),
             allow_secrets: Vec::new(),
         };
-        let mut edits =
-            SavedEdits { slot: self.dir.clone(), refs: Vec::new(), folders: Vec::new() };
+        let (mut refs, mut folders) = (Vec::new(), Vec::new());
         // If the pinned commit is all that is known, the edits are measured against that.
         let saved = self.area().and_then(|area| area.head()).and_then(|head| {
             let tree = self.repo.tree_of(head)?;
@@ -179,14 +177,15 @@ impl Slot<'_> {
             self.save(&owner, inspector)
         });
         if let Ok(saved) = &saved {
-            edits.refs.extend(saved.commit.map(|_| owner.saved));
-            edits.refs.extend(saved.side.iter().cloned());
-            edits.folders.extend((!saved.withheld.is_empty()).then_some(owner.withheld_dir));
+            refs.extend(saved.commit.map(|_| owner.saved));
+            refs.extend(saved.side.iter().cloned());
+            folders.extend((!saved.withheld.is_empty()).then_some(owner.withheld_dir));
         }
         if !saved.is_ok_and(|saved| saved.unsaved.is_empty()) {
-            edits.folders.push(self.set_aside()?);
+            folders.push(self.set_aside()?);
         }
-        Ok(Some(edits).filter(|edits| !edits.refs.is_empty() || !edits.folders.is_empty()))
+        let found = !refs.is_empty() || !folders.is_empty();
+        Ok(found.then(|| SavedEdits { slot: self.dir.clone(), refs, folders }))
     }
 }
 

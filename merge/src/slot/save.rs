@@ -61,7 +61,7 @@ impl Slot<'_> {
         self.save_once(owner, inspector)
     }
 
-    /// Saves the work of a owner whose process is gone.
+    /// Saves the work of an owner whose process is gone.
     pub fn salvage(&mut self, owner: &SlotOwner, inspector: &dyn Inspector) -> Result<Saved> {
         match self.is_in_doubt() {
             true => self.save_apart(owner, inspector),
@@ -81,10 +81,7 @@ impl Slot<'_> {
             fs::copy(self.dir.join(path), &copy).to("write", &copy)?;
         }
         let given = self.given()?;
-        let tree = match given.setup {
-            Some((before, after)) => repo.merge_preferring_theirs(after, before, captured.tree)?,
-            None => captured.tree,
-        };
+        let tree = given.without_setup(repo, captured.tree)?;
         let mut saved = Saved {
             commit: None,
             tree,

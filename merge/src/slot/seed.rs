@@ -44,23 +44,20 @@ impl Slot<'_> {
         }
         let listing =
             self.repo.git.call("ls-files -z --others --ignored --exclude-standard --directory");
+        let copy = Copy { checkout, slot: &self.dir, since };
         for folder in listing.path_list()? {
             let Some(folder) = folder.as_bytes().strip_suffix(b"/").map(RepoPath::new) else {
                 continue;
             };
             let to = self.dir.join(&folder);
             // The commit may lack the folder's parent, or have a link there.
-            let has_place = to
-                .parent()
-                .is_some_and(|above| above.canonicalize().is_ok_and(|real| real == above));
+            let is_real = |above: &Path| above.canonicalize().is_ok_and(|real| real == above);
+            let has_place = to.parent().is_some_and(is_real);
             if !(pool.options.warm)(&folder) || !has_place || to.symlink_metadata().is_ok() {
                 continue;
             }
-            let copy = Copy { checkout, slot: &self.dir, since };
-            match copy
-                .tree(&checkout.join(&folder), &staging)
-                .and_then(|()| fs::rename(&staging, &to))
-            {
+            let copied = copy.tree(&checkout.join(&folder), &staging);
+            match copied.and_then(|()| fs::rename(&staging, &to)) {
                 // Were it not ignored here too, it would become part of a task's change.
                 Ok(()) if area.ignored([&folder])?.is_empty() => disk::remove_all(&to)?,
                 Ok(()) => seeded.push(folder),
@@ -75,8 +72,8 @@ impl Slot<'_> {
 }
 
 fn can_clone(checkout: &Path, to: &Path) -> bool {
-    let mut files = fs::read_dir(checkout).into_iter().flatten().flatten();
-    let sample = files.find(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+    let sample =
+        disk::entries(checkout).find(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
     sample.is_none_or(|file| {
         reflink_copy::reflink(file.path(), to).is_ok() && fs::remove_file(to).is_ok()
     })
@@ -93,13 +90,9 @@ impl Copy<'_> {
         let mut pending = vec![(from.to_owned(), to.to_owned())];
         while let Some((from, to)) = pending.pop() {
             let found = from.symlink_metadata()?;
-            if from.file_name().is_some_and(|name| ROOTED.iter().any(|rooted| name == *rooted))
-                && self.is_rooted(&from)
-            {
-                return Err(io::Error::other(format!(
-                    "{} ties it to the checkout",
-                    from.display()
-                )));
+            if ROOTED.iter().any(|name| from.ends_with(name)) && self.is_rooted(&from) {
+                let cause = format!("{} ties it to the checkout", from.display());
+                return Err(io::Error::other(cause));
             } else if found.is_dir() {
                 fs::create_dir(&to)?;
                 for entry in fs::read_dir(&from)? {
@@ -108,12 +101,8 @@ impl Copy<'_> {
                 }
             } else if found.is_symlink() {
                 let target = fs::read_link(&from)?;
-                symlink(
-                    target
-                        .strip_prefix(self.checkout)
-                        .map_or(target.clone(), |inside| self.slot.join(inside)),
-                    to,
-                )?;
+                let moved = target.strip_prefix(self.checkout).map(|inside| self.slot.join(inside));
+                symlink(moved.unwrap_or(target), to)?;
             } else if found.is_file() {
                 self.file(&from, &to, &found)?;
             }
@@ -131,9 +120,8 @@ impl Copy<'_> {
         // Looked at after the clone, to catch a build that is running in the checkout.
         let written = from.metadata()?.modified()?;
         if written >= self.since {
-            return Err(io::Error::other(
-                "it is newer than the slot's files, and could pass for their build",
-            ));
+            let cause = "it is newer than the slot's files, and could pass for their build";
+            return Err(io::Error::other(cause));
         }
         File::open(to)?.set_modified(written)?;
         fs::set_permissions(to, found.permissions())

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use itertools::Itertools;
+
 use crate::RepoPath;
 
 /// The tracked files and folders that share a place on disk with another.
@@ -14,12 +16,9 @@ impl<'a> Spellings<'a> {
     /// `None` if the file system that holds the file `sample` tells cases apart.
     pub fn on_disk_of(sample: &Path, tracked: impl Iterator<Item = &'a [u8]>) -> Option<Self> {
         let name = sample.file_name()?;
-        let shouted = Some(name.to_ascii_uppercase()).filter(|shouted| shouted != name)?;
-        sample.with_file_name(shouted).symlink_metadata().ok()?;
-        let mut same_place: HashMap<_, Vec<_>> = HashMap::new();
-        tracked.for_each(|path| {
-            same_place.entry(RepoPath::new(path).folded()).or_default().push(path)
-        });
+        let upper = Some(name.to_ascii_uppercase()).filter(|upper| upper != name)?;
+        sample.with_file_name(upper).symlink_metadata().ok()?;
+        let mut same_place = tracked.into_group_map_by(|path| RepoPath::new(*path).folded());
         same_place.retain(|_, paths| paths.len() > 1);
         Some(Self { same_place })
     }
@@ -30,16 +29,16 @@ impl<'a> Spellings<'a> {
     }
 }
 
-/// Those of the `missing` paths that one of `untracked_files` has taken the place of, by a change of case.
+/// Those of the `missing` paths that one of `untracked` has taken the place of, by a change of case.
 pub(super) fn renamed<'p>(
     missing: impl Iterator<Item = &'p [u8]>,
-    untracked_files: impl Iterator<Item = &'p RepoPath>,
+    untracked: impl Iterator<Item = &'p RepoPath>,
 ) -> HashSet<RepoPath> {
-    let untracked_files: HashSet<_> = untracked_files.map(|path| path.folded()).collect();
+    let untracked: HashSet<_> = untracked.map(|path| path.folded()).collect();
     let is_replaced = |path: &RepoPath| {
         path.parents()
             .chain([path.as_bytes()])
-            .any(|path| untracked_files.contains(&RepoPath::new(path).folded()))
+            .any(|path| untracked.contains(&RepoPath::new(path).folded()))
     };
     missing.map(RepoPath::new).filter(is_replaced).collect()
 }

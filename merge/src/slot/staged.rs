@@ -8,7 +8,7 @@ use super::area::Area;
 use super::capture::untracked_at;
 use super::manifest::Given;
 use super::{Inspector, Slot, ask};
-use crate::git::{fields, split_once};
+use crate::git::fields;
 use crate::{Conflict, Entry, Oid, RepoPath, Result};
 
 /// How the task's index differs from the commit that it started from.
@@ -44,18 +44,16 @@ impl Staged {
     /// For a task that replaced `.git` with a repository that lacks our commits.
     pub fn ask_new_repository(inspector: &dyn Inspector) -> Self {
         let forced = ask(inspector, "ls-files -z --cached --ignored --exclude-standard", &[]);
-        Self {
-            added: fields(&forced.unwrap_or_default()).map(RepoPath::new).collect(),
-            ..Self::default()
-        }
+        let added = fields(&forced.unwrap_or_default()).map(RepoPath::new).collect();
+        Self { added, ..Self::default() }
     }
 
     /// Does to the files what `update-index --chmod=+x` did only to the index.
     pub fn make_executable(&self, area: &Area, given: Oid) -> Result<()> {
         for path in self.made_executable.iter().filter(|path| is_plain_file(area, path)) {
             let file = area.root.join(path);
-            if let Some(mode) =
-                file.metadata().ok().map(|found| found.mode()).filter(|mode| mode & 0o100 == 0)
+            if let Ok(mode) = file.metadata().map(|found| found.mode())
+                && mode & 0o100 == 0
                 && area.repo.entry(given, path)?.is_none_or(|entry| entry.mode == Entry::FILE)
             {
                 fs::set_permissions(file, Permissions::from_mode(mode | 0o111)).ok();
@@ -66,9 +64,7 @@ impl Staged {
 
     /// Files that the task took out of git with `git rm --cached`, and that are now ignored.
     pub fn untracked_on_purpose(&self, area: &Area) -> HashSet<RepoPath> {
-        let present = |path: &&RepoPath| {
-            untracked_at(area, path).is_some_and(|untracked| !untracked.kind.is_dir())
-        };
+        let present = |path: &&_| untracked_at(area, path).is_some_and(|it| !it.kind.is_dir());
         let kept: Vec<_> = self.removed.iter().filter(present).collect();
         // An index that also lacks files that are not ignored is broken, and says nothing.
         let ignored = area.ignored(kept.iter().copied()).unwrap_or_default();
@@ -112,18 +108,14 @@ impl Staged {
         }
         let earlier = area.repo.changes(given.parent, given.tree)?;
         let earlier: HashSet<_> = earlier.iter().map(|change| &change.path).collect();
-        let listing = area.git.call("ls-files -z --stage").run()?;
-        let tracked = fields(&listing).filter_map(|line| {
-            let (entry, path) = split_once(line, b'\t')?;
-            Some((self.added.get(path)?, Entry::parse_staged(entry)?.0))
-        });
-        let found = tracked.filter(|(path, entry)| {
-            entry.is_file()
+        let found = area.git.index_entries()?.into_iter().filter(|(path, entry)| {
+            self.added.contains(path)
+                && entry.is_file()
                 && !edited.contains(path)
                 && !earlier.contains(path)
                 && is_plain_file(area, path)
         });
-        Ok(found.map(|(path, entry)| (path.clone(), entry.mode)).collect())
+        Ok(found.map(|(path, entry)| (path, entry.mode)).collect())
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirEntry, Metadata};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
@@ -14,7 +14,8 @@ use gix::index::entry::{Flags, Stat};
 
 use super::area::Area;
 use super::spelling::{Spellings, renamed};
-use crate::{Entry, Error, Oid, RepoPath, Result, disk};
+use crate::error::Context;
+use crate::{Entry, Oid, RepoPath, Result, disk};
 
 /// Past so many files whose content has to be compared, git is quicker.
 const MOST_COMPARED: usize = 200;
@@ -31,7 +32,7 @@ pub(super) struct Untracked {
 pub(super) struct WorktreeStatus {
     pub modified: Vec<(RepoPath, Entry)>,
     pub deleted: Vec<RepoPath>,
-    pub untracked_files: Vec<Untracked>,
+    pub untracked: Vec<Untracked>,
     /// Submodules whose folder is there. Their contents are not looked at.
     pub gitlinks: Vec<(RepoPath, Oid)>,
     /// Folders that could not be read.
@@ -69,14 +70,8 @@ impl Area<'_> {
             disk::open_path(&self.root);
         }
         let options = gix::index::decode::Options { thread_limit: Some(1), ..Default::default() };
-        let index =
-            gix::index::File::at(&self.index, self.repo.hash, true, options).map_err(|cause| {
-                Error::Io {
-                    action: "read",
-                    path: self.index.clone(),
-                    cause: std::io::Error::other(cause.to_string()),
-                }
-            })?;
+        let index = gix::index::File::at(&self.index, self.repo.hash, true, options);
+        let index = index.map_err(|it| io::Error::other(it.to_string())).to("read", &self.index)?;
         let mut files = HashMap::with_capacity(index.entries().len());
         let mut folders: HashSet<&[u8]> = HashSet::new();
         for record in index.entries() {
@@ -123,20 +118,15 @@ impl Area<'_> {
                     _ if path.as_bytes() == b".git" => {}
                     _ => {
                         displaced.extend(is_folder().then(|| path.clone()));
-                        status.untracked_files.push(Untracked { path, kind });
+                        status.untracked.push(Untracked { path, kind });
                     }
                 }
             }
         }
 
+        let missing = files.iter().filter(|(_, file)| file.sign.is_none()).map(|(path, _)| *path);
         let renamed = match spellings {
-            Some(_) => {
-                let missing = files.iter().filter(|(_, file)| file.sign.is_none());
-                renamed(
-                    missing.map(|(path, _)| *path),
-                    status.untracked_files.iter().map(|it| &it.path),
-                )
-            }
+            Some(_) => renamed(missing, status.untracked.iter().map(|it| &it.path)),
             None => HashSet::new(),
         };
         // Of two tracked files that differ only in case, the disk has one, under either name.
@@ -230,7 +220,7 @@ impl Area<'_> {
     fn list(&self, folder: &RepoPath) -> Option<Vec<(Untracked, DirEntry)>> {
         let dir = self.root.join(folder);
         let was_closed = !self.in_use && disk::open_path(&dir);
-        let child = |entry: std::io::Result<DirEntry>| {
+        let child = |entry: io::Result<DirEntry>| {
             let entry = entry.ok()?;
             let path = folder.join(entry.file_name().as_bytes());
             Some((Untracked { path, kind: entry.file_type().ok()? }, entry))

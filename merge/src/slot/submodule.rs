@@ -1,15 +1,15 @@
 //! Submodules in a slot: populated from the checkout's own, with edits kept and never landed.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 
 use super::area::Area;
 use super::capture::{Captured, Unsaved, add, is_withheld};
-use super::{Inspector, Pool, Slot, private};
+use super::{Inspector, Pool, Slot, ask_in, private};
 use crate::error::Context;
 use crate::git::{fields, split_once};
+use crate::objects::Edit;
 use crate::{Change, Entry, Error, Oid, Repo, RepoPath, Result, disk};
 
 impl Repo {
@@ -18,9 +18,8 @@ impl Repo {
         let in_checkout =
             self.checkout().map(|root| root.join(path)).filter(|dir| dir.join(".git").exists());
         let dir = in_checkout.unwrap_or_else(|| self.common_dir.join("modules").join(path));
-        dir.is_dir()
-            .then(|| Repo::discover(&dir).ok())?
-            .filter(|found| found.common_dir != self.common_dir)
+        let found = dir.is_dir().then(|| Repo::discover(&dir).ok())?;
+        found.filter(|found| found.common_dir != self.common_dir)
     }
 
     /// The submodules that the change from `parent` to `work` edits or adds.
@@ -38,17 +37,13 @@ impl Repo {
         };
         let removed: Vec<_> =
             changes.iter().filter(is_removed_link).map(|change| &change.path).collect();
-        if removed.is_empty()
-            && changes.iter().all(|change| change.path.as_bytes() != b".gitmodules")
-        {
+        if removed.is_empty() && changes.iter().all(|it| it.path.as_bytes() != b".gitmodules") {
             return Ok(Vec::new());
         }
         let (before, after) = (self.declared_submodules(parent)?, self.declared_submodules(work)?);
         let has_files = |folder: &RepoPath| {
-            changes.iter().any(|change| {
-                change.after.is_some_and(|entry| !entry.is_gitlink())
-                    && change.path.is_within(folder)
-            })
+            let mut inside = changes.iter().filter(|change| change.path.is_within(folder));
+            inside.any(|change| change.after.is_some_and(|entry| !entry.is_gitlink()))
         };
         let edited = removed.into_iter().filter(|path| after.contains(*path) || has_files(path));
         let added = after.difference(&before).filter(|path| has_files(path));
@@ -61,9 +56,8 @@ impl Repo {
         };
         let call = self.git.call("config -z --no-includes --blob").args([file.id]);
         let listing = call.args(["--get-regexp", r"^submodule\..*\.path$"]).output()?.stdout;
-        Ok(fields(&listing)
-            .filter_map(|entry| Some(RepoPath::new(split_once(entry, b'\n')?.1)))
-            .collect())
+        let settings = fields(&listing).filter_map(|entry| split_once(entry, b'\n'));
+        Ok(settings.map(|(_, path)| RepoPath::new(path)).collect())
     }
 }
 
@@ -105,16 +99,11 @@ impl Slot<'_> {
         gitlinks: &[(RepoPath, Oid)],
         inspector: &dyn Inspector,
         captured: &mut Captured,
-    ) -> Result<Vec<(RepoPath, Option<Entry>)>> {
+    ) -> Result<Vec<Edit>> {
         let (mut edits, mut files) = (Vec::new(), Vec::new());
         for (path, recorded) in gitlinks {
-            let ask = |words: &str| {
-                let place =
-                    [OsString::from("-C"), self.dir.join(path).into(), "--git-dir=.git".into()];
-                let args: Vec<_> =
-                    place.into_iter().chain(words.split(' ').map(OsString::from)).collect();
-                inspector.git(&args, &[])
-            };
+            let dir = self.dir.join(path);
+            let ask = |words: &str| ask_in(inspector, &dir, &format!("--git-dir=.git {words}"));
             if area.children(path).is_some_and(|children| children.is_empty()) {
                 continue;
             }
@@ -130,48 +119,38 @@ impl Slot<'_> {
             let base = head
                 .filter(|head| head != recorded && self.is_published(path, *head))
                 .unwrap_or(*recorded);
-            let differing = ask(&format!(
-                "diff -z --name-only --no-renames --no-ext-diff --no-textconv {base} --"
-            ))
-            .zip(ask("ls-files -z --others --exclude-standard"))
-            .map(|(changed, new)| [changed, new].concat());
+            let diff = "diff -z --name-only --no-renames --no-ext-diff --no-textconv";
+            let differing = ask(&format!("{diff} {base} --"))
+                .zip(ask("ls-files -z --others --exclude-standard"))
+                .map(|(changed, new)| [changed, new].concat());
             if differing.as_ref().is_some_and(Vec::is_empty) {
-                edits.extend(
-                    (base != *recorded)
-                        .then(|| (path.clone(), Some(Entry { mode: Entry::GITLINK, id: base }))),
-                );
+                if base != *recorded {
+                    edits.push((path.clone(), Some(Entry { mode: Entry::GITLINK, id: base })));
+                }
                 continue;
             }
             edits.push((path.clone(), None));
             // The answer only filters our own walk. With no answer, every file is kept.
-            let differing: Option<HashSet<_>> = differing.map(|listing| {
-                fields(&listing)
-                    .map(|name| path.join(name.strip_suffix(b"/").unwrap_or(name)))
-                    .collect()
-            });
+            let in_slot = |name: &[u8]| path.join(name.strip_suffix(b"/").unwrap_or(name));
+            let differing: Option<HashSet<_>> =
+                differing.map(|listing| fields(&listing).map(in_slot).collect());
             let differs = |file: &RepoPath| {
                 differing.as_ref().is_none_or(|set| {
                     set.contains(file) || file.parents().any(|dir| set.contains(dir))
                 })
             };
             for file in area.files_beneath(path).into_iter().filter(differs) {
-                if is_withheld(area, inspector, &file) {
-                    &mut captured.secrets
-                } else {
-                    &mut files
+                match is_withheld(area, inspector, &file) {
+                    true => captured.secrets.push(file),
+                    false => files.push(file),
                 }
-                .push(file);
             }
         }
         if !files.is_empty() {
             let scratch = self.repo.scratch_dir()?;
             let git = area.git.clone().env("GIT_INDEX_FILE", scratch.path().join("index"));
             add(&git, &files, &mut captured.unsaved)?;
-            let listing = git.call("ls-files -z --stage").run()?;
-            let entries = fields(&listing).filter_map(|line| split_once(line, b'\t'));
-            edits.extend(entries.map(|(staged, path)| {
-                (RepoPath::new(path), Entry::parse_staged(staged).map(|(entry, _)| entry))
-            }));
+            edits.extend(git.index_entries()?.into_iter().map(|(path, entry)| (path, Some(entry))));
         }
         Ok(edits)
     }

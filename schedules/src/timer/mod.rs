@@ -6,11 +6,12 @@ use std::ffi::OsStr;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fmt, fs};
+use std::{env, fs};
 
 use deepcode_orchestrator::Error as EngineError;
 use deepcode_secrets::is_secret;
 use deepcode_worker::find_program;
+use itertools::Itertools;
 use serde::Serialize;
 
 use self::text::{Call, LABEL, MARK, UNIT};
@@ -61,18 +62,13 @@ const MISSED: &[&str] = &[
 /// Vixie cron and its heirs cut a command short at 1,000 bytes.
 const LONGEST_CRON_LINE: usize = 990;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Timer {
     Systemd,
     Launchd,
     Cron,
-}
-
-impl fmt::Display for Timer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
 }
 
 impl Timer {
@@ -148,7 +144,7 @@ impl Schedules {
                 call("systemctl", &["--user", "enable", "--now", &format!("{UNIT}.timer")], b"")?;
             }
             Timer::Launchd => {
-                call("launchctl", &["bootout", &format!("{}/{LABEL}", login_domain())], b"").ok();
+                unload_launch_agent();
                 let plist = installation.files[0].path.to_string_lossy();
                 call("launchctl", &["bootstrap", &login_domain(), &plist], b"")?;
             }
@@ -157,7 +153,7 @@ impl Schedules {
         // One that stays is harmless, since each due time fires once however many ticks there are.
         for other in [Timer::Systemd, Timer::Launchd, Timer::Cron] {
             if other != installation.timer {
-                self.take_out(other).ok();
+                self.remove_timer(other).ok();
             }
         }
         Ok(())
@@ -168,12 +164,12 @@ impl Schedules {
         self.refuse_tasks()?;
         let mut removed = Vec::new();
         for timer in [Timer::Systemd, Timer::Launchd, Timer::Cron] {
-            removed.extend(self.take_out(timer)?.then_some(timer));
+            removed.extend(self.remove_timer(timer)?.then_some(timer));
         }
         Ok(removed)
     }
 
-    fn take_out(&self, timer: Timer) -> Result<bool> {
+    fn remove_timer(&self, timer: Timer) -> Result<bool> {
         let mut files = self.files_of(timer)?;
         files.retain(|file| file.exists());
         let mut was_there = !files.is_empty();
@@ -183,9 +179,7 @@ impl Schedules {
                 let unit = format!("{UNIT}.timer");
                 call("systemctl", &["--user", "disable", "--now", &unit], b"").ok();
             }
-            Timer::Launchd if was_there => {
-                call("launchctl", &["bootout", &format!("{}/{LABEL}", login_domain())], b"").ok();
-            }
+            Timer::Launchd if was_there => unload_launch_agent(),
             Timer::Cron if find_program("crontab").is_some() => was_there |= edit_crontab(None)?,
             _ => {}
         }
@@ -212,14 +206,10 @@ impl Schedules {
     }
 
     fn call(&self) -> Result<Call> {
-        let mut folders: Vec<PathBuf> = Vec::new();
-        for folder in env::split_paths(&env::var_os("PATH").unwrap_or_default()) {
-            if folder.is_absolute() && folder.is_dir() && !folders.contains(&folder) {
-                folders.push(folder);
-            }
-        }
-        let mut carried =
-            vec![("PATH", plain("PATH", &env::join_paths(folders).unwrap_or_default())?)];
+        let path = env::var_os("PATH").unwrap_or_default();
+        let folders = env::split_paths(&path).filter(|it| it.is_absolute() && it.is_dir()).unique();
+        let path = env::join_paths(folders).unwrap_or_default();
+        let mut carried = vec![("PATH", plain("PATH", &path)?)];
         for name in CARRIED {
             let Some(value) = env::var_os(name) else { continue };
             let value = plain(name, &value)?;
@@ -246,6 +236,10 @@ fn plain(what: &str, text: &OsStr) -> Result<String> {
 
 fn login_domain() -> String {
     format!("gui/{}", rustix::process::getuid().as_raw())
+}
+
+fn unload_launch_agent() {
+    call("launchctl", &["bootout", &format!("{}/{LABEL}", login_domain())], b"").ok();
 }
 
 /// Puts `line` in place of ours, and keeps every other byte. Returns whether ours was there.
