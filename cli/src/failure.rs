@@ -4,8 +4,7 @@ use std::process::ExitCode;
 
 use console::style;
 use deepcode_orchestrator::report::{Outcome, Report};
-use deepcode_orchestrator::{Error, GitError, RunId, StoreError};
-use deepcode_report::text::{block, line};
+use deepcode_report::text::block;
 
 use crate::output::tell;
 
@@ -63,20 +62,6 @@ impl Failure {
         Self { hint: Some(hint.into()), ..self }
     }
 
-    /// An error that cut a run short after it had started.
-    pub fn during(run: &RunId, error: Error) -> Self {
-        let hint = match error {
-            Error::Store(StoreError::Fenced(_)) => format!("see `deepcode status {run}`"),
-            Error::Git(GitError::Moved(_)) => {
-                format!("no work is lost; run `deepcode resume {run}` in its new place")
-            }
-            _ => {
-                format!("no work is lost; once that is fixed, go on with `deepcode resume {run}`")
-            }
-        };
-        Self { exit: Exit::Incomplete, ..Self::from(error).hint(hint) }
-    }
-
     pub fn explain(self) -> Exit {
         tell(format!("{} {}", style("error:").red().bold().for_stderr(), self.message));
         self.excerpt.into_iter().for_each(tell);
@@ -85,12 +70,4 @@ impl Failure {
         }
         self.exit
     }
-}
-
-/// The line of a file that an error is about, with a mark under the place.
-pub fn point_at(excerpt: &deepcode_orchestrator::plan::Excerpt) -> String {
-    let number = excerpt.line.to_string();
-    let before = deepcode_text::head_chars(&excerpt.text, excerpt.column.saturating_sub(1));
-    let (gutter, offset) = (number.len(), console::measure_text_width(&line(before)));
-    format!("  {number} | {}\n  {:gutter$} | {:offset$}^", line(&excerpt.text), "", "")
 }

@@ -140,7 +140,8 @@ impl SettingFlags {
     }
 }
 
-fn given<T>(values: Vec<T>) -> Option<Vec<T>> {
+/// `None` for a repeatable flag that was not given.
+pub fn given<T>(values: Vec<T>) -> Option<Vec<T>> {
     (!values.is_empty()).then_some(values)
 }
 

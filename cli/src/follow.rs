@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use deepcode_orchestrator::report::Report;
-use deepcode_orchestrator::{Error, Handled, RunId, RunView, Stop, Workspace};
+use deepcode_orchestrator::{Error, Handled, RunId, RunView, Workspace};
 
 use crate::failure::Failure;
 use crate::progress::Progress;
@@ -28,8 +28,7 @@ pub fn follow(
     handled: Handled,
     enough: impl Fn(&RunView) -> bool,
 ) -> Result<Followed, Failure> {
-    let stop = Stop::new();
-    signals::escalate(stop.clone())?;
+    let stop = signals::catch()?;
     let mut view = workspace.view(run)?;
     let mut progress = Progress::new(&view);
     let outcome = match handled {

@@ -1,21 +1,43 @@
-//! The next step to take after each error. No other code adds a hint for a person, except that an
-//! error in a plan or in the settings brings its own.
+//! The next step to take after each error of a library. No other code adds a hint to one, except
+//! that an error in a plan or in the settings brings its own.
 
 use deepcode_orchestrator::delivery::DeliveryError;
+use deepcode_orchestrator::plan::Excerpt;
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::session::SessionError;
-use deepcode_orchestrator::{AgentError, Error, GitError, Refusal, StoreError};
-use deepcode_report::text::{block, quoted};
+use deepcode_orchestrator::{AgentError, Error, GitError, Refusal, RunId, StoreError};
+use deepcode_report::text::{block, line, quoted};
 use deepcode_schedules::Error as JobError;
 
-use crate::failure::Failure;
+use crate::failure::{Exit, Failure};
+
+impl Failure {
+    /// An error that cut a run short after it had started.
+    pub fn during(run: &RunId, error: Error) -> Self {
+        let hint = match error {
+            Error::Store(StoreError::Fenced(_)) => format!("see `deepcode status {run}`"),
+            Error::Git(GitError::Moved(_)) => {
+                format!("no work is lost; run `deepcode resume {run}` in its new place")
+            }
+            _ => {
+                format!("no work is lost; once that is fixed, go on with `deepcode resume {run}`")
+            }
+        };
+        Self { exit: Exit::Incomplete, ..Self::from(error).hint(hint) }
+    }
+
+    /// An error that kept the work of a finished run from being pushed.
+    pub fn undelivered(run: &RunId, error: DeliveryError) -> Self {
+        let hint = format!("no work is lost; try again with `deepcode deliver {run}`");
+        Self { exit: Exit::Incomplete, ..Self::from(error).hint(hint) }
+    }
+}
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let excerpt = if let Error::Input(input) = &error {
-            input.excerpt().map(crate::failure::point_at)
-        } else {
-            None
+        let excerpt = match &error {
+            Error::Input(input) => input.excerpt().map(point_at),
+            _ => None,
         };
         Self { excerpt, hint: engine(&error), ..Self::usage(error.to_string()) }
     }
@@ -23,10 +45,9 @@ impl From<Error> for Failure {
 
 impl From<SessionError> for Failure {
     fn from(error: SessionError) -> Self {
-        if let SessionError::Engine(error) = error {
-            error.into()
-        } else {
-            Self::usage(error.to_string())
+        match error {
+            SessionError::Engine(error) => error.into(),
+            error => Self::usage(error.to_string()),
         }
     }
 }
@@ -98,13 +119,13 @@ fn engine(error: &Error) -> Option<String> {
             "give it one with `--model provider/name`, or install a CLI \
              (`npm install -g @anthropic-ai/claude-code` or `npm install -g @openai/codex`)"
         }
-        Error::Agent(AgentError::Missing { program, .. }) => {
-            return Some(match program.as_str() {
-                "claude" => "install it with `npm install -g @anthropic-ai/claude-code`, or add its folder to PATH".into(),
-                "codex" => "install it with `npm install -g @openai/codex`, or add its folder to PATH".into(),
-                _ => "install it, or add its folder to PATH".into(),
-            });
-        }
+        Error::Agent(AgentError::Missing { program, .. }) => match program.as_str() {
+            "claude" => {
+                "install it with `npm install -g @anthropic-ai/claude-code`, or add its folder to PATH"
+            }
+            "codex" => "install it with `npm install -g @openai/codex`, or add its folder to PATH",
+            _ => "install it, or add its folder to PATH",
+        },
         Error::Agent(AgentError::NoCost(agent)) => {
             return Some(format!(
                 "use `max_tokens`, or give its dollars per million tokens in your config: \
@@ -127,10 +148,8 @@ fn engine(error: &Error) -> Option<String> {
         Error::DiskFull { .. } => "free some space; `deepcode gc` removes idle slots and old logs",
         Error::Refused(Refusal::NeedNotMet { state, .. }) if !state.is_at_rest() => "wait for it",
         Error::Refused(Refusal::NeedNotMet { need, .. }) => {
-            return Some(format!(
-                "`deepcode retry {}` also releases the tasks that need it",
-                quoted(need)
-            ));
+            let need = quoted(need);
+            return Some(format!("`deepcode retry {need}` also releases the tasks that need it"));
         }
         Error::Refused(Refusal::WrongState { state: Status::Held, .. }) => {
             "`deepcode land` lands held work"
@@ -188,4 +207,12 @@ fn job(error: &JobError) -> Option<&'static str> {
         }
         _ => return None,
     })
+}
+
+/// The line of a file that an error is about, with a mark under the place.
+fn point_at(excerpt: &Excerpt) -> String {
+    let number = excerpt.line.to_string();
+    let before = deepcode_text::head_chars(&excerpt.text, excerpt.column.saturating_sub(1));
+    let (gutter, offset) = (number.len(), console::measure_text_width(&line(before)));
+    format!("  {number} | {}\n  {:gutter$} | {:offset$}^", line(&excerpt.text), "", "")
 }

@@ -1,6 +1,7 @@
 //! What a run is doing: a line for each change, and on a terminal a live line for each agent.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::Duration;
 
 use console::{Term, style, truncate_str};
@@ -34,13 +35,8 @@ impl Progress {
             matches!(task.phase, Phase::Offered | Phase::Accepted(_) | Phase::Running)
         });
         let announced = unsettled.map(|task| (task.id, Some(state.status(task, true)))).collect();
-        Self {
-            live,
-            announced,
-            flaky: state.flaky,
-            base_is_red: state.red_base.is_some(),
-            stopping: false,
-        }
+        let base_is_red = state.red_base.is_some();
+        Self { live, announced, flaky: state.flaky, base_is_red, stopping: false }
     }
 
     pub fn update(&mut self, view: &mut RunView, stopping: bool) -> Result<(), Error> {
@@ -67,10 +63,15 @@ impl Progress {
         }
     }
 
-    fn say_of(&self, task: &Task, word: impl std::fmt::Display, detail: Option<String>) {
+    /// Says `text` after `word`, which is aligned with the words of the other lines.
+    fn say_after(&self, word: impl Display, text: impl Display) {
+        self.say(format!("{word:>10} {text}"));
+    }
+
+    fn say_of(&self, task: &Task, word: impl Display, detail: Option<String>) {
         let detail = detail.map(|detail| text::program_output(&detail));
         let detail = detail.map(|detail| format!(": {}", detail.replace('\n', "\n         ")));
-        self.say(format!("{word:>10} {}{}", task.name(), detail.unwrap_or_default()));
+        self.say_after(word, format!("{}{}", task.name(), detail.unwrap_or_default()));
     }
 
     fn announce(&mut self, state: &RunState, event: &Event) {
@@ -107,36 +108,32 @@ impl Progress {
                 }
             }
             Event::Run(RunEvent::ParentMailed { from, text, .. }) => {
-                let text = console::truncate_str(&line(text), 300, "…").into_owned();
-                self.say(format!("{:>10} {from}: {text}", style("mail").cyan().for_stderr()));
+                let text = text::short_line(text, 300);
+                self.say_after(style("mail").cyan().for_stderr(), format!("{from}: {text}"));
             }
             Event::Run(RunEvent::EditsSaved { edits }) => {
-                self.say(format!("{:>10} {}", warning("saved"), saved_edits(edits)));
+                self.say_after(warning("saved"), saved_edits(edits));
             }
             Event::Run(RunEvent::Paused { agent, until }) => {
                 let wait = Duration::from_millis((until - state.changed_at).max(0).unsigned_abs());
                 let wait = text::duration(wait.as_secs_f64());
-                self.say(format!(
-                    "{:>10} {agent} is rate limited; going on in {wait}",
-                    warning("waiting")
-                ));
+                let text = format!("{agent} is rate limited; going on in {wait}");
+                self.say_after(warning("waiting"), text);
             }
             Event::Run(RunEvent::Checked { .. }) => {
                 if std::mem::replace(&mut self.flaky, state.flaky) < state.flaky {
-                    self.say(format!(
-                        "{:>10} the check failed, then passed on the same tree; nobody is blamed",
-                        warning("flaky")
-                    ));
+                    let text = "the check failed, then passed on the same tree; nobody is blamed";
+                    self.say_after(warning("flaky"), text);
                 }
                 let was_red = std::mem::replace(&mut self.base_is_red, state.red_base.is_some());
                 if let Some(failure) =
-                    state.red_base.as_ref().filter(|failure| !was_red && !failure.unrunnable)
+                    state.red_base.as_ref().filter(|it| !was_red && !it.unrunnable)
                 {
-                    let failed = line(failure);
-                    self.say(format!("{:>10} {failed} before any work was merged; work lands only if it comes to pass", warning("red base")));
-                    failure_output(failure, 6)
-                        .into_iter()
-                        .for_each(|output| self.say(text::indented(&output, "         ")));
+                    let rule = "before any work was merged; work lands only if it comes to pass";
+                    self.say_after(warning("red base"), format!("{} {rule}", line(failure)));
+                    if let Some(output) = failure_output(failure, 6) {
+                        self.say(text::indented(&output, "         "));
+                    }
                 }
             }
             Event::Run(RunEvent::Landed { .. } | RunEvent::Held { .. }) => {
@@ -157,11 +154,8 @@ impl Progress {
         }
         let commit =
             task.commit().filter(|_| status == Status::Landed).map(|commit| commit.short());
-        self.say_of(
-            task,
-            status_style(status).for_stderr().apply_to(status),
-            state.reason(task).or(commit),
-        );
+        let word = status_style(status).for_stderr().apply_to(status);
+        self.say_of(task, word, state.reason(task).or(commit));
         if status != Status::Held {
             self.announced.remove(&task.id);
         }
@@ -182,12 +176,9 @@ fn live_lines(view: &RunView, name_width: usize) -> Result<Vec<String>, Error> {
         let action = view
             .last_action(task)?
             .map(|action| line(console::strip_ansi_codes(&action.trim().replace('\t', " "))));
+        let word = status_style(seen.state).for_stderr().apply_to(seen.state);
         rows.push([
-            format!(
-                "{:>10} {}",
-                status_style(seen.state).for_stderr().apply_to(seen.state),
-                truncate_str(task.name().as_str(), name_width, "…")
-            ),
+            format!("{word:>10} {}", truncate_str(task.name().as_str(), name_width, "…")),
             task.agent.as_ref().map(ToString::to_string).unwrap_or_default(),
             text::duration(seen.seconds.unwrap_or_default()),
             text::spending(seen.usage),

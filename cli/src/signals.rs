@@ -1,4 +1,5 @@
-//! Ctrl-C and its kin. The first stops and saves, the second kills, and the third leaves at once.
+//! SIGINT, SIGTERM and SIGHUP. The first stops and saves, the second kills, and the third
+//! leaves at once.
 
 use std::{io, mem, process, ptr, thread};
 
@@ -7,9 +8,12 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::{Exit, Failure};
 
-/// From now on, signals escalate `stop` instead of ending the process.
-pub fn escalate(stop: Stop) -> Result<(), Failure> {
-    listen(stop).map_err(|error| Failure::usage(format!("cannot handle signals: {error}")))
+/// From now on, signals escalate the returned stop instead of ending the process.
+pub fn catch() -> Result<Stop, Failure> {
+    let stop = Stop::new();
+    listen(stop.clone())
+        .map_err(|error| Failure::usage(format!("cannot handle signals: {error}")))?;
+    Ok(stop)
 }
 
 fn listen(stop: Stop) -> io::Result<()> {

@@ -27,32 +27,34 @@ struct Inner {
     literals: OnceLock<Vec<String>>,
 }
 
+/// Names the first pattern of a list that cannot be used, and says why.
 #[derive(Debug, thiserror::Error)]
 #[error("{} is not a valid glob: {cause}", quoted(pattern))]
 pub struct GlobError {
     /// Where the pattern stands in its list.
-    pub index: usize,
+    pub(crate) index: usize,
     pattern: String,
     cause: String,
 }
 
 impl Globs {
+    /// Refuses a pattern that is malformed, too large, or could match nothing in a repository.
     pub fn new(patterns: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, GlobError> {
         let patterns: Vec<String> = patterns.into_iter().map(Into::into).collect();
         for (index, pattern) in patterns.iter().enumerate() {
-            translate(pattern).map_err(|cause| GlobError {
-                index,
-                pattern: pattern.clone(),
-                cause,
-            })?;
+            if let Err(cause) = translate(pattern) {
+                return Err(GlobError { index, pattern: pattern.clone(), cause });
+            }
         }
         Ok(Self(Arc::new(Inner { patterns, ..Inner::default() })))
     }
 
+    /// Whether there are no patterns, in which case no path is covered.
     pub fn is_empty(&self) -> bool {
         self.0.patterns.is_empty()
     }
 
+    /// As they were written, in order of rising precedence.
     pub fn patterns(&self) -> &[String] {
         &self.0.patterns
     }
@@ -71,18 +73,18 @@ impl Globs {
     /// Whether `path`, a file or a folder relative to the repository root, is covered.
     pub fn matches(&self, path: &Path) -> bool {
         let matchers = self.0.matchers.get_or_init(|| {
-            let compile =
-                |pattern| Matcher::compile(translate(pattern).expect("`new` vets every pattern"));
-            self.patterns().iter().map(|pattern| compile(pattern)).collect()
+            let globs = self.patterns().iter().map(|pattern| translate(pattern));
+            globs.map(|it| Matcher::compile(it.expect("`new` validates every pattern"))).collect()
         });
         // Going by components drops the trailing slash with which git lists folders.
         let ancestors = path.components().as_path().ancestors();
         let candidates: Vec<_> =
             ancestors.filter(|part| !part.as_os_str().is_empty()).map(Candidate::new).collect();
-        (matchers
+        let covers = |set: &Matcher| candidates.iter().any(|path| set.0.is_match_candidate(path));
+        matchers
             .iter()
-            .rposition(|matcher| candidates.iter().any(|path| matcher.0.is_match_candidate(path))))
-        .is_some_and(|last| !self.patterns()[last].starts_with('!'))
+            .rposition(covers)
+            .is_some_and(|last| !self.patterns()[last].starts_with('!'))
     }
 
     /// Adds patterns that take precedence over the present ones.

@@ -2,6 +2,8 @@
 //!
 //! Everything here is read and validated before a run starts. An error names the file and the place.
 
+#![deny(missing_docs)]
+
 mod document;
 mod globs;
 pub mod plan;
@@ -9,6 +11,5 @@ mod project;
 pub mod settings;
 mod template;
 
-pub use document::{Excerpt, Fault, InputError, quoted};
-pub use globs::{GlobError, Globs};
+pub use document::{Fault, quoted};
 pub use project::Project;

@@ -9,8 +9,9 @@ use deepcode_orchestrator::report::{RunStatus, Status, TaskReport};
 use maud::{Markup, PreEscaped, html};
 
 use super::graph::{Cell, Figure, Graph};
-use super::page::{Concern, Page, figures, particulars};
+use super::page::{Concern, Page, particulars};
 use super::timeline::{Timeline, Tone};
+use crate::summary::{counts, figures};
 use crate::text::{count, duration};
 
 const MOST_TASKS: usize = 1000;
@@ -51,7 +52,7 @@ impl Html<'_> {
                     header {
                         p.soft { "deepcode run " code { (report.run) } " · " (report.state) }
                         h1 { (page.headline()) }
-                        p.tally { @for (state, number) in page.tally() { span.badge.(class(state)) { (number) " " (state) } " " } }
+                        p.tally { @for (state, number) in counts(report) { span.badge.(class(state)) { (number) " " (state) } " " } }
                         (facts(&page.facts()))
                     }
                     main {
@@ -203,13 +204,7 @@ impl Html<'_> {
 }
 
 fn class(tone: impl Into<Tone>) -> &'static str {
-    match tone.into() {
-        Tone::Plain => "plain",
-        Tone::Good => "good",
-        Tone::Busy => "busy",
-        Tone::Warn => "warn",
-        Tone::Bad => "bad",
-    }
+    Into::<Tone>::into(tone).into()
 }
 
 fn badge(state: Status) -> Markup {

@@ -3,8 +3,9 @@
 
 use deepcode_orchestrator::report::TaskReport;
 
-use super::page::{Concern, Page, figures, particulars};
+use super::page::{Concern, Page, particulars};
 use super::timeline::{Timeline, Tone};
+use crate::summary::{figures, tally};
 use crate::text::{count, duration};
 
 /// GitHub takes 65,536 characters as the body of a pull request. Each part ends by these many bytes.
@@ -16,13 +17,12 @@ const COLUMNS: usize = 64;
 
 pub fn render(page: &Page) -> String {
     let report = &page.report;
-    let tally = page.tally().into_iter().map(|(state, number)| format!("{number} {state}"));
     let mut out = format!(
         "# {}\n\ndeepcode run {} ({}): {}.\n\n{}\n",
         words(&page.headline()),
         code(report.run.as_str()),
         report.state,
-        tally.collect::<Vec<_>>().join(", "),
+        tally(report),
         facts(&page.facts()),
     );
     attention(&mut out, page);
@@ -113,13 +113,10 @@ fn timeline(out: &mut String, page: &Page) {
 fn row(page: &Page, task: &TaskReport) -> String {
     let [files, time, cost, attempts] = figures(task);
     let needs = particulars(page, task).into_iter().find(|(label, _)| *label == "Needs");
+    let state = task.state;
     let cells = [
         code(&page.line(&task.name)),
-        if attempts.is_empty() {
-            task.state.to_string()
-        } else {
-            format!("{}, {attempts}", task.state)
-        },
+        if attempts.is_empty() { state.to_string() } else { format!("{state}, {attempts}") },
         words(&page.worker(task)),
         needs.map(|(_, needs)| code(&needs)).unwrap_or_default(),
         files,

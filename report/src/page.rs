@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use deepcode_orchestrator::plan::{TaskName, Work};
 use deepcode_orchestrator::report::{Report, Status, TaskReport};
-use deepcode_orchestrator::{Censor, Error, FileDiff, History, RunView};
+use deepcode_orchestrator::{Censor, Error, FileDiff, History, RunView, Usage};
 use deepcode_run::{Hold, Rejection, RunState, Task};
 use deepcode_text::{head, shorten, tail};
 use jiff::tz::TimeZone;
@@ -107,12 +107,6 @@ impl<'a> Page<'a> {
             ("Check", check),
         ];
         facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
-    }
-
-    pub fn tally(&self) -> BTreeMap<Status, usize> {
-        let mut counts = BTreeMap::new();
-        self.report.tasks.iter().for_each(|task| *counts.entry(task.state).or_default() += 1);
-        counts
     }
 
     /// Sentences with commands in backticks, and a check's output with `  | ` before each line.
@@ -226,11 +220,9 @@ impl<'a> Page<'a> {
         let faults: Vec<_> = gap.into_iter().chain(faults.iter().map(describe)).collect();
         let said: usize = faults.iter().map(|(title, output)| title.len() + output.len()).sum();
         let room = bytes.saturating_sub(prompt.len() + answer.len() + said);
+        let shown = task.filter(|_| self.shows_diffs && report.state != Status::Unchanged);
         let (files, diff_note) =
-            match task.filter(|_| self.shows_diffs && report.state != Status::Unchanged) {
-                Some(task) => self.diff(task, report, room),
-                None => (Vec::new(), None),
-            };
+            shown.map(|task| self.diff(task, report, room)).unwrap_or_default();
         Entry { prompt, answer, faults, files, diff_note }
     }
 
@@ -285,29 +277,16 @@ fn has_concern(task: &TaskReport) -> bool {
     (went_wrong && !task.resumable) || !task.withheld.is_empty()
 }
 
-/// Such as "2 files", "1m05s", "$0.12" and "2 attempts". Each may be empty.
-pub fn figures(task: &TaskReport) -> [String; 4] {
-    let above = |floor, number, noun| if number > floor { count(number, noun) } else { "".into() };
-    [
-        above(0, task.file_count, "file"),
-        task.seconds.map(text::duration).unwrap_or_default(),
-        text::spending(task.usage),
-        above(1, task.attempts as usize, "attempt"),
-    ]
-}
-
 /// The rest of what is known of a task, each with its label.
 pub fn particulars(page: &Page, task: &TaskReport) -> Vec<(&'static str, String)> {
     let needs = page.task(&task.name).map_or(&[][..], |task| &task.spec.needs);
     let named: Vec<_> = needs.iter().take(8).map(TaskName::as_str).collect();
     let more = needs.len() - named.len();
     let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-    let usage = task.usage;
-    let tokens = (usage.input_tokens + usage.output_tokens > 0).then(|| {
-        let (input, cached, output) =
-            (usage.input_tokens, usage.cached_tokens, usage.output_tokens);
-        format!("{input} in ({cached} cached), {output} out")
-    });
+    let Usage { input_tokens: input, cached_tokens: cached, output_tokens: output, .. } =
+        task.usage;
+    let tokens =
+        (input + output > 0).then(|| format!("{input} in ({cached} cached), {output} out"));
     let reason = task.reason.as_deref().and_then(|reason| reason.trim().lines().next());
     let saved = task.saved.as_ref().filter(|_| !task.state.is_success());
     let all = [

@@ -7,6 +7,7 @@ use deepcode_orchestrator::SavedEdits;
 use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::report::{Delivery, Report, RunStatus, Status, TaskReport};
 use deepcode_run::{CheckFailure, Gate, Hold};
+use itertools::Itertools;
 
 use crate::text::{self, count, line, quoted, status_style};
 
@@ -44,11 +45,12 @@ pub fn notes(report: &Report) -> Vec<String> {
 
 /// Such as "3 landed, 1 conflict".
 pub fn tally(report: &Report) -> String {
-    let mut counts = BTreeMap::new();
-    for task in &report.tasks {
-        *counts.entry(task.state).or_insert(0) += 1;
-    }
-    counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+    counts(report).map(|(state, count)| format!("{count} {state}")).join(", ")
+}
+
+/// How many tasks are in each state, in the states' order.
+pub(crate) fn counts(report: &Report) -> impl Iterator<Item = (Status, usize)> {
+    report.tasks.iter().map(|task| task.state).sorted().dedup_with_count().map(|(n, it)| (it, n))
 }
 
 /// The last `lines` of what a failed command printed, if it printed anything.
@@ -75,9 +77,8 @@ pub fn overlap(with: Option<&TaskName>, files: &[String]) -> String {
 /// Where the edits that were found in a slot are now.
 pub fn saved_edits(SavedEdits { slot, refs, folders }: &SavedEdits) -> String {
     let refs = refs.iter().map(|name| format!("as {name}"));
-    let places: Vec<_> =
-        refs.chain(folders.iter().map(|it| format!("in {}", it.display()))).collect();
-    line(format!("edits found in {} are saved {}", slot.display(), places.join(" and ")))
+    let places = refs.chain(folders.iter().map(|it| format!("in {}", it.display()))).join(" and ");
+    line(format!("edits found in {} are saved {places}", slot.display()))
 }
 
 struct Summary<'a> {
@@ -100,7 +101,7 @@ impl Summary<'_> {
             spent.map(|spent| format!(", {spent}")).unwrap_or_default(),
         )];
         let details = report.tasks.iter().map(|task| (task, self.details(task)));
-        let is_dull = |task: &TaskReport| {
+        let needs_nothing = |task: &TaskReport| {
             task.state.is_success()
                 || matches!(task.state, Status::Queued | Status::Skipped)
                 || task.resumable && task.attempts == 0
@@ -108,7 +109,7 @@ impl Summary<'_> {
         let shown: Vec<_> = details
             .filter(|(task, details)| {
                 report.tasks.len() <= ALL_SHOWN
-                    || !is_dull(task)
+                    || !needs_nothing(task)
                     || (task.state.is_success() && !details.is_empty())
             })
             .collect();
@@ -128,20 +129,13 @@ impl Summary<'_> {
     fn details(&self, task: &TaskReport) -> Vec<String> {
         // What many tasks have in common is said once, below the table.
         let is_shared = task.resumable || task.state == Status::Held;
-        let mut details = Vec::from_iter(
-            task.reason
-                .as_deref()
-                .filter(|_| !is_shared)
-                .map(|reason| text::program_output(reason.trim())),
-        );
+        let reason = task.reason.as_deref().filter(|_| !is_shared);
+        let mut details = Vec::from_iter(reason.map(|reason| text::program_output(reason.trim())));
         details.extend(task.failure.as_ref().and_then(|failure| failure_output(failure, 6)));
         if let Some(folder) = &task.withheld_in {
-            let files: Vec<_> = task.withheld.iter().map(line).collect();
-            details.push(format!(
-                "withheld as secret: {}; kept in {}",
-                files.join(", "),
-                line(folder.display())
-            ));
+            let (files, folder) =
+                (task.withheld.iter().map(line).join(", "), line(folder.display()));
+            details.push(format!("withheld as secret: {files}; kept in {folder}"));
             details.push("to let such files land, name them in `allow_secrets`".into());
         }
         let overlaps = task.overlaps.iter().filter(|_| !task.state.is_at_rest());
@@ -158,28 +152,21 @@ impl Summary<'_> {
                 "other work of its, such as a stash or a branch that it left, is saved as {name}"
             ),
         }));
-        let name = quoted(if self.is_newest {
-            task.name.to_string()
-        } else {
-            format!("{}/{}", self.report.run, task.name)
-        });
+        let name = quoted(self.task_name(task.name.as_str()));
         let next = match task.state {
-            _ if is_shared => Vec::new(),
+            _ if is_shared => return details,
             Status::Conflict | Status::Rejected | Status::Failed | Status::Stopped => {
                 let setup = if is_about_setup(task) { " --setup CMD" } else { "" };
                 let look = match task.state {
                     Status::Conflict => Some(format!("deepcode diff {name}")),
                     _ => (task.attempts > 0).then(|| format!("deepcode logs {name}")),
                 };
-                look.into_iter().chain([format!("deepcode retry {name}{setup}")]).collect()
+                look.into_iter().chain([format!("deepcode retry {name}{setup}")]).join("\n      ")
             }
-            Status::Skipped => vec!["retry what it needs, and it follows".into()],
-            _ => Vec::new(),
+            Status::Skipped => "retry what it needs, and it follows".into(),
+            _ => return details,
         };
-        details.extend(
-            (!next.is_empty())
-                .then(|| format!("{} {}", style("next:").dim(), next.join("\n      "))),
-        );
+        details.push(format!("{} {next}", style("next:").dim()));
         details
     }
 
@@ -207,9 +194,9 @@ impl Summary<'_> {
         }
         notes.extend(delivery_notes(report));
         if report.flaky_checks > 0 {
+            let failures = count(report.flaky_checks as usize, "failure");
             notes.push(format!(
-                "The check is flaky: {} did not come back on the same tree.",
-                count(report.flaky_checks as usize, "failure")
+                "The check is flaky: {failures} did not come back on the same tree."
             ));
         }
         notes.extend(self.shared_reasons(|task| task.state == Status::Held));
@@ -251,10 +238,8 @@ impl Summary<'_> {
                 }
                 _ => String::new(),
             };
-            notes.push(format!(
-                "Go on with `{}{flag}`. Finished work is not done again.",
-                self.command("resume")
-            ));
+            let resume = self.command("resume");
+            notes.push(format!("Go on with `{resume}{flag}`. Finished work is not done again."));
         }
         notes
     }
@@ -263,10 +248,8 @@ impl Summary<'_> {
     fn shared_reasons(&self, meant: fn(&TaskReport) -> bool) -> Vec<String> {
         let mut by_reason: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for task in self.report.tasks.iter().filter(|task| meant(task)) {
-            by_reason
-                .entry((task.state, task.reason.as_deref().unwrap_or_default()))
-                .or_default()
-                .push(&task.name);
+            let reason = task.reason.as_deref().unwrap_or_default();
+            by_reason.entry((task.state, reason)).or_default().push(&task.name);
         }
         let describe = |((state, reason), names): ((Status, &str), Vec<&TaskName>)| {
             let whom = match names.as_slice() {
@@ -295,16 +278,21 @@ fn is_about_setup(task: &TaskReport) -> bool {
     task.reason.as_ref().is_some_and(|reason| reason.starts_with("setup `"))
 }
 
-fn row(task: &TaskReport) -> [String; 8] {
-    let some = |shown: bool, text: String| if shown { text } else { String::new() };
+/// Such as "2 files", "1m05s", "$0.12" and "2 attempts". Each may be empty.
+pub(crate) fn figures(task: &TaskReport) -> [String; 4] {
+    let above = |floor, number, noun| if number > floor { count(number, noun) } else { "".into() };
     [
-        task.name.to_string(),
-        status_style(task.state).apply_to(task.state).to_string(),
-        task.commit.map(|commit| commit.short()).unwrap_or_default(),
-        some(task.file_count > 0, count(task.file_count, "file")),
-        task.agent.as_ref().map(ToString::to_string).unwrap_or_default(),
+        above(0, task.file_count, "file"),
         task.seconds.map(text::duration).unwrap_or_default(),
         text::spending(task.usage),
-        some(task.attempts > 1, count(task.attempts as usize, "attempt")),
+        above(1, task.attempts as usize, "attempt"),
     ]
+}
+
+fn row(task: &TaskReport) -> [String; 8] {
+    let state = status_style(task.state).apply_to(task.state).to_string();
+    let commit = task.commit.map(|commit| commit.short()).unwrap_or_default();
+    let agent = task.agent.as_ref().map(ToString::to_string).unwrap_or_default();
+    let [files, time, spent, attempts] = figures(task);
+    [task.name.to_string(), state, commit, files, agent, time, spent, attempts]
 }

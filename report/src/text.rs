@@ -6,6 +6,7 @@ use console::{Alignment, Style, measure_text_width, pad_str};
 use deepcode_orchestrator::Usage;
 use deepcode_orchestrator::report::Status;
 use deepcode_run::{RunState, Task};
+use itertools::Itertools;
 
 /// Keeps lines and tabs, and shows every other control character as an escape.
 pub fn block(text: &str) -> String {
@@ -21,6 +22,11 @@ pub fn program_output(text: &str) -> String {
 /// Shows every control character as an escape, so that the text takes one line.
 pub fn line(text: impl Display) -> String {
     escape(&text.to_string(), |_| false)
+}
+
+/// [`line()`], cut to `width` columns.
+pub fn short_line(text: impl Display, width: usize) -> String {
+    console::truncate_str(&line(text), width, "…").into_owned()
 }
 
 fn escape(text: &str, keep: impl Fn(char) -> bool) -> String {
@@ -46,7 +52,7 @@ pub(crate) fn code_spans(text: &str) -> impl Iterator<Item = (&str, Option<&str>
     let mut rest = Some(text);
     std::iter::from_fn(move || {
         let text = rest.take()?;
-        let [plain, code, after] = text.splitn(3, '`').collect::<Vec<_>>()[..] else {
+        let Some((plain, code, after)) = text.splitn(3, '`').collect_tuple() else {
             return Some((text, None));
         };
         rest = Some(after);
@@ -55,7 +61,7 @@ pub(crate) fn code_spans(text: &str) -> impl Iterator<Item = (&str, Option<&str>
 }
 
 pub fn indented(text: &str, indent: &str) -> String {
-    text.lines().map(|line| format!("{indent}{line}")).collect::<Vec<_>>().join("\n")
+    text.lines().map(|line| format!("{indent}{line}")).join("\n")
 }
 
 pub fn count(number: usize, noun: &str) -> String {
@@ -131,8 +137,7 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     });
     let lay_out = |row: &[String; N]| {
         let cells = row.iter().zip(widths).filter(|(_, width)| *width > 0);
-        let cells: Vec<_> =
-            cells.map(|(cell, width)| pad_str(cell, width, Alignment::Left, None)).collect();
+        let mut cells = cells.map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
         cells.join("  ").trim_end().to_owned()
     };
     rows.iter().map(lay_out).collect()

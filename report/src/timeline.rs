@@ -14,7 +14,8 @@ use crate::text::{count, duration};
 /// More would be thinner than a pixel.
 const MOST_BARS: usize = 3000;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Tone {
     Plain,
     Good,
@@ -74,15 +75,13 @@ impl<'a> Timeline<'a> {
             let task = state.task(session.task);
             let mut faults = history.faults.get(&session.task).into_iter().flatten();
             let status = state.status(task, page.is_live());
+            let is_last = session.attempt == task.thread.attempts;
             let (tone, outcome) = match faults.find(|(attempt, _)| *attempt == session.attempt) {
-                _ if session.attempt == task.thread.attempts && status.is_at_rest() => {
-                    (status.into(), status.to_string())
+                Some((_, fault)) if !(is_last && status.is_at_rest()) => {
+                    (Tone::Warn, shorten(&page.line(fault), 120))
                 }
-                Some((_, fault)) => (Tone::Warn, shorten(&page.line(fault), 120)),
-                None if session.attempt == task.thread.attempts => {
-                    (status.into(), status.to_string())
-                }
-                None => (Tone::Plain, "another attempt followed".into()),
+                _ if is_last => (status.into(), status.to_string()),
+                _ => (Tone::Plain, "another attempt followed".into()),
             };
             let (label, span) = (page.line(task.name()), span(&session.time));
             let detail =

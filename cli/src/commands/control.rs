@@ -5,18 +5,20 @@ use std::path::Path;
 use std::thread;
 
 use deepcode_orchestrator::report::Status;
-use deepcode_orchestrator::{Error, ParentLink, Record, RunId, Seq, Stop, Wait, plan};
+use deepcode_orchestrator::{Error, ParentLink, Record, RunId, Seq, Spawned, Wait, plan};
 use deepcode_report::text::{self, line, quoted};
 use deepcode_run::Event;
 use deepcode_run::mail::{self, Delivery, Receipt};
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Invocation, Outcome};
 use crate::args::{Send, Spawn};
 use crate::failure::{Exit, Failure};
+use crate::flags::given;
 use crate::follow::POLL;
-use crate::output::{print, print_json, print_json_line, tell};
+use crate::output::{print, print_either, print_json, print_json_line, tell};
 use crate::signals;
 
 /// Any document, with the version that every one has.
@@ -27,15 +29,16 @@ struct Versioned<T> {
     body: T,
 }
 
-fn print_versioned(body: impl Serialize) {
-    print_json(&Versioned { version: 1, body });
+/// Prints `body` if JSON was asked for, and else `text`.
+fn answer(json: bool, body: impl Serialize, text: String) -> Outcome {
+    print_either(json, &Versioned { version: 1, body }, text);
+    Ok(Exit::Success)
 }
 
 impl Invocation {
     pub(super) fn spawn(&self, args: Spawn) -> Outcome {
         let mut flags = args.settings.into_layer()?;
         let schema = args.output_schema.map(|schema| read_schema(&schema)).transpose()?;
-        let given = |list: Vec<String>| (!list.is_empty()).then_some(list);
         let mut task = json!({
             "name": args.name, "prompt": args.prompt, "command": args.command, "needs": given(args.needs),
             "paths": given(args.paths), "check": args.task_check, "message": args.message, "persona": args.persona,
@@ -53,33 +56,22 @@ impl Invocation {
         task.timeout = flags.timeout.take();
         let spawned = self.workspace.spawn(task, flags)?;
         if !spawned.unseen_edits.is_empty() {
-            let files: Vec<_> = spawned.unseen_edits.iter().take(5).map(line).collect();
-            let more = if spawned.unseen_edits.len() > files.len() { ", …" } else { "" };
-            tell(format!(
-                "The task will not see your uncommitted edits: {}{more}",
-                files.join(", ")
-            ));
+            let files = spawned.unseen_edits.iter().take(5).map(line).join(", ");
+            let more = if spawned.unseen_edits.len() > 5 { ", …" } else { "" };
+            tell(format!("The task will not see your uncommitted edits: {files}{more}"));
         }
-        if self.json {
-            print_versioned(
-                json!({"run": spawned.run, "name": spawned.task.name, "state": spawned.task.state,
-                "unseen_edits": spawned.unseen_edits, "tasks": [spawned.task]}),
-            );
-        } else {
-            let name = &spawned.task.name;
-            print(format!(
-                "Spawned {name} in run {}. Collect it with `deepcode wait {}`.",
-                spawned.run,
-                quoted(name)
-            ));
-        }
-        Ok(Exit::Success)
+        let Spawned { run, task, unseen_edits, .. } = &spawned;
+        let (name, word) = (&task.name, quoted(&task.name));
+        let text = format!("Spawned {name} in run {run}. Collect it with `deepcode wait {word}`.");
+        let body = json!({
+            "run": run, "name": name, "state": task.state, "unseen_edits": unseen_edits, "tasks": [task],
+        });
+        answer(self.json, body, text)
     }
 
     /// The background parent that `spawn` and `--detach` start.
     pub(super) fn be_parent(&self, run: &RunId) -> Outcome {
-        let stop = Stop::new();
-        signals::escalate(stop.clone())?;
+        let stop = signals::catch()?;
         self.workspace.drive_detached(run, &stop).map_err(|error| Failure::during(run, error))?;
         if !stop.is_requested() {
             self.deliver_if_asked(run, &stop)?;
@@ -88,27 +80,18 @@ impl Invocation {
     }
 
     pub(super) fn wait(&self, wait: &Wait) -> Outcome {
-        let stop = Stop::new();
-        signals::escalate(stop.clone())?;
+        let stop = signals::catch()?;
         let waited = self.workspace.wait(wait, &stop)?;
         if self.json {
             print_json(&waited);
         } else {
             self.show(&waited.report)?;
-            let answered = waited
-                .report
-                .tasks
-                .iter()
-                .filter(|task| task.agent.is_some() && waited.ready.contains(&task.name));
-            for (name, answer) in
-                answered.filter_map(|task| Some((&task.name, task.answer.as_ref()?)))
-            {
-                print(format!(
-                    "\n{name} answered:\n{}",
-                    text::indented(&text::block(answer), "  ")
-                ));
+            for task in waited.report.tasks.iter().filter(|it| waited.ready.contains(&it.name)) {
+                if let (Some(_), Some(answer)) = (&task.agent, &task.answer) {
+                    print(format!("\n{} answered:\n{}", task.name, indented(answer)));
+                }
             }
-            waited.mail.iter().for_each(show_note);
+            waited.mail.iter().for_each(show_mail);
         }
         Ok(match waited.timed_out {
             true if stop.is_requested() => Exit::Interrupted,
@@ -125,16 +108,13 @@ impl Invocation {
     pub(super) fn interrupt(&self, task: &str) -> Outcome {
         let task = self.workspace.interrupt(task)?;
         let name = quoted(&task.name);
-        match task.state {
-            _ if self.json => print_versioned(&task),
-            Status::Stopped if task.agent.is_some() => {
-                print(format!(
-                    "Interrupted {name}; its work is saved. Redirect it with `deepcode send {name} TEXT`."
-                ));
-            }
-            state => _ = print(format!("Interrupted {name}; it is now {state}.")),
-        }
-        Ok(Exit::Success)
+        let text = match task.state {
+            Status::Stopped if task.agent.is_some() => format!(
+                "Interrupted {name}; its work is saved. Redirect it with `deepcode send {name} TEXT`."
+            ),
+            state => format!("Interrupted {name}; it is now {state}."),
+        };
+        answer(self.json, &task, text)
     }
 
     pub(super) fn inbox(&self, run: Option<&str>, all: bool) -> Outcome {
@@ -148,15 +128,14 @@ impl Invocation {
             receipts.extend(self.workspace.receipts(run)?);
         }
         if self.json {
-            print_versioned(
-                json!({"run": runs.first(), "messages": messages, "receipts": receipts}),
-            );
+            let body = json!({"run": runs.first(), "messages": messages, "receipts": receipts});
+            print_json(&Versioned { version: 1, body });
             return Ok(Exit::Success);
         }
         if messages.is_empty() {
             tell("No unread mail.");
         }
-        messages.iter().for_each(show_note);
+        messages.iter().for_each(show_mail);
         let sent = receipts.iter().filter(|receipt| receipt.from == "parent");
         for receipt in sent.filter(|receipt| all || receipt.delivery != Delivery::Delivered) {
             print(describe(receipt));
@@ -201,19 +180,14 @@ pub(super) fn send(Send { to, mut text, mode }: Send, json: bool) -> Outcome {
         })?;
     }
     let receipt = match ParentLink::of_task_in(Path::new(".")) {
-        Some(uplink) => uplink.send(&to, mode.into(), &text)?,
+        Some(parent) => parent.send(&to, mode.into(), &text)?,
         None if to == "parent" => {
             return Err(Failure::usage("only a task can write to the parent")
                 .hint("name a task; `deepcode inbox` has their mail"));
         }
         None => Invocation::open(Path::new("."), json)?.workspace.send(&to, mode.into(), &text)?,
     };
-    if json {
-        print_versioned(&receipt)
-    } else {
-        _ = print(describe(&receipt))
-    }
-    Ok(Exit::Success)
+    answer(json, &receipt, describe(&receipt))
 }
 
 fn describe(Receipt { id, to, delivery, .. }: &Receipt) -> String {
@@ -225,8 +199,12 @@ fn describe(Receipt { id, to, delivery, .. }: &Receipt) -> String {
     format!("Message {} to {}: {state}", id.0, line(to))
 }
 
-fn show_note(note: &mail::ParentMail) {
-    print(format!("From {}:\n{}", note.from, text::indented(&text::block(&note.text), "  ")));
+fn show_mail(note: &mail::ParentMail) {
+    print(format!("From {}:\n{}", note.from, indented(&note.text)));
+}
+
+fn indented(text: &str) -> String {
+    text::indented(&text::block(text), "  ")
 }
 
 /// A schema given inline, or the name of a file that holds one.

@@ -5,10 +5,11 @@ use deepcode_orchestrator::report::{Reach, Report, RunStatus};
 use deepcode_orchestrator::settings::Layer;
 use deepcode_orchestrator::{RunId, Stop};
 use deepcode_report::for_pull_request;
+use deepcode_report::summary::delivery_notes;
 
 use super::{Invocation, Outcome};
 use crate::failure::{Exit, Failure};
-use crate::output::{print, print_json, tell};
+use crate::output::{print_either, tell};
 use crate::signals;
 
 #[derive(Args, Clone, Copy, Default)]
@@ -46,11 +47,7 @@ impl Invocation {
         let reach = Reach::of(flags.push, flags.pr);
         let delivery = self.workspace.deliver(&run, reach, &for_pull_request, &Stop::new())?;
         let report = self.workspace.view(&run)?.report()?;
-        if self.json {
-            print_json(&report);
-        } else {
-            print(deepcode_report::summary::delivery_notes(&report).join("\n"));
-        }
+        print_either(self.json, &report, delivery_notes(&report).join("\n"));
         Ok(if delivery.error.is_none() { Exit::Success } else { Exit::Incomplete })
     }
 
@@ -62,8 +59,7 @@ impl Invocation {
         if report.state == RunStatus::Running || !(settings.branches.push || settings.branches.pr) {
             return Ok(report);
         }
-        let stop = Stop::new();
-        signals::escalate(stop.clone())?;
+        let stop = signals::catch()?;
         self.deliver_if_asked(&report.run, &stop)?;
         Ok(Report { delivery: view.report()?.delivery, ..report })
     }
@@ -71,8 +67,7 @@ impl Invocation {
     pub(super) fn deliver_if_asked(&self, run: &RunId, stop: &Stop) -> Result<(), Failure> {
         self.workspace.deliver_if_asked(run, &for_pull_request, stop).map_err(|error| {
             tell("The run has ended, but its work could not be delivered.");
-            let hint = format!("no work is lost; try again with `deepcode deliver {run}`");
-            Failure { exit: Exit::Incomplete, ..Failure::from(error).hint(hint) }
+            Failure::undelivered(run, error)
         })
     }
 }

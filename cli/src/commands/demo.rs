@@ -50,21 +50,17 @@ pub(super) fn run(sandbox: Option<SandboxMode>, json: bool) -> Outcome {
         unpack().map_err(|error| Failure::usage(format!("cannot unpack the demo: {error}")))?;
     let project = root.path().join("greeter");
     create_repository(&project, "Add the greeter").map_err(deepcode_orchestrator::Error::from)?;
-    let session = Invocation::open(&project, json)?;
-    let prepared = session.workspace.prepare(PlanRequest {
+    let invocation = Invocation::open(&project, json)?;
+    let worktree_root = Some(root.path().join("slots"));
+    let prepared = invocation.workspace.prepare(PlanRequest {
         source: Some(PlanSource::File(project.join("plan.toml"))),
-        inline: Vec::new(),
-        foreach: None,
-        flags: Layer {
-            sandbox,
-            worktree_root: Some(root.path().join("slots")),
-            ..Layer::default()
-        },
+        flags: Layer { sandbox, worktree_root, ..Layer::default() },
+        ..PlanRequest::default()
     })?;
     // It stays, to be looked at.
     let project = quoted(root.keep().join("greeter").display());
     tell(INTRODUCTION);
-    let exit = session.launch(prepared)?;
+    let exit = invocation.launch(prepared)?;
     if exit == Exit::Success && !json {
         print(format!(
             "\nLook around:\n  git -C {project} log --stat\n  deepcode -C {project} logs shout\n\n\

@@ -35,22 +35,12 @@ impl Invocation {
         for ((why, kind), items) in groups {
             let bytes: u64 = items.iter().map(|item| item.bytes).sum();
             let size = if bytes > 0 { text::size(bytes) } else { String::new() };
-            rows.push([
-                why.map_or(verb, |_| "kept").into(),
-                noun(kind, items.len()),
-                size,
-                why.unwrap_or_default().into(),
-            ]);
+            let fate = why.map_or(verb, |_| "kept");
+            rows.push([fate.into(), noun(kind, items.len()), size, why.unwrap_or_default().into()]);
             let is_work =
                 why.is_some() && !matches!(kind, Garbage::Slot | Garbage::Logs | Garbage::Store);
-            named.push(
-                items
-                    .iter()
-                    .filter(|_| is_work)
-                    .take(20)
-                    .map(|item| format!("\n      {}", line(&item.name)))
-                    .collect::<String>(),
-            );
+            let names = items.iter().filter(|_| is_work).take(20).map(|item| line(&item.name));
+            named.push(names.map(|name| format!("\n      {name}")).collect::<String>());
         }
         let keeps_work = named.iter().any(|names| !names.is_empty());
         for (row, names) in text::table(&rows).into_iter().zip(named) {

@@ -5,23 +5,22 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 
 use deepcode_orchestrator::planner::{Planner, Proposal};
-use deepcode_orchestrator::{Handled, Stop, Usage};
+use deepcode_orchestrator::{Handled, Usage};
 use deepcode_report::text::{block, line, quoted};
 
 use super::{Invocation, Outcome};
 use crate::args::Swarm;
 use crate::failure::{Exit, Failure};
 use crate::follow::{Followed, POLL, follow};
-use crate::output::{print_bytes, print_json, tell};
+use crate::output::{can_ask, print_bytes, print_json, tell};
 use crate::signals;
 
 impl Invocation {
-    pub(super) fn pursue(&self, args: Swarm) -> Outcome {
+    pub(super) fn swarm_from_goal(&self, args: Swarm) -> Outcome {
         let text = args.goal.unwrap_or_default();
         let goal =
             Planner::new(&self.workspace, text, args.delivery.over(args.settings.into_layer()?))?;
-        let can_ask = stdin().is_terminal() && stderr().is_terminal();
-        if !(can_ask || args.yes || args.dry_run) {
+        if !(can_ask() || args.yes || args.dry_run) {
             return Err(Failure::usage("there is no terminal on which to approve the plan")
                 .hint("add `--yes` to run it unseen, or `--dry-run` to print it as a plan file"));
         }
@@ -71,10 +70,8 @@ impl Invocation {
             };
             let Some(objection) = Planner::objection(&error) else { return Err(error.into()) };
             if repairs == 0 {
-                return Err(failure(
-                    Exit::Incomplete,
-                    &format!("the planner's is invalid: {error}"),
-                ));
+                let cause = format!("the planner's is invalid: {error}");
+                return Err(failure(Exit::Incomplete, &cause));
             }
             repairs -= 1;
             tell(format!("The plan goes back to the planner: {}", line(&error)));
@@ -85,8 +82,7 @@ impl Invocation {
 
 fn ask() -> Result<(), Failure> {
     // Signals have been caught since the planner began, so a blocked read would outlast Ctrl-C.
-    let stop = Stop::new();
-    signals::escalate(stop.clone())?;
+    let stop = signals::catch()?;
     write!(stderr(), "Run this plan? [y/N] ").ok();
     let (typed, answers) = mpsc::channel();
     thread::spawn(move || typed.send(stdin().lines().next().and_then(Result::ok)));

@@ -7,6 +7,7 @@ use console::style;
 use deepcode_orchestrator::{Activity, Line, Record, Seq};
 use deepcode_report::summary::tally;
 use deepcode_report::text::{self, line};
+use itertools::Itertools;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
@@ -34,23 +35,18 @@ impl Invocation {
 
     pub(super) fn runs(&self, limit: usize) -> Outcome {
         let runs = self.workspace.runs(limit)?;
-        let reports = runs
-            .iter()
-            .map(|run| self.workspace.view(run)?.report())
-            .collect::<Result<Vec<_>, _>>()?;
+        let reports: Vec<_> =
+            runs.iter().map(|run| self.workspace.view(run)?.report()).try_collect()?;
         if self.json {
             print_json(&reports);
         } else if reports.is_empty() {
             tell("This repository has no runs yet. Start one with `deepcode swarm`.");
         } else {
             let rows = reports.iter().map(|report| {
+                let started = report.started.to_zoned_datetime(TimeZone::system());
                 [
                     report.run.to_string(),
-                    report
-                        .started
-                        .to_zoned_datetime(TimeZone::system())
-                        .strftime("%Y-%m-%d %H:%M")
-                        .to_string(),
+                    started.strftime("%Y-%m-%d %H:%M").to_string(),
                     report.state.to_string(),
                     line(&report.target),
                     text::duration(report.seconds),
@@ -85,18 +81,11 @@ impl Invocation {
             thread::sleep(4 * POLL);
             view.refresh(|_, _| {})?;
         }
-        if let Some(task) =
-            view.report()?.tasks.into_iter().find(|task| task.name == name && !self.json)
-        {
-            let reason = task
-                .reason
-                .map(|reason| format!(": {}", text::program_output(&reason)))
-                .unwrap_or_default();
-            print(format!(
-                "{}── {}{reason}",
-                page.end_line(),
-                text::status_style(task.state).apply_to(task.state)
-            ));
+        let task = view.report()?.tasks.into_iter().find(|task| task.name == name);
+        if let Some(task) = task.filter(|_| !self.json) {
+            let state = text::status_style(task.state).apply_to(task.state);
+            let reason = task.reason.map(|reason| format!(": {}", text::program_output(&reason)));
+            print(format!("{}── {state}{}", page.end_line(), reason.unwrap_or_default()));
         }
         Ok(Exit::Success)
     }

@@ -32,6 +32,7 @@ use crate::args::{Cli, Command};
 use crate::failure::{Exit, Failure};
 use crate::follow::Followed;
 use crate::mcp;
+use crate::output::{print, print_json};
 
 type Outcome = Result<Exit, Failure>;
 
@@ -109,12 +110,10 @@ impl Invocation {
 
     fn show(&self, report: &Report) -> Result<(), Failure> {
         if self.json {
-            crate::output::print_json(report);
+            print_json(report);
         } else {
-            crate::output::print(deepcode_report::summary::render(
-                report,
-                self.workspace.runs(1)?.first() == Some(&report.run),
-            ));
+            let is_newest = self.workspace.runs(1)?.first() == Some(&report.run);
+            print(deepcode_report::summary::render(report, is_newest));
         }
         Ok(())
     }

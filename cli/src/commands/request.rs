@@ -10,7 +10,7 @@ use deepcode_run::{Amendment, Phase, Task};
 use super::{Invocation, Outcome};
 use crate::args::Retry;
 use crate::failure::{Exit, Failure};
-use crate::follow::{POLL, follow};
+use crate::follow::{Followed, POLL, follow};
 use crate::output::tell;
 
 impl Invocation {
@@ -27,10 +27,8 @@ impl Invocation {
         if !state.is_busy()
             && !state.tasks().iter().any(|task| matches!(task.phase, Phase::Accepted(_)))
         {
-            tell(format!(
-                "Run {run} has nothing left to {}.",
-                if matches!(request, Request::Land { .. }) { "land" } else { "resume" }
-            ));
+            let verb = if matches!(request, Request::Land { .. }) { "land" } else { "resume" };
+            tell(format!("Run {run} has nothing left to {verb}."));
         }
         self.conclude(follow(&self.workspace, &run, handled, |_| false)?)
     }
@@ -43,14 +41,13 @@ impl Invocation {
         let (run, tasks) = self.find_tasks(what, "land")?;
         let handled =
             self.workspace.request(&run, &Request::Land { tasks: tasks.clone(), amendment })?;
-        let followed = follow(&self.workspace, &run, handled, |view| are_at_rest(view, &tasks))?;
-        let interrupted = followed.interrupted;
-        let report = if interrupted { followed.report } else { self.delivered(followed.report)? };
+        let Followed { report, interrupted } =
+            follow(&self.workspace, &run, handled, |view| are_at_rest(view, &tasks))?;
+        let mut report = if interrupted { report } else { self.delivered(report)? };
         self.show(&report)?;
         // The tasks that were left out on purpose do not count.
-        let mut asked = report;
-        asked.tasks.retain(|task| tasks.contains(&task.name));
-        Ok(Exit::of(&asked, interrupted))
+        report.tasks.retain(|task| tasks.contains(&task.name));
+        Ok(Exit::of(&report, interrupted))
     }
 
     pub(super) fn drop(&self, what: &[String]) -> Outcome {
@@ -64,13 +61,9 @@ impl Invocation {
         Ok(if interrupted { Exit::Interrupted } else { Exit::Success })
     }
 
-    /// The tasks that `spelled` names, which must all be of one run.
-    fn find_tasks(
-        &self,
-        spelled: &[String],
-        verb: &str,
-    ) -> Result<(RunId, Vec<TaskName>), Failure> {
-        let found = spelled.iter().map(|task| self.workspace.find_task(task));
+    /// Looks up the tasks called `names`, which must all be of one run.
+    fn find_tasks(&self, names: &[String], verb: &str) -> Result<(RunId, Vec<TaskName>), Failure> {
+        let found = names.iter().map(|task| self.workspace.find_task(task));
         let (mut runs, tasks): (Vec<_>, Vec<_>) = found.collect::<Result<_, _>>()?;
         runs.dedup();
         match runs.as_slice() {
@@ -127,23 +120,15 @@ impl Invocation {
             Some(task) => seen.name() == task,
             None => seen.can_be_undone(),
         };
-        let meant: Vec<_> = before
-            .state()
-            .tasks()
-            .iter()
-            .filter(is_meant)
-            .map(|task| task.name().clone())
-            .collect();
+        let tasks = before.state().tasks().iter();
+        let meant: Vec<_> = tasks.filter(is_meant).map(|task| task.name().clone()).collect();
         let handled = self.workspace.request(&run, &Request::Undo { task, amendment })?;
         let followed = follow(&self.workspace, &run, handled, |view| are_at_rest(view, &meant))?;
-        let mut shown = followed.report.clone();
+        let mut shown = followed.report;
         shown.tasks.retain(|task| self.json || meant.contains(&task.name));
         self.show(&shown)?;
-        let left = followed
-            .report
-            .tasks
-            .iter()
-            .filter(|task| task.state != Status::Undone && meant.contains(&task.name));
+        let asked = shown.tasks.iter().filter(|task| meant.contains(&task.name));
+        let left = asked.filter(|task| task.state != Status::Undone);
         Ok(match left.map(|task| task.undo_held).min() {
             None => Exit::Success,
             Some(_) if followed.interrupted => Exit::Interrupted,

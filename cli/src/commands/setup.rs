@@ -1,15 +1,16 @@
 //! `deepcode trust`, `skills` and `dream`.
 
-use std::io::{IsTerminal, Write, stderr, stdin};
+use std::io::{Write, stderr, stdin};
 
 use clap::Subcommand;
 use deepcode_orchestrator::extensions::{Extensions, Offer, Skills, dream_plan};
-use deepcode_report::text::{self, count, line};
+use deepcode_report::text::{self, count, line, short_line};
+use itertools::chain;
 use serde_json::json;
 
 use super::{Invocation, Outcome};
 use crate::failure::{Exit, Failure};
-use crate::output::{print, print_json, tell};
+use crate::output::{can_ask, print, print_either, print_json, tell};
 
 const FILES_SHOWN: usize = 20;
 
@@ -71,11 +72,7 @@ impl Invocation {
     }
 
     fn conclude_with(&self, field: &str, value: bool, text: &str) -> Outcome {
-        if self.json {
-            print_json(&json!({ "version": 1, field: value }));
-        } else {
-            print(text);
-        }
+        print_either(self.json, &json!({ "version": 1, field: value }), text);
         Ok(Exit::Success)
     }
 
@@ -85,10 +82,9 @@ impl Invocation {
             return self.conclude_with("trusted", false, text);
         };
         describe(&offer).into_iter().for_each(tell);
-        let can_ask = stdin().is_terminal() && stderr().is_terminal();
         if is_trusted {
             return self.conclude_with("trusted", true, "These are trusted already.");
-        } else if !yes && !can_ask {
+        } else if !yes && !can_ask() {
             let failure = Failure::usage("there is no terminal to ask at, so nothing was trusted");
             return Err(failure.hint("read the commands above, then run `deepcode trust --yes`"));
         } else if !yes && !agrees() {
@@ -109,8 +105,7 @@ impl Invocation {
             return Ok(exit);
         }
         let rows = catalog.skills.iter().map(|skill| {
-            let about = console::truncate_str(&line(&skill.description), 60, "…").into_owned();
-            [line(&skill.name), about, line(skill.dir.display())]
+            [line(&skill.name), short_line(&skill.description, 60), line(skill.dir.display())]
         });
         let mut lines = text::table(&rows.collect::<Vec<_>>());
         if lines.is_empty() {
@@ -154,12 +149,7 @@ fn parts(setup: &Extensions) -> Vec<String> {
         .map(|(id, on)| format!("switches {} the plugin {id}", if *on { "on" } else { "off" }));
     let variables =
         setup.variables.iter().map(|(name, value)| format!("variable {name}={value:?}"));
-    hooks
-        .chain(servers)
-        .chain(variables)
-        .chain(switches)
-        .chain(setup.problems.iter().cloned())
-        .collect()
+    chain!(hooks, servers, variables, switches, setup.problems.iter().cloned()).collect()
 }
 
 fn agrees() -> bool {

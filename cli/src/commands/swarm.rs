@@ -8,6 +8,7 @@ use deepcode_orchestrator::plan::{PlanRequest, PlanSource, Work};
 use deepcode_orchestrator::{Handled, Prepared};
 use deepcode_report::text::{self, count, line};
 use deepcode_run::{RunState, Task};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::{Invocation, Outcome};
@@ -19,31 +20,23 @@ use crate::output::{print, print_json, tell};
 impl Invocation {
     pub(super) fn swarm(&self, args: Swarm, matches: &ArgMatches) -> Outcome {
         if args.goal.is_some() {
-            return self.pursue(args);
+            return self.swarm_from_goal(args);
         }
         let positions = |name| matches.indices_of(name).into_iter().flatten();
         let prompts = positions("prompt").zip(args.prompt.into_iter().map(Work::Prompt));
         let commands = positions("command").zip(args.command.into_iter().map(Work::Command));
         let mut inline: Vec<_> = prompts.chain(commands).collect();
         inline.sort_by_key(|(position, _)| *position);
-        if let Some(plan) = args
-            .plan
-            .as_ref()
-            .filter(|plan| plan.extension().is_none() && !plan.exists() && *plan != Path::new("-"))
-        {
-            let hint = format!(
-                "to give it to an agent as a task, use `-p {}`",
-                text::quoted(plan.display())
-            );
-            return Err(Failure::usage(format!(
-                "there is no plan file called `{}`",
-                plan.display()
-            ))
-            .hint(hint));
-        }
-        let source = args.plan.map(|path| {
-            if path == Path::new("-") { PlanSource::Stdin } else { PlanSource::File(path) }
-        });
+        let source = match args.plan {
+            None => None,
+            Some(path) if path == Path::new("-") => Some(PlanSource::Stdin),
+            Some(path) if path.extension().is_none() && !path.exists() => {
+                let (path, word) = (path.display(), text::quoted(path.display()));
+                return Err(Failure::usage(format!("there is no plan file called `{path}`"))
+                    .hint(format!("to give it to an agent as a task, use `-p {word}`")));
+            }
+            Some(path) => Some(PlanSource::File(path)),
+        };
         if matches!(source, Some(PlanSource::Stdin)) && stdin().is_terminal() {
             tell("Reading the plan from the terminal; end it with Ctrl-D.");
         } else if source.is_none() && inline.is_empty() {
@@ -94,31 +87,24 @@ impl Invocation {
             return Exit::Success;
         }
         let row = |task: &Task| {
-            let needs: Vec<_> = task.spec.needs.iter().map(ToString::to_string).collect();
+            let needs = task.spec.needs.iter().join(", ");
             let agents =
                 if task.spec.race.is_empty() { task.agent.as_slice() } else { &task.spec.race };
-            let agents: Vec<_> = agents.iter().map(ToString::to_string).collect();
-            let agent = if agents.is_empty() { "command".into() } else { agents.join(" vs ") };
+            let agent =
+                if agents.is_empty() { "command".into() } else { agents.iter().join(" vs ") };
             let model = task.model(&state.settings).map(|model| format!(" ({})", line(model)));
             let work: String = task.spec.work.text().trim().chars().take(400).collect();
             [
                 format!("  {}", task.name()),
                 agent + &model.unwrap_or_default(),
-                if needs.is_empty() {
-                    String::new()
-                } else {
-                    format!("after {}", needs.join(", "))
-                },
+                if needs.is_empty() { String::new() } else { format!("after {needs}") },
                 task.spec.item.as_ref().map(line).unwrap_or_default(),
-                console::truncate_str(&line(work), 100, "…").into_owned(),
+                text::short_line(work, 100),
             ]
         };
         let rows: Vec<_> = state.planned().map(row).collect();
-        print(format!(
-            "Would run {}\n\n{}\n\nNothing was started.",
-            opening(state),
-            text::table(&rows).join("\n")
-        ));
+        let table = text::table(&rows).join("\n");
+        print(format!("Would run {}\n\n{table}\n\nNothing was started.", opening(state)));
         Exit::Success
     }
 }
@@ -141,16 +127,13 @@ fn describe(task: &Task, state: &RunState) -> serde_json::Value {
 fn opening(state: &RunState) -> String {
     let (spec, settings) = (&state.spec, &state.settings);
     let target = if spec.detached { "a new run branch".into() } else { line(&spec.target) };
-    let check =
-        settings.checks.check.as_ref().map_or("with no check".into(), |check| {
-            format!("checked with `{}`", line(check.trim()))
-        });
-    let tasks = state.planned().count();
-    let mut text = format!(
-        "{}, {} at a time, onto {target}, {check}",
-        count(tasks, "task"),
-        settings.limits.jobs.min(state.tasks().len())
-    );
+    let check = match &settings.checks.check {
+        Some(check) => format!("checked with `{}`", line(check.trim())),
+        None => "with no check".into(),
+    };
+    let tasks = count(state.planned().count(), "task");
+    let jobs = settings.limits.jobs.min(state.tasks().len());
+    let mut text = format!("{tasks}, {jobs} at a time, onto {target}, {check}");
     text.extend(state.left_out().map(|note| format!("\n{}", line(note))));
     if spec.local_edits {
         text.push_str(&format!(

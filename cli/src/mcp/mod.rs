@@ -64,9 +64,8 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(
-            self.toolbox.tools().into_iter().map(describe).collect(),
-        ))
+        let tools = self.toolbox.tools().into_iter().map(describe).collect();
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     async fn call_tool(

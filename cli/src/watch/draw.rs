@@ -1,4 +1,5 @@
-//! One frame. It fits 80 by 24, and shows transcript and diff side by side where there is room.
+//! Drawing one frame of the dashboard. It fits 80 by 24, and shows transcript and diff
+//! side by side where there is room.
 
 use console::{measure_text_width, strip_ansi_codes, truncate_str};
 use deepcode_orchestrator::report::Status;
@@ -23,8 +24,8 @@ const MOST_WARNINGS: usize = 3;
 pub fn all(frame: &mut Frame, board: &mut Board) {
     let area = frame.area();
     if area.width < 40 || area.height < 12 {
-        let plea = Paragraph::new("The window must be at least 40 by 12. Press q to leave.");
-        return frame.render_widget(plea.wrap(Wrap { trim: true }), area);
+        let notice = Paragraph::new("The window must be at least 40 by 12. Press q to leave.");
+        return frame.render_widget(notice.wrap(Wrap { trim: true }), area);
     }
     let mut lines = vec![status::merge_queue(board)];
     lines.extend(status::warnings(board));
@@ -97,16 +98,11 @@ fn tasks(frame: &mut Frame, board: &mut Board, area: Rect) {
     let cells: Vec<_> = shown.iter().map(|task| cells(board, task)).collect();
     let fifth = usize::from(inner.width) / 5;
     let agent = if area.width < NARROW { 0 } else { fifth + 6 };
-    let widths =
-        [fifth + 6, 9, agent, 7, 13].into_iter().zip(0..).map(|(most, column): (usize, usize)| {
-            cells
-                .iter()
-                .map(|row| measure_text_width(&row[column].content))
-                .max()
-                .unwrap_or(0)
-                .min(most)
-        });
-    let widths: Vec<_> = widths.collect();
+    let widest = |column: usize| {
+        cells.iter().map(|row| measure_text_width(&row[column].content)).max().unwrap_or(0)
+    };
+    let limits = [fifth + 6, 9, agent, 7, 13].into_iter().enumerate();
+    let widths: Vec<_> = limits.map(|(column, most)| widest(column).min(most)).collect();
     let rows = shown.iter().zip(cells).map(|(task, [row @ .., doing])| {
         let is_selected = Some(task.id) == selected;
         let mut spans = vec![if is_selected { "▶ ".bold() } else { "  ".into() }];
@@ -148,7 +144,7 @@ fn cells(board: &Board, task: &Task) -> [Span<'static>; 6] {
 }
 
 fn first_line(text: &str) -> String {
-    let text = strip_ansi_codes(deepcode_text::head(&text, 1000));
+    let text = strip_ansi_codes(deepcode_text::head(text, 1000));
     line(text.trim().lines().next().unwrap_or_default().replace('\t', " "))
 }
 
@@ -163,20 +159,16 @@ fn pane(frame: &mut Frame, board: &mut Board, tab: Tab, area: Rect) {
         };
         if of == board.tab { name.bold().reversed() } else { name.dim() }
     };
-    let mut title = if board.is_wide {
-        vec![label(tab)]
-    } else {
-        vec![label(Tab::Transcript), label(Tab::Diff)]
-    };
+    let tabs: &[Tab] = if board.is_wide { &[tab] } else { &[Tab::Transcript, Tab::Diff] };
+    let mut title: Vec<_> = tabs.iter().copied().map(label).collect();
     title.push(format!(" {} ", line(task.name())).bold());
     title.extend(
         (task.thread.attempts > 1).then(|| format!("· attempt {} ", task.thread.attempts).dim()),
     );
     let waiting = task.mailbox.entries.iter().filter(|it| it.delivery == Delivery::Queued).count();
-    title.extend(
-        (waiting > 0 && tab == Tab::Transcript)
-            .then(|| format!("· {} waiting ", text::count(waiting, "message")).yellow()),
-    );
+    if waiting > 0 && tab == Tab::Transcript {
+        title.push(format!("· {} waiting ", text::count(waiting, "message")).yellow());
+    }
     let nothing = match tab {
         Tab::Diff => "…".into(),
         Tab::Transcript if task.thread.attempts > 0 => "Nothing is recorded.".into(),
@@ -192,9 +184,8 @@ fn pane(frame: &mut Frame, board: &mut Board, tab: Tab, area: Rect) {
         Line::styled(format!("{status}: {}", first_line(&reason)), status::style(status))
     });
     let inner = block.inner(area);
-    let height = reason
-        .as_ref()
-        .map_or(0, |reason| (reason.width() as u16).div_ceil(inner.width.max(9) - 8));
+    let width = reason.as_ref().map_or(0, Line::width) as u16;
+    let height = width.div_ceil(inner.width.max(9) - 8);
     let [body, foot] =
         Layout::vertical([Fill(1), Length(height.min(inner.height / 3))]).areas(inner);
 
@@ -205,16 +196,11 @@ fn pane(frame: &mut Frame, board: &mut Board, tab: Tab, area: Rect) {
     pane.fit(body.width.into(), body.height.into());
     let place = pane.position().map(|place| format!(" {place} ")).unwrap_or_default();
     frame.render_widget(block.title_bottom(Line::from(place.dim()).right_aligned()), area);
-    let lines = if pane.is_empty() {
-        vec![nothing.dim().into()]
-    } else {
-        pane.in_view().collect::<Vec<_>>()
-    };
+    let lines = if pane.is_empty() { vec![nothing.dim().into()] } else { pane.in_view().collect() };
     frame.render_widget(Paragraph::new(lines), body);
-    frame.render_widget(
-        reason.map(|it| Paragraph::new(it).wrap(Wrap { trim: true })).unwrap_or_default(),
-        foot,
-    );
+    if let Some(reason) = reason {
+        frame.render_widget(Paragraph::new(reason).wrap(Wrap { trim: true }), foot);
+    }
 }
 
 fn footer(board: &Board, width: u16) -> Line<'static> {
@@ -222,15 +208,10 @@ fn footer(board: &Board, width: u16) -> Line<'static> {
     match (&board.mode, &board.notice) {
         (Mode::Writing { to, text }, _) => {
             let prompt = format!(" to {}: ", truncate_str(&line(to), width / 3, "…"));
-            let end = line(
-                text[text.ceil_char_boundary(text.len().saturating_sub(4 * width))..]
-                    .replace('\n', "↵"),
-            );
+            let end = line(deepcode_text::tail(text, 4 * width).replace('\n', "↵"));
             let room = width - measure_text_width(&prompt) - 1;
-            let start = end
-                .char_indices()
-                .map(|(at, _)| at)
-                .find(|&at| measure_text_width(&end[at..]) <= room);
+            let mut starts = end.char_indices().map(|(at, _)| at);
+            let start = starts.find(|&at| measure_text_width(&end[at..]) <= room);
             Line::from(vec![prompt.cyan().bold(), end[start.unwrap_or(0)..].to_owned().into()])
         }
         (Mode::Confirming { question, .. }, _) => {

@@ -68,8 +68,7 @@ pub fn run(workspace: &Workspace, args: Args, json: bool) -> Result<Exit, Failur
         return Err(Failure::usage(format!("`watch` {cause}"))
             .hint("use `deepcode status`, `deepcode logs -f TASK` or `deepcode events --follow`"));
     }
-    let stop = Stop::new();
-    signals::escalate(stop.clone())?;
+    let stop = signals::catch()?;
     let (sender, news) = mpsc::channel();
     let mut board =
         Board::new(workspace.view(&run)?, task.as_ref(), differ::start(sender.clone()))?;

@@ -1,6 +1,7 @@
 //! Text that wraps and scrolls. Drawing costs only what is new, however long the text is.
 
 use deepcode_report::text;
+use deepcode_text::shorten;
 use ratatui::style::Style;
 use ratatui::text::Line;
 use unicode_width::UnicodeWidthChar;
@@ -17,10 +18,7 @@ pub struct Row {
 
 impl Row {
     pub fn new(style: Style, text: &str) -> Self {
-        let (start, rest) = text.split_at(text.floor_char_boundary(WIDEST));
-        let text =
-            text::line(start.replace('\t', "    ")) + if rest.is_empty() { "" } else { "…" };
-        Self { style, text }
+        Self { style, text: text::line(shorten(text, WIDEST).replace('\t', "    ")) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Putting requests to the run in the order given, away from the screen's thread.
+//! Sending requests to the run in the order given, away from the screen's thread.
 
 use std::sync::mpsc::{self, Sender};
 use std::thread;

@@ -1,4 +1,4 @@
-//! Borrowing the terminal, and giving it back however the program ends.
+//! Raw mode and the alternate screen, which are restored however the program ends.
 
 use std::io::{self, Stdout, stdout};
 use std::mem::ManuallyDrop;
@@ -19,7 +19,7 @@ impl Screen {
         let explain = panic::take_hook();
         // Whichever thread it was, the screen must not go on over the message.
         panic::set_hook(Box::new(move |panic| {
-            give_back();
+            restore();
             explain(panic);
             process::exit(101);
         }));
@@ -46,7 +46,7 @@ impl Screen {
 
     /// In raw mode, Ctrl-Z is only a key.
     pub fn suspend(&mut self) -> io::Result<()> {
-        give_back();
+        restore();
         // SAFETY: `raise` takes no pointer, and this signal has no handler of ours.
         unsafe { libc::raise(libc::SIGTSTP) };
         take()?;
@@ -56,7 +56,7 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        give_back();
+        restore();
     }
 }
 
@@ -66,7 +66,7 @@ fn take() -> io::Result<()> {
     execute!(stdout(), EnterAlternateScreen, EnableBracketedPaste)
 }
 
-fn give_back() {
+fn restore() {
     execute!(stdout(), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show).ok();
     terminal::disable_raw_mode().ok();
 }

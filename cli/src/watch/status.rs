@@ -1,6 +1,6 @@
 //! The lines about the whole run: its heading, the merge queue and warnings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use deepcode_orchestrator::RunView;
 use deepcode_orchestrator::report::Status;
@@ -103,17 +103,15 @@ pub fn warnings(board: &Board) -> Vec<Line<'static>> {
         found.push(("paused", format!("{agent} is rate limited for another {wait}")));
     }
     // Both sides are warned, and one line is enough for the two.
-    let mut overlaps: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut overlaps: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for task in state.tasks().iter().filter(|task| task.is_on_its_way()) {
         for (with, file) in &task.mailbox.overlaps {
             let (this, with) = (Some(task.name()), with.as_ref());
             let pair = if with.is_some() && with < this { (with, this) } else { (this, with) };
-            overlaps.entry(pair).or_default().push(file);
+            overlaps.entry(pair).or_default().insert(file);
         }
     }
-    for ((one, other), mut files) in overlaps {
-        files.sort();
-        files.dedup();
+    for ((one, other), files) in overlaps {
         let [one, other] =
             [one, other].map(|name| name.map_or("landed work", |name| name.as_str()));
         found

@@ -2,6 +2,7 @@
 
 use console::strip_ansi_codes;
 use deepcode_orchestrator::{Activity, Line, Record, Seq};
+use deepcode_report::text::count;
 use ratatui::style::Style;
 
 use super::pane::{Pane, Row, WIDEST};
@@ -38,11 +39,7 @@ impl Transcript {
                 let mut lines = text.trim_end().lines();
                 lines.by_ref().take(RESULT_LINES).for_each(|line| self.say(style, mark, line));
                 if let more @ 1.. = lines.count() {
-                    self.say(
-                        style,
-                        mark,
-                        &format!("… {}", deepcode_report::text::count(more, "more line")),
-                    );
+                    self.say(style, mark, &format!("… {}", count(more, "more line")));
                 }
             }
         }

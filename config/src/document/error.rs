@@ -35,6 +35,7 @@ impl InputError {
         self.0.fault.hint.as_deref()
     }
 
+    /// `None` if the error has no place in a file, or if that line may hold a secret.
     pub fn excerpt(&self) -> Option<&Excerpt> {
         self.0.excerpt.as_ref().filter(|_| !self.0.fault.secret)
     }
@@ -63,6 +64,7 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// `cause` is shown as it is, after the file and line if those become known.
     pub fn new(cause: impl ToString) -> Self {
         Self { at: None, cause: cause.to_string(), hint: None, secret: false }
     }
@@ -72,6 +74,7 @@ impl Fault {
         Self { at: self.at.or(at.into()), ..self }
     }
 
+    /// Sets the next step to suggest, replacing any earlier one.
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }

@@ -8,16 +8,14 @@ use super::{Entry, Fault, Node, Value, within_depth};
 pub(super) fn parse(text: &str, start: usize) -> Result<Node, Fault> {
     // A missing comma between two strings would otherwise turn one prompt into two tasks.
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
-    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).map_err(
-        |error| {
-            Fault::new(format!("invalid JSON: {}", error.kind()))
-                .at(start + error.range().start)
-                .hint("check the quotes, commas and brackets here and just before")
-        },
-    )?;
-    parsed
-        .value
-        .map_or(Ok(Node { at: start, value: Value::Null }), |value| convert(value, start, 0))
+    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options);
+    let parsed = parsed.map_err(|error| {
+        Fault::new(format!("invalid JSON: {}", error.kind()))
+            .at(start + error.range().start)
+            .hint("check the quotes, commas and brackets here and just before")
+    })?;
+    let Some(value) = parsed.value else { return Ok(Node { at: start, value: Value::Null }) };
+    convert(value, start, 0)
 }
 
 fn convert(value: ast::Value, start: usize, depth: usize) -> Result<Node, Fault> {
@@ -28,20 +26,15 @@ fn convert(value: ast::Value, start: usize, depth: usize) -> Result<Node, Fault>
         ast::Value::StringLit(text) => Value::Text(text.value.into()),
         ast::Value::NumberLit(number) => Value::Literal(number.value.into()),
         ast::Value::BooleanLit(flag) => Value::Literal(flag.value.to_string().into()),
-        ast::Value::Array(list) => Value::List(
-            list.elements
-                .into_iter()
-                .map(|item| convert(item, start, depth + 1))
-                .collect::<Result<_, _>>()?,
-        ),
+        ast::Value::Array(list) => {
+            let items = list.elements.into_iter().map(|item| convert(item, start, depth + 1));
+            Value::List(items.collect::<Result<_, _>>()?)
+        }
         ast::Value::Object(object) => {
             let entries = object.properties.into_iter().map(|property| {
                 let node = convert(property.value, start, depth + 1)?;
-                Ok(Entry {
-                    key: property.name.as_str().into(),
-                    at: start + property.name.range().start,
-                    node,
-                })
+                let at = start + property.name.range().start;
+                Ok(Entry { key: property.name.as_str().into(), at, node })
             });
             Value::table(entries.collect::<Result<_, Fault>>()?)?
         }

@@ -65,3 +65,18 @@ fn within_depth(depth: usize, at: usize) -> Result<(), Fault> {
     }
     Ok(())
 }
+
+/// The key of a line such as `key = …` or `key: …`.
+pub(crate) fn assignment(line: &str) -> Option<(&str, Syntax)> {
+    let line = line.trim_start_matches(['"', '\'']);
+    let end = line
+        .find(|c: char| !c.is_ascii_alphanumeric() && !"_-.$".contains(c))
+        .filter(|&end| end > 0)?;
+    let (key, rest) = line.split_at(end);
+    match rest.trim_start_matches(['"', '\'', ' ', '\t']).as_bytes() {
+        [b'=', ..] => Some((key, Syntax::Toml)),
+        [b':', b'/', ..] => None,
+        [b':', ..] => Some((key, Syntax::Yaml)),
+        _ => None,
+    }
+}

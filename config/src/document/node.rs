@@ -52,12 +52,10 @@ impl Entry {
         &self,
         read: impl FnOnce(&Node) -> Result<T, Fault>,
     ) -> Result<Option<T>, Fault> {
-        match self.node.value {
-            Value::Null => Ok(None),
-            _ => {
-                read(&self.node).map(Some).map_err(|fault| fault.under(&self.key).at(self.node.at))
-            }
+        if let Value::Null = self.node.value {
+            return Ok(None);
         }
+        read(&self.node).map(Some).map_err(|fault| fault.under(&self.key).at(self.node.at))
     }
 }
 

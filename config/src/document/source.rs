@@ -12,7 +12,7 @@ pub(crate) const MAX_BYTES: usize = 16 << 20;
 
 /// A file's text, with `\n` line ends and no byte-order mark.
 pub(crate) struct Source {
-    name: String,
+    pub(crate) name: String,
     pub(crate) text: String,
 }
 
@@ -21,6 +21,10 @@ impl Source {
         let name = path.display().to_string();
         let file = File::open(path).map_err(|error| unreadable(&name, &error))?;
         Self::read(name, file)
+    }
+
+    pub(crate) fn stdin() -> Result<Self, InputError> {
+        Self::read("<stdin>".into(), io::stdin().lock())
     }
 
     pub(crate) fn open_if_present(path: &Path) -> Result<Option<Self>, InputError> {

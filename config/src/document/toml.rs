@@ -8,10 +8,8 @@ use super::{Entry, Fault, Node, Value, within_depth};
 
 pub(super) fn parse(text: &str, start: usize) -> Result<Node, Fault> {
     let root = DeTable::parse(text).map_err(|error| {
-        let key = error
-            .span()
-            .and_then(|span| text.get(span))
-            .filter(|_| error.message() == "duplicate key");
+        let span = error.span().filter(|_| error.message() == "duplicate key");
+        let key = span.and_then(|span| text.get(span));
         let fault = key.map(duplicate_key).unwrap_or_else(|| {
             Fault::new(format!("invalid TOML: {}", error.message()))
                 .hint("text goes in quotes: '…' keeps backslashes, and '''…''' spans lines")
@@ -25,11 +23,8 @@ fn table(table: &DeTable, start: usize, depth: usize) -> Result<Value, Fault> {
     let mut entries = Vec::with_capacity(table.len());
     for (key, value) in table {
         let node = convert(value, start, depth + 1)?;
-        entries.push(Entry {
-            key: key.get_ref().as_ref().into(),
-            at: start + key.span().start,
-            node,
-        });
+        let at = start + key.span().start;
+        entries.push(Entry { key: key.get_ref().as_ref().into(), at, node });
     }
     // The parser sorts by key, but faults are to be found from the top of the file down.
     entries.sort_by_key(|entry| entry.at);

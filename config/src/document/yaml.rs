@@ -88,10 +88,8 @@ impl<'a> Reader<'a> {
         };
         if let Some(anchor) = anchor {
             let bytes = self.offset(&end.end).saturating_sub(at) + self.expanded - expanded;
-            self.anchors.insert(
-                anchor,
-                Anchored { value: value.clone(), bytes, height: self.deepest - depth },
-            );
+            let height = self.deepest - depth;
+            self.anchors.insert(anchor, Anchored { value: value.clone(), bytes, height });
         }
         self.deepest = self.deepest.max(deepest);
         Ok(Node { at, value })
@@ -107,10 +105,8 @@ impl<'a> Reader<'a> {
         // `prompt: fix issue #12` would silently lose the part that matters.
         let end = self.offset(&span.end);
         let after = self.text.get(end - self.start..).unwrap_or_default();
-        if after
-            .strip_prefix(" #")
-            .is_some_and(|comment| comment.starts_with(|c: char| c.is_ascii_digit()))
-        {
+        let comment = after.strip_prefix(" #").unwrap_or_default();
+        if comment.starts_with(|c: char| c.is_ascii_digit()) {
             return Err(Fault::new("YAML reads ` #` and the rest of the line as a comment")
                 .at(end + 1)
                 .hint("put the text in quotes or, if it is a comment, a space after the `#`"));

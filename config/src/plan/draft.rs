@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{MAX_TASKS, TaskName, TaskSpec, Work, output, too_many_tasks};
 use crate::document::{Entry, Fault, Node, Value, quoted};
-use crate::settings::{self, AgentName, Written, read};
+use crate::settings::{self, AgentName, Written, first_given, read};
 
 const MAX_ENTRANTS: usize = 16;
 
@@ -149,14 +149,7 @@ pub(super) struct Draft {
 impl Draft {
     pub(super) fn inline(work: Work) -> Self {
         let spec = TaskSpec::new(TaskName::placeholder(), work);
-        Self {
-            spec,
-            name: None,
-            needs: Vec::new(),
-            foreach: None,
-            at: None,
-            entries: Rc::default(),
-        }
+        Self { spec, name: None, needs: vec![], foreach: None, at: None, entries: Rc::default() }
     }
 
     pub(super) fn prompt(prompt: String, at: usize) -> Self {
@@ -168,9 +161,8 @@ impl Draft {
             Value::Text(_) | Value::Plain(_) => return Ok(Self::prompt(prose(node)?, node.at)),
             Value::Table(entries) => entries,
             _ => {
-                return Err(node
-                    .mismatch("a task")
-                    .hint("a task is a prompt, or a table with `prompt` or `command`"));
+                let hint = "a task is a prompt, or a table with `prompt` or `command`";
+                return Err(node.mismatch("a task").hint(hint));
             }
         };
         let mut draft = Self { entries: entries.clone(), ..Self::prompt(String::new(), node.at) };
@@ -200,46 +192,40 @@ impl Draft {
     /// Refuses a key that another one would leave without effect.
     fn validate_combination(&self) -> Result<(), Fault> {
         let task = &self.spec;
-        let refuse = |given: &[(&str, bool)], cause: &str, hint: &str| {
-            given.iter().find(|(_, given)| *given).map_or(Ok(()), |(key, _)| {
-                Err(Fault::new(format!("`{key}` {cause}")).at(self.place(key)).hint(hint))
-            })
+        let for_agents = first_given([
+            ("race", !task.race.is_empty()),
+            ("persona", task.persona.is_some()),
+            ("tools", task.tools.is_some()),
+            ("preset", task.preset.is_some()),
+        ]);
+        let for_changes = first_given([
+            ("check", task.check.is_some()),
+            ("paths", !task.paths.is_empty()),
+            ("message", task.message.is_some()),
+        ]);
+        let for_one_agent = first_given([
+            ("agent", task.agent.is_some()),
+            ("model", task.model.is_some()),
+            ("fallback", task.fallback.is_some()),
+        ]);
+        let refuse = |key: &str, cause: &str, hint: &str| {
+            Err(Fault::new(format!("`{key}` {cause}")).at(self.place(key)).hint(hint))
         };
-        if let Work::Command(_) = task.work {
+        if let (Some(key), Work::Command(_)) = (for_agents, &task.work) {
+            let cause = "is for agents, and this task is a command";
+            refuse(key, cause, "remove it, or give the task a `prompt` instead")
+        } else if let Some(key) = for_changes.filter(|_| !task.isolate) {
+            let cause = "is about a task's change, and with `isolate = false` a task only reads";
+            refuse(key, cause, "remove it, or remove `isolate`")
+        } else if let Some(key) = for_one_agent.filter(|_| !task.race.is_empty()) {
             refuse(
-                &[
-                    ("race", !task.race.is_empty()),
-                    ("persona", task.persona.is_some()),
-                    ("tools", task.tools.is_some()),
-                    ("preset", task.preset.is_some()),
-                ],
-                "is for agents, and this task is a command",
-                "remove it, or give the task a `prompt` instead",
-            )?;
-        }
-        if !task.isolate {
-            refuse(
-                &[
-                    ("check", task.check.is_some()),
-                    ("paths", !task.paths.is_empty()),
-                    ("message", task.message.is_some()),
-                ],
-                "is about a task's change, and with `isolate = false` a task only reads",
-                "remove it, or remove `isolate`",
-            )?;
-        }
-        if !task.race.is_empty() {
-            refuse(
-                &[
-                    ("agent", task.agent.is_some()),
-                    ("model", task.model.is_some()),
-                    ("fallback", task.fallback.is_some()),
-                ],
+                key,
                 "cannot go with `race`, which chooses the task's agents",
                 "keep one of the two",
-            )?;
+            )
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 
     /// Where `key` is written, or else where the task is.

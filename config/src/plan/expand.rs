@@ -1,33 +1,19 @@
 //! From drafts to tasks: one copy for each `foreach` item, and a name for each.
 
-use std::collections::HashMap;
 use std::rc::Rc;
+
+use itertools::Itertools;
 
 use super::draft::Draft;
 use super::foreach::Items;
 use super::graph::{self, Group};
 use super::name::{self, Names};
-use super::{Globs, MAX_TASKS, TaskSpec, Work, too_many_tasks};
+use super::{Globs, MAX_TASKS, Room, TaskName, TaskSpec, Work, too_many_tasks};
 use crate::document::{Fault, MAX_BYTES};
 use crate::globs;
 use crate::template::{PLACEHOLDER, Template};
 
 const VARIABLE: &str = "DEEPCODE_ITEM";
-
-/// What is left of the size limit, which holds for the plan with every copy written out.
-pub(super) struct Room(usize);
-
-impl Room {
-    pub(super) fn take(&mut self, bytes: usize) -> Result<(), Fault> {
-        self.0 = self.0.checked_sub(bytes).ok_or_else(|| {
-            Fault::new(
-                "the plan is larger than 16 MB with all its tasks and their `needs` written out",
-            )
-            .hint("narrow `foreach`, shorten the prompts, or split the plan")
-        })?;
-        Ok(())
-    }
-}
 
 pub(super) fn tasks(
     drafts: Vec<Draft>,
@@ -61,10 +47,7 @@ pub(super) fn tasks(
             }
         } else {
             room.take(bytes(&draft.spec)).map_err(|fault| fault.at(draft.at))?;
-            let name = draft
-                .name
-                .clone()
-                .unwrap_or_else(|| names.derive(&name::summary(draft.spec.work.text(), 4)));
+            let name = name_of(draft, &mut names);
             tasks.push(TaskSpec { name, ..draft.spec.clone() });
         }
         groups.push(Group { draft, tasks: first..tasks.len() });
@@ -72,11 +55,9 @@ pub(super) fn tasks(
     for group in &groups {
         for task in &tasks[group.tasks.clone()] {
             if let Some((name, _)) = task.entrants().find(|(name, _)| !names.reserve(name)) {
-                return Err(Fault::new(format!(
-                    "this race needs the name `{name}`, which is taken"
-                ))
-                .at(group.draft.place("race"))
-                .hint("rename the other task"));
+                let cause = format!("this race needs the name `{name}`, which is taken");
+                let fault = Fault::new(cause).at(group.draft.place("race"));
+                return Err(fault.hint("rename the other task"));
             }
         }
     }
@@ -88,11 +69,14 @@ pub(super) fn tasks(
 pub(super) fn single(draft: Draft) -> Result<TaskSpec, Fault> {
     validate(&draft, false)?;
     Room(MAX_BYTES).take(bytes(&draft.spec))?;
-    let derived = || Names::default().derive(&name::summary(draft.spec.work.text(), 4));
-    Ok(TaskSpec { name: draft.name.clone().unwrap_or_else(derived), ..draft.spec })
+    Ok(TaskSpec { name: name_of(&draft, &mut Names::default()), ..draft.spec })
 }
 
-/// Vets each draft, and finds the items of those that are repeated.
+fn name_of(draft: &Draft, names: &mut Names) -> TaskName {
+    draft.name.clone().unwrap_or_else(|| names.derive(&name::summary(draft.spec.work.text(), 4)))
+}
+
+/// Validates each draft, and finds the items of those that are repeated.
 fn repeats(
     drafts: &[Draft],
     flag: Option<&str>,
@@ -104,11 +88,10 @@ fn repeats(
             .filter(|_| draft.at.is_none() || texts(&draft.spec).any(|(_, text)| uses_item(text)));
         validate(draft, draft.foreach.is_some() || by_flag.is_some())?;
         let found = match (&draft.foreach, by_flag) {
-            (Some(glob), _) => Some(
-                items
-                    .matching(glob)
-                    .map_err(|fault| fault.under("foreach").at(draft.place("foreach")))?,
-            ),
+            (Some(glob), _) => {
+                let blame = |fault: Fault| fault.under("foreach").at(draft.place("foreach"));
+                Some(items.matching(glob).map_err(blame)?)
+            }
             (None, Some(glob)) => {
                 flag_used = true;
                 Some(items.matching(glob).map_err(|fault| fault.under("--foreach"))?)
@@ -118,11 +101,8 @@ fn repeats(
         count += found.as_ref().map_or(1, |items| items.len());
         if count > MAX_TASKS {
             let fault = too_many_tasks().at(draft.place("foreach"));
-            return Err(if found.is_some() {
-                fault.hint("narrow the `foreach` glob")
-            } else {
-                fault
-            });
+            let hint = "narrow the `foreach` glob";
+            return Err(if found.is_some() { fault.hint(hint) } else { fault });
         }
         repeats.push(found);
     }
@@ -146,12 +126,8 @@ fn texts(task: &TaskSpec) -> impl Iterator<Item = (&'static str, &str)> {
 }
 
 fn bytes(task: &TaskSpec) -> usize {
-    texts(task).map(|(_, text)| text.len()).sum::<usize>() + verbatim_bytes(task)
-}
-
-/// The size of what each copy of a task carries unchanged.
-fn verbatim_bytes(task: &TaskSpec) -> usize {
-    task.persona.as_ref().map_or(0, String::len)
+    texts(task).map(|(_, text)| text.len()).sum::<usize>()
+        + task.persona.as_ref().map_or(0, String::len)
         + task.tools.iter().flatten().map(String::len).sum::<usize>()
         + task.output_schema.as_ref().map_or(0, |schema| schema.to_string().len())
 }
@@ -190,20 +166,13 @@ fn validate(draft: &Draft, repeated: bool) -> Result<(), Fault> {
 fn copy(draft: &Draft, path: &str, room: &mut Room) -> Result<TaskSpec, Fault> {
     // Otherwise `cat "$DEEPCODE_ITEM"` would take it for a flag.
     let item = if path.starts_with('-') { format!("./{path}") } else { path.to_owned() };
-    room.take(
-        texts(&draft.spec)
-            .map(|(_, text)| text.len() + Template::new(text).holes() * item.len())
-            .sum(),
-    )?;
-    room.take(verbatim_bytes(&draft.spec))?;
+    let holes: usize = texts(&draft.spec).map(|(_, text)| Template::new(text).holes()).sum();
+    room.take(bytes(&draft.spec) + holes * item.len())?;
     let mut task = draft.spec.clone();
-    let prompt = match &mut task.work {
-        Work::Prompt(prompt) => Some(prompt),
-        Work::Command(_) => None,
-    };
-    for text in prompt.into_iter().chain(&mut task.message) {
-        *text = Template::new(text).fill(&item);
+    if let Work::Prompt(prompt) = &mut task.work {
+        *prompt = Template::new(prompt).fill(&item);
     }
+    task.message = task.message.map(|message| Template::new(&message).fill(&item));
     if task.paths.patterns().iter().any(|pattern| uses_item(pattern)) {
         let literal = globs::escape(path);
         let patterns = task.paths.patterns().iter().map(|pattern| {
@@ -224,10 +193,9 @@ fn labels(paths: &[String]) -> impl Iterator<Item = &str> {
     fn last(path: &str) -> &str {
         path.rsplit('/').next().unwrap_or(path)
     }
-    let mut uses: HashMap<&str, usize> = HashMap::new();
+    let uses = paths.iter().map(|path| last(path)).counts();
     let mut common = paths.first().map_or("", |path| &path[..path.len() - last(path).len()]);
     for path in paths {
-        *uses.entry(last(path)).or_default() += 1;
         while !path.starts_with(common) {
             common = &common[..common.trim_end_matches('/').rfind('/').map_or(0, |at| at + 1)];
         }

@@ -80,17 +80,15 @@ impl<'a> Items<'a> {
 
     /// The folder where the search starts, and the pattern beneath it.
     fn split(&self, glob: &str) -> Result<(PathBuf, String), Fault> {
-        let in_checkout =
-            self.around.checkout.and_then(|root| Path::new(glob).strip_prefix(root).ok());
-        let mut folder = if glob.starts_with('/') {
-            PathBuf::new()
+        let path = Path::new(glob);
+        let (mut folder, path) = if glob.starts_with('/') {
+            let in_checkout = self.around.checkout.and_then(|root| path.strip_prefix(root).ok());
+            (PathBuf::new(), in_checkout.unwrap_or(path))
         } else {
-            self.around.prefix.components().collect()
+            (self.around.prefix.components().collect(), path)
         };
         let mut parts = Vec::new();
-        for component in
-            in_checkout.filter(|_| glob.starts_with('/')).unwrap_or(Path::new(glob)).components()
-        {
+        for component in path.components() {
             match component {
                 Component::Normal(part) => parts.push(part.to_string_lossy()),
                 Component::ParentDir if parts.pop().is_none() && !folder.pop() => {

@@ -6,7 +6,7 @@ use deepcode_text::nearest;
 
 use super::draft::{self, Contents};
 use super::markdown;
-use crate::document::{Fault, Syntax};
+use crate::document::{Fault, InputError, Source, Syntax, assignment};
 use crate::settings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Format {
             !(fence || fenced || line.is_empty() || line == "---" || line.starts_with('#'))
         });
         let Some(first) = lines.next() else { return Self::Markdown };
-        if let Some(syntax) = opening(first.trim()) {
+        if let Some(syntax) = first_line(first.trim()) {
             return Self::Data(syntax);
         }
         let (mut syntax, mut previous) = (None, "");
@@ -55,7 +55,7 @@ impl Format {
             if markdown::is_checkbox_item(line) {
                 return Self::Markdown;
             }
-            syntax = syntax.or_else(|| telltale(previous, line));
+            syntax = syntax.or_else(|| later_line(previous, line));
             previous = line;
         }
         syntax.map_or(Self::Markdown, Self::Data)
@@ -69,8 +69,14 @@ impl Format {
     }
 }
 
+/// Reads a plan. With no `format`, its text decides.
+pub(super) fn read(source: &Source, format: Option<Format>) -> Result<Contents, InputError> {
+    let format = format.unwrap_or_else(|| Format::of_text(&source.text));
+    format.read(&source.text).map_err(|fault| source.blame(fault))
+}
+
 /// The syntax that a file's first line gives away.
-fn opening(line: &str) -> Option<Syntax> {
+fn first_line(line: &str) -> Option<Syntax> {
     if line.starts_with('{') || line.starts_with("//") || line.starts_with("/*") {
         return Some(Syntax::Json);
     }
@@ -94,7 +100,7 @@ fn opening(line: &str) -> Option<Syntax> {
 }
 
 /// The syntax that a line further down gives away.
-fn telltale(previous: &str, line: &str) -> Option<Syntax> {
+fn later_line(previous: &str, line: &str) -> Option<Syntax> {
     if line.starts_with("[[task") {
         return Some(Syntax::Toml);
     }
@@ -108,19 +114,4 @@ fn telltale(previous: &str, line: &str) -> Option<Syntax> {
         && item(line).is_none()
         && item(previous).and_then(assignment).is_some();
     (like_ours || second_key).then_some(syntax)
-}
-
-/// The key of a line such as `key = …` or `key: …`.
-pub(super) fn assignment(line: &str) -> Option<(&str, Syntax)> {
-    let line = line.trim_start_matches(['"', '\'']);
-    let end = line
-        .find(|c: char| !c.is_ascii_alphanumeric() && !"_-.$".contains(c))
-        .filter(|&end| end > 0)?;
-    let (key, rest) = line.split_at(end);
-    match rest.trim_start_matches(['"', '\'', ' ', '\t']).as_bytes() {
-        [b'=', ..] => Some((key, Syntax::Toml)),
-        [b':', b'/', ..] => None,
-        [b':', ..] => Some((key, Syntax::Yaml)),
-        _ => None,
-    }
 }

@@ -5,10 +5,9 @@ use std::ops::Range;
 
 use deepcode_text::nearest;
 
-use super::TaskSpec;
 use super::draft::Draft;
-use super::expand::Room;
 use super::name::fold;
+use super::{Room, TaskSpec};
 use crate::document::{Fault, quoted};
 
 /// A draft and the tasks that were made from it.

@@ -6,9 +6,8 @@ use deepcode_text::{FrontMatter, lines_from};
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 
 use super::draft::{Contents, Draft};
-use super::format::assignment;
 use super::{MAX_TASKS, too_many_tasks};
-use crate::document::{Fault, Syntax, UNFENCE};
+use crate::document::{Fault, Syntax, UNFENCE, assignment};
 use crate::settings::{self, read};
 
 pub(super) fn read(text: &str) -> Result<Contents, Fault> {
@@ -17,10 +16,8 @@ pub(super) fn read(text: &str) -> Result<Contents, Fault> {
     if let Some(front) = &front {
         let syntax = if front.is_toml { Syntax::Toml } else { Syntax::Yaml };
         let root = syntax.parse(&text[front.inside.clone()], front.inside.start)?;
-        let entries = root.entries("settings in the front matter");
-        for entry in entries
-            .map_err(|fault| fault.hint("put the tasks beneath it, or remove the first `---`"))?
-        {
+        let hint = "put the tasks beneath it, or remove the first `---`";
+        for entry in root.entries("settings in the front matter").map_err(|it| it.hint(hint))? {
             if !contents.settings.read(entry)? {
                 return Err(read::unknown_key(&entry.key, settings::KEYS).at(entry.at));
             }
@@ -28,22 +25,20 @@ pub(super) fn read(text: &str) -> Result<Contents, Fault> {
     }
     let start = front.as_ref().map_or(0, |front| front.end);
     let outline = Outline::scan(text, start)?;
-    outline.refuse_strays(text, start)?;
+    outline.refuse_ignored_lines(text, start)?;
     if outline.tasks.is_empty() && !outline.ticked && front.is_none() && !text.trim().is_empty() {
         if text.trim_start().starts_with("```") {
             return Err(Fault::new("the plan is inside a code block").hint(UNFENCE));
         }
-        return Err(Fault::new(
-            "the plan has no tasks: it is read as Markdown, and has no list items",
-        )
-        .hint("start each task with `- `; for one prompt, use `-p PROMPT`"));
+        let cause = "the plan has no tasks: it is read as Markdown, and has no list items";
+        return Err(
+            Fault::new(cause).hint("start each task with `- `; for one prompt, use `-p PROMPT`")
+        );
     }
     contents.ticked = outline.ticked;
-    contents.drafts = outline
-        .tasks
-        .iter()
-        .map(|item| Draft::prompt(outline.prompt(text, item), item.start))
-        .collect();
+    for item in &outline.tasks {
+        contents.drafts.push(Draft::prompt(outline.prompt(text, item), item.start));
+    }
     Ok(contents)
 }
 
@@ -114,7 +109,7 @@ impl Outline {
     }
 
     /// Refuses a line that looks like a task or a setting, but that Markdown makes neither.
-    fn refuse_strays(&self, text: &str, start: usize) -> Result<(), Fault> {
+    fn refuse_ignored_lines(&self, text: &str, start: usize) -> Result<(), Fault> {
         for (line_start, line) in lines_from(text, start) {
             let at = line_start + line.len() - line.trim_start().len();
             if line.trim().is_empty() || covers(&self.tasks, at) || covers(&self.verbatim, at) {
@@ -124,28 +119,25 @@ impl Outline {
                 c.is_whitespace() || c.is_ascii_digit() || ">-*+.)•".contains(c)
             });
             let ends_in_task = covers(&self.tasks, line_start + line.trim_end().len() - 1);
-            if matches!(checkbox(bare), Some((Mark::Unticked, _))) && !ends_in_task {
-                return Err(Fault::new("this unticked box is not an item of the plan's list, so it would not be run")
-                    .at(at)
-                    .hint("start the line with `- [ ] ` after a blank line, outside any quote or unclosed code block; or tick it"));
-            }
-            if line.starts_with('•')
-                || after_marker(line).is_some_and(|rest| rest.starts_with('\u{a0}'))
-            {
-                return Err(Fault::new(
-                    "this line is not a Markdown list item, so it would not be run",
-                )
-                .at(at)
-                .hint("start it with `-` and a plain space, not `•` or a no-break space"));
-            }
-            if let Some((key, _)) = assignment(line).filter(|(key, _)| settings::KEYS.contains(key))
-            {
-                return Err(Fault::new(format!(
+            let is_unticked = matches!(checkbox(bare), Some((Mark::Unticked, _)));
+            let is_pasted_item = line.starts_with('•')
+                || after_marker(line).is_some_and(|rest| rest.starts_with('\u{a0}'));
+            let setting = assignment(line).filter(|(key, _)| settings::KEYS.contains(key));
+            let fault = if is_unticked && !ends_in_task {
+                Fault::new("this unticked box is not an item of the plan's list, so it would not be run")
+                    .hint("start the line with `- [ ] ` after a blank line, outside any quote or unclosed code block; or tick it")
+            } else if is_pasted_item {
+                Fault::new("this line is not a Markdown list item, so it would not be run")
+                    .hint("start it with `-` and a plain space, not `•` or a no-break space")
+            } else if let Some((key, _)) = setting {
+                Fault::new(format!(
                     "the setting `{key}` is outside the front matter, so it would be ignored"
                 ))
-                .at(at)
-                .hint("put settings between two `---` lines at the very top of the file"));
-            }
+                .hint("put settings between two `---` lines at the very top of the file")
+            } else {
+                continue;
+            };
+            return Err(fault.at(at));
         }
         Ok(())
     }
@@ -165,11 +157,8 @@ impl Outline {
 
         let mut prompt = String::new();
         for (at, line) in lines_from(&text[..item.end], item.end - content.len()) {
-            let kept = if covers(&self.verbatim, at) {
-                line.trim_end_matches('\n')
-            } else {
-                line.trim_end()
-            };
+            let is_verbatim = covers(&self.verbatim, at);
+            let kept = if is_verbatim { line.trim_end_matches('\n') } else { line.trim_end() };
             prompt.push_str(dedent(kept, indent));
             prompt.push('\n');
         }

@@ -17,8 +17,9 @@ mod task;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
 
 use self::draft::{Contents, Draft};
 use self::format::Format;
@@ -34,9 +35,12 @@ pub use task::{TaskSpec, Work};
 
 const MAX_TASKS: usize = 10_000;
 
+/// Where a plan's own tasks and settings are read from.
 #[derive(Clone, Debug)]
 pub enum PlanSource {
+    /// TOML, YAML, JSON or Markdown, by its extension or else by its text.
     File(PathBuf),
+    /// Read to its end; the text decides the format.
     Stdin,
     /// Tasks that come without settings, as those of a planner do.
     Tasks(Vec<serde_json::Value>),
@@ -45,10 +49,13 @@ pub enum PlanSource {
 /// What the command line asks for.
 #[derive(Clone, Debug, Default)]
 pub struct PlanRequest {
+    /// `None`: the only tasks are the `inline` ones.
     pub source: Option<PlanSource>,
     /// `-p` and `--command`, in the order given. They follow the plan's own tasks.
     pub inline: Vec<Work>,
+    /// A glob: each inline task, and each that mentions the item, is repeated for every match.
     pub foreach: Option<String>,
+    /// Take precedence over the plan and both config files.
     pub flags: Layer,
 }
 
@@ -67,7 +74,9 @@ pub struct PlanContext<'a> {
 /// At least one task, with unique names and `needs` that exist and form no cycle.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
+    /// The flags, the plan and the config files, laid over the defaults.
     pub settings: Settings,
+    /// In the order written, with each `foreach` expanded.
     pub tasks: Vec<TaskSpec>,
 }
 
@@ -75,26 +84,18 @@ pub struct Plan {
 pub fn load(request: PlanRequest, around: &PlanContext) -> Result<Plan, InputError> {
     let (source, format) = match &request.source {
         Some(PlanSource::File(path)) => (Some(Source::open(path)?), Format::of_path(path)),
-        Some(PlanSource::Stdin) => {
-            (Some(Source::read("<stdin>".into(), std::io::stdin().lock())?), None)
-        }
+        Some(PlanSource::Stdin) => (Some(Source::stdin()?), None),
         Some(PlanSource::Tasks(tasks)) => {
             let text = format!("{:#}", serde_json::Value::from(tasks.as_slice()));
-            (
-                Some(Source::read("<plan>".into(), text.as_bytes())?),
-                Some(Format::Data(Syntax::Json)),
-            )
+            let source = Source::read("<plan>".into(), text.as_bytes())?;
+            (Some(source), Some(Format::Data(Syntax::Json)))
         }
         None => (None, None),
     };
-    let contents = match &source {
-        Some(source) => {
-            let format = format.unwrap_or_else(|| Format::of_text(&source.text));
-            format.read(&source.text).map_err(|fault| source.blame(fault))?
-        }
+    let Contents { settings, mut drafts, ticked } = match &source {
+        Some(source) => format::read(source, format)?,
         None => Contents::default(),
     };
-    let Contents { settings, mut drafts, ticked } = contents;
     let plan = source.as_ref().map(|source| (source, settings));
     let settings =
         settings::resolve_with_plan(request.flags, plan, around.checkout, around.user_config)?;
@@ -131,20 +132,17 @@ fn validate_agents(draft: &Draft, settings: &Settings) -> Result<(), Fault> {
 
 /// One task with the keys of a plan, validated like one. Its `needs` are left for the run to look up.
 pub fn task_from_json(task: serde_json::Value) -> Result<TaskSpec, InputError> {
-    let mut draft = Draft::read(&Syntax::Json.parse(&task.to_string(), 0)?)?;
+    let draft = Draft::read(&Syntax::Json.parse(&task.to_string(), 0)?)?;
     if draft.foreach.is_some() {
         let fault = Fault::new("`foreach` makes many tasks, and this is one");
         return Err(fault.hint("give each item a task of its own, or use a plan").into());
     }
-    let (mut needs, mut seen) = (Vec::new(), HashSet::new());
-    for (need, _) in std::mem::take(&mut draft.needs) {
-        let need: TaskName = need.parse().map_err(|error| Fault::new(error).under("needs"))?;
-        if seen.insert(need.folded()) {
-            needs.push(need);
-        }
-    }
+    let needs: Result<Vec<TaskName>, _> =
+        draft.needs.iter().map(|(need, _)| need.parse()).collect();
+    let needs = needs.map_err(|error| Fault::new(error).under("needs"))?;
+    let needs = needs.into_iter().unique_by(TaskName::folded).collect();
     let task = TaskSpec { needs, ..expand::single(draft)? };
-    if seen.contains(&task.name.folded()) {
+    if task.needs.iter().map(TaskName::folded).contains(&task.name.folded()) {
         let fault = Fault::new(format!("task `{}` needs itself", task.name));
         return Err(fault.hint("remove it from `needs`").into());
     }
@@ -168,4 +166,19 @@ fn nothing_to_do(source: Option<&Source>, ticked: bool) -> InputError {
 
 fn too_many_tasks() -> Fault {
     Fault::new("the plan has more than 10,000 tasks").hint("split it into several runs")
+}
+
+/// What is left of the size limit, which holds for the plan with every copy written out.
+struct Room(usize);
+
+impl Room {
+    fn take(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.0 = self.0.checked_sub(bytes).ok_or_else(|| {
+            Fault::new(
+                "the plan is larger than 16 MB with all its tasks and their `needs` written out",
+            )
+            .hint("narrow `foreach`, shorten the prompts, or split the plan")
+        })?;
+        Ok(())
+    }
 }

@@ -1,9 +1,11 @@
 //! Task names, and deriving them for tasks that have none.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
 use std::str::FromStr;
 
+use deepcode_text::{head, head_chars};
+use derive_more::Display;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use unicase::UniCase;
 use unicode_normalization::UnicodeNormalization;
@@ -18,24 +20,32 @@ const MAX_DERIVED: usize = MAX_CHARACTERS - 6;
 const MAX_SUMMARY: usize = 28;
 
 /// A task's name: one printable line in any script. It is not a valid ref or file name as it stands.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct TaskName(String);
 
+/// Why a text cannot name a task.
 #[derive(Debug, thiserror::Error)]
 pub enum NameError {
+    /// It has no characters.
     #[error("a task name cannot be empty")]
     Empty,
+    /// Over 64 characters, not counting the `@agent` of an entrant in a race.
     #[error("a task name cannot be longer than {MAX_CHARACTERS} characters")]
     TooLong,
+    /// This character would move the cursor or reorder the text around it.
     #[error("a task name cannot hold the control character U+{:04X}", u32::from(*.0))]
     Control(char),
+    /// It would be read as `RUN/name`.
     #[error("a task name cannot hold `/`, which separates a run from a task")]
     Slash,
+    /// It would be read as a flag.
     #[error("a task name cannot start with `-`, as flags do")]
     Dash,
+    /// It has white space at either end.
     #[error("a task name cannot start or end with a space")]
     Space,
+    /// It is `parent`, in upper or lower case.
     #[error("`parent` is not a task name: it addresses the process that drives the run")]
     Reserved,
 }
@@ -48,7 +58,7 @@ impl TaskName {
 
     /// The name under which `agent` races for this task: `name@agent`. `position` counts the earlier
     /// entrants with the same agent, so that its second one is `name@agent:2`.
-    pub fn entrant(&self, agent: &AgentName, position: usize) -> Self {
+    pub(super) fn entrant(&self, agent: &AgentName, position: usize) -> Self {
         Self(match position {
             0 => format!("{self}@{agent}"),
             _ => format!("{self}@{agent}:{}", position + 1),
@@ -60,6 +70,7 @@ impl TaskName {
         if self.0.chars().count() > MAX_CHARACTERS { Err(NameError::TooLong) } else { Ok(self) }
     }
 
+    /// As it was written. To compare names, use [`Self::folded`].
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -122,12 +133,6 @@ impl FromStr for TaskName {
     }
 }
 
-impl fmt::Display for TaskName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
 /// The names in use in one plan.
 #[derive(Default)]
 pub(super) struct Names {
@@ -162,7 +167,7 @@ fn is_in_word(character: char) -> bool {
 /// The first few words of a prompt or command.
 pub(super) fn summary(text: &str, most_words: usize) -> String {
     let line = text.lines().find(|line| line.contains(char::is_alphanumeric)).unwrap_or_default();
-    let opening = Template::new(deepcode_text::head(&line, 400)).fill(" ");
+    let opening = Template::new(head(line, 400)).fill(" ");
     let opening: String = opening.to_lowercase().replace(['\'', '’'], "").nfc().collect();
     let filler = ["a", "an", "and", "for", "in", "of", "the", "to", "with"];
     let words: Vec<_> = opening.split(|c| !is_in_word(c)).filter(|word| !word.is_empty()).collect();
@@ -184,19 +189,15 @@ pub(super) fn summary(text: &str, most_words: usize) -> String {
 
 /// The name of the copy that `foreach` makes of the task `stem` for the path `label`.
 pub(super) fn of_copy(stem: &str, label: &str) -> String {
-    let words =
-        label.split(|c| !is_in_word(c) && c != '.' && c != '_').filter(|word| !word.is_empty());
-    let label: Vec<char> = words.collect::<Vec<_>>().join("-").nfc().collect();
+    let words = label.split(|c| !is_in_word(c) && c != '.' && c != '_');
+    let label: Vec<char> = words.filter(|word| !word.is_empty()).join("-").nfc().collect();
     let template = Template::new(stem);
     let room = MAX_DERIVED.saturating_sub(template.fill("").chars().count() + 1).max(MAX_SUMMARY);
     // The end of a path says the most.
     let label: String = label[label.len().saturating_sub(room)..].iter().collect();
     let name = match template.holes() {
-        0 => format!(
-            "{}-{label}",
-            stem.chars().take(MAX_DERIVED - 1 - label.chars().count()).collect::<String>()
-        ),
+        0 => format!("{}-{label}", head_chars(stem, MAX_DERIVED - 1 - label.chars().count())),
         _ => template.fill(&label),
     };
-    name.chars().take(MAX_DERIVED).collect::<String>().trim_matches(['-', ' ']).to_owned()
+    head_chars(&name, MAX_DERIVED).trim_matches(['-', ' ']).to_owned()
 }

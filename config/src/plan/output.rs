@@ -14,16 +14,16 @@ const MOST_FALSE_STARTS: usize = 256;
 type Span<T> = (T, usize);
 
 pub(super) fn schema(node: &Node) -> Result<Value, Fault> {
-    let expected = |node: &Node| {
-        node.mismatch("a JSON Schema").hint("write it in place, such as {\"type\": \"object\"}")
-    };
     let schema = match &node.value {
         document::Value::Table(_) => node.to_json(),
         document::Value::Text(text) if text.trim_start().starts_with('{') => {
             // Offsets in the string are not offsets in the file.
             Syntax::Json.parse(text, 0).map_err(Fault::unplaced)?.to_json()
         }
-        _ => return Err(expected(node)),
+        _ => {
+            let hint = "write it in place, such as {\"type\": \"object\"}";
+            return Err(node.mismatch("a JSON Schema").hint(hint));
+        }
     };
     compile(&schema).map_err(|cause| {
         Fault::new(cause).hint("correct the schema; a `$ref` can only point within it")
@@ -35,12 +35,12 @@ pub(super) fn schema(node: &Node) -> Result<Value, Fault> {
 const DEEPEST: usize = 64;
 
 fn is_too_deep(value: &Value, room: usize) -> bool {
-    let mut inner = value
-        .as_array()
-        .into_iter()
-        .flatten()
-        .chain(value.as_object().into_iter().flat_map(|object| object.values()));
-    inner.any(|value| room == 0 || is_too_deep(value, room - 1))
+    let overflows = |inner| room == 0 || is_too_deep(inner, room - 1);
+    match value {
+        Value::Array(items) => items.iter().any(overflows),
+        Value::Object(fields) => fields.values().any(overflows),
+        _ => false,
+    }
 }
 
 fn compile(schema: &Value) -> Result<Validator, String> {

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use deepcode_text::lines_from;
 use serde::{Deserialize, Serialize};
 
 use super::draft::{Contents, Draft};
-use super::format::Format;
+use super::format::{self, Format};
 use super::{InputError, PlanContext, TaskSpec, Work, expand, foreach, nothing_to_do};
 use crate::document::{Fault, Source, Syntax, quoted};
 use crate::settings::{self, Layer, Settings};
@@ -25,14 +26,11 @@ pub struct StoredPlan {
 impl StoredPlan {
     /// Reads a file, or with none, stdin.
     pub fn open(path: Option<&Path>) -> Result<Self, InputError> {
-        let name = path.map_or("<stdin>".into(), |path| path.display().to_string());
-        let source = match path {
-            Some(path) => Source::open(path)?,
-            None => Source::read(name.clone(), std::io::stdin().lock())?,
-        };
-        Ok(Self { name, text: source.text })
+        let Source { name, text } = path.map_or_else(Source::stdin, Source::open)?;
+        Ok(Self { name, text })
     }
 
+    /// Whether the file can still be read, and still has this text.
     pub fn is_same_as(&self, path: &Path) -> bool {
         Source::open(path).is_ok_and(|source| source.text == self.text)
     }
@@ -73,39 +71,35 @@ impl StoredPlan {
 
     fn read(&self) -> Result<(Source, Contents), InputError> {
         let source = Source::read(self.name.clone(), self.text.as_bytes())?;
-        let format = Format::of_path(self.name.as_ref());
-        let contents = format.unwrap_or_else(|| Format::of_text(&source.text)).read(&source.text);
-        let contents = contents.map_err(|fault| source.blame(fault))?;
+        let contents = format::read(&source, Format::of_path(self.name.as_ref()))?;
         Ok((source, contents))
     }
 }
 
 /// JSON lines, or one prompt a line. The first line decides for all.
-fn listed(text: &str, mut at: usize) -> Result<Vec<Draft>, Fault> {
+fn listed(text: &str, start: usize) -> Result<Vec<Draft>, Fault> {
     let opening: String = text.chars().filter(|c| !c.is_whitespace()).take(3).collect();
     if opening.starts_with("[{") || opening == "[]" {
         let hint = "print one task a line, such as with `jq -c '.[] | {prompt: .title}'`";
-        return Err(Fault::new("expected lines, found a JSON array").at(at).hint(hint));
+        return Err(Fault::new("expected lines, found a JSON array").at(start).hint(hint));
     }
     let is_json = opening.starts_with("{\"");
     let mut drafts = Vec::new();
-    for line in text.split_inclusive('\n') {
-        if !line.trim().is_empty() {
-            if drafts.len() == MOST_LISTED {
-                let fault = Fault::new("it lists more than 1,000 tasks").at(at);
-                return Err(fault.hint("keep the first few, such as with `head`"));
-            }
-            let mut draft = match is_json {
-                true => task(line, at).map_err(|fault| fault.at(at))?,
-                false => Draft::prompt(line.trim().into(), at),
-            };
-            // A ticket may well quote a template.
-            if let Work::Prompt(prompt) = &mut draft.spec.work {
-                *prompt = prompt.replace(PLACEHOLDER, "{{ item }}");
-            }
-            drafts.push(draft);
+    for (offset, line) in lines_from(text, 0).filter(|(_, line)| !line.trim().is_empty()) {
+        let at = start + offset;
+        if drafts.len() == MOST_LISTED {
+            let fault = Fault::new("it lists more than 1,000 tasks").at(at);
+            return Err(fault.hint("keep the first few, such as with `head`"));
         }
-        at += line.len();
+        let mut draft = match is_json {
+            true => task(line, at).map_err(|fault| fault.at(at))?,
+            false => Draft::prompt(line.trim().into(), at),
+        };
+        // A ticket may well quote a template.
+        if let Work::Prompt(prompt) = &mut draft.spec.work {
+            *prompt = prompt.replace(PLACEHOLDER, "{{ item }}");
+        }
+        drafts.push(draft);
     }
     Ok(drafts)
 }

@@ -7,14 +7,18 @@ use serde::{Deserialize, Serialize};
 use super::{Globs, TaskName};
 use crate::settings::AgentName;
 
+/// What a task does: ask an agent, or run a shell command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
+    /// Given to an agent. Loading a plan fills in any `{{item}}`.
     Prompt(String),
+    /// Run by the shell, with no agent.
     Command(String),
 }
 
 impl Work {
+    /// The prompt or the command line, whichever this is.
     pub fn text(&self) -> &str {
         let (Self::Prompt(text) | Self::Command(text)) = self;
         text
@@ -24,25 +28,35 @@ impl Work {
 /// One validated task. `None` means "as the run's settings say".
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskSpec {
+    /// Unique in its run, ignoring case.
     pub name: TaskName,
+    /// Never blank.
     pub work: Work,
     /// Spelled exactly as those tasks' names are, each once.
     #[serde(default)]
     pub needs: Vec<TaskName>,
+    /// Who is given the prompt, in place of the run's agent.
     pub agent: Option<AgentName>,
+    /// In the agent's own spelling.
     pub model: Option<String>,
     /// What the task may change; anything, when empty.
     #[serde(default)]
     pub paths: Globs,
     /// The task's own check, which is in addition to the run's.
     pub check: Option<String>,
+    /// How often it is sent back to fix a conflict or a failed check.
     pub repairs: Option<u32>,
+    /// For one attempt.
     pub timeout: Option<Duration>,
+    /// For the commit of its work.
     pub message: Option<String>,
     /// The file or folder that `foreach` made this task for, relative to the repository root.
     pub item: Option<String>,
+    /// US dollars, for this task alone.
     pub max_cost: Option<f64>,
+    /// For this task alone.
     pub max_tokens: Option<u64>,
+    /// The agents that take over when its own is out of quota.
     pub fallback: Option<Vec<AgentName>>,
     /// Standing instructions for the agent.
     pub persona: Option<String>,

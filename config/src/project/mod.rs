@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use deepcode_merge::{Repo, RepoPath, Result};
 use deepcode_text::shell_word;
+use itertools::Itertools;
 use serde::Serialize;
 
 /// What was found in a checkout.
@@ -19,8 +20,11 @@ pub struct Project {
     pub root: Option<PathBuf>,
     /// Such as "Cargo" or "npm in web".
     pub found: Vec<String>,
+    /// A shell command that runs the tests of every toolchain, if any has tests.
     pub check: Option<String>,
+    /// A shell command that installs dependencies, if any toolchain needs that.
     pub setup: Option<String>,
+    /// Folders of dependencies and build caches that are worth keeping between tasks.
     pub warm: Vec<String>,
     /// Folders that builds fill and git does not ignore, so that they would land with a task's work.
     pub unignored: Vec<String>,
@@ -34,7 +38,7 @@ struct Recipe {
     setup: Option<String>,
     warm: Option<&'static str>,
     /// A folder that its tools fill, and that does not ignore itself.
-    litter: Option<&'static str>,
+    artifacts: Option<&'static str>,
 }
 
 /// A folder of the checkout, with the files beneath it that git does not ignore.
@@ -59,7 +63,7 @@ impl Folder<'_> {
             name: "Cargo",
             check: Some("cargo test --workspace".into()),
             warm: Some("target"),
-            litter: Some("target"),
+            artifacts: Some("target"),
             setup: None,
         });
         // In a workspace, `./...` reaches into no module below the folder.
@@ -95,7 +99,7 @@ impl Project {
         }
 
         let join = |part: fn(&Recipe) -> &Option<String>| {
-            let commands = recipes.iter().filter_map(|(prefix, recipe)| {
+            let mut commands = recipes.iter().filter_map(|(prefix, recipe)| {
                 let command = part(recipe).as_ref()?;
                 Some(match prefix.strip_suffix('/') {
                     None => command.clone(),
@@ -104,13 +108,14 @@ impl Project {
                     }
                 })
             });
-            Some(commands.collect::<Vec<_>>().join(" &&\n")).filter(|all| !all.is_empty())
+            Some(commands.join(" &&\n")).filter(|all| !all.is_empty())
         };
-        let litter =
-            recipes.iter().filter_map(|(prefix, it)| Some(format!("{prefix}{}/", it.litter?)));
-        let litter: Vec<_> = litter.map(|folder| RepoPath::new(folder.as_str())).collect();
+        let artifacts =
+            recipes.iter().filter_map(|(prefix, it)| Some(format!("{prefix}{}/", it.artifacts?)));
+        let artifacts: Vec<_> = artifacts.map(|folder| RepoPath::new(folder.as_str())).collect();
         // Git refuses to look beneath a link, and a link is not filled anyway.
-        let ignored = repo.ignored(&litter).unwrap_or_else(|_| litter.clone());
+        let ignored = repo.ignored(&artifacts).unwrap_or_else(|_| artifacts.clone());
+        let unignored = artifacts.iter().filter(|it| !ignored.contains(it));
         let warm: BTreeSet<_> = recipes.iter().filter_map(|(_, recipe)| recipe.warm).collect();
         let name = |(prefix, recipe): &(String, Recipe)| match prefix.strip_suffix('/') {
             None => recipe.name.into(),
@@ -122,11 +127,7 @@ impl Project {
             check: join(|recipe| &recipe.check),
             setup: join(|recipe| &recipe.setup),
             warm: warm.into_iter().map(String::from).collect(),
-            unignored: litter
-                .iter()
-                .filter(|it| !ignored.contains(it))
-                .map(RepoPath::to_string)
-                .collect(),
+            unignored: unignored.map(RepoPath::to_string).collect(),
         })
     }
 

@@ -47,7 +47,7 @@ pub(super) fn recipe(folder: &Folder) -> Option<Recipe> {
         check: test.map(|test| format!("CI=true {name} {test}")),
         setup: Some(if *name == "pnpm" { format!("CI=true {install}") } else { (*install).into() }),
         warm: Some("node_modules"),
-        litter: Some("node_modules"),
+        artifacts: Some("node_modules"),
     })
 }
 

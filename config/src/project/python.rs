@@ -17,7 +17,7 @@ pub(super) fn recipe(folder: &Folder) -> Option<Recipe> {
     let has_tests = folder.files.iter().any(is_test);
     let extra = with_pytest(at(&["project", "optional-dependencies"]));
     let group = with_pytest(at(&["dependency-groups"]));
-    let base = Recipe { warm: Some(".venv"), litter: Some("__pycache__"), ..Recipe::default() };
+    let base = Recipe { warm: Some(".venv"), artifacts: Some("__pycache__"), ..Recipe::default() };
 
     if folder.has("uv.lock") || at(&["tool", "uv"]).is_some() {
         let option = match (group, extra) {
@@ -52,13 +52,8 @@ pub(super) fn recipe(folder: &Folder) -> Option<Recipe> {
     }
     let listed = group.and_then(|group| at(&["dependency-groups", group])?.as_array());
     // Only a recent pip reads groups itself.
-    wanted.extend(
-        listed
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .map(|it| format!(" {}", shell_word(it))),
-    );
+    let packages = listed.into_iter().flatten().filter_map(Value::as_str);
+    wanted.extend(packages.map(|it| format!(" {}", shell_word(it))));
     // A project that declares nothing relies on what is installed.
     let shared = if wanted.is_empty() { " --system-site-packages" } else { "" };
     let inputs = inputs.iter().filter(|file| **file != "conftest.py");

@@ -1,9 +1,9 @@
 //! Agents' names and prices.
 
-use std::fmt;
 use std::str::FromStr;
 
 use deepcode_types::Usage;
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// The name of the built-in agent.
@@ -12,10 +12,11 @@ pub const NATIVE: &str = "native";
 pub const USUAL_AGENTS: [&str; 5] = ["claude", "codex", NATIVE, "gemini", "opencode"];
 
 /// A well-formed agent name. Whether such an agent exists is judged elsewhere.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct AgentName(String);
 
+/// The text is not one word of at most 64 bytes that starts with a letter or digit.
 #[derive(Debug, thiserror::Error)]
 #[error("`{0}` is not an agent's name, which is one word such as `claude` or `codex`")]
 pub struct AgentNameError(String);
@@ -31,6 +32,7 @@ impl AgentName {
         self.0 == NATIVE
     }
 
+    /// As it was written; case matters.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -55,18 +57,14 @@ impl FromStr for AgentName {
     }
 }
 
-impl fmt::Display for AgentName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
 /// US dollars per million tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Price {
+    /// For prompt tokens that were not read from a cache.
     pub input: f64,
     /// `None`: cached tokens cost the same as other input.
     pub cached_input: Option<f64>,
+    /// For the tokens that the model writes.
     pub output: f64,
 }
 

@@ -10,6 +10,7 @@ use crate::document::{Fault, Node, Value};
 
 const KEYS: &[&str] = &["command", "protocol", "env", "pass_env", "writable"];
 
+/// An agent CLI that the user's own config defines, as `[agents.NAME]`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CustomAgent {
@@ -19,11 +20,13 @@ pub struct CustomAgent {
     pub protocol: Option<Protocol>,
     /// Holds no secrets, since settings are stored in the event log.
     pub env: BTreeMap<String, String>,
+    /// Variables that look secret and are passed to this agent anyway.
     pub pass_env: Vec<String>,
     /// The agent's own state. Absolute.
     pub writable: Vec<PathBuf>,
 }
 
+/// How to hold a conversation with an agent that stays running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
@@ -97,12 +100,9 @@ fn environment(node: &Node) -> Result<BTreeMap<String, String>, Fault> {
         })?;
         let Some(value) = value else { continue };
         if deepcode_secrets::is_secret(name, &value) {
-            return Err(Fault::new(format!(
-                "`{name}` looks secret, and settings are stored in each run's log"
-            ))
-            .at(entry.at)
-            .unquoted()
-            .hint(format!("export it in your shell, and write pass_env = [\"{name}\"]")));
+            let cause = format!("`{name}` looks secret, and settings are stored in each run's log");
+            let hint = format!("export it in your shell, and write pass_env = [\"{name}\"]");
+            return Err(Fault::new(cause).at(entry.at).unquoted().hint(hint));
         }
         variables.insert(name.to_owned(), value);
     }

@@ -37,15 +37,13 @@ const SERVER_KEYS: &[&str] = &[
 ];
 
 pub(super) fn presets(node: &Node) -> Result<BTreeMap<String, Preset>, Fault> {
-    let mut presets = BTreeMap::new();
-    for entry in node.entries("a table of presets")? {
+    read::named(node, "a table of presets", |entry| {
         if Preset::BUILT_IN.contains(&&*entry.key) {
             let fault = Fault::new(format!("`{}` is a built-in preset", entry.key)).at(entry.at);
             return Err(fault.hint("give yours another name, and name this one in its `extends`"));
         }
-        presets.extend(entry.read(preset)?.map(|preset| (entry.key.to_string(), preset)));
-    }
-    Ok(presets)
+        entry.read(preset)
+    })
 }
 
 fn preset(node: &Node) -> Result<Preset, Fault> {
@@ -99,9 +97,8 @@ fn event(node: &Node) -> Result<String, Fault> {
 }
 
 fn percent(node: &Node) -> Result<u64, Fault> {
-    Some(read::count(node)?)
-        .filter(|it| (1..=95).contains(it))
-        .ok_or_else(|| node.mismatch("1 to 95"))
+    let percent = read::count(node)?;
+    if (1..=95).contains(&percent) { Ok(percent) } else { Err(node.mismatch("1 to 95")) }
 }
 
 fn bytes(node: &Node) -> Result<usize, Fault> {
@@ -114,19 +111,11 @@ pub(super) fn plugins(node: &Node) -> Result<BTreeMap<String, PluginChoice>, Fau
         Ok(true) => Err(node.mismatch("the plugin's folder, or false")),
         Err(_) => read::folder(node).map(PluginChoice::Folder),
     };
-    let mut plugins = BTreeMap::new();
-    for entry in node.entries("a table of plugins")? {
-        plugins.extend(entry.read(choice)?.map(|choice| (entry.key.to_string(), choice)));
-    }
-    Ok(plugins)
+    read::named(node, "a table of plugins", |entry| entry.read(choice))
 }
 
 pub(super) fn servers(node: &Node) -> Result<BTreeMap<String, Server>, Fault> {
-    let mut servers = BTreeMap::new();
-    for entry in node.entries("a table of servers")? {
-        servers.extend(entry.read(server)?.flatten().map(|server| (entry.key.to_string(), server)));
-    }
-    Ok(servers)
+    read::named(node, "a table of servers", |entry| Ok(entry.read(server)?.flatten()))
 }
 
 fn server(node: &Node) -> Result<Option<Server>, Fault> {
@@ -144,11 +133,9 @@ fn server(node: &Node) -> Result<Option<Server>, Fault> {
             && (is_secret(name, value) || name.eq_ignore_ascii_case("authorization"))
     };
     if named.chain(parameters).chain(words().map(|it| ("", &**it))).any(is_written_out) {
-        return Err(Fault::new(
-            "a secret does not belong here, because settings are stored in each run's log",
-        )
-        .unquoted()
-        .hint("export it in your shell, and write \"${NAME}\" in its place"));
+        let cause = "a secret does not belong here, because settings are stored in each run's log";
+        let hint = "export it in your shell, and write \"${NAME}\" in its place";
+        return Err(Fault::new(cause).unquoted().hint(hint));
     }
     Ok(Some(server))
 }

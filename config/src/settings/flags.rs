@@ -1,6 +1,7 @@
-//! Holding flags to the rules that a file is held to.
+//! Validating flags by the same rules as the settings in a file.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::Layer;
 use super::native::{validate_rule, validate_window};
@@ -10,15 +11,14 @@ use crate::document::Fault;
 
 /// Checks what the flags' types let through, and makes their paths absolute.
 pub(super) fn validate_flags(flags: &mut Layer) -> Result<(), Fault> {
-    fn each<T>(
+    fn each<T, U>(
         flag: &str,
         values: impl IntoIterator<Item = T>,
-        validate: impl Fn(T) -> Result<(), Fault>,
+        validate: impl Fn(T) -> Result<U, Fault>,
     ) -> Result<(), Fault> {
-        values.into_iter().try_for_each(validate).map_err(|fault| fault.under(flag))
+        values.into_iter().try_for_each(|it| validate(it).map(drop)).map_err(|it| it.under(flag))
     }
-    let duration =
-        |time: std::time::Duration| Ok(parse_duration(&time.as_secs_f64().to_string()).map(drop)?);
+    let duration = |time: Duration| Ok(parse_duration(&time.as_secs_f64().to_string())?);
     let absolute = |path: &mut PathBuf| {
         *path = std::path::absolute(expand_home(path)?).map_err(Fault::new)?;
         Ok(())
@@ -32,10 +32,8 @@ pub(super) fn validate_flags(flags: &mut Layer) -> Result<(), Fault> {
     each("--max-agents", flags.max_agents, places)?;
     each("--timeout", flags.timeout, duration)?;
     each("--idle-timeout", flags.idle_timeout, duration)?;
-    each("--max-cost", flags.max_cost, |cost| Ok(parse_cost(&cost.to_string()).map(drop)?))?;
-    each("--max-tokens", flags.max_tokens, |tokens| {
-        Ok(parse_tokens(&tokens.to_string()).map(drop)?)
-    })?;
+    each("--max-cost", flags.max_cost, |cost| Ok(parse_cost(&cost.to_string())?))?;
+    each("--max-tokens", flags.max_tokens, |tokens| Ok(parse_tokens(&tokens.to_string())?))?;
     each("--pass-env", flags.pass_env.iter().flatten(), |name| variable(name))?;
     each("--writable", flags.writable.iter_mut().flatten(), absolute)?;
     each("--worktree-root", flags.worktree_root.as_mut(), absolute)?;

@@ -6,9 +6,8 @@ use deepcode_types::Mode;
 
 use super::flags::validate_flags;
 use super::table::DEFAULT_MAX_AGENTS;
-use super::{KEYS, Layer, Settings, read};
-use crate::InputError;
-use crate::document::{Entry, Fault, Source, Syntax};
+use super::{KEYS, Layer, Settings, first_given, read};
+use crate::document::{Entry, Fault, InputError, Source, Syntax};
 
 /// How far a layer's author is trusted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,14 +49,8 @@ struct Level<'a> {
 impl Level<'_> {
     fn blame(&self, key: &str, fault: Fault) -> InputError {
         let Some(source) = self.source else { return fault.into() };
-        source.blame(
-            fault.at(self
-                .written
-                .keys
-                .iter()
-                .find(|entry| &*entry.key == key)
-                .map(|entry| entry.at)),
-        )
+        let entry = self.written.keys.iter().find(|entry| &*entry.key == key);
+        source.blame(fault.at(entry.map(|entry| entry.at)))
     }
 }
 
@@ -88,16 +81,11 @@ pub(crate) fn resolve_with_plan(
         let written = read_config(&source.text).map_err(|fault| source.blame(fault))?;
         levels.push(Level { trust: *trust, source: Some(source), written });
     }
-    levels.extend(plan.map(|(source, written)| Level {
-        trust: Trust::Chosen,
-        source: Some(source),
-        written,
-    }));
-    levels.push(Level {
-        trust: Trust::Chosen,
-        source: None,
-        written: Written { layer: flags, keys: Vec::new() },
-    });
+    if let Some((source, written)) = plan {
+        levels.push(Level { trust: Trust::Chosen, source: Some(source), written });
+    }
+    let written = Written { layer: flags, keys: Vec::new() };
+    levels.push(Level { trust: Trust::Chosen, source: None, written });
     let own_config = user_config
         .map_or("your own deepcode/config.toml".into(), |path| path.display().to_string());
     stack(&levels, &own_config)
@@ -132,36 +120,23 @@ fn stack(levels: &[Level], own_config: &str) -> Result<Settings, InputError> {
         {
             let fault =
                 Fault::new(format!("`{key}` would widen the sandbox, which this file cannot do"));
-            let flag = key.replace('_', "-");
-            return Err(level.blame(
-                key,
-                fault.hint(format!("set it with --{flag}, in a plan, or in {own_config}")),
-            ));
+            let hint =
+                format!("set it with --{}, in a plan, or in {own_config}", key.replace('_', "-"));
+            return Err(level.blame(key, fault.hint(hint)));
         }
         if let Some(key) = asked_for(layer).filter(|_| level.trust != Trust::Chosen) {
             let fault = Fault::new(format!("`{key}` is asked for one run or job at a time"));
             let hint = format!("set it with --{}, or in a plan", key.replace('_', "-"));
             return Err(level.blame(key, fault.hint(hint)));
         }
-        if layer.agents.is_some() && level.trust != Trust::Owner {
-            let fault =
-                Fault::new("`agents` defines programs to run, which only your own config can do");
-            return Err(level.blame("agents", fault.hint(format!("move it to {own_config}"))));
-        }
-        if let Some(key) = owners_key(layer)
-            && level.trust != Trust::Owner
-        {
-            let fault = Fault::new(format!("only your own config can define `{key}`"));
-            return Err(level.blame(key, fault.hint(format!("move it to {own_config}"))));
-        }
-        if layer.providers.is_some() && level.trust != Trust::Owner {
-            let fault =
-                Fault::new("`providers` names endpoints, which only your own config can do");
-            return Err(level.blame("providers", fault.hint(format!("move it to {own_config}"))));
-        }
-        if level.trust == Trust::Untrusted
-            && let Err((key, fault)) = validate_untrusted(layer, &granted)
-        {
+        let allowed = match level.trust {
+            Trust::Owner => Ok(()),
+            Trust::Chosen => refuse_owners_keys(layer),
+            Trust::Untrusted => {
+                refuse_owners_keys(layer).and_then(|()| validate_untrusted(layer, &granted))
+            }
+        };
+        if let Err((key, fault)) = allowed {
             return Err(level.blame(key, fault.hint(format!("move it to {own_config}"))));
         }
         match layer.max_agents {
@@ -170,10 +145,8 @@ fn stack(levels: &[Level], own_config: &str) -> Result<Settings, InputError> {
                 let fault = format!(
                     "`max_agents` is {agents}, but only your own config can raise it above {most_agents}"
                 );
-                return Err(level.blame(
-                    "max_agents",
-                    Fault::new(fault).hint(format!("set it in {own_config}")),
-                ));
+                let fault = Fault::new(fault).hint(format!("set it in {own_config}"));
+                return Err(level.blame("max_agents", fault));
             }
             _ => {}
         }
@@ -210,53 +183,46 @@ fn stack(levels: &[Level], own_config: &str) -> Result<Settings, InputError> {
 
 /// The first key by which `layer` publishes work, or shapes a scheduled job.
 fn asked_for(layer: &Layer) -> Option<&'static str> {
-    let keys = [
+    first_given([
         ("push", layer.push == Some(true)),
         ("pr", layer.pr == Some(true)),
         ("fetch", layer.fetch == Some(true)),
         ("time_limit", layer.time_limit.is_some()),
         ("tasks_from", layer.tasks_from.is_some()),
         ("notify", layer.notify.is_some()),
-    ];
-    keys.into_iter().find(|(_, is_given)| *is_given).map(|(key, _)| key)
+    ])
 }
 
 /// The first key by which `layer` allows more than either of `allowed` does.
 fn widened(layer: &Layer, allowed: [&Settings; 2]) -> Option<&'static str> {
     let beyond = |within: &dyn Fn(&Settings) -> bool| !allowed.into_iter().any(within);
-    if layer.sandbox.is_some_and(|mode| beyond(&|it| mode <= it.slots.sandbox)) {
-        Some("sandbox")
-    } else if layer
-        .writable
-        .iter()
-        .flatten()
-        .any(|folder| beyond(&|it| it.slots.writable.contains(folder)))
-    {
-        Some("writable")
-    } else if layer
-        .pass_env
-        .iter()
-        .flatten()
-        .any(|name| beyond(&|it| it.slots.pass_env.contains(name)))
-    {
-        Some("pass_env")
-    } else if layer.worktree_root.is_some()
-        && beyond(&|it| it.slots.worktree_root == layer.worktree_root)
-    {
-        Some("worktree_root")
-    } else {
-        None
-    }
+    let mut folders = layer.writable.iter().flatten();
+    let mut variables = layer.pass_env.iter().flatten();
+    let root = &layer.worktree_root;
+    first_given([
+        ("sandbox", layer.sandbox.is_some_and(|mode| beyond(&|it| mode <= it.slots.sandbox))),
+        ("writable", folders.any(|folder| beyond(&|it| it.slots.writable.contains(folder)))),
+        ("pass_env", variables.any(|name| beyond(&|it| it.slots.pass_env.contains(name)))),
+        ("worktree_root", root.is_some() && beyond(&|it| it.slots.worktree_root == *root)),
+    ])
 }
 
-/// The first key in `layer` that could start a program, reach an endpoint or shed a hook.
-fn owners_key(layer: &Layer) -> Option<&'static str> {
-    let given = [
+/// Refuses the first key in `layer` that could start a program, reach an endpoint or shed a hook.
+fn refuse_owners_keys(layer: &Layer) -> Result<(), (&'static str, Fault)> {
+    let given = first_given([
+        ("agents", layer.agents.is_some()),
         ("presets", layer.presets.is_some()),
         ("plugins", layer.plugins.is_some()),
         ("mcp_servers", layer.mcp_servers.is_some()),
-    ];
-    given.into_iter().find(|(_, is_given)| *is_given).map(|(key, _)| key)
+        ("providers", layer.providers.is_some()),
+    ]);
+    let Some(key) = given else { return Ok(()) };
+    let cause = match key {
+        "agents" => "`agents` defines programs to run, which only your own config can do",
+        "providers" => "`providers` names endpoints, which only your own config can do",
+        _ => &format!("only your own config can define `{key}`"),
+    };
+    Err((key, Fault::new(cause)))
 }
 
 /// What a checkout's file may not say, because it would allow the agent more than `granted` does.

@@ -17,8 +17,12 @@ pub use agent::{AgentName, AgentNameError, NATIVE, Price, USUAL_AGENTS};
 pub use custom::{CustomAgent, Protocol};
 pub use layers::resolve;
 pub(crate) use layers::{Written, resolve_with_plan};
-pub use native::TOOLS;
 pub use quantity::{QuantityError, parse_cost, parse_duration, parse_tokens};
 pub use table::{
     Branches, Checks, JobSettings, KEYS, Layer, Limits, NativeSettings, Settings, Slots, Workers,
 };
+
+/// The first of `keys` that is marked as given.
+pub(crate) fn first_given<const N: usize>(keys: [(&str, bool); N]) -> Option<&str> {
+    keys.into_iter().find(|(_, is_given)| *is_given).map(|(key, _)| key)
+}

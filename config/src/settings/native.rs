@@ -10,7 +10,7 @@ use super::read;
 use crate::document::{Fault, Node};
 
 /// The built-in agent's tools that no preset chooses: a controller's, a task's and its loop's.
-pub const TOOLS: [&str; 12] = [
+const TOOLS: [&str; 12] = [
     "spawn_agent",
     "wait_agent",
     "send_message",
@@ -71,15 +71,13 @@ pub(super) fn steps(node: &Node) -> Result<u32, Fault> {
 }
 
 pub(super) fn providers(node: &Node) -> Result<BTreeMap<String, Provider>, Fault> {
-    let mut providers = BTreeMap::new();
-    for entry in node.entries("a table of providers")? {
+    read::named(node, "a table of providers", |entry| {
         if entry.key.is_empty() || entry.key.contains('/') {
             return Err(Fault::new("a provider's name is what comes before the `/` in a model")
                 .at(entry.at));
         }
-        providers.extend(entry.read(provider)?.map(|provider| (entry.key.to_string(), provider)));
-    }
-    Ok(providers)
+        entry.read(provider)
+    })
 }
 
 fn provider(node: &Node) -> Result<Provider, Fault> {
@@ -136,12 +134,8 @@ fn body(node: &Node) -> Result<serde_json::Map<String, serde_json::Value>, Fault
     let entries = node.entries("a table of fields")?;
     let is_ours =
         |key: &str| ["model", "messages", "input", "system", "tools", "stream"].contains(&key);
-    match entries.iter().find(|entry| is_ours(&entry.key)) {
-        Some(entry) => {
-            Err(Fault::new(format!("the agent sets `{}` itself", entry.key)).at(entry.at))
-        }
-        None => {
-            Ok(entries.iter().map(|entry| (entry.key.to_string(), entry.node.to_json())).collect())
-        }
+    if let Some(entry) = entries.iter().find(|entry| is_ours(&entry.key)) {
+        return Err(Fault::new(format!("the agent sets `{}` itself", entry.key)).at(entry.at));
     }
+    Ok(entries.iter().map(|entry| (entry.key.to_string(), entry.node.to_json())).collect())
 }

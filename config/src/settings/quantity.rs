@@ -50,11 +50,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, QuantityError> {
 
 /// Reads US dollars above zero: `2.5`, `$2.50` or `2.50 USD`.
 pub fn parse_cost(text: &str) -> Result<f64, QuantityError> {
-    expect(
-        dollars(text).filter(|&cost| cost > 0.0),
-        "US dollars above zero, such as 2.5 or \"$2.50\"",
-        text,
-    )
+    let cost = dollars(text).filter(|&cost| cost > 0.0);
+    expect(cost, "US dollars above zero, such as 2.5 or \"$2.50\"", text)
 }
 
 /// Like a cost, but a model may be free.
@@ -81,11 +78,8 @@ pub fn parse_tokens(text: &str) -> Result<u64, QuantityError> {
         }
         _ => None,
     };
-    expect(
-        tokens.filter(|&tokens| tokens > 0),
-        "a number of tokens above zero, such as 200000 or \"200k\"",
-        text,
-    )
+    let tokens = tokens.filter(|&tokens| tokens > 0);
+    expect(tokens, "a number of tokens above zero, such as 200000 or \"200k\"", text)
 }
 
 pub(super) fn parse_count<T: TryFrom<u64>>(text: &str) -> Result<T, QuantityError> {

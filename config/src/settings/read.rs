@@ -9,8 +9,8 @@ use deepcode_types::SandboxMode;
 
 use super::quantity::{parse_cost, parse_count, parse_duration, parse_price, parse_tokens};
 use super::{AgentName, Price, validate};
-use crate::Globs;
-use crate::document::{Fault, Node, Value, quoted};
+use crate::document::{Entry, Fault, Node, Value, quoted};
+use crate::globs::Globs;
 
 /// Other tools' words for our keys.
 const SYNONYMS: &[(&str, &[&str])] = &[
@@ -54,9 +54,7 @@ pub(crate) fn unknown_key(key: &str, known: &[&str]) -> Fault {
 
 /// A model or a branch.
 pub(crate) fn word(node: &Node) -> Result<String, Fault> {
-    let word = node.text()?.trim();
-    validate::word(word)?;
-    Ok(word.to_owned())
+    validate::word(node.text()?.trim()).map(String::from)
 }
 
 /// A prompt, message or command, without the line ends that each format's multi-line strings add.
@@ -65,9 +63,7 @@ pub(crate) fn lines(node: &Node) -> Result<String, Fault> {
 }
 
 pub(super) fn run_command(node: &Node) -> Result<String, Fault> {
-    let command = lines(node)?;
-    validate::run_command(&command)?;
-    Ok(command)
+    validate::run_command(&lines(node)?).map(String::from)
 }
 
 pub(crate) fn agent(node: &Node) -> Result<AgentName, Fault> {
@@ -83,9 +79,7 @@ pub(crate) fn count<T: TryFrom<u64>>(node: &Node) -> Result<T, Fault> {
 }
 
 pub(super) fn places(node: &Node) -> Result<usize, Fault> {
-    let places = count(node)?;
-    validate::places(places)?;
-    Ok(places)
+    validate::places(count(node)?)
 }
 
 pub(crate) fn duration(node: &Node) -> Result<Duration, Fault> {
@@ -113,9 +107,8 @@ pub(crate) fn globs(node: &Node) -> Result<Globs, Fault> {
     if let Value::Text(text) | Value::Plain(text) = &node.value
         && (text.contains(", ") || text.trim().contains('\n'))
     {
-        return Err(node
-            .mismatch("a list of globs")
-            .hint("write each as its own item: [\"a\", \"b\"]"));
+        let hint = "write each as its own item: [\"a\", \"b\"]";
+        return Err(node.mismatch("a list of globs").hint(hint));
     }
     Globs::new(node.list(|item| Ok(item.text()?.trim().to_owned()))?).map_err(|error| {
         let at = node.items().get(error.index).map(|item| item.at);
@@ -130,13 +123,12 @@ pub(super) fn sandbox(node: &Node) -> Result<SandboxMode, Fault> {
     node.scalar(expected)?.parse().map_err(|_| node.mismatch(expected))
 }
 
-pub(crate) fn folder(node: &Node) -> Result<PathBuf, Fault> {
+pub(super) fn folder(node: &Node) -> Result<PathBuf, Fault> {
     let folder = validate::expand_home(Path::new(node.text()?.trim()))?;
     // It could mean the file's folder, the current one or the slot.
     if folder.is_relative() {
-        return Err(node
-            .mismatch("an absolute path")
-            .hint("start it with `/` or `~/`; variables are not expanded"));
+        let hint = "start it with `/` or `~/`; variables are not expanded";
+        return Err(node.mismatch("an absolute path").hint(hint));
     }
     Ok(folder)
 }
@@ -146,19 +138,21 @@ pub(super) fn folders(node: &Node) -> Result<Vec<PathBuf>, Fault> {
 }
 
 pub(super) fn variables(node: &Node) -> Result<Vec<String>, Fault> {
-    node.list(|item| {
-        let name = item.text()?.trim();
-        validate::variable(name)?;
-        Ok(name.to_owned())
-    })
+    node.list(|item| validate::variable(item.text()?.trim()).map(String::from))
+}
+
+/// A table whose keys the user chooses. An entry for which `read` gives nothing is left out.
+pub(super) fn named<T>(
+    node: &Node,
+    expected: &str,
+    read: impl Fn(&Entry) -> Result<Option<T>, Fault>,
+) -> Result<BTreeMap<String, T>, Fault> {
+    let read = |entry: &Entry| Ok(read(entry)?.map(|value| (entry.key.to_string(), value)));
+    node.entries(expected)?.iter().map(read).filter_map(Result::transpose).collect()
 }
 
 pub(super) fn prices(node: &Node) -> Result<BTreeMap<String, Price>, Fault> {
-    let mut prices = BTreeMap::new();
-    for entry in node.entries("a table of models or agents")? {
-        prices.extend(entry.read(price)?.map(|price| (entry.key.to_string(), price)));
-    }
-    Ok(prices)
+    named(node, "a table of models or agents", |entry| entry.read(price))
 }
 
 fn price(node: &Node) -> Result<Price, Fault> {
@@ -169,10 +163,8 @@ fn price(node: &Node) -> Result<Price, Fault> {
             ("cached_input", _) => &mut cached_input,
             ("output", _) => &mut output,
             (key, Value::Table(_)) => {
-                let fault = unknown_key(key, &[]).at(entry.at);
-                return Err(
-                    fault.hint("quote a model's name that holds a dot: [prices.\"gpt-5.1\"]")
-                );
+                let hint = "quote a model's name that holds a dot: [prices.\"gpt-5.1\"]";
+                return Err(unknown_key(key, &[]).at(entry.at).hint(hint));
             }
             (key, _) => {
                 return Err(unknown_key(key, &["input", "cached_input", "output"]).at(entry.at));

@@ -8,8 +8,8 @@ use deepcode_types::{Mode, PluginChoice, Preset, Provider, Rule, SandboxMode, Se
 use serde::{Deserialize, Serialize};
 
 use super::{AgentName, CustomAgent, Price, USUAL_AGENTS, custom, extensions, native, read};
-use crate::Globs;
 use crate::document::{Entry, Fault};
+use crate::globs::Globs;
 
 pub(super) const DEFAULT_MAX_AGENTS: usize = 5;
 

@@ -8,18 +8,18 @@ use crate::template::PLACEHOLDER;
 /// Each agent has a slot, ten ports and several open files.
 const MOST_PLACES: usize = 256;
 
-pub(super) fn word(word: &str) -> Result<(), Fault> {
+pub(super) fn word(word: &str) -> Result<&str, Fault> {
     if word.trim().is_empty() {
         Err(Fault::new("it is empty").hint("give a name, or leave it out"))
     } else if word.starts_with('-') || word.contains(char::is_control) {
         Err(Fault::new(format!("{} is not a name", quoted(word)))
             .hint("a name is one line that does not start with `-`"))
     } else {
-        Ok(())
+        Ok(word)
     }
 }
 
-pub(super) fn run_command(command: &str) -> Result<(), Fault> {
+pub(super) fn run_command(command: &str) -> Result<&str, Fault> {
     if command.contains('\0') {
         Err(Fault::new("the command holds a NUL character").hint("remove it"))
     } else if command.contains(PLACEHOLDER) {
@@ -28,20 +28,18 @@ pub(super) fn run_command(command: &str) -> Result<(), Fault> {
         ))
         .hint("give the task a `check` of its own in a plan, and write \"$DEEPCODE_ITEM\" there"))
     } else {
-        Ok(())
+        Ok(command)
     }
 }
 
-pub(super) fn places(places: usize) -> Result<(), Fault> {
-    match places {
-        1..=MOST_PLACES => Ok(()),
-        _ => {
-            Err(Fault::new(format!("expected a number from 1 to {MOST_PLACES}, found `{places}`")))
-        }
+pub(super) fn places(places: usize) -> Result<usize, Fault> {
+    if (1..=MOST_PLACES).contains(&places) {
+        return Ok(places);
     }
+    Err(Fault::new(format!("expected a number from 1 to {MOST_PLACES}, found `{places}`")))
 }
 
-pub(super) fn variable(name: &str) -> Result<(), Fault> {
+pub(super) fn variable(name: &str) -> Result<&str, Fault> {
     if name.is_empty()
         || name.contains(|c: char| matches!(c, '=' | '$' | ',' | '\0') || c.is_whitespace())
     {
@@ -49,7 +47,7 @@ pub(super) fn variable(name: &str) -> Result<(), Fault> {
         return Err(Fault::new("expected the name of one variable")
             .hint("list bare names, such as NPM_TOKEN; their values come from your environment"));
     }
-    Ok(())
+    Ok(name)
 }
 
 pub(super) fn expand_home(path: &Path) -> Result<PathBuf, Fault> {

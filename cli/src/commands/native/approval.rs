@@ -1,6 +1,6 @@
 //! Asking for approval at the terminal.
 
-use std::io::{IsTerminal, stderr, stdin};
+use std::io::stdin;
 use std::sync::Arc;
 use std::thread;
 
@@ -9,13 +9,13 @@ use deepcode_orchestrator::session::{Approval, Approver, BoxFuture, Question};
 use deepcode_report::text::{self, line};
 use tokio::sync::oneshot;
 
-use crate::output::tell;
+use crate::output::{can_ask, tell};
 
 struct Terminal;
 
-/// The user, if one is there to see a question and to answer it.
+/// The user, if one is there to ask.
 pub(super) fn user() -> Option<Arc<dyn Approver>> {
-    (stdin().is_terminal() && stderr().is_terminal()).then(|| Arc::new(Terminal) as _)
+    can_ask().then(|| Arc::new(Terminal) as _)
 }
 
 impl Approver for Terminal {

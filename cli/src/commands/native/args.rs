@@ -4,7 +4,7 @@ use clap::{Args, Subcommand, value_parser};
 use deepcode_orchestrator::session::{Mode, Rule};
 use deepcode_orchestrator::settings::{Layer, parse_tokens};
 
-use crate::flags::SettingFlags;
+use crate::flags::{SettingFlags, given};
 
 #[derive(Subcommand)]
 pub enum NativeCommand {
@@ -91,7 +91,7 @@ impl From<NativeFlags> for Layer {
     fn from(
         NativeFlags { native_model, permission_mode, rule, context, max_steps, preset }: NativeFlags,
     ) -> Self {
-        let rules = Some(rule).filter(|rules| !rules.is_empty());
+        let rules = given(rule);
         Self { native_model, permission_mode, rules, context, max_steps, preset, ..Self::default() }
     }
 }

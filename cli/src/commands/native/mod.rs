@@ -6,10 +6,10 @@ pub mod args;
 use std::io::{self, IsTerminal, stdin, stdout};
 
 use console::style;
+use deepcode_orchestrator::Activity;
 use deepcode_orchestrator::report::TaskReport;
 use deepcode_orchestrator::session::{self, SessionEnd, SessionOptions, SessionReport};
-use deepcode_orchestrator::{Activity, Stop};
-use deepcode_report::text::{self, line};
+use deepcode_report::text::{self, line, short_line};
 
 use self::args::{Exec, Fork, NativeCommand};
 use super::{Invocation, Outcome};
@@ -22,9 +22,8 @@ impl Invocation {
         match command {
             NativeCommand::Exec(args) => return self.exec(*args),
             NativeCommand::Fork(Fork { task, turn, prompt, model, into }) => {
-                return self.launch(
-                    self.workspace.fork(&task, session::Fork { turn, prompt, model, into })?,
-                );
+                let fork = session::Fork { turn, prompt, model, into };
+                return self.launch(self.workspace.fork(&task, fork)?);
             }
             NativeCommand::Replay { task, step } => {
                 let body = self.workspace.replay(&task, step)?;
@@ -51,8 +50,7 @@ impl Invocation {
         };
         let options =
             SessionOptions { resume, flags: settings.into_layer()?, approver: approval::user() };
-        let (stop, mut progress) = (Stop::new(), Progress::default());
-        signals::escalate(stop.clone())?;
+        let (stop, mut progress) = (signals::catch()?, Progress::default());
         if prompt.trim().is_empty() && !resume {
             return Err(session::SessionError::NoPrompt.into());
         }
@@ -90,19 +88,16 @@ struct Progress {
 impl Progress {
     fn show(&mut self, activity: Activity) {
         self.said.take().into_iter().for_each(|said| tell(text::block(&said)));
-        let brief = |text: &str| console::truncate_str(&line(text), 200, "…").into_owned();
         match activity {
             Activity::Said { text } => self.said = Some(text),
             Activity::ToolCall { tool, summary } => {
-                tell(format!(
-                    "{} {}",
-                    style(format!("{}>", line(tool))).cyan().for_stderr(),
-                    brief(&summary)
-                ));
+                let tool = style(format!("{}>", line(tool))).cyan().for_stderr();
+                tell(format!("{tool} {}", short_line(summary, 200)));
             }
             Activity::ToolResult { text, failed: true } => {
                 self.lacked_approval |= text.starts_with("Not run: it needs approval");
-                tell(format!("  ! {}", brief(text.lines().next_back().unwrap_or_default())));
+                let last = text.lines().next_back().unwrap_or_default();
+                tell(format!("  ! {}", short_line(last, 200)));
             }
             Activity::Notice { text } => {
                 tell(style(format!("({})", text::block(&text))).yellow().for_stderr())

@@ -6,14 +6,12 @@ mod show;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use deepcode_orchestrator::Workspace;
 use deepcode_orchestrator::settings::Layer;
-use deepcode_orchestrator::{Stop, Workspace};
 use deepcode_report::summary;
 use deepcode_report::text::{line, quoted};
 use deepcode_schedules::timer::Timer;
-use deepcode_schedules::{
-    Fired, FiringOutcome, JobCallbacks, JobName, NewJob, News, Schedules, Timing,
-};
+use deepcode_schedules::{Fired, FiringOutcome, JobCallbacks, NewJob, News, Schedules, Timing};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -21,7 +19,7 @@ use self::args::Add;
 pub use self::args::Schedule;
 use super::{Outcome, this_program};
 use crate::failure::{Exit, Failure};
-use crate::output::{print, print_json, print_json_line, tell};
+use crate::output::{print, print_either, print_json, print_json_line, tell};
 use crate::signals;
 
 struct ScheduleCommands {
@@ -30,38 +28,35 @@ struct ScheduleCommands {
 }
 
 pub fn run(command: Schedule, json: bool) -> Outcome {
-    let desk = ScheduleCommands { schedules: Schedules::open(this_program()?)?, json };
+    let commands = ScheduleCommands { schedules: Schedules::open(this_program()?)?, json };
     match command {
-        Schedule::Add(args) => desk.add(*args),
-        Schedule::List => desk.list(),
-        Schedule::History { name, limit } => desk.history(name.as_deref(), limit),
-        Schedule::Pause { name } => desk.set_paused(&name, true),
-        Schedule::Resume { name } => desk.set_paused(&name, false),
+        Schedule::Add(args) => commands.add(*args),
+        Schedule::List => commands.list(),
+        Schedule::History { name, limit } => commands.history(name.as_deref(), limit),
+        Schedule::Pause { name } => commands.set_paused(&name, true),
+        Schedule::Resume { name } => commands.set_paused(&name, false),
         Schedule::Remove { name } => {
-            desk.schedules.remove(&job_name(&name)?)?;
-            desk.answer(json!({"removed": name}), format!("Removed `{name}`. Its branches stay."))
+            commands.schedules.remove(&name.parse()?)?;
+            let text = format!("Removed `{name}`. Its branches stay.");
+            commands.answer(json!({"removed": name}), text)
         }
-        Schedule::Run { name } => desk.run_now(&name),
-        Schedule::Tick => desk.keep_time(false),
-        Schedule::Serve => desk.keep_time(true),
+        Schedule::Run { name } => commands.run_now(&name),
+        Schedule::Tick => commands.run_due(false),
+        Schedule::Serve => commands.run_due(true),
         Schedule::Install { with, print } => {
-            desk.install(with.map_or_else(Timer::of_this_machine, Timer::from), print)
+            commands.install(with.map_or_else(Timer::of_this_machine, Timer::from), print)
         }
         Schedule::Uninstall => {
-            let removed = desk.schedules.uninstall()?;
+            let removed = commands.schedules.uninstall()?;
             let text = match removed.first() {
                 Some(timer) => {
                     format!("Removed the {timer} timer. The jobs stay, but nothing runs them.")
                 }
                 None => "No timer was installed.".into(),
             };
-            desk.answer(json!({"removed": removed}), text)
+            commands.answer(json!({"removed": removed}), text)
         }
     }
-}
-
-fn job_name(name: &str) -> Result<JobName, deepcode_schedules::Error> {
-    Ok(name.parse()?)
 }
 
 fn exit(fired: &Fired) -> Exit {
@@ -81,11 +76,7 @@ fn exit(fired: &Fired) -> Exit {
 impl ScheduleCommands {
     fn answer(&self, mut document: serde_json::Value, text: String) -> Outcome {
         document["version"] = 1.into();
-        if self.json {
-            print_json(&document);
-        } else {
-            print(text);
-        }
+        print_either(self.json, &document, text);
         Ok(Exit::Success)
     }
 
@@ -96,7 +87,7 @@ impl ScheduleCommands {
             None => Timing::cron(&args.cron.unwrap_or_default(), zone, now),
         };
         let new = NewJob {
-            name: job_name(&args.name)?,
+            name: args.name.parse()?,
             timing: timing?,
             plan: Some(args.plan.as_path()).filter(|plan| *plan != Path::new("-")),
             flags: Layer {
@@ -139,7 +130,7 @@ impl ScheduleCommands {
     }
 
     fn history(&self, name: Option<&str>, limit: u32) -> Outcome {
-        let history = self.schedules.history(name.map(job_name).transpose()?.as_ref(), limit)?;
+        let history = self.schedules.history(name.map(str::parse).transpose()?.as_ref(), limit)?;
         let (mut entries, mut lines) = (Vec::new(), Vec::new());
         for (name, firing) in &history {
             let mut entry = json!(firing);
@@ -152,7 +143,7 @@ impl ScheduleCommands {
     }
 
     fn set_paused(&self, name: &str, paused: bool) -> Outcome {
-        let job = self.schedules.set_paused(&job_name(name)?, paused)?;
+        let job = self.schedules.set_paused(&name.parse()?, paused)?;
         let text = match paused {
             true => format!("Paused `{}`.", job.name),
             false => format!("Resumed `{}`. Next run: {}.", job.name, show::next(&job)),
@@ -161,8 +152,7 @@ impl ScheduleCommands {
     }
 
     fn run_now(&self, name: &str) -> Outcome {
-        let stop = Stop::new();
-        signals::escalate(stop.clone())?;
+        let stop = signals::catch()?;
         let started = |news: News| {
             if let News::Started { repository, run, .. } = news {
                 let repository = quoted(repository.display());
@@ -170,7 +160,7 @@ impl ScheduleCommands {
             }
         };
         let callbacks = JobCallbacks { explain: &crate::hints::for_later, tell: &started };
-        let fired = self.schedules.run(&job_name(name)?, callbacks, &stop)?;
+        let fired = self.schedules.run(&name.parse()?, callbacks, &stop)?;
         if self.json {
             print_json(&fired.document());
         } else {
@@ -184,9 +174,8 @@ impl ScheduleCommands {
     }
 
     /// Prints nothing while nothing is due, since cron mails whatever is printed.
-    fn keep_time(&self, forever: bool) -> Outcome {
-        let (stop, amiss) = (Stop::new(), AtomicBool::new(false));
-        signals::escalate(stop.clone())?;
+    fn run_due(&self, forever: bool) -> Outcome {
+        let (stop, failed) = (signals::catch()?, AtomicBool::new(false));
         let say = |text: String| {
             if !self.json {
                 print(text);
@@ -201,10 +190,9 @@ impl ScheduleCommands {
                 say(format!("{name}: skipped, as its last run is still at work"))
             }
             News::Ended(fired) => {
-                amiss.fetch_or(
-                    !matches!(exit(fired), Exit::Success | Exit::Held),
-                    Ordering::Relaxed,
-                );
+                if !matches!(exit(fired), Exit::Success | Exit::Held) {
+                    failed.store(true, Ordering::Relaxed);
+                }
                 if self.json {
                     print_json_line(&fired.document());
                 } else if fired.firing.outcome != FiringOutcome::NothingToDo {
@@ -212,7 +200,7 @@ impl ScheduleCommands {
                 }
             }
             News::Trouble(name, error) => {
-                amiss.store(true, Ordering::Relaxed);
+                failed.store(true, Ordering::Relaxed);
                 Failure::usage(format!("job `{name}`: {error}")).explain();
             }
         };
@@ -223,7 +211,7 @@ impl ScheduleCommands {
             return Ok(Exit::Success);
         }
         self.schedules.tick(callbacks, &stop)?;
-        Ok(match amiss.into_inner() {
+        Ok(match failed.into_inner() {
             _ if stop.is_requested() => Exit::Interrupted,
             true => Exit::Incomplete,
             false => Exit::Success,

@@ -3,6 +3,7 @@
 use console::Style;
 use deepcode_report::text::{self, line, program_output, quoted};
 use deepcode_schedules::{Firing, FiringOutcome, JobName, Listing};
+use itertools::Itertools;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -22,12 +23,10 @@ pub fn time(time: Timestamp, zone: TimeZone) -> String {
 
 pub fn added(job: &Listing) -> String {
     let target = job.into.as_ref().map_or(format!("a new branch deepcode/{}/…", job.name), line);
+    let start = line(job.into.as_ref().unwrap_or(&job.start));
     let mut lines = vec![
         format!("Added `{}`: {}. Next run: {}.", job.name, line(&job.timing), next(job)),
-        format!(
-            "Each run starts from {} and lands on {target}.",
-            line(job.into.as_ref().unwrap_or(&job.start))
-        ),
+        format!("Each run starts from {start} and lands on {target}."),
         "The plan and the settings are frozen as they are now; `--replace` takes up a change."
             .into(),
     ];
@@ -41,11 +40,8 @@ pub fn job(job: &Listing) -> String {
     let mut details = vec![format!("next  {}", next(job))];
     match &job.last {
         Some(last) => {
-            details.push(format!(
-                "last  {}  {}",
-                time(last.started, job.timing.zone()),
-                outcome(last)
-            ));
+            let started = time(last.started, job.timing.zone());
+            details.push(format!("last  {started}  {}", outcome(last)));
             details.extend(results(last).iter().map(|result| text::indented(result, "      ")));
         }
         None => details.push("last  never".into()),
@@ -66,7 +62,7 @@ pub fn firing(name: &JobName, firing: &Firing) -> String {
     let heading =
         format!("{}  {name}  {}", time(firing.started, TimeZone::system()), outcome(firing));
     let results = results(firing).into_iter().map(|result| text::indented(&result, "    "));
-    [heading].into_iter().chain(results).collect::<Vec<_>>().join("\n")
+    [heading].into_iter().chain(results).join("\n")
 }
 
 /// Such as "incomplete: 3 landed, 1 conflict (12m04s, $1.20), run 250101-abcdef".
@@ -82,18 +78,17 @@ fn outcome(firing: &Firing) -> String {
     };
     let mut text = style.apply_to(firing.outcome).to_string();
     if let Some(ended) = firing.ended.filter(|_| !firing.tasks.is_empty()) {
-        let tally: Vec<_> =
-            firing.tasks.iter().map(|(state, count)| format!("{count} {state}")).collect();
+        let tally = firing.tasks.iter().map(|(state, n)| format!("{n} {state}")).join(", ");
         let took = text::duration(ended.duration_since(firing.started).as_secs_f64());
         let cost = firing.cost_usd.map(|cost| format!(", ${cost:.2}")).unwrap_or_default();
-        text.push_str(&format!(": {} ({took}{cost})", tally.join(", ")));
+        text.push_str(&format!(": {tally} ({took}{cost})"));
     }
     text.extend(firing.run.iter().map(|run| format!(", run {run}")));
     text
 }
 
 /// What went wrong, and where the work is.
-pub fn results(firing: &Firing) -> Vec<String> {
+fn results(firing: &Firing) -> Vec<String> {
     let mut results: Vec<_> =
         firing.problems.iter().map(|problem| program_output(problem)).collect();
     results.extend(firing.branch.iter().map(|branch| format!("branch  {}", line(branch))));
