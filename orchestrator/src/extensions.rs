@@ -24,7 +24,7 @@ pub struct Skills {
 
 impl Workspace {
     fn checkout_or_refuse(&self) -> Result<&Path> {
-        Ok(self.repo().checkout().ok_or(Error::NothingToTrust)?)
+        self.repo().checkout().ok_or(Error::NothingToTrust)
     }
 
     /// What the checkout would run once trusted, and whether it is.

@@ -1,13 +1,11 @@
 //! A model server whose every byte the test chooses.
 
-#[path = "../common/http.rs"]
-mod http;
-
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-pub use self::http::{Response as Answer, events, status};
+use crate::model::http;
+pub use crate::model::http::{Response as Answer, events, status};
 
 pub fn error(code: u16, message: &str) -> Answer {
     status(code, "", &json!({ "error": { "message": message } }).to_string())

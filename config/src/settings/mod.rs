@@ -26,3 +26,4 @@ pub use table::{
 pub(crate) fn first_given<const N: usize>(keys: [(&str, bool); N]) -> Option<&str> {
     keys.into_iter().find(|(_, is_given)| *is_given).map(|(key, _)| key)
 }
+pub use native::TOOLS;

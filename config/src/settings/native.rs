@@ -10,7 +10,7 @@ use super::read;
 use crate::document::{Fault, Node};
 
 /// The built-in agent's tools that no preset chooses: a controller's, a task's and its loop's.
-const TOOLS: [&str; 12] = [
+pub const TOOLS: [&str; 12] = [
     "spawn_agent",
     "wait_agent",
     "send_message",

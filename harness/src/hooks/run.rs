@@ -52,8 +52,9 @@ pub(super) async fn fire(
     input["transcript_path"] = session.transcript.to_string_lossy().into();
     let input = format!("{input}\n");
 
-    let hooks =
-        hooks.into_iter().unique_by(|hook| (hook.line(), hook.folders.clone())).collect_vec();
+    // A copy that cannot block must not stand in for one that can.
+    let key = |it: &&Hook| (it.line(), it.folders.clone(), it.is_advisory, it.fails_closed);
+    let hooks = hooks.into_iter().unique_by(key).collect_vec();
     let (mut notices, mut running) = (vec![Vec::new(); hooks.len()], Vec::new());
     for (hook, notices) in hooks.into_iter().zip(&mut notices) {
         running.push(async {

@@ -154,7 +154,7 @@ impl Dispatcher<'_, '_> {
             self.cx.journal.decide(|state| Vec::from_iter(approval::restore(state)))?;
         }
         self.settle_mail()?;
-        self.cx.journal.decide(|state| scheduler::divert(state))?;
+        self.cx.journal.decide(scheduler::divert)?;
         self.end_decided_races();
         self.start_attempts()?;
         self.start_merging();

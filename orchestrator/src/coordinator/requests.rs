@@ -115,7 +115,7 @@ impl Dispatcher<'_, '_> {
         }
         if may_unwind && cx.branch_edited()? {
             may_unwind = false;
-            cx.journal.decide(|state| request::refuse_mail_to_held(state))?;
+            cx.journal.decide(request::refuse_mail_to_held)?;
         }
         cx.journal.decide(|state| request::settle_mail(state, may_unwind))
     }

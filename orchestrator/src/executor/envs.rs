@@ -66,26 +66,26 @@ impl ExecEnvs {
 
     /// For an agent that works in the checkout itself. It cannot change what git or deepcode obey.
     pub fn in_checkout(&self, checkout: &Path, tmp: &Path) -> ExecEnv {
-        let mut exec_env = ExecEnv {
+        let mut env = ExecEnv {
             dir: checkout.into(),
             tmp: tmp.into(),
             checkout: None,
             ..self.template.clone()
         };
-        exec_env.protected.extend([".git", "deepcode.toml"].map(|name| checkout.join(name)));
-        exec_env.env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
-        exec_env
+        env.protected.extend([".git", "deepcode.toml"].map(|name| checkout.join(name)));
+        env.env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
+        env
     }
 
-    pub fn inspector(&self, exec_env: ExecEnv, allow_secrets: Globs) -> SandboxedGit<'_> {
-        SandboxedGit { runtime: &self.runtime, exec_env, allow_secrets, stuck: Cell::new(false) }
+    pub fn inspector(&self, env: ExecEnv, allow_secrets: Globs) -> SandboxedGit<'_> {
+        SandboxedGit { runtime: &self.runtime, env, allow_secrets, stuck: Cell::new(false) }
     }
 }
 
 /// Asks a task's own git folder, which may be set to run anything, from inside the sandbox.
 pub(crate) struct SandboxedGit<'a> {
     runtime: &'a Runtime,
-    exec_env: ExecEnv,
+    env: ExecEnv,
     allow_secrets: Globs,
     stuck: Cell<bool>,
 }
@@ -103,7 +103,7 @@ impl SandboxedGit<'_> {
         }
         // Not the task's own stop: its work is saved after that.
         let stop = Stop::new();
-        let capture = self.exec_env.capture(Program::new(argv), input, LARGEST, &stop);
+        let capture = self.env.capture(Program::new(argv), input, LARGEST, &stop);
         let (captured, timed_out) = self.runtime.block_on(stop.after(TIMEOUT, capture));
         self.stuck.set(timed_out);
         match captured {

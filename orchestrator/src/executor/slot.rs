@@ -27,7 +27,7 @@ pub(super) struct SandboxedSlot<'a> {
     /// For one command.
     pub timeout: Duration,
     pub stop: &'a Stop,
-    exec_env: ExecEnv,
+    env: ExecEnv,
 }
 
 impl<'a> SandboxedSlot<'a> {
@@ -46,18 +46,11 @@ impl<'a> SandboxedSlot<'a> {
             .map(|edits| events.record(vec![RunEvent::EditsSaved { edits }.into()]))
             .transpose()?;
         let (port, ports) = lease_ports(executor.pool.dir(), slot.id())?;
-        let exec_env = executor.envs.in_slot(&slot);
+        let env = executor.envs.in_slot(&slot);
         let number = slot_number(slot.id());
-        let mut sandboxed = Self {
-            executor,
-            events,
-            slot,
-            timeout: settings.limits.timeout,
-            settings,
-            stop,
-            exec_env,
-        };
-        sandboxed.exec_env.scope = executor.layout.run(&executor.run).join("check");
+        let mut sandboxed =
+            Self { executor, events, slot, timeout: settings.limits.timeout, settings, stop, env };
+        sandboxed.env.scope = executor.layout.run(&executor.run).join("check");
         sandboxed.hold(Arc::new(ports));
         sandboxed.set("DEEPCODE_RUN", executor.run.as_str());
         sandboxed.set("DEEPCODE_SLOT", number.to_string());
@@ -66,46 +59,44 @@ impl<'a> SandboxedSlot<'a> {
     }
 
     pub fn close(self) {
-        drop(self.exec_env);
+        drop(self.env);
         self.executor.pool.release(self.slot);
     }
 
     /// Makes whatever runs here known to the parent as `task`, and lets it find `deepcode`.
     pub fn run_as(&mut self, task: TaskId) {
-        self.exec_env.scope.set_file_name(task.0.to_string());
-        self.exec_env.programs.push(self.executor.layout.programs(&self.executor.run));
+        self.env.scope.set_file_name(task.0.to_string());
+        self.env.programs.push(self.executor.layout.programs(&self.executor.run));
     }
 
     /// Runs commands in the checkout from now on, unable to write to it or to the slot.
     pub fn look_at(&mut self, checkout: &Path) {
-        (self.exec_env.dir, self.exec_env.mode) = (checkout.into(), SandboxMode::ReadOnly);
-        (self.exec_env.own, self.exec_env.checkout) = (Vec::new(), None);
+        (self.env.dir, self.env.mode) = (checkout.into(), SandboxMode::ReadOnly);
+        (self.env.own, self.env.checkout) = (Vec::new(), None);
         self.set("GIT_OPTIONAL_LOCKS", "0");
     }
 
     pub fn dir(&self) -> &Path {
-        &self.exec_env.dir
+        &self.env.dir
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
-        self.exec_env.env.push((name.into(), value.into()));
+        self.env.env.push((name.into(), value.into()));
     }
 
     /// Has every supervisor here hold `lease` too.
     pub fn hold(&mut self, lease: Arc<File>) {
-        self.exec_env.leases.push(lease);
+        self.env.leases.push(lease);
     }
 
     /// The sandbox, for something that may write to the slot.
-    pub fn exec_env(&mut self) -> ExecEnv {
+    pub fn env(&mut self) -> ExecEnv {
         self.slot.mark_used();
-        self.exec_env.clone()
+        self.env.clone()
     }
 
     pub fn inspector(&self) -> SandboxedGit<'a> {
-        self.executor
-            .envs
-            .inspector(self.exec_env.clone(), self.settings.checks.allow_secrets.clone())
+        self.executor.envs.inspector(self.env.clone(), self.settings.checks.allow_secrets.clone())
     }
 
     pub fn setup(&mut self) -> Result<Verdict> {
@@ -128,7 +119,7 @@ impl<'a> SandboxedSlot<'a> {
 
     /// The sandbox for a build, which has to write to its slot even beside read-only agents.
     pub fn build_env(&mut self) -> ExecEnv {
-        let env = self.exec_env();
+        let env = self.env();
         ExecEnv { mode: env.mode.max(SandboxMode::WorkspaceWrite), ..env }
     }
 }

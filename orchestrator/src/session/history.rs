@@ -158,7 +158,7 @@ impl Workspace {
 
     fn parents_thread(&self) -> Result<Thread> {
         let thread = self.last_exec()?.map(|dir| Thread::open(&dir)).transpose()?.flatten();
-        Ok(thread.ok_or_else(|| SessionError::NoLog(PARENT.into()))?)
+        thread.ok_or_else(|| SessionError::NoLog(PARENT.into()))
     }
 
     fn thread_of(&self, run: &RunId, task: &Task) -> Result<Option<Thread>> {

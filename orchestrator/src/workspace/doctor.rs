@@ -91,13 +91,13 @@ fn examine(agent: &AgentName, settings: &Settings, program: &Path) -> Result<Str
     let backend = agents::backend(Some(agent), settings)?;
     let scratch =
         tempfile::tempdir().map_err(Error::io("create a folder in", std::env::temp_dir()))?;
-    let exec_env = ExecEnv {
+    let env = ExecEnv {
         mode: settings.slots.sandbox,
         pass_env: settings.slots.pass_env.clone(),
         ..ExecEnv::new(program, scratch.path(), scratch.path(), scratch.path())
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let health = runtime.map_err(Error::io("start", program))?.block_on(backend.health(&exec_env));
+    let health = runtime.map_err(Error::io("start", program))?.block_on(backend.health(&env));
     let version = health.version.unwrap_or_else(|| "unknown version".into());
     match health.login {
         Ok(login) => Ok(format!("{version}, {login}")),

@@ -120,7 +120,7 @@ impl Workspace {
             layout::user_config().as_deref(),
         )?;
         let pool = executor::pool(&self.repo, &settings, None)?;
-        let exec_envs = ExecEnvs::new(&self.repo, self.program.clone(), &settings)?;
+        let envs = ExecEnvs::new(&self.repo, self.program.clone(), &settings)?;
         let (mut swept, mut aside_dirs) = (Vec::new(), HashSet::from([pool.aside_dir()]));
         for listed in pool.list() {
             let (name, bytes) = (listed.dir.display().to_string(), listed.size());
@@ -129,8 +129,7 @@ impl Workspace {
                 None => Some("in use"),
                 Some(_) if options.dry_run => None,
                 Some(mut slot) => {
-                    let folders =
-                        salvage(&exec_envs, &mut slot)?.into_iter().flat_map(|it| it.folders);
+                    let folders = salvage(&envs, &mut slot)?.into_iter().flat_map(|it| it.folders);
                     for folder in folders.filter(|it| it.starts_with(self.repo.state_dir())) {
                         swept.extend(sweep_dir(Garbage::Withheld, &folder, Some(SECRET), options)?);
                     }

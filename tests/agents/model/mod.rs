@@ -8,7 +8,7 @@ mod chat;
 mod gate;
 mod gemini;
 #[path = "../../common/http.rs"]
-mod http;
+pub mod http;
 mod messages;
 mod responses;
 

@@ -28,7 +28,7 @@ impl Attempt<'_> {
     /// Takes turns for as long as mail asks for another. Returns how the slot session ends, unless the
     /// work is done and goes on to be verified.
     pub(super) fn take_turns(&mut self) -> Result<Option<Finish>> {
-        let mut turn_reason = TurnReason::Opening;
+        let mut why = TurnReason::Opening;
         let (started, allowed) = (Instant::now(), self.spec.timeout.1);
         loop {
             let inbox = self.inbox();
@@ -40,7 +40,7 @@ impl Attempt<'_> {
             } else if inbox.interrupted {
                 self.record(TaskEvent::Redirected)?;
             }
-            let end = match self.converse(turn_reason, allowed.saturating_sub(started.elapsed())) {
+            let end = match self.converse(why, allowed.saturating_sub(started.elapsed())) {
                 Ok(end) => end,
                 Err(error @ Error::Store(_)) => return Err(error),
                 // Whatever it wrote before this is still saved.
@@ -52,7 +52,7 @@ impl Attempt<'_> {
             return Ok(Some(match end {
                 TurnEnd::Done { answer } if self.is_last_turn(answer.clone())? => return Ok(None),
                 end if matches!(end, TurnEnd::Done { .. }) || self.inbox().interrupted => {
-                    turn_reason = TurnReason::Mail;
+                    why = TurnReason::Mail;
                     continue;
                 }
                 TurnEnd::ConversationLost if self.spec.thread.conversation.is_some() => {
@@ -91,17 +91,16 @@ impl Attempt<'_> {
         Ok(is_last)
     }
 
-    fn converse(&mut self, turn_reason: TurnReason, time_left: Duration) -> Result<TurnEnd> {
+    fn converse(&mut self, why: TurnReason, time_left: Duration) -> Result<TurnEnd> {
         let (executor, events, is_agent) = (self.executor, self.events, self.spec.agent.is_some());
         executor.repo.create_state_dir()?;
         let backend = agents::backend(self.spec.agent.as_ref(), &self.spec.settings)?;
         let (can, waiting) = (backend.capabilities(), self.inbox().mail);
-        let enclosed = enclosures(&self.spec.thread, &waiting, turn_reason);
+        let enclosed = enclosures(&self.spec.thread, &waiting, why);
         let (post, mail) = deepcode_worker::Inbox::channel();
-        let mut turn = Turn { mail, ..self.compose(can, turn_reason, &enclosed)? };
-        let Equipped { backend, toolset, needs_flush } =
-            self.equip(backend, turn_reason, &mut turn)?;
-        let (env, state_dir) = (self.sandboxed.exec_env(), turn.state_dir.clone());
+        let mut turn = Turn { mail, ..self.compose(can, why, &enclosed)? };
+        let Equipped { backend, toolset, needs_flush } = self.equip(backend, why, &mut turn)?;
+        let (env, state_dir) = (self.sandboxed.env(), turn.state_dir.clone());
         let (spec, idle_timeout) = (&self.spec, self.spec.settings.limits.idle_timeout);
         let price =
             spec.agent.as_ref().and_then(|it| spec.settings.price(it, spec.model.as_deref()));
@@ -180,20 +179,19 @@ impl Attempt<'_> {
     fn equip(
         &mut self,
         backend: Box<dyn deepcode_worker::Backend>,
-        turn_reason: TurnReason,
+        why: TurnReason,
         turn: &mut Turn,
     ) -> Result<Equipped> {
         let (AttemptSpec { task, settings, .. }, repo) = (&self.spec, &self.executor.repo);
         let reader = task.isolate.then(|| self.sandboxed.slot.reader()).transpose()?;
         let goal = task.check.clone().map(|command| {
             let judge = Judge { gate: Gate::TaskCheck, command, timeout: self.sandboxed.timeout };
-            let env =
-                if task.isolate { self.sandboxed.build_env() } else { self.sandboxed.exec_env() };
+            let env = if task.isolate { self.sandboxed.build_env() } else { self.sandboxed.env() };
             Arc::new(TaskCheck { judge, repo: Arc::clone(repo), env, reader: reader.clone() }) as _
         });
         let label = || {
             // After an earlier turn, the slot holds work that has not been saved.
-            let unsaved = reader.as_ref().filter(|_| turn_reason == TurnReason::Mail);
+            let unsaved = reader.as_ref().filter(|_| why == TurnReason::Mail);
             let before =
                 unsaved.map(|reader| reader.snapshot(repo, &reader.scan(repo)?)).transpose()?;
             Ok(Label { session: self.spec.id.number, before, at: crate::clock::now() })
@@ -214,12 +212,7 @@ impl Attempt<'_> {
         )
     }
 
-    fn compose(
-        &mut self,
-        can: Capabilities,
-        turn_reason: TurnReason,
-        mail: &[Mail],
-    ) -> Result<Turn> {
+    fn compose(&mut self, can: Capabilities, why: TurnReason, mail: &[Mail]) -> Result<Turn> {
         let feedback = prompt::feedback(self)?;
         if let Some(feedback) = &feedback {
             let file = self.sandboxed.slot.notes_dir().join("feedback.md");
@@ -247,12 +240,9 @@ impl Attempt<'_> {
         Ok(Turn {
             input: match &task.work {
                 Work::Command(command) => command.clone(),
-                Work::Prompt(_) => prompt::for_agent(
-                    self,
-                    conversation.as_ref().map(|_| turn_reason),
-                    feedback,
-                    mail,
-                ),
+                Work::Prompt(_) => {
+                    prompt::for_agent(self, conversation.as_ref().map(|_| why), feedback, mail)
+                }
             },
             model: model.clone(),
             conversation,
@@ -269,8 +259,8 @@ impl Attempt<'_> {
 
 /// The waiting mail that goes in with a turn's input. A follow-up gets a turn of its own, and
 /// comes after the work that the task already has.
-fn enclosures(thread: &Thread, waiting: &[Mail], turn_reason: TurnReason) -> Vec<Mail> {
-    let is_between_turns = turn_reason == TurnReason::Mail
+fn enclosures(thread: &Thread, waiting: &[Mail], why: TurnReason) -> Vec<Mail> {
+    let is_between_turns = why == TurnReason::Mail
         || (thread.brief == Brief::Wake && thread.progress < Progress::Briefed);
     let first = waiting.iter().find(|mail| mail.wakes() && is_between_turns).map(|mail| mail.id);
     waiting

@@ -95,6 +95,7 @@ impl Simulation {
     }
 
     /// What git makes of a task's work, or of its revert, on `head`.
+    #[expect(clippy::result_large_err, reason = "`Line::build` takes this type")]
     fn merge_work(&mut self, id: TaskId, head: Oid) -> Result<Oid, TaskEvent> {
         let Some(saved) = self.state.task(id).change() else {
             assert!(self.repo.holds(head, id), "undone twice");
