@@ -20,6 +20,8 @@ const IN_FULL: usize = 8;
 const IDLE: &str = "Nothing is running, so there is nothing to wait for.";
 
 type Reply = Result<Value, ToolError>;
+/// The reply to a wait, and the tasks whose results are in it.
+type News = (Value, Vec<TaskName>);
 
 /// Spawns, watches and steers tasks on one repository.
 pub struct ControllerTools {
@@ -68,27 +70,23 @@ impl ControllerTools {
         }))
     }
 
-    /// `wait_agent`, and the tasks whose results it gives.
-    pub(crate) fn wait(
-        &self,
-        mut arguments: Arguments,
-        cancel: &Stop,
-    ) -> Result<(Value, Vec<TaskName>), ToolError> {
+    /// `wait_agent`.
+    pub(crate) fn wait(&self, mut arguments: Arguments, cancel: &Stop) -> Result<News, ToolError> {
         let tasks = arguments.tasks()?;
         let any = arguments.flag("any")? || tasks.is_empty();
         let wait = Wait { tasks, any, mail: true, timeout: Some(arguments.timeout()?) };
         arguments.finish()?;
-        match self.workspace()?.wait(&wait, cancel) {
-            Err(Error::NoRuns) if wait.tasks.is_empty() => {
-                Ok((json!({"tasks": [], "timed_out": false, "next": IDLE}), Vec::new()))
-            }
-            Err(error) => Err(error.into()),
-            Ok(waited) => Ok((self.describe_waited(&wait, &waited)?, waited.ready)),
-        }
+        self.wait_for(&wait, cancel)
     }
 
-    pub(crate) fn describe_waited(&self, wait: &Wait, waited: &Waited) -> Reply {
-        let (workspace, Waited { report, ready, mail, timed_out }) = (self.workspace()?, waited);
+    pub(crate) fn wait_for(&self, wait: &Wait, cancel: &Stop) -> Result<News, ToolError> {
+        let workspace = self.workspace()?;
+        let Waited { report, ready, mail, timed_out } = match workspace.wait(wait, cancel) {
+            Err(Error::NoRuns) if wait.tasks.is_empty() => {
+                return Ok((json!({"tasks": [], "timed_out": false, "next": IDLE}), Vec::new()));
+            }
+            waited => waited?,
+        };
         let (mut done, rest): (Vec<_>, Vec<_>) = report
             .tasks
             .iter()
@@ -102,7 +100,7 @@ impl ControllerTools {
         for (index, task) in done.iter().enumerate().take(ROWS) {
             shown.push(match index {
                 IN_FULL.. => json!({"name": task.name, "state": task.state}),
-                _ if task.run == report.run => reply::result(task, report, 0, room)?,
+                _ if task.run == report.run => reply::result(task, &report, 0, room)?,
                 _ => reply::result(task, &workspace.view(&task.run)?.report()?, 0, room)?,
             });
         }
@@ -118,12 +116,13 @@ impl ControllerTools {
             true if !wait.tasks.is_empty() => "All that you named are at rest.",
             true => IDLE,
         });
-        Ok(tidy(json!({
+        let reply = tidy(json!({
             "tasks": shown, "tasks_not_shown": done.len().checked_sub(ROWS).filter(|&more| more > 0),
             "mail": notes.collect::<Result<Vec<_>, _>>()?,
             "running": running.iter().take(ROWS).map(|task| &task.name).collect::<Vec<_>>(),
             "timed_out": timed_out, "next": next.join(" "),
-        })))
+        }));
+        Ok((reply, done.iter().take(ROWS).map(|task| task.name.clone()).collect()))
     }
 
     fn send(&self, mut arguments: Arguments, cancel: &Stop) -> Reply {

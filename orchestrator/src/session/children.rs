@@ -15,7 +15,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::delegation::{ControllerTools, Tool, ToolError, Toolbox};
 use crate::tools::{Arguments, ToolResult};
 use crate::view::report::TaskReport;
-use crate::{Error, Result, Wait, Waited, Workspace};
+use crate::{Error, Result, Wait, Workspace};
 
 const FILE: &str = "children.json";
 
@@ -118,19 +118,16 @@ impl Children {
             let wait = Wait { tasks: names, any: true, mail: true, timeout: None };
             let cancel = state.watching.insert(Stop::new()).clone();
             drop(state);
-            let news = self.news(&wait, &cancel);
+            let news = self.tools.wait_for(&wait, &cancel);
             state = self.state.lock();
             state.watching = None;
             match news {
                 // A task may have been woken or spawned anew meanwhile. If not, the next wait finds it again.
-                Ok(Some((_, waited))) if cancel.is_requested() && waited.mail.is_empty() => {}
-                Ok(Some((news, waited))) => {
-                    state.cross_off(if cancel.is_requested() { &[] } else { &waited.ready });
-                    state.mail(format!(
-                        "News of your tasks, in their words and not the user's:\n{news}"
-                    ));
+                Ok((mut reply, _)) if cancel.is_requested() => {
+                    reply["tasks"] = json!([]);
+                    state.pass_on(reply, &[]);
                 }
-                Ok(None) => {}
+                Ok((reply, reported)) => state.pass_on(reply, &reported),
                 Err(error) => {
                     state.ledger.pending.clear();
                     state.mail(format!("Your tasks can no longer be followed: {error}"));
@@ -139,15 +136,6 @@ impl Children {
             self.save(&state.ledger);
             self.changed.notify_all();
         }
-    }
-
-    /// Waits, and words what has happened, if anything has.
-    fn news(&self, wait: &Wait, cancel: &Stop) -> Result<Option<(String, Waited)>, ToolError> {
-        let mut waited = self.workspace.wait(wait, cancel)?;
-        waited.ready.retain(|_| !cancel.is_requested());
-        let next = "More news will come by itself. Answer any question with send_message.";
-        let news = retold(self.tools.describe_waited(wait, &waited)?, next);
-        Ok((!waited.ready.is_empty() || !waited.mail.is_empty()).then_some((news, waited)))
     }
 
     pub fn set_closed(&self, closed: bool) {
@@ -225,7 +213,7 @@ impl Children {
         let news = self.tools.wait(Arguments::new(arguments), cancel);
         self.update(|state| {
             state.waits -= 1;
-            news.iter().for_each(|(_, ready)| state.cross_off(ready));
+            news.iter().for_each(|(_, reported)| state.cross_off(reported));
         });
         Ok(news?.0.to_string())
     }
@@ -258,8 +246,18 @@ impl Children {
 }
 
 impl State {
-    fn cross_off(&mut self, ready: &[TaskName]) {
-        ready.iter().for_each(|name| _ = self.ledger.pending.remove(name.as_str()));
+    /// Mails the reply to a wait, if it has a result or a message.
+    fn pass_on(&mut self, reply: Value, reported: &[TaskName]) {
+        self.cross_off(reported);
+        if !reported.is_empty() || reply.get("mail").is_some() {
+            let next = "More news will come by itself. Answer any question with send_message.";
+            let news = retold(reply, next);
+            self.mail(format!("News of your tasks, in their words and not the user's:\n{news}"));
+        }
+    }
+
+    fn cross_off(&mut self, reported: &[TaskName]) {
+        reported.iter().for_each(|name| _ = self.ledger.pending.remove(name.as_str()));
     }
 
     fn mail(&mut self, text: String) {

@@ -161,10 +161,11 @@ impl Workspace {
 }
 
 impl Session {
-    /// Gives the agent `text`: as its next prompt, or at its next step if it is at work.
+    /// Gives the agent `text`: as its next prompt, or at its next step if it is at work. What
+    /// comes as [`listen`](Self::listen) is returning is kept for the next call of that.
     pub fn send(&self, text: &str) {
         match &mut *self.next.lock() {
-            Some(turn) if turn.input.is_empty() => turn.input = text.into(),
+            Some(turn) if turn.input.trim().is_empty() => turn.input = text.into(),
             _ => self.children.post(text),
         }
     }
@@ -189,7 +190,9 @@ impl Session {
         let (state, answer, reason) = match end? {
             TurnEnd::Done { answer } => (SessionEnd::Done, answer, None),
             TurnEnd::Stopped => {
-                let limit = self.budget.reached(usage).map(Limit::setting);
+                // If both limits are reached, the one on tokens is named.
+                let tokens = self.budget.reached(Usage { cost_usd: None, ..usage });
+                let limit = tokens.or(self.budget.reached(usage)).map(Limit::setting);
                 (SessionEnd::Stopped, None, limit.map(|limit| format!("it reached {limit}")))
             }
             TurnEnd::ConversationLost => return Err(SessionError::NothingToResume),
