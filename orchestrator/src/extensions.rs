@@ -18,7 +18,7 @@ pub struct Skills {
     pub catalog: Catalog,
     /// Why tasks would fail before their first request.
     pub broken: Vec<String>,
-    /// On the rest of the set-up.
+    /// Problems with the rest of the set-up, and what was left out of it.
     pub notes: Vec<String>,
 }
 
@@ -50,11 +50,7 @@ impl Workspace {
     /// The skills that a run would find now.
     pub fn skills(&self) -> Result<Skills> {
         let checkout = self.repo().checkout();
-        let settings = deepcode_config::settings::resolve(
-            Layer::default(),
-            checkout,
-            layout::user_config().as_deref(),
-        )?;
+        let settings = layout::settings(Layer::default(), checkout)?;
         let standing = trust_state(checkout);
         let sources =
             Sources { repo: self.repo(), checkout, standing: &standing, settings: &settings };
@@ -76,11 +72,7 @@ impl Workspace {
         }
         let flags =
             Layer { check: Some(String::new()), setup: Some(String::new()), ..Layer::default() };
-        let settings = deepcode_config::settings::resolve(
-            flags,
-            self.repo().checkout(),
-            layout::user_config().as_deref(),
-        )?;
+        let settings = layout::settings(flags, self.repo().checkout())?;
         let task = TaskSpec {
             agent: Some(AgentName::native()),
             model,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use deepcode_config::plan::TaskName;
-use deepcode_config::settings::Settings;
+use deepcode_config::settings::{self, Layer, Settings};
 use deepcode_mailbox::RunId;
 use deepcode_merge::RefName;
 use deepcode_run::{Task, TaskId};
@@ -40,9 +40,7 @@ impl Layout {
     }
 
     pub fn withheld(&self, id: &SessionId) -> PathBuf {
-        self.run(&id.run)
-            .join("withheld")
-            .join(id.refs().as_str().rsplit('/').next().unwrap_or_default())
+        self.run(&id.run).join("withheld").join(id.ref_safe_name())
     }
 
     /// Where whoever saves the slot of a session says what was in it.
@@ -81,6 +79,11 @@ impl SessionId {
         RefName::saved(&[self.run.as_str(), self.thread_of.1.as_str()])
     }
 
+    /// Its task's name as refs spell it.
+    pub fn ref_safe_name(&self) -> String {
+        self.refs().as_str().rsplit('/').next().unwrap_or_default().into()
+    }
+
     pub fn saved_ref(&self) -> RefName {
         RefName::saved(&[self.run.as_str(), self.thread_of.1.as_str(), &self.number.to_string()])
     }
@@ -89,6 +92,11 @@ impl SessionId {
 /// The user's `deepcode/config.toml`, which may not exist.
 pub fn user_config() -> Option<PathBuf> {
     Some(Xdg::new().ok()?.config_dir().join("deepcode/config.toml"))
+}
+
+/// `flags`, laid over the config files of the user and of `checkout`.
+pub(crate) fn settings(flags: Layer, checkout: Option<&Path>) -> Result<Settings> {
+    Ok(settings::resolve(flags, checkout, user_config().as_deref())?)
 }
 
 /// The user's folder for deepcode's data.
@@ -110,14 +118,11 @@ pub(crate) fn slot_root(settings: &Settings) -> Result<PathBuf> {
     };
     let existing = nearest_existing(&root);
     let real = existing.canonicalize().map_err(Error::io("find", existing))?;
-    Ok(root
-        .strip_prefix(existing)
-        .unwrap_or(&root)
-        .components()
-        .fold(real, |path, part| path.join(part)))
+    let missing = root.strip_prefix(existing).unwrap_or(&root);
+    Ok(missing.components().fold(real, |path, part| path.join(part)))
 }
 
-pub(crate) fn nearest_existing(path: &Path) -> &Path {
+fn nearest_existing(path: &Path) -> &Path {
     path.ancestors().find(|dir| dir.exists()).unwrap_or(path)
 }
 

@@ -3,12 +3,11 @@
 //! The planner is an ordinary read-only task in a run of its own. What it answers is not trusted:
 //! only its `tasks` are taken, so every setting stays the user's.
 
-use std::fmt::Write;
-
 use deepcode_config::Fault;
 use deepcode_config::plan::{InputError, Plan, PlanRequest, PlanSource, TaskName, TaskSpec, Work};
 use deepcode_config::settings::{Layer, Settings};
 use deepcode_worker::Usage;
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use crate::{Error, Prepared, Request, Result, Workspace};
@@ -105,19 +104,14 @@ impl Planner {
              nothing.\n\n<goal>\n{text}\n</goal>\n\n{METHOD}\n- Up to {} tasks run at once.",
             settings.limits.jobs
         );
-        if let Some(check) = &settings.checks.check {
-            let check = check.trim();
-            _ = write!(
-                prompt,
+        if let Some(check) = settings.checks.check.as_deref().map(str::trim) {
+            prompt += &format!(
                 "\n- `{check}` must pass after each task is merged, so no task may leave it failing for a later one to fix."
             );
         }
-        if !settings.checks.protect.is_empty() {
-            _ = write!(
-                prompt,
-                "\n- No task may change {}.",
-                settings.checks.protect.patterns().join(", ")
-            );
+        let protect = &settings.checks.protect;
+        if !protect.is_empty() {
+            prompt += &format!("\n- No task may change {}.", protect.patterns().join(", "));
         }
         prompt
     }
@@ -190,7 +184,7 @@ impl Proposal {
         let tasks = self.tasks.iter().filter_map(Value::as_object);
         let tables = tasks.map(|task| format!("[[tasks]]\n{}", assignments(task)));
         let settings = Some(assignments(&self.settings)).filter(|lines| !lines.is_empty());
-        settings.into_iter().chain(tables).collect::<Vec<_>>().join("\n")
+        settings.into_iter().chain(tables).join("\n")
     }
 }
 
@@ -200,10 +194,8 @@ fn assignments(table: &Map<String, Value>) -> String {
     entries.sort_by_key(|(key, _)| (*key != "name", matches!(key.as_str(), "prompt" | "command")));
     let line = |(key, value): (&String, &Value)| {
         // A schema may hold a null, which TOML lacks; as a string of JSON it means the same.
-        let value = toml::Value::try_from(value)
-            .ok()
-            .filter(|_| !value.is_object())
-            .unwrap_or_else(|| value.to_string().into());
+        let plain = toml::Value::try_from(value).ok().filter(|_| !value.is_object());
+        let value = plain.unwrap_or_else(|| value.to_string().into());
         format!("{key} = {value}\n")
     };
     entries.into_iter().map(line).collect()

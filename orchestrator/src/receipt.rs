@@ -1,4 +1,4 @@
-//! What was found in a slot when it was saved, as an event.
+//! Turning what was saved from a slot into an event.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! The seven tools of a controller.
+//! The tools of a controller: a model that spawns tasks and steers them.
 
 use std::path::PathBuf;
 
@@ -12,14 +12,13 @@ use serde_json::{Map, Value, json};
 use super::catalog;
 use super::reply::{self, PAGE, ROWS, tidy};
 use crate::tools::{Arguments, MESSAGE, Tool, ToolError, ToolResult, Toolbox, receipt};
-use crate::view::report::{Report, TaskReport};
 use crate::{Error, ParentLink, Spawned, Wait, Waited, Workspace};
 
 /// How many of the tasks that end one wait are given in full.
 const IN_FULL: usize = 8;
 const IDLE: &str = "Nothing is running, so there is nothing to wait for.";
 
-type Reply = Result<Value, ToolError>;
+type Reply = ToolResult<Value>;
 /// The reply to a wait, and the tasks whose results are in it.
 type News = (Value, Vec<TaskName>);
 
@@ -51,7 +50,7 @@ impl ControllerTools {
         arguments: Arguments,
         seed: Option<Seed>,
         cancel: &Stop,
-    ) -> Result<Spawned, ToolError> {
+    ) -> ToolResult<Spawned> {
         let task = TaskSpec { seed, ..arguments.into_spec()? };
         Ok(self.workspace()?.spawn_until(task, self.flags.clone(), cancel)?)
     }
@@ -71,7 +70,7 @@ impl ControllerTools {
     }
 
     /// `wait_agent`.
-    pub(crate) fn wait(&self, mut arguments: Arguments, cancel: &Stop) -> Result<News, ToolError> {
+    pub(crate) fn wait(&self, mut arguments: Arguments, cancel: &Stop) -> ToolResult<News> {
         let tasks = arguments.tasks()?;
         let any = arguments.flag("any")? || tasks.is_empty();
         let wait = Wait { tasks, any, mail: true, timeout: Some(arguments.timeout()?) };
@@ -79,7 +78,7 @@ impl ControllerTools {
         self.wait_for(&wait, cancel)
     }
 
-    pub(crate) fn wait_for(&self, wait: &Wait, cancel: &Stop) -> Result<News, ToolError> {
+    pub(crate) fn wait_for(&self, wait: &Wait, cancel: &Stop) -> ToolResult<News> {
         let workspace = self.workspace()?;
         let Waited { report, ready, mail, timed_out } = match workspace.wait(wait, cancel) {
             Err(Error::NoRuns) if wait.tasks.is_empty() => {
@@ -182,19 +181,21 @@ impl ControllerTools {
         let view = workspace.view(&run)?;
         if let Some(id) = mail {
             let mut notes = view.state().notes_after(None).iter();
-            let note =
-                notes.find(|note| note.id.0 == id && note.from == name).ok_or_else(|| {
-                    ToolError::arguments(
-                        format!("`{name}` sent no message {id}"),
-                        "leave `mail` out",
-                    )
-                })?;
+            let Some(note) = notes.find(|note| note.id.0 == id && note.from == name) else {
+                let cause = format!("`{name}` sent no message {id}");
+                return Err(ToolError::arguments(cause, "leave `mail` out"));
+            };
             return reply::note(note, offset, PAGE);
         }
         let report = view.report()?;
         // The winner of a race is reported only under the task's own name.
         let glance = || view.state().find(&name).map(|task| view.glance(task));
-        let task = find(&report, &name).cloned().or_else(glance).ok_or(Error::DamagedLog(run))?;
+        let mut listed = report.tasks.iter().flat_map(|task| task.race.iter().chain([task]));
+        let task = listed
+            .find(|task| task.name == name)
+            .cloned()
+            .or_else(glance)
+            .ok_or(Error::DamagedLog(run))?;
         reply::result(&task, &report, offset, PAGE)
     }
 
@@ -221,14 +222,6 @@ impl ControllerTools {
     }
 }
 
-fn find<'a>(report: &'a Report, name: &deepcode_config::plan::TaskName) -> Option<&'a TaskReport> {
-    report
-        .tasks
-        .iter()
-        .flat_map(|task| task.race.iter().chain([task]))
-        .find(|task| task.name == *name)
-}
-
 impl Toolbox for ControllerTools {
     fn instructions(&self) -> &'static str {
         catalog::CONTROLLER
@@ -241,17 +234,15 @@ impl Toolbox for ControllerTools {
     fn call(&self, tool: &str, arguments: Map<String, Value>, cancel: &Stop) -> ToolResult {
         let arguments = Arguments::new(arguments);
         let reply = match tool {
-            "spawn_agent" => {
-                self.spawn(arguments, None, cancel).map(|it| Self::describe_spawned(&it))
-            }
-            "wait_agent" => self.wait(arguments, cancel).map(|(reply, _)| reply),
-            "send_message" => self.send(arguments, cancel),
-            "interrupt_agent" => self.interrupt(arguments, cancel),
-            "list_agents" => self.list(arguments),
-            "get_result" => self.result(arguments),
+            "spawn_agent" => Self::describe_spawned(&self.spawn(arguments, None, cancel)?),
+            "wait_agent" => self.wait(arguments, cancel)?.0,
+            "send_message" => self.send(arguments, cancel)?,
+            "interrupt_agent" => self.interrupt(arguments, cancel)?,
+            "list_agents" => self.list(arguments)?,
+            "get_result" => self.result(arguments)?,
             "get_diff" => return self.diff(arguments),
-            name => Err(ToolError::UnknownTool { name: name.into() }),
+            name => return Err(ToolError::UnknownTool { name: name.into() }),
         };
-        Ok(reply?.to_string())
+        Ok(reply.to_string())
     }
 }

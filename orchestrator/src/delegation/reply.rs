@@ -5,7 +5,7 @@ use deepcode_run::mail::{Delivery, ParentMail};
 use deepcode_text::{shorten, tail};
 use serde_json::{Value, json};
 
-use crate::tools::{ToolError, receipt};
+use crate::tools::{ToolError, ToolResult, receipt};
 use crate::view::report::{Report, Status, TaskReport};
 
 /// The bytes of agents' text in one reply.
@@ -14,7 +14,7 @@ pub(super) const PAGE: usize = 16 << 10;
 pub(super) const ROWS: usize = 50;
 const LINE: usize = 300;
 
-/// `object` without its null and empty fields, other than `tasks`.
+/// `object` without its null and empty fields, other than `tasks` and `output`.
 pub(super) fn tidy(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.retain(|key, value| {
@@ -43,11 +43,7 @@ pub(super) fn some(paths: &[String], room: usize) -> &[String] {
 }
 
 /// Up to `room` bytes from `offset`, in whole lines where it can, and where the rest begins.
-pub(super) fn page(
-    text: &str,
-    offset: usize,
-    room: usize,
-) -> Result<(&str, Option<usize>), ToolError> {
+pub(super) fn page(text: &str, offset: usize, room: usize) -> ToolResult<(&str, Option<usize>)> {
     if offset > text.len() {
         let cause = format!("`offset` is past the end, which is at {}", text.len());
         return Err(ToolError::arguments(cause, "start again from 0"));
@@ -77,13 +73,10 @@ pub(super) fn result(
     run: &Report,
     offset: usize,
     room: usize,
-) -> Result<Value, ToolError> {
+) -> ToolResult<Value> {
     let (answer, rest) = page(task.answer.as_deref().unwrap_or_default(), offset, room)?;
-    let undelivered = task
-        .mail
-        .iter()
-        .rev()
-        .filter(|sent| sent.from == "parent" && sent.delivery != Delivery::Delivered);
+    let sent = task.mail.iter().rev().filter(|sent| sent.from == "parent");
+    let undelivered = sent.filter(|sent| sent.delivery != Delivery::Delivered);
     let overlaps = task.overlaps.iter().filter(|_| !task.state.is_at_rest()).take(5);
     let overlaps = overlaps.map(|it| json!({"with": it.with, "files": some(&it.files, LINE)}));
     let mut result = tidy(json!({
@@ -155,20 +148,16 @@ fn next(task: &TaskReport, run: &Report, rest: Option<usize>) -> String {
         Status::Undone => "The user took its work back. Ask them before you redo it.".into(),
     };
     if !task.withheld.is_empty() {
-        next.push_str(
-            " The `withheld` files look like secrets and were not committed; tell the user.",
-        );
+        next += " The `withheld` files look like secrets and were not committed; tell the user.";
     }
     if let Some(offset) = rest {
-        next.push_str(&format!(
-            " For the rest of the answer, call get_result with offset {offset}."
-        ));
+        next += &format!(" For the rest of the answer, call get_result with offset {offset}.");
     }
     next
 }
 
 /// A task's message to the parent.
-pub(super) fn note(note: &ParentMail, offset: usize, room: usize) -> Result<Value, ToolError> {
+pub(super) fn note(note: &ParentMail, offset: usize, room: usize) -> ToolResult<Value> {
     let (text, rest) = page(&note.text, offset, room)?;
     let more = rest
         .map(|offset| format!("get_result with this name, mail {} and offset {offset}", note.id.0));

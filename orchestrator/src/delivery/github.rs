@@ -111,14 +111,12 @@ impl<'a> PullRequest<'a> {
         let state = self.view.state();
         let landed: Vec<_> =
             state.planned().filter(|task| state.status(task, false) == Status::Landed).collect();
-        let names = || deepcode_text::list(landed.iter().map(|task| task.name()));
-        Ok(match landed.len() {
-            0 | 1 => {
-                let commit = self.workspace.repo.commit(self.commit)?;
-                commit.message.lines().next().unwrap_or_default().into()
-            }
-            count => format!("{count} tasks: {}", names()),
-        })
+        if landed.len() > 1 {
+            let names = deepcode_text::list(landed.iter().map(|task| task.name()));
+            return Ok(format!("{} tasks: {names}", landed.len()));
+        }
+        let commit = self.workspace.repo.commit(self.commit)?;
+        Ok(commit.message.lines().next().unwrap_or_default().into())
     }
 
     fn gh(&self, verb: &'static str, args: Vec<String>, input: &str) -> Result<String> {
@@ -133,14 +131,14 @@ impl<'a> PullRequest<'a> {
             ("CLICOLOR_FORCE", "0"),
         ];
         program.env.extend(plain.map(|(name, value)| (name.into(), value.into())));
-        let outside = HostCommand {
+        let host = HostCommand {
             supervisor: &self.workspace.program,
             dir: repo.checkout().unwrap_or(repo.common_dir()),
             timeout: Duration::from_mins(2),
             most_bytes: 1 << 20,
             stop: self.stop,
         };
-        let printed = outside.run(program, input.as_bytes());
+        let printed = host.run(program, input.as_bytes());
         let printed = printed.map_err(|cause| DeliveryError::Gh { verb, cause })?;
         Ok(String::from_utf8_lossy(&printed).into_owned())
     }

@@ -10,7 +10,6 @@ use deepcode_merge::{Branch, Oid};
 use deepcode_run::{Event, RunEvent};
 use deepcode_worker::Stop;
 
-use crate::layout::Layout;
 use crate::view::report::{Delivery, Reach};
 use crate::workspace::remote_for;
 use crate::{Error, RunView, Workspace};
@@ -140,12 +139,8 @@ impl Workspace {
             }
             Ok::<_, DeliveryError>(())
         };
-        let outcome = steps();
-        delivery.error = outcome.err().map(|error| error.to_string());
-        deepcode_merge::write_json(
-            &Layout::new(&repo.state_dir()).delivery(&view.state().id),
-            &delivery,
-        )?;
+        delivery.error = steps().err().map(|error| error.to_string());
+        deepcode_merge::write_json(&view.layout.delivery(&view.state().id), &delivery)?;
         Ok(delivery)
     }
 }

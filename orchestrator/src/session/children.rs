@@ -1,4 +1,4 @@
-//! The tasks that `exec` has started, and the mail that it gets from them.
+//! The tasks that a session has started, and the mail that it gets from them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -62,13 +62,8 @@ impl Children {
                 .map_err(Error::io("read", file))?,
         };
         ledger.runs.retain(|name, _| ledger.pending.contains(name));
-        Ok(Self {
-            workspace,
-            tools,
-            state_dir,
-            state: Mutex::new(State { ledger, ..State::default() }),
-            changed: Condvar::new(),
-        })
+        let state = Mutex::new(State { ledger, ..State::default() });
+        Ok(Self { workspace, tools, state_dir, state, changed: Condvar::new() })
     }
 
     /// The inbox for the next turn, holding whatever the last one left.
@@ -109,13 +104,10 @@ impl Children {
             if state.is_closed {
                 return;
             }
-            let Ledger { runs, pending, .. } = &state.ledger;
-            let names: Vec<_> = runs
-                .iter()
-                .filter(|(name, _)| pending.contains(*name))
-                .map(|(name, run)| format!("{run}/{name}"))
-                .collect();
-            let wait = Wait { tasks: names, any: true, mail: true, timeout: None };
+            let owed =
+                state.ledger.runs.iter().filter(|(name, _)| state.ledger.pending.contains(*name));
+            let tasks = owed.map(|(name, run)| format!("{run}/{name}")).collect();
+            let wait = Wait { tasks, any: true, mail: true, timeout: None };
             let cancel = state.watching.insert(Stop::new()).clone();
             drop(state);
             let news = self.tools.wait_for(&wait, &cancel);
@@ -163,30 +155,23 @@ impl Children {
             Some(Value::String(turns)) => turns,
             turns => turns.map_or("none".into(), |turns| turns.to_string()),
         };
-        let turns = match (turns.as_str(), turns.parse()) {
-            ("none", _) | (_, Ok(0)) => None,
-            ("all", _) => Some(None),
-            (_, Ok(turns)) => Some(Some(turns)),
-            _ => {
-                let (cause, remedy) = (
-                    format!("`fork_turns` cannot be {turns:?}"),
-                    "give none, all or a number".into(),
-                );
-                return Err(ToolError::Arguments { cause, remedy });
-            }
+        let last_turns = |count| match Thread::open(&self.state_dir) {
+            Ok(thread) => Ok(thread.map(|thread| thread.seed(count))),
+            Err(error) => Err(ToolError::arguments(error.to_string(), "leave `fork_turns` out")),
         };
-        let seed = match turns {
-            Some(turns) => Thread::open(&self.state_dir)
-                .map_err(|error| ToolError::arguments(error.to_string(), "leave `fork_turns` out"))?
-                .map(|thread| thread.seed(turns)),
-            None => None,
+        let seed = match (turns.as_str(), turns.parse()) {
+            ("none", _) | (_, Ok(0)) => None,
+            ("all", _) => last_turns(None)?,
+            (_, Ok(count)) => last_turns(Some(count))?,
+            _ => {
+                let cause = format!("`fork_turns` cannot be {turns:?}");
+                return Err(ToolError::arguments(cause, "give none, all or a number"));
+            }
         };
         let spawned = self.tools.spawn(Arguments::new(arguments), seed, cancel)?;
         self.expect(spawned.run.as_str(), spawned.task.name.as_str());
-        Ok(retold(
-            ControllerTools::describe_spawned(&spawned),
-            "It runs in the background, and its result will come to you as a message.",
-        ))
+        let next = "It runs in the background, and its result will come to you as a message.";
+        Ok(with_next(ControllerTools::describe_spawned(&spawned), next))
     }
 
     fn send(&self, arguments: Map<String, Value>, cancel: &Stop) -> ToolResult {
@@ -251,7 +236,7 @@ impl State {
         self.cross_off(reported);
         if !reported.is_empty() || reply.get("mail").is_some() {
             let next = "More news will come by itself. Answer any question with send_message.";
-            let news = retold(reply, next);
+            let news = with_next(reply, next);
             self.mail(format!("News of your tasks, in their words and not the user's:\n{news}"));
         }
     }
@@ -269,8 +254,8 @@ impl State {
     }
 }
 
-/// A reply with other advice than to call `wait_agent`.
-fn retold(mut reply: Value, next: &str) -> String {
+/// `reply`, with `next` in place of the advice to call `wait_agent`.
+fn with_next(mut reply: Value, next: &str) -> String {
     reply["next"] = next.into();
     reply.to_string()
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use deepcode_harness::{Thread, ThreadError};
 
-use super::error::{Result, SessionError};
+use super::error::Result;
 use crate::clock::now;
 use crate::workspace::reason_to_keep;
 use crate::{Error, Workspace};
@@ -35,17 +35,15 @@ impl Workspace {
         Ok(None)
     }
 
-    pub(super) fn new_exec(&self) -> Result<PathBuf> {
+    pub(super) fn new_exec(&self, checkout: &Path) -> Result<PathBuf> {
         for dir in self.all_execs().into_iter().filter(|it| reason_to_keep(it, KEPT_FOR).is_none())
         {
             deepcode_merge::remove_all(&dir)?;
         }
         let dir =
             self.repo().create_state_dir()?.join(format!("exec/{}-{}", now(), std::process::id()));
-        let checkout =
-            self.repo().checkout().ok_or(SessionError::NoCheckout)?.as_os_str().as_encoded_bytes();
         fs::create_dir_all(&dir)
-            .and_then(|()| fs::write(dir.join("checkout"), checkout))
+            .and_then(|()| fs::write(dir.join("checkout"), checkout.as_os_str().as_encoded_bytes()))
             .map_err(Error::io("create", &dir))?;
         Ok(dir)
     }

@@ -1,10 +1,10 @@
-//! Why there is no conversation to show or to go on from.
+//! The errors of sessions, and of `replay`, `fork` and `export`.
 
 use deepcode_harness::ThreadError;
 
 use crate::Error;
 
-/// Why there is no conversation to show or to go on from.
+/// Why a conversation cannot be opened, continued or shown.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say what the variants mean")]
 pub enum SessionError {

@@ -1,7 +1,7 @@
 //! What the built-in agent's logs are good for afterwards: `replay`, `fork` and `export`.
 
 use deepcode_config::plan::{Plan, TaskName, TaskSpec, Work};
-use deepcode_config::settings::{self, AgentName, Layer};
+use deepcode_config::settings::{AgentName, Layer};
 use deepcode_harness::{Event as Step, Thread, TurnRecord};
 use deepcode_merge::{Branch, Oid};
 use deepcode_run::{Event, Rejection, Task, TaskEvent};
@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use super::error::{Result, SessionError};
 use crate::agents::native::Label;
-use crate::layout::{self, Layout, SessionId};
+use crate::layout::{self, SessionId};
 use crate::view::report::TaskReport;
-use crate::{Error, Prepared, RunId, RunView, Seq, Workspace};
+use crate::{Error, Prepared, Record, RunId, RunView, Seq, Workspace};
 
 /// The name of the newest `exec` conversation. No task can have it.
 const PARENT: &str = "parent";
@@ -90,7 +90,7 @@ impl Workspace {
         let number = fork.turn.unwrap_or(turns.len());
         let seed = thread.seed_after(number)?;
         let (mut settings, name) = (view.state().settings.clone(), fork_name(task.name()));
-        let own = settings::resolve(Layer::default(), None, layout::user_config().as_deref())?;
+        let own = layout::settings(Layer::default(), None)?;
         settings.native.providers = own.native.providers;
         if task.spec.isolate {
             let base = self
@@ -133,23 +133,19 @@ impl Workspace {
         let (run, only) = self.find(what)?;
         let (view, mut found) = (self.view(&run)?, false);
         let (report, events) = (view.report()?, view.events(Seq::default())?);
-        let events: Vec<_> = events.into_iter().map(|record| record.body).collect();
         for task in view.state().tasks() {
             // A race is on record under its entrants' names too.
             let is_wanted =
                 only.as_ref().map_or(task.spec.race.is_empty(), |name| name == task.name());
-            let Some(thread) = is_wanted.then(|| self.thread_of(&run, task)).transpose()?.flatten()
+            let Some(thread) = is_wanted.then(|| thread_of(&view, task)).transpose()?.flatten()
             else {
                 continue;
             };
             let result = report.tasks.iter().find(|it| it.name == *task.name()).cloned();
+            let result = result.unwrap_or_else(|| view.glance(task));
             found = true;
-            if !each(trajectory(
-                task.name().as_str(),
-                Some(result.unwrap_or_else(|| view.glance(task))),
-                &thread,
-                &by_session(&events, task),
-            )) {
+            let events = by_session(&events, task);
+            if !each(trajectory(task.name().as_str(), Some(result), &thread, &events)) {
                 break;
             }
         }
@@ -161,17 +157,12 @@ impl Workspace {
         thread.ok_or_else(|| SessionError::NoLog(PARENT.into()))
     }
 
-    fn thread_of(&self, run: &RunId, task: &Task) -> Result<Option<Thread>> {
-        Ok(Thread::open(&Layout::new(&self.repo().state_dir()).thread(&SessionId::of(run, task)))?)
-    }
-
     fn find_thread(&self, spelled: &str) -> Result<(RunView, Task, Thread)> {
         let (run, name) = self.find_task(spelled)?;
         let view = self.view(&run)?;
         let task =
             view.state().find(&name).cloned().ok_or_else(|| Error::DamagedLog(run.clone()))?;
-        let thread =
-            self.thread_of(&run, &task)?.ok_or_else(|| SessionError::NoLog(spelled.into()))?;
+        let thread = thread_of(&view, &task)?.ok_or_else(|| SessionError::NoLog(spelled.into()))?;
         Ok((view, task, thread))
     }
 
@@ -185,8 +176,7 @@ impl Workspace {
         let (repo, Some(Label { session, .. })) = (self.repo(), Label::of(&turns[0])) else {
             return Ok(None);
         };
-        let events: Vec<_> =
-            view.events(Seq::default())?.into_iter().map(|record| record.body).collect();
+        let events = view.events(Seq::default())?;
         let (mut given, mut left) = (None, None);
         for (_, event) in by_session(&events, task).into_iter().filter(|(it, _)| *it == session) {
             match event {
@@ -207,8 +197,7 @@ impl Workspace {
     }
 
     fn free_branch(&self, run: &RunId, task: &Task) -> Result<String> {
-        let refs = SessionId::of(run, task).refs();
-        let stem = refs.as_str().rsplit('/').next().unwrap_or_default();
+        let stem = SessionId::of(run, task).ref_safe_name();
         let mut number = 1;
         loop {
             let name = format!("{stem}-fork-{number}");
@@ -220,14 +209,18 @@ impl Workspace {
     }
 }
 
+fn thread_of(view: &RunView, task: &Task) -> Result<Option<Thread>> {
+    Ok(Thread::open(&view.layout.thread(&SessionId::of(&view.state().id, task)))?)
+}
+
 fn fork_name(name: &TaskName) -> TaskName {
     let stem: String = name.as_str().chars().take(56).collect();
     format!("{stem}-fork").parse().unwrap_or_else(|_| name.clone())
 }
 
 /// A task's events, each with the number of the slot session that it came in or after.
-fn by_session<'a>(events: &'a [Event], of: &Task) -> Vec<(u32, &'a TaskEvent)> {
-    let own = events.iter().filter_map(|event| match event {
+fn by_session<'a>(events: &'a [Record<Event>], of: &Task) -> Vec<(u32, &'a TaskEvent)> {
+    let own = events.iter().filter_map(|record| match &record.body {
         Event::Task { task, event } if *task == of.thread_of.1 => Some(event),
         _ => None,
     });

@@ -24,15 +24,15 @@ use self::error::Result;
 pub use self::error::SessionError;
 pub use self::history::{Fork, Trajectory};
 use crate::agents::{self, Sources, ToolsetRecorder, native};
-use crate::delegation::{ControllerTools, Toolbox};
+use crate::delegation::{ControllerTools, Tool, Toolbox};
 use crate::executor::ExecEnvs;
 use crate::view::report::TaskReport;
-use crate::{AgentError, Error, Workspace, layout, settings};
+use crate::{AgentError, Error, Workspace, layout};
 
 const AS_PARENT: &str = "You work in the user's own checkout, where your edits take effect at \
     once and are not committed. The results and messages of the tasks that you spawn also come to \
     you by themselves, so when you have nothing to do but wait, just reply without a tool call.";
-const CLOSED: &str = "Commands cannot change the git folder.";
+const GIT_IS_READ_ONLY: &str = "Commands cannot change the git folder.";
 
 /// How to open a [`Session`].
 #[derive(Default)]
@@ -51,7 +51,7 @@ pub struct SessionOptions {
 pub enum SessionEnd {
     /// It gave its answer.
     Done,
-    /// Its model could not be reached, or it ran out of steps.
+    /// An error ended it: its model could not be reached, say, or it ran out of steps.
     Failed,
     /// It was told to stop, or reached a limit.
     Stopped,
@@ -100,12 +100,11 @@ impl Workspace {
     pub fn open_session(&self, options: SessionOptions) -> Result<Session> {
         self.refuse_nesting()?;
         let SessionOptions { resume, flags, approver } = options;
-        let (repo, checkout) =
-            (self.repo(), self.repo().checkout().ok_or(SessionError::NoCheckout)?);
+        let repo = self.repo();
+        let checkout = repo.checkout().ok_or(SessionError::NoCheckout)?;
         let earlier =
             resume.then(|| self.last_exec()?.ok_or(SessionError::NothingToResume)).transpose()?;
-        let settings =
-            settings::resolve(flags.clone(), Some(checkout), layout::user_config().as_deref())?;
+        let settings = layout::settings(flags.clone(), Some(checkout))?;
         let mut agent = native::agent(&settings);
         let last_model = || history::model_of(&Thread::open(earlier.as_ref()?).ok()??);
         agent.model = flags.model.clone().or_else(last_model).or(agent.model);
@@ -123,12 +122,10 @@ impl Workspace {
         let envs = ExecEnvs::new(repo, self.program().into(), &settings)?;
         let scratch =
             tempfile::tempdir().map_err(Error::io("create a folder in", std::env::temp_dir()))?;
-        let state_dir = earlier.map_or_else(|| self.new_exec(), Ok)?;
+        let state_dir = earlier.map_or_else(|| self.new_exec(checkout), Ok)?;
         let lock = conversations::lock(&state_dir)?;
-        let env = ExecEnv {
-            scope: state_dir.join("parent"),
-            ..envs.in_checkout(checkout, scratch.path())
-        };
+        let scope = state_dir.join("parent");
+        let env = ExecEnv { scope, ..envs.in_checkout(checkout, scratch.path()) };
         let flags = for_children(flags, &settings, &agent);
         let tools = ControllerTools::new(checkout.into(), self.program().into(), flags);
         let children = Arc::new(Children::open(self.clone(), tools, state_dir.clone())?);
@@ -136,11 +133,9 @@ impl Workspace {
         // No scheduler will take the turn up again after a rate limit.
         agent.retries.throttles = 10;
         agent.host.approver = approver;
-        let effect = |tool: &crate::tools::Tool| {
-            if tool.read_only { Effect::Read } else { Effect::Delegate }
-        };
+        let effect = |tool: &Tool| if tool.read_only { Effect::Read } else { Effect::Delegate };
         agent.host.tools = agents::lend(children.clone(), effect);
-        let limits = if env.mode == SandboxMode::WorkspaceWrite { CLOSED } else { "" };
+        let limits = if env.mode == SandboxMode::WorkspaceWrite { GIT_IS_READ_ONLY } else { "" };
         let persona = Some(format!("{}\n\n{AS_PARENT} {limits}", children.instructions()));
         let first =
             Turn { conversation: resume.then(conversation), state_dir, persona, ..Turn::default() };
@@ -177,15 +172,14 @@ impl Session {
         stop: &Stop,
         show: &mut (dyn FnMut(Activity) + Send),
     ) -> Result<SessionReport> {
-        let next = || self.next.lock();
-        let mut turn = next().take().ok_or(deepcode_harness::ThreadError::Busy)?;
+        let mut turn = self.next.lock().take().ok_or(deepcode_harness::ThreadError::Busy)?;
         let end = thread::scope(|scope| {
             self.children.set_closed(false);
             scope.spawn(|| self.children.watch());
             let _closing = Closing(&self.children);
             self.take_turns(&mut turn, &stop.child(), show)
         });
-        *next() = Some(turn);
+        *self.next.lock() = Some(turn);
         let usage = *self.spent.lock();
         let (state, answer, reason) = match end? {
             TurnEnd::Done { answer } => (SessionEnd::Done, answer, None),
@@ -216,11 +210,8 @@ impl Session {
             return Err(SessionError::NoPrompt);
         }
         loop {
-            let this_turn = Turn {
-                mail: self.children.inbox(),
-                input: std::mem::take(&mut turn.input),
-                ..turn.clone()
-            };
+            let input = std::mem::take(&mut turn.input);
+            let this_turn = Turn { mail: self.children.inbox(), input, ..turn.clone() };
             let mut hear = |event| match event {
                 TurnEvent::Activity(activity) => show(activity),
                 TurnEvent::Delivered(id) => self.children.delivered(id),
@@ -232,13 +223,13 @@ impl Session {
                 TurnEvent::Conversation(begun) => turn.conversation = Some(begun),
                 TurnEvent::Alive => {}
             };
-            let end = self
-                .envs
-                .runtime()
-                .block_on(self.agent.turn(&self.env, this_turn, stop, &mut hear))?;
-            let is_done = matches!(end, TurnEnd::Done { .. });
-            match is_done && self.children.await_mail(stop) {
-                _ if is_done && stop.is_requested() => return Ok(TurnEnd::Stopped),
+            let running = self.agent.turn(&self.env, this_turn, stop, &mut hear);
+            let end = self.envs.runtime().block_on(running)?;
+            if !matches!(end, TurnEnd::Done { .. }) {
+                return Ok(end);
+            }
+            match self.children.await_mail(stop) {
+                _ if stop.is_requested() => return Ok(TurnEnd::Stopped),
                 false => return Ok(end),
                 true => {}
             }

@@ -1,6 +1,7 @@
 //! Reading a tool's arguments. Models trained on other tools spell them in other ways, and a spelling
 //! that can mean only one thing is accepted.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use deepcode_config::plan::{self, TaskSpec};
@@ -9,8 +10,7 @@ use deepcode_config::settings::{self, parse_duration};
 use deepcode_run::mail::Mode;
 use serde_json::{Map, Value};
 
-use super::ToolError;
-use crate::tools::ToolResult;
+use super::{ToolError, ToolResult};
 
 const TASK: &[&str] = &[
     "name",
@@ -59,7 +59,7 @@ impl Arguments {
     }
 
     /// The value under any of `spellings`, of which the first is the proper one.
-    fn take(&mut self, spellings: &[&str]) -> Result<Option<Value>, ToolError> {
+    fn take(&mut self, spellings: &[&str]) -> ToolResult<Option<Value>> {
         let mut found = spellings.iter().filter_map(|&key| Some((key, self.0.remove(key)?)));
         let Some((first, value)) = found.next() else { return Ok(None) };
         match found.find(|(_, other)| *other != value) {
@@ -76,7 +76,7 @@ impl Arguments {
         spellings: &[&str],
         expected: &str,
         read: impl FnOnce(&Value) -> Option<T>,
-    ) -> Result<Option<T>, ToolError> {
+    ) -> ToolResult<Option<T>> {
         let Some(value) = self.take(spellings)? else { return Ok(None) };
         read(&value).map(Some).ok_or_else(|| {
             let cause = format!("`{}` cannot be {}", spellings[0], quoted(&value.to_string()));
@@ -85,7 +85,7 @@ impl Arguments {
     }
 
     /// Any number of task names.
-    pub(crate) fn tasks(&mut self) -> Result<Vec<String>, ToolError> {
+    pub(crate) fn tasks(&mut self) -> ToolResult<Vec<String>> {
         let names = self.typed(TASK, "tasks' names", |value| {
             let names = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             names.iter().map(|name| Some(name.as_str()?.trim().to_owned())).collect()
@@ -96,7 +96,7 @@ impl Arguments {
     pub(crate) fn task(&mut self) -> ToolResult {
         match <[String; 1]>::try_from(self.tasks()?) {
             Ok([name]) => Ok(name),
-            Err(names) if names.is_empty() => Err(self.missing("name")),
+            Err(names) if names.is_empty() => Err(missing("name")),
             Err(_) => {
                 Err(ToolError::arguments("this tool takes one task", "call it once for each"))
             }
@@ -106,22 +106,22 @@ impl Arguments {
     pub(crate) fn text(&mut self, name: &str, spellings: &[&str]) -> ToolResult {
         let spellings = [&[name], spellings].concat();
         let text = self.typed(&spellings, "text", |value| value.as_str().map(String::from))?;
-        text.ok_or_else(|| self.missing(name))
+        text.ok_or_else(|| missing(name))
     }
 
-    pub(crate) fn parsed<T: std::str::FromStr>(
+    pub(crate) fn parsed<T: FromStr>(
         &mut self,
         name: &str,
         expected: &str,
-    ) -> Result<Option<T>, ToolError> {
+    ) -> ToolResult<Option<T>> {
         self.typed(&[name], expected, |value| scalar(value).parse().ok())
     }
 
-    pub(crate) fn flag(&mut self, name: &str) -> Result<bool, ToolError> {
+    pub(crate) fn flag(&mut self, name: &str) -> ToolResult<bool> {
         Ok(self.parsed(name, "true or false")?.unwrap_or(false))
     }
 
-    pub(crate) fn mode(&mut self) -> Result<Mode, ToolError> {
+    pub(crate) fn mode(&mut self) -> ToolResult<Mode> {
         let read = |mode: &Value| {
             serde_json::from_value(mode.as_str()?.to_lowercase().replace(['-', '_'], "").into())
                 .ok()
@@ -129,11 +129,11 @@ impl Arguments {
         Ok(self.typed(&["mode"], "steer, followup or inject", read)?.unwrap_or_default())
     }
 
-    pub(crate) fn offset(&mut self) -> Result<usize, ToolError> {
+    pub(crate) fn offset(&mut self) -> ToolResult<usize> {
         Ok(self.parsed("offset", "a whole number")?.unwrap_or(0))
     }
 
-    pub(crate) fn timeout(&mut self) -> Result<Duration, ToolError> {
+    pub(crate) fn timeout(&mut self) -> ToolResult<Duration> {
         let read = |unit: &'static str| {
             move |value: &Value| match scalar(value) {
                 zero if zero.trim_end_matches('s').parse() == Ok(0.0) => Some(Duration::ZERO),
@@ -147,18 +147,14 @@ impl Arguments {
     }
 
     /// Refuses what is left, since a caller must not believe that it had an effect.
-    pub(crate) fn finish(self) -> Result<(), ToolError> {
-        match self.0.keys().next() {
-            Some(key) => Err(ToolError::arguments(
-                format!("this tool has no argument {}", quoted(key)),
-                "call it again without that",
-            )),
-            None => Ok(()),
-        }
+    pub(crate) fn finish(self) -> ToolResult<()> {
+        let Some(key) = self.0.keys().next() else { return Ok(()) };
+        let cause = format!("this tool has no argument {}", quoted(key));
+        Err(ToolError::arguments(cause, "call it again without that"))
     }
 
     /// All the arguments, as a task of a plan.
-    pub(crate) fn into_spec(mut self) -> Result<TaskSpec, ToolError> {
+    pub(crate) fn into_spec(mut self) -> ToolResult<TaskSpec> {
         let is_setting = |key: &str| settings::KEYS.contains(&key) || LIKE_SETTINGS.contains(&key);
         if let Some(key) =
             self.0.keys().find(|key| is_setting(key) && !OF_A_TASK.contains(&&***key))
@@ -169,10 +165,10 @@ impl Arguments {
         self.0.extend(name.map(|name| ("name".into(), name)));
         Ok(plan::task_from_json(self.0.into()).map_err(crate::Error::from)?)
     }
+}
 
-    fn missing(&self, name: &str) -> ToolError {
-        ToolError::arguments(format!("`{name}` is missing"), "call the tool again with it")
-    }
+fn missing(name: &str) -> ToolError {
+    ToolError::arguments(format!("`{name}` is missing"), "call the tool again with it")
 }
 
 /// A number or a boolean as text, whether or not it came in quotes.

@@ -28,8 +28,8 @@ pub struct Tool {
     pub read_only: bool,
 }
 
-/// What a call gives the model to read.
-pub type ToolResult = Result<String, ToolError>;
+/// The result of a call or of a step of one; by default, the text that the model reads.
+pub type ToolResult<T = String> = Result<T, ToolError>;
 
 /// A set of tools. Calls may be made from several threads at once.
 pub trait Toolbox: Send + Sync {

@@ -7,9 +7,8 @@ use deepcode_worker::Stop;
 use serde_json::{Map, Value, json};
 
 use super::arguments::{Arguments, MESSAGE};
-use super::{Tool, ToolError, Toolbox, receipt, text, tool, typed};
+use super::{Tool, ToolError, ToolResult, Toolbox, receipt, text, tool, typed};
 use crate::ParentLink;
-use crate::tools::ToolResult;
 
 /// An agent that waits is silent, and one that is silent for long is ended.
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
@@ -17,6 +16,9 @@ const LONGEST_WAIT: Duration = Duration::from_mins(5);
 const TASK: &str = "\
 You are one task among several, started by a parent: a person, a script or another agent. These tools \
 reach the parent and your siblings. You need none of them to finish: your final answer is your report.";
+const REPLIED: &str = "The parent has replied. Its message follows, now or at your next step.";
+const NO_REPLY: &str = "No reply yet; one may still come as a message. Go on with your best \
+    judgement, and say in your answer what you assumed.";
 
 /// Writes to the parent and to siblings, as the task whose link this is.
 pub struct TaskTools(pub Option<ParentLink>);
@@ -66,16 +68,8 @@ impl Toolbox for TaskTools {
                 let question = arguments.text("question", MESSAGE)?;
                 let timeout = arguments.timeout()?.min(LONGEST_WAIT);
                 arguments.finish()?;
-                return Ok(match link()?.ask(&question, timeout, cancel)?.is_some() {
-                    true => {
-                        "The parent has replied. Its message follows, now or at your next step."
-                    }
-                    false => {
-                        "No reply yet; one may still come as a message. Go on with your best \
-                              judgement, and say in your answer what you assumed."
-                    }
-                }
-                .into());
+                let reply = link()?.ask(&question, timeout, cancel)?;
+                return Ok(if reply.is_some() { REPLIED } else { NO_REPLY }.into());
             }
             name => return Err(ToolError::UnknownTool { name: name.into() }),
         };

@@ -8,7 +8,7 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use deepcode_run::RunState;
 
 use super::RunView;
-use crate::layout::{Layout, SessionId};
+use crate::layout::SessionId;
 use crate::{Error, Result};
 
 /// A shorter value, such as `true` or `8080`, is everywhere and hides nothing.
@@ -36,7 +36,7 @@ impl Censor {
 impl RunView {
     /// Knows the values in every file that was withheld from the tasks of `state`.
     pub fn censor(&self, state: &RunState) -> Result<Censor> {
-        let layout = Layout::new(&self.repo.state_dir());
+        let layout = &self.layout;
         let withholding = state.tasks().iter().filter(|task| !task.thread.withheld.is_empty());
         let mut pending: Vec<_> =
             withholding.map(|task| layout.withheld(&SessionId::of(&state.id, task))).collect();

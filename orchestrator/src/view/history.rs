@@ -14,7 +14,7 @@ use super::RunView;
 use crate::Result;
 use crate::clock::now;
 
-/// Times are on the run's clock, which starts at zero and stands still while it has no coordinator.
+/// A run's timeline. Its clock starts at zero, and stands still while the run has no coordinator.
 #[derive(Debug, Default)]
 pub struct History {
     /// In the order of their starts.
@@ -63,7 +63,7 @@ pub enum CheckOutcome {
 }
 
 impl RunView {
-    /// As of the last refresh.
+    /// The run's timeline, as of the last refresh.
     pub fn history(&self) -> Result<History> {
         let mut replay = Replay::default();
         let mut state =
@@ -81,14 +81,14 @@ impl RunView {
 struct Replay {
     history: History,
     /// What has not ended, with its position in the history.
-    staying: BTreeMap<TaskId, usize>,
+    working: BTreeMap<TaskId, usize>,
     checking: Vec<(Oid, usize)>,
 }
 
 impl Replay {
     fn advance(&mut self, clock: Millis) {
         let History { sessions, checks, end, .. } = &mut self.history;
-        self.staying.values().for_each(|&at| sessions[at].time.end = clock);
+        self.working.values().for_each(|&at| sessions[at].time.end = clock);
         self.checking.iter().for_each(|&(_, at)| checks[at].time.end = clock);
         *end = clock;
     }
@@ -101,16 +101,12 @@ impl Replay {
         match event {
             Event::Task { task, event } => match (state.find(task), event) {
                 (Some(task), TaskEvent::Started) => {
-                    self.staying.insert(task.id, sessions.len());
-                    sessions.push(SlotSpan {
-                        task: task.id,
-                        attempt: task.thread.attempts,
-                        slot: None,
-                        time,
-                    });
+                    self.working.insert(task.id, sessions.len());
+                    let attempt = task.thread.attempts;
+                    sessions.push(SlotSpan { task: task.id, attempt, slot: None, time });
                 }
                 (Some(task), TaskEvent::Prepared { slot, .. }) => {
-                    if let Some(&at) = self.staying.get(&task.id) {
+                    if let Some(&at) = self.working.get(&task.id) {
                         sessions[at].slot = Some(slot.number);
                     }
                 }
@@ -122,11 +118,8 @@ impl Replay {
             Event::Run(RunEvent::CheckStarted { tree, tasks }) => {
                 self.checking.retain(|(open, _)| open != tree);
                 self.checking.push((*tree, checks.len()));
-                checks.push(CheckRun {
-                    tasks: tasks.clone(),
-                    time,
-                    verdict: CheckOutcome::Unfinished,
-                });
+                let verdict = CheckOutcome::Unfinished;
+                checks.push(CheckRun { tasks: tasks.clone(), time, verdict });
             }
             Event::Run(RunEvent::Checked { tree, failure }) => {
                 for (_, at) in self.checking.extract_if(.., |(open, _)| open == tree) {
@@ -137,6 +130,6 @@ impl Replay {
             Event::Run(RunEvent::Halted { .. } | RunEvent::TakenOver) => self.checking.clear(),
             Event::Run(_) => {}
         }
-        self.staying.retain(|&id, _| state.task(id).phase == Phase::Running);
+        self.working.retain(|&id, _| state.task(id).phase == Phase::Running);
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use deepcode_mailbox::{Record, RunId, Seq, Store};
 use deepcode_merge::Repo;
-use deepcode_run::mail::MailId;
+use deepcode_run::mail::{MailId, Receipt};
 use deepcode_run::{Event, RunEvent, RunSpec, RunState, Task};
 use deepcode_worker::Activity;
 use serde::{Deserialize, Serialize};
@@ -17,8 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::censor::Censor;
 pub use self::change::{Change, Look};
 pub use self::history::{CheckOutcome, CheckRun, History, SlotSpan};
-use self::report::{Report, TaskReport};
-use crate::clock::now;
+use self::report::Delivery;
 use crate::layout::Layout;
 use crate::locate::reconcile;
 use crate::receipt::read_receipt;
@@ -40,6 +39,7 @@ pub(crate) const INBOX: &str = "/inbox";
 /// A run, as of the last [`refresh`](Self::refresh).
 pub struct RunView {
     repo: Arc<Repo>,
+    pub(crate) layout: Layout,
     store: Store,
     state: RunState,
     seen: Seq,
@@ -75,7 +75,7 @@ impl RunView {
         // Asked first, so that a run found to have no coordinator is also seen whole.
         let live = store.is_leased(run)?;
         let (state, seen) = load(&store, run)?;
-        Ok(Self { repo, store, state, seen, live })
+        Ok(Self { layout: Layout::new(&repo.state_dir()), repo, store, state, seen, live })
     }
 
     /// Catches up with the log, calling `each` for every new event with the state just after it.
@@ -99,23 +99,8 @@ impl RunView {
         self.live
     }
 
-    /// The run as it truly stands: with no coordinator nothing is running, and a task is `landed` only
-    /// while the target contains it.
-    pub fn report(&self) -> Result<Report> {
-        let layout = Layout::new(&self.repo.state_dir());
-        let delivery = self.delivery()?;
-        Ok(Report { delivery, ..Report::of(&self.verified()?, self.live, &layout, now()) })
-    }
-
-    pub(crate) fn delivery(&self) -> Result<Option<report::Delivery>> {
-        Ok(deepcode_merge::read_json(
-            &Layout::new(&self.repo.state_dir()).delivery(&self.state.id),
-        )?)
-    }
-
-    /// One task as the log has it, without asking git.
-    pub fn glance(&self, task: &Task) -> TaskReport {
-        TaskReport::of(&self.state, task, self.live, &Layout::new(&self.repo.state_dir()), now())
+    pub(crate) fn delivery(&self) -> Result<Option<Delivery>> {
+        Ok(deepcode_merge::read_json(&self.layout.delivery(&self.state.id))?)
     }
 
     /// The state that [`report`](Self::report) describes.
@@ -150,11 +135,8 @@ impl RunView {
     pub fn last_action(&self, task: &Task) -> Result<Option<String>> {
         let tail =
             self.store.transcript_tail::<Line>(&self.state.id, &task.thread_of.1.folded(), 4)?;
-        let current = tail
-            .into_iter()
-            .map(|record| record.body)
-            .filter(|line| line.attempt == task.thread.attempts);
-        Ok(current.map(|line| line.activity).find_map(|activity| match activity {
+        let current = tail.into_iter().filter(|line| line.body.attempt == task.thread.attempts);
+        Ok(current.map(|line| line.body.activity).find_map(|activity| match activity {
             Activity::ToolCall { tool, summary } => {
                 Some(format!("{tool}: {}", summary.lines().next()?))
             }
@@ -167,6 +149,11 @@ impl RunView {
             Activity::ToolResult { .. } => None,
         }))
     }
+}
+
+/// What has become of each message to `task`.
+pub(crate) fn receipts(task: &Task) -> impl Iterator<Item = Receipt> {
+    task.mailbox.entries.iter().map(|entry| entry.receipt(task.name()))
 }
 
 /// The last message to the parent that has been read.

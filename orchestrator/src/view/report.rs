@@ -14,10 +14,14 @@ use deepcode_run::{
     scheduler,
 };
 use deepcode_worker::Usage;
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::layout::{Layout, SessionId};
+use super::RunView;
+use crate::Result;
+use crate::clock::now;
+use crate::layout::SessionId;
 
 /// A run's state, in the words of the interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
@@ -26,9 +30,9 @@ use crate::layout::{Layout, SessionId};
 pub enum RunStatus {
     /// A coordinator is at work on it.
     Running,
-    /// It has no coordinator, and tasks that `resume` would go on with.
+    /// Nothing is at work, but it has tasks that `resume` would go on with.
     Stopped,
-    /// Every task is at rest.
+    /// Every task is at rest, and none can be resumed.
     Finished,
 }
 
@@ -112,7 +116,7 @@ pub struct Report {
     pub detached: bool,
     /// When it was created.
     pub started: Timestamp,
-    /// How long it has had a coordinator.
+    /// How long it has been at work, less the time without a coordinator.
     pub seconds: f64,
     /// What all its agents have spent.
     pub usage: Usage,
@@ -224,11 +228,13 @@ impl TaskReport {
     }
 }
 
-impl Report {
-    pub(super) fn of(state: &RunState, live: bool, layout: &Layout, now: Millis) -> Report {
-        let last_change = state.last_change();
-        let clock = last_change.filter(|_| !live).unwrap_or_else(|| state.clock_at(now));
-        Report {
+impl RunView {
+    /// The run as it truly stands: with no coordinator nothing is running, and a task is `landed` only
+    /// while the target contains it.
+    pub fn report(&self) -> Result<Report> {
+        let (delivery, state, live, now) = (self.delivery()?, &self.verified()?, self.live, now());
+        let clock = state.last_change().filter(|_| !live).unwrap_or_else(|| state.clock_at(now));
+        Ok(Report {
             version: 1,
             run: state.id.clone(),
             state: match live {
@@ -257,25 +263,19 @@ impl Report {
             left_out: state.left_out(),
             saved_edits: state.saved_edits.clone(),
             spent: scheduler::run_limit(state).map(Limit::setting),
-            delivery: None,
-            tasks: state
-                .planned()
-                .map(|task| TaskReport::of(state, task, live, layout, now))
-                .collect(),
-        }
+            delivery,
+            tasks: state.planned().map(|task| self.task_report(state, task, now)).collect(),
+        })
     }
-}
 
-impl TaskReport {
-    pub(super) fn of(
-        state: &RunState,
-        task: &Task,
-        live: bool,
-        layout: &Layout,
-        now: Millis,
-    ) -> TaskReport {
+    /// One task as the log has it, without asking git.
+    pub fn glance(&self, task: &Task) -> TaskReport {
+        self.task_report(&self.state, task, now())
+    }
+
+    fn task_report(&self, state: &RunState, task: &Task, now: Millis) -> TaskReport {
         let names = |paths: &[RepoPath]| paths.iter().map(RepoPath::to_string).collect();
-        let status = state.status(task, live);
+        let (status, thread) = (state.status(task, self.live), &task.thread);
         let conflicts = match (&task.phase, &state.hold) {
             (Phase::Refused(fault), _) => {
                 fault.conflicts().iter().map(|c| c.path.to_string()).collect()
@@ -285,31 +285,24 @@ impl TaskReport {
         };
         let cut_short =
             || (status == Status::Held).then(|| "the run ended before it could land".into());
-        let clock = if live { state.clock_at(now) } else { state.clock };
+        let clock = if self.live { state.clock_at(now) } else { state.clock };
         let mut usage = task.spending.usage;
         state.entrants(task).for_each(|entrant| usage += entrant.spending.usage);
-        let mut overlaps: Vec<Overlap> = Vec::new();
-        for (with, file) in &task.mailbox.overlaps {
-            match overlaps.last_mut().filter(|overlap| overlap.with == *with) {
-                Some(overlap) => overlap.files.push(file.to_string()),
-                None => {
-                    overlaps.push(Overlap { with: with.clone(), files: vec![file.to_string()] })
-                }
-            }
-        }
+        let by_task = task.mailbox.overlaps.iter().chunk_by(|(with, _)| with.clone());
+        let overlaps = by_task.into_iter().map(|(with, files)| Overlap {
+            with,
+            files: files.map(|(_, file)| file.to_string()).collect(),
+        });
+        let is_native = task.agent.as_ref().is_some_and(AgentName::is_native);
         let losers = state.entrants(task).filter(|entrant| Some(entrant.id) != task.race.winner);
-        let change = task.thread.saved.as_ref().filter(|_| status != Status::Unchanged);
+        let change = thread.saved.as_ref().filter(|_| status != Status::Unchanged);
         TaskReport {
             name: task.name().clone(),
             run: state.id.clone(),
             state: status,
             agent: task.agent.clone().filter(|_| !task.is_racing()),
-            equipped: task
-                .thread
-                .equipped
-                .clone()
-                .filter(|_| task.agent.as_ref().is_some_and(AgentName::is_native)),
-            attempts: task.thread.attempts,
+            equipped: thread.equipped.clone().filter(|_| is_native),
+            attempts: thread.attempts,
             commit: match task.phase {
                 Phase::Accepted(commit) if !task.landing.undoing => Some(commit),
                 _ => task.commit(),
@@ -317,20 +310,14 @@ impl TaskReport {
             change: task.change(),
             needs_approval: status == Status::Held && approval::needs_approval(state, task),
             checked: !task.landing.unchecked && !task.landing.commits.is_empty(),
-            saved: task
-                .thread
-                .saved
-                .as_ref()
-                .map(|saved| &saved.name)
-                .or(task.thread.side.last())
-                .cloned(),
-            also_saved: task.thread.side.clone(),
+            saved: thread.saved.as_ref().map(|saved| &saved.name).or(thread.side.last()).cloned(),
+            also_saved: thread.side.clone(),
             files: change.map(|saved| names(&saved.files)).unwrap_or_default(),
             file_count: change.map_or(0, |saved| saved.file_count),
             conflicts,
-            withheld: names(&task.thread.withheld),
-            withheld_in: (!task.thread.withheld.is_empty())
-                .then(|| layout.withheld(&SessionId::of(&state.id, task))),
+            withheld: names(&thread.withheld),
+            withheld_in: (!thread.withheld.is_empty())
+                .then(|| self.layout.withheld(&SessionId::of(&state.id, task))),
             reason: state.reason(task).or_else(cut_short),
             failure: match &task.phase {
                 Phase::Refused(Rejection::Check { failure, .. }) => Some(failure.clone()),
@@ -338,13 +325,13 @@ impl TaskReport {
             },
             resumable: task.is_resumable(),
             undo_held: task.landing.undoing && status == Status::Landed,
-            answer: task.thread.answer.clone(),
-            seconds: (task.thread.attempts > 0).then(|| seconds(task.time_worked(clock))),
+            answer: thread.answer.clone(),
+            seconds: (thread.attempts > 0).then(|| seconds(task.time_worked(clock))),
             usage,
-            output: task.thread.output.clone(),
-            mail: task.mailbox.entries.iter().map(|posted| posted.receipt(task.name())).collect(),
-            overlaps,
-            race: losers.map(|entrant| TaskReport::of(state, entrant, live, layout, now)).collect(),
+            output: thread.output.clone(),
+            mail: super::receipts(task).collect(),
+            overlaps: overlaps.collect(),
+            race: losers.map(|entrant| self.task_report(state, entrant, now)).collect(),
         }
     }
 }

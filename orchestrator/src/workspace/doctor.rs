@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use deepcode_config::settings::{self, AgentName, Layer, Settings};
+use deepcode_config::settings::{AgentName, Layer, Settings};
 use deepcode_mailbox::Store;
 use deepcode_merge::Repo;
 use deepcode_worker::{ExecEnv, probe_sandbox};
@@ -33,10 +33,8 @@ pub enum Health {
 pub fn doctor(dir: &Path, program: PathBuf) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut note = |subject: &str, outcome: Result<String>| {
-        findings.push(Finding {
-            subject: subject.into(),
-            health: outcome.map_or_else(Health::Bad, Health::Good),
-        });
+        let health = outcome.map_or_else(Health::Bad, Health::Good);
+        findings.push(Finding { subject: subject.into(), health });
     };
     let git = deepcode_merge::git_version();
     let repo = git.is_ok().then(|| Repo::discover(dir));
@@ -48,26 +46,18 @@ pub fn doctor(dir: &Path, program: PathBuf) -> Vec<Finding> {
         note("identity", repo.identity().map_err(Error::from));
     }
     let checkout = repo.as_ref().and_then(Repo::checkout);
-    let settings = settings::resolve(Layer::default(), checkout, layout::user_config().as_deref());
-    let settings =
-        settings.map_err(|error| note("settings", Err(error.into()))).unwrap_or_default();
+    let settings = layout::settings(Layer::default(), checkout);
+    let settings = settings.map_err(|error| note("settings", Err(error))).unwrap_or_default();
     note("sandbox", probe_sandbox(settings.slots.sandbox).map_err(Error::from));
     note("disk", room(&settings, repo.as_ref()));
 
-    let agents = agents::known(&settings).into_iter().map(|agent| {
-        let health = match examine(&agent, &settings, &program) {
-            Ok(found) => Health::Good(found),
-            Err(error)
-                if settings.workers.agent.as_ref() == Some(&agent)
-                    || settings.workers.fallback.contains(&agent) =>
-            {
-                Health::Bad(error)
-            }
-            Err(error) => Health::Doubtful(error),
-        };
-        Finding { subject: agent.to_string(), health }
-    });
-    findings.extend(agents);
+    for agent in agents::known(&settings) {
+        let workers = &settings.workers;
+        let is_needed = workers.agent.as_ref() == Some(&agent) || workers.fallback.contains(&agent);
+        let unfit = if is_needed { Health::Bad } else { Health::Doubtful };
+        let health = examine(&agent, &settings, &program).map_or_else(unfit, Health::Good);
+        findings.push(Finding { subject: agent.to_string(), health });
+    }
     findings
 }
 

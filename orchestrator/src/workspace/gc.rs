@@ -1,11 +1,11 @@
 //! Showing what deepcode keeps on disk, and freeing what nobody needs.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use deepcode_config::plan::TaskName;
-use deepcode_config::settings::{self, Layer};
+use deepcode_config::settings::Layer;
 use deepcode_mailbox::{RunId, Store};
 use deepcode_merge::slot::SavedEdits;
 use deepcode_merge::{Branch, RefName, remove_all, size_of_all};
@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::Workspace;
 use crate::clock::now;
 use crate::executor::{self, ExecEnvs, salvage};
-use crate::layout::{self, Layout, SessionId};
+use crate::layout::{self, SessionId};
 use crate::{Refusal, Result};
 
 /// What `gc` is asked to free.
@@ -61,6 +61,15 @@ pub struct Sweep {
     pub kept: Option<&'static str>,
 }
 
+impl Sweep {
+    fn new(kind: Garbage, name: impl ToString, bytes: u64, kept: Kept) -> Self {
+        Self { kind, name: name.to_string(), bytes, kept }
+    }
+}
+
+/// Why something stays, if it does.
+type Kept = Option<&'static str>;
+
 const SECRET: &str = "holds secret files that are nowhere else";
 const UNLANDED: &str = "holds work that has not landed";
 
@@ -84,7 +93,7 @@ impl Workspace {
         let mut swept = self.sweep_slots(options)?;
         for (name, _) in self.repo.refs_under(&SavedEdits::prefix())? {
             let kept = Some("edits made in a slot; `git update-ref -d` deletes them");
-            swept.push(Sweep { kind: Garbage::SavedRef, name: name.to_string(), bytes: 0, kept });
+            swept.push(Sweep::new(Garbage::SavedRef, name, 0, kept));
         }
         swept.extend(self.sweep_branches(options.dry_run)?);
         for run in store.runs(usize::MAX)? {
@@ -92,21 +101,15 @@ impl Workspace {
         }
         swept.extend(self.sweep_execs(options)?);
         let dir = self.repo.state_dir();
-        let bytes = ["store.sqlite", "store.sqlite-wal"]
-            .iter()
-            .map(|file| size_of_all(&dir.join(file)))
-            .sum();
-        swept.push(Sweep {
-            kind: Garbage::Store,
-            name: dir.display().to_string(),
-            bytes,
-            kept: Some("the record of every run"),
-        });
+        let bytes =
+            size_of_all(&dir.join("store.sqlite")) + size_of_all(&dir.join("store.sqlite-wal"));
+        let kept = Some("the record of every run");
+        swept.push(Sweep::new(Garbage::Store, dir.display(), bytes, kept));
         Ok(swept)
     }
 
     fn sweep_execs(&self, options: &GcOptions) -> Result<Vec<Sweep>> {
-        let sweep = |dir: std::path::PathBuf| {
+        let sweep = |dir: PathBuf| {
             let kept = super::reason_to_keep(&dir, options.older_than);
             sweep_dir(Garbage::Logs, &dir, kept, options).transpose()
         };
@@ -114,11 +117,7 @@ impl Workspace {
     }
 
     fn sweep_slots(&self, options: &GcOptions) -> Result<Vec<Sweep>> {
-        let settings = settings::resolve(
-            Layer::default(),
-            self.repo.checkout(),
-            layout::user_config().as_deref(),
-        )?;
+        let settings = layout::settings(Layer::default(), self.repo.checkout())?;
         let pool = executor::pool(&self.repo, &settings, None)?;
         let envs = ExecEnvs::new(&self.repo, self.program.clone(), &settings)?;
         let (mut swept, mut aside_dirs) = (Vec::new(), HashSet::from([pool.aside_dir()]));
@@ -142,12 +141,8 @@ impl Workspace {
             let owned_by =
                 |run: &RunId| entry.file_name().to_string_lossy().starts_with(&format!("{run}-"));
             let named = options.discard.iter().any(|(run, task)| task.is_none() && owned_by(run));
-            swept.extend(sweep_dir(
-                Garbage::SetAside,
-                &entry.path(),
-                (!named).then_some(UNLANDED),
-                options,
-            )?);
+            let kept = (!named).then_some(UNLANDED);
+            swept.extend(sweep_dir(Garbage::SetAside, &entry.path(), kept, options)?);
         }
         Ok(swept)
     }
@@ -168,29 +163,21 @@ impl Workspace {
             } else {
                 (!dry_run && !repo.delete_branch(&branch, tip)?).then_some("checked out")
             };
-            swept.push(Sweep { kind: Garbage::Branch, name: branch.to_string(), bytes: 0, kept });
+            swept.push(Sweep::new(Garbage::Branch, branch, 0, kept));
         }
         Ok(swept)
     }
 
     fn sweep_run(&self, store: &Store, run: &RunId, options: &GcOptions) -> Result<Vec<Sweep>> {
-        let view = crate::RunView::open(Arc::clone(&self.repo), self.store()?, run)?;
-        let (state, layout) = (view.verified()?, Layout::new(&self.repo.state_dir()));
+        let view = self.view(run)?;
+        let (state, layout) = (view.verified()?, &view.layout);
         // Held until the end, so that no `retry` starts from a ref that is being deleted.
         let lease = if options.dry_run { None } else { store.try_lease(run)? };
         let busy = view.is_live() || (lease.is_none() && !options.dry_run);
-        let is_named = |task: Option<&Task>| {
-            let names = |named: &Option<TaskName>| {
-                named.is_none()
-                    || task.is_some_and(|task| {
-                        [Some(task.id), task.race.racing_for]
-                            .into_iter()
-                            .flatten()
-                            .any(|id| named.as_ref() == Some(state.task(id).name()))
-                    })
-            };
-            options.discard.iter().any(|(named, name)| named == run && names(name))
+        let is_discarded = |name: Option<&TaskName>| {
+            options.discard.iter().any(|(of, task)| of == run && task.as_ref() == name)
         };
+        let whole_run = is_discarded(None);
 
         let prefix = RefName::saved(&[run.as_str()]);
         let refs = self.repo.refs_under(&prefix)?;
@@ -201,70 +188,44 @@ impl Workspace {
             task.race.racing_for.is_some_and(|race| state.task(race).race.winner == Some(task.id))
         };
         for task in state.tasks().iter().filter(|task| !is_winner(task)) {
-            let own = format!("{}/", SessionId::of(run, task).refs());
+            let session = SessionId::of(run, task);
+            let own = format!("{}/", session.refs());
             let first = refs.partition_point(|(name, _)| name.as_str() < own.as_str());
             let own: Vec<_> = refs[first..]
                 .iter()
                 .take_while(|(name, _)| name.as_str().starts_with(&own))
                 .collect();
+            let race = task.race.racing_for.map(|race| state.task(race).name());
+            let named = whole_run || is_discarded(Some(task.name())) || is_discarded(race);
             let landed = !own.is_empty() && self.is_held_by_a_branch(task, target_exists)?;
             for (name, id) in own {
-                let kept = match () {
-                    () if busy => Some("in use"),
-                    () if is_named(Some(task)) || (landed && !task.thread.side.contains(name)) => {
-                        None
-                    }
-                    () => Some(UNLANDED),
-                };
+                let may_go = named || (landed && !task.thread.side.contains(name));
+                let kept = if busy { Some("in use") } else { (!may_go).then_some(UNLANDED) };
                 doomed.extend(kept.is_none().then(|| (name.clone(), *id)));
-                swept.push(Sweep {
-                    kind: Garbage::SavedRef,
-                    name: name.to_string(),
-                    bytes: 0,
-                    kept,
-                });
+                swept.push(Sweep::new(Garbage::SavedRef, name, 0, kept));
             }
-            let kept = (!is_named(Some(task))).then_some(SECRET);
-            swept.extend(sweep_dir(
-                Garbage::Withheld,
-                &layout.withheld(&SessionId::of(run, task)),
-                kept,
-                options,
-            )?);
-            if is_named(Some(task)) && !landed {
+            let kept = (!named).then_some(SECRET);
+            swept.extend(sweep_dir(Garbage::Withheld, &layout.withheld(&session), kept, options)?);
+            if named && !landed {
                 discarded.push(task.event(TaskEvent::Discarded));
             }
         }
-        if is_named(None)
-            && let Some(tip) = self.repo.tip(&state.spec.branch)?
-        {
+        if whole_run && let Some(tip) = self.repo.tip(&state.spec.branch)? {
             let kept = (!options.dry_run && !self.repo.delete_branch(&state.spec.branch, tip)?)
                 .then_some("checked out");
-            swept.push(Sweep {
-                kind: Garbage::Branch,
-                name: state.spec.branch.to_string(),
-                bytes: 0,
-                kept,
-            });
+            swept.push(Sweep::new(Garbage::Branch, &state.spec.branch, 0, kept));
             discarded.insert(0, RunEvent::Unwound.into());
         }
 
         let bytes = store.transcript_size(run)? + size_of_all(&layout.threads(run));
+        let is_recent = now() - state.changed_at < options.older_than.as_millis() as Millis;
         let kept = match () {
             () if busy => Some("in use"),
-            () if is_named(None) => None,
+            () if whole_run => None,
             () if state.planned().any(may_go_on) => Some("its tasks may yet go on"),
-            () if now() - state.changed_at < options.older_than.as_millis() as Millis => {
-                Some("recent")
-            }
-            () => None,
+            () => is_recent.then_some("recent"),
         };
-        swept.extend((bytes > 0).then(|| Sweep {
-            kind: Garbage::Logs,
-            name: run.to_string(),
-            bytes,
-            kept,
-        }));
+        swept.extend((bytes > 0).then(|| Sweep::new(Garbage::Logs, run, bytes, kept)));
         if let Some(lease) = lease.filter(|_| !busy) {
             let journal = crate::coordinator::Journal::new(view.state().clone(), lease)?;
             if !discarded.is_empty() {
@@ -302,16 +263,11 @@ fn run_of(branch: &Branch) -> Option<RunId> {
     rest.strip_suffix("-held").unwrap_or(rest).parse().ok()
 }
 
-fn sweep_dir(
-    kind: Garbage,
-    dir: &std::path::Path,
-    kept: Option<&'static str>,
-    options: &GcOptions,
-) -> Result<Option<Sweep>> {
+fn sweep_dir(kind: Garbage, dir: &Path, kept: Kept, options: &GcOptions) -> Result<Option<Sweep>> {
     if !dir.exists() {
         return Ok(None);
     }
-    let sweep = Sweep { kind, name: dir.display().to_string(), bytes: size_of_all(dir), kept };
+    let sweep = Sweep::new(kind, dir.display(), size_of_all(dir), kept);
     if kept.is_none() && !options.dry_run {
         remove_all(dir)?;
     }

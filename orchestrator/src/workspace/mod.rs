@@ -14,7 +14,7 @@ use std::thread;
 use std::time::Duration;
 
 use deepcode_config::plan::TaskName;
-use deepcode_mailbox::{PendingRequest, RunId, RunLease, Store};
+use deepcode_mailbox::{PendingRequest, RunId, Store};
 use deepcode_merge::Repo;
 use deepcode_run::RunState;
 use deepcode_run::mail::Receipt;
@@ -136,8 +136,8 @@ impl Workspace {
         let lease = loop {
             // Tried before looking for the reply, since a coordinator may answer just before it ends.
             let lease = store.try_lease(run)?;
-            if let Some(reply) =
-                posted.as_ref().map(PendingRequest::reply::<Reply>).transpose()?.flatten()
+            if let Some(posted) = &posted
+                && let Some(reply) = posted.reply::<Reply>()?
             {
                 return Ok((Handled::Elsewhere, reply?));
             }
@@ -152,16 +152,6 @@ impl Workspace {
             }
         };
         drop(posted);
-        self.take_over(run, store, lease, request)
-    }
-
-    fn take_over(
-        &self,
-        run: &RunId,
-        store: Store,
-        lease: RunLease,
-        request: &Request,
-    ) -> Result<(Handled, Option<Receipt>)> {
         let (state, _) = view::load(&store, run)?;
         let repo = self.repo_of(&state);
         let mut coordinator =
@@ -185,7 +175,8 @@ impl Workspace {
         Store::open_existing(&self.repo.state_dir())?.ok_or(Error::NoRuns)
     }
 
-    /// Keeps the depth at one. A process cannot hide its supervisor, whatever its environment.
+    /// Fails inside one of this repository's tasks, which cannot hide its supervisor by changing its
+    /// environment.
     pub fn refuse_nesting(&self) -> Result<()> {
         let is_ours = |scope: &PathBuf| scope.starts_with(self.repo.state_dir());
         let scopes = deepcode_worker::enclosing_scopes();

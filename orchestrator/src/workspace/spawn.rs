@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use deepcode_config::plan::{Plan, TaskSpec};
-use deepcode_config::settings::{self, Layer};
+use deepcode_config::settings::Layer;
 use deepcode_mailbox::RunId;
 use deepcode_run::mail::Receipt;
 use deepcode_run::{Hold, Millis, RunState, Task};
@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::{Handled, Prepared, Workspace};
 use crate::clock::now;
 use crate::view::report::TaskReport;
-use crate::{Refusal, Request, Result, Stop, layout, view};
+use crate::{Coordinator, Refusal, Request, Result, Stop, layout, view};
 
 /// How long a shared run that has gone quiet stays open: one day's work is one run.
 const OPEN_FOR: Duration = Duration::from_hours(12);
@@ -44,18 +44,15 @@ impl Workspace {
 
     pub(crate) fn spawn_until(&self, task: TaskSpec, flags: Layer, stop: &Stop) -> Result<Spawned> {
         self.refuse_nesting()?;
-        let settings =
-            settings::resolve(flags, self.repo.checkout(), layout::user_config().as_deref())?;
+        let settings = layout::settings(flags, self.repo.checkout())?;
         let (name, sees_checkout) = (task.name.clone(), !task.isolate);
         let prepared = self.prepare_plan(Plan { settings, tasks: vec![task] })?;
-        let unseen = prepared.local_edits().iter().filter(|_| !sees_checkout);
+        let unseen = prepared.local_edits.iter().filter(|_| !sees_checkout);
         let unseen_edits = unseen.map(ToString::to_string).collect();
         let run = self.share(prepared, stop, |_, _| true)?;
         let view = self.view(&run)?;
-        let task = view
-            .state()
-            .find(&name)
-            .ok_or_else(|| Refusal::no_such_task(view.state(), name.as_str()))?;
+        let unknown = || Refusal::no_such_task(view.state(), name.as_str());
+        let task = view.state().find(&name).ok_or_else(unknown)?;
         Ok(Spawned { task: view.glance(task), run, unseen_edits })
     }
 
@@ -88,12 +85,12 @@ impl Workspace {
         Ok(receipt)
     }
 
-    /// Drives `run` with the lease that [`crate::Coordinator::detach`] passed on as stdin.
+    /// Drives `run` with the lease that [`Coordinator::detach`] passed on as stdin.
     pub fn drive_detached(&self, run: &RunId, stop: &Stop) -> Result<()> {
         let store = self.store()?;
         let lease = store.inherit_lease(run)?;
         let (state, _) = view::load(&store, run)?;
-        crate::Coordinator::new(self.repo_of(&state), self.program.clone(), store, lease, state)?
+        Coordinator::new(self.repo_of(&state), self.program.clone(), store, lease, state)?
             .drive(stop)
     }
 
@@ -108,7 +105,7 @@ impl Workspace {
         if let Some((open, _)) =
             self.open_run(prepared.state())?.filter(|(open, live)| may_join(open, *live))
         {
-            let request = Request::Spawn { tasks: prepared.into_tasks() };
+            let request = Request::Spawn { tasks: prepared.tasks };
             self.request_until(&open.id, &request, stop)?;
             return Ok(open.id);
         }
@@ -128,14 +125,13 @@ impl Workspace {
                 is_overtaken = true;
                 continue;
             };
+            let (same_target, same_base) =
+                (spec.target == wanted.spec.target, spec.base == wanted.spec.base);
             let same_branches = match (spec.detached, wanted.spec.detached) {
-                (false, false) if spec.settings.branches.base.is_none() => {
-                    spec.target == wanted.spec.target
-                }
                 (false, false) => {
-                    spec.target == wanted.spec.target && spec.base == wanted.spec.base
+                    same_target && (same_base || spec.settings.branches.base.is_none())
                 }
-                (was, is) => was == is && spec.base == wanted.spec.base,
+                (was, is) => was == is && same_base,
             };
             if !same_branches
                 || spec.settings != wanted.settings

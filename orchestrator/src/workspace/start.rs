@@ -12,7 +12,7 @@ use deepcode_run::{RunEvent, RunSpec, RunState};
 use super::Workspace;
 use crate::clock::now;
 use crate::view::report::Reach;
-use crate::{Coordinator, Error, Result, SandboxMode, agents, layout};
+use crate::{Coordinator, Error, GitError, Result, SandboxMode, agents, layout};
 
 /// Less room than this is not enough to save even one task's work with confidence.
 pub(super) const LEAST_SPACE: u64 = 16 << 20;
@@ -20,9 +20,9 @@ pub(super) const LEAST_SPACE: u64 = 16 << 20;
 /// A run that is valid and has not been started.
 pub struct Prepared {
     state: RunState,
-    tasks: Vec<TaskSpec>,
+    pub(super) tasks: Vec<TaskSpec>,
     creates_target: bool,
-    local_edits: Vec<RepoPath>,
+    pub(super) local_edits: Vec<RepoPath>,
 }
 
 impl Prepared {
@@ -31,18 +31,10 @@ impl Prepared {
         &self.state
     }
 
-    pub(super) fn local_edits(&self) -> &[RepoPath] {
-        &self.local_edits
-    }
-
     /// Makes this a run from `source` that leaves no new branch behind unless work lands.
     pub fn branch_off(&mut self, source: Option<Branch>) {
         self.state.spec.unborn = std::mem::take(&mut self.creates_target);
         self.state.spec.source = source;
-    }
-
-    pub(super) fn into_tasks(self) -> Vec<TaskSpec> {
-        self.tasks
     }
 
     /// Makes this the first of a shared run, which has no other tasks for these to need.
@@ -79,13 +71,13 @@ impl Workspace {
             files.unwrap_or_default().iter().map(|path| path.as_path().into()).collect()
         };
         let user_config = layout::user_config();
-        let around = PlanContext {
+        let context = PlanContext {
             checkout: repo.checkout(),
             user_config: user_config.as_deref(),
             prefix: repo.prefix(),
             tracked: &tracked,
         };
-        self.prepare_plan(plan::load(request, &around)?)
+        self.prepare_plan(plan::load(request, &context)?)
     }
 
     /// Like [`Self::prepare`], for a plan that has been read already.
@@ -97,13 +89,12 @@ impl Workspace {
             settings.workers.agent = agents::first_installed().or(Some(AgentName::native()));
         }
         for task in &mut tasks {
-            let mut claims = Vec::new();
+            task.claims.clear();
             for path in task.paths.literals() {
-                claims.extend(
-                    (!repo.is_folder(base, &RepoPath::new(path))?).then(|| path.to_owned()),
-                );
+                if !repo.is_folder(base, &RepoPath::new(path))? {
+                    task.claims.push(path.to_owned());
+                }
             }
-            task.claims = claims;
         }
         let local_edits = repo.local_edits()?;
         let run = new_run_id();
@@ -114,6 +105,10 @@ impl Workspace {
         {
             own = Branch::new(&format!("deepcode-{run}"))?;
         }
+        // The target may only ever point at checked work, so what is held needs its own branch.
+        let branch =
+            if target.is_some() { own.clone() } else { Branch::new(&format!("{own}-held"))? };
+        let creates_target = target.is_some() && target_tip.is_none();
         let spec = RunSpec {
             checkout: repo.checkout().map(Into::into),
             base,
@@ -124,38 +119,26 @@ impl Workspace {
                 Some(Ok(base)) => Some(base),
                 _ => repo.current_branch()?,
             },
-            // The target may only ever point at checked work, so what is held needs its own branch.
-            branch: if target.is_some() {
-                own.clone()
-            } else {
-                Branch::new(&format!("{own}-held"))?
-            },
+            branch,
             local_edits: !local_edits.is_empty(),
             shared: false,
             standing: agents::trust_state(repo.checkout()),
-            target: target.clone().unwrap_or(own),
+            target: target.unwrap_or(own),
             settings,
         };
         let mut state = RunState::new(run, spec, now());
         state.apply(now(), &RunEvent::TasksAdded { tasks: tasks.clone() }.into());
         validate_machine(repo, &state)?;
-        Reach::asked_by(&state.settings)
-            .map(|reach| remote_for(repo, &state.spec, reach))
-            .transpose()?;
+        if let Some(reach) = Reach::asked_by(&state.settings) {
+            remote_for(repo, &state.spec, reach)?;
+        }
         Store::open_existing(&repo.state_dir())?;
-        Ok(Prepared {
-            state,
-            tasks,
-            local_edits,
-            creates_target: target.is_some() && target_tip.is_none(),
-        })
+        Ok(Prepared { state, tasks, local_edits, creates_target })
     }
 
     /// Records a prepared run, with the caller as its coordinator.
-    pub fn start(
-        &self,
-        Prepared { state, tasks, creates_target, .. }: Prepared,
-    ) -> Result<Coordinator> {
+    pub fn start(&self, prepared: Prepared) -> Result<Coordinator> {
+        let Prepared { state, tasks, creates_target, .. } = prepared;
         let RunState { id, spec, .. } = state;
         let store = Store::open(&self.repo.create_state_dir()?)?;
         let lease = store.try_lease(&id)?.ok_or_else(|| Error::DamagedLog(id.clone()))?;
@@ -164,11 +147,8 @@ impl Workspace {
             && let Advance::Blocked(obstacle) =
                 self.repo.advance(&spec.target, None, spec.base, true)?
         {
-            return Err(deepcode_merge::Error::Git {
-                command: "branch".into(),
-                cause: obstacle.to_string(),
-            }
-            .into());
+            let cause = obstacle.to_string();
+            return Err(GitError::Git { command: "branch".into(), cause }.into());
         }
         let started = RunEvent::RunStarted { spec: Box::new(spec.clone()) };
         let events = vec![started.into(), RunEvent::TasksAdded { tasks }.into()];
@@ -212,24 +192,16 @@ pub(super) fn validate_machine(repo: &Repo, state: &RunState) -> Result<()> {
     repo.identity()?;
     // A task that is given the checkout itself is read-only, whatever the run's mode.
     let sees_checkout = state.tasks().iter().any(|task| task.is_on_its_way() && !task.spec.isolate);
-    deepcode_worker::probe_sandbox(if sees_checkout {
-        SandboxMode::ReadOnly
-    } else {
-        settings.slots.sandbox
-    })?;
+    let mode = if sees_checkout { SandboxMode::ReadOnly } else { settings.slots.sandbox };
+    deepcode_worker::probe_sandbox(mode)?;
     let mut validated = HashSet::new();
     for task in state.tasks().iter().filter(|task| task.is_on_its_way() && task.agent.is_some()) {
         let needs_agent =
             task.thread.progress < deepcode_run::Progress::Worked && !task.landing.undoing;
         for agent in task.agent.iter().chain(task.fallbacks(settings)).filter(|_| needs_agent) {
             let spec = &task.spec;
-            let asked = (
-                spec.max_cost.is_some(),
-                spec.max_tokens.is_some(),
-                spec.persona.is_some(),
-                &spec.tools,
-                &spec.preset,
-            );
+            let limits = (spec.max_cost.is_some(), spec.max_tokens.is_some());
+            let asked = (limits, spec.persona.is_some(), &spec.tools, &spec.preset);
             if validated.insert((agent, task.model(settings), asked)) {
                 agents::validate(agent, task, settings)?;
             }

@@ -62,10 +62,9 @@ struct Watch {
 
 impl Watch {
     fn tasks(&self) -> impl Iterator<Item = &Task> {
-        let is_named = |task: &&Task| {
-            self.names
-                .as_ref()
-                .map_or(task.race.racing_for.is_none(), |names| names.contains(task.name()))
+        let is_named = |task: &&Task| match &self.names {
+            Some(names) => names.contains(task.name()),
+            None => task.race.racing_for.is_none(),
         };
         self.view.state().tasks().iter().filter(is_named)
     }
@@ -147,12 +146,8 @@ impl Workspace {
             }
         };
 
-        let mut waited = Waited {
-            report: watches[0].view.report()?,
-            ready: Vec::new(),
-            mail: Vec::new(),
-            timed_out,
-        };
+        let report = watches[0].view.report()?;
+        let mut waited = Waited { report, ready: Vec::new(), mail: Vec::new(), timed_out };
         let mut first = Some(std::mem::take(&mut waited.report.tasks));
         for watch in &watches {
             let state = watch.view.state();
@@ -168,10 +163,8 @@ impl Workspace {
             waited.ready.extend(ready.iter().map(|task| task.name().clone()));
             // A caller that has gone away has not been told.
             if !stop.is_requested() {
-                store.mark(
-                    &state.id,
-                    ready.iter().map(|task| (task.name().folded(), rest_mark(task))),
-                )?;
+                let marks = ready.iter().map(|task| (task.name().folded(), rest_mark(task)));
+                store.mark(&state.id, marks)?;
                 if wait.mail {
                     waited.mail.extend(self.inbox(&state.id, false)?);
                 }
@@ -188,16 +181,12 @@ impl Workspace {
         }
         let mut watches: Vec<Watch> = Vec::new();
         for (run, name) in wanted {
+            let names = name.map(|name| vec![name]);
             match watches.iter_mut().find(|watch| watch.view.state().id == run) {
                 Some(watch) => {
-                    watch.names = watch
-                        .names
-                        .take()
-                        .zip(name)
-                        .map(|(names, name)| [names, vec![name]].concat())
+                    watch.names = watch.names.take().zip(names).map(|(a, b)| [a, b].concat());
                 }
-                None => watches
-                    .push(Watch { view: self.view(&run)?, names: name.map(|name| vec![name]) }),
+                None => watches.push(Watch { view: self.view(&run)?, names }),
             }
         }
         Ok(watches)
@@ -258,9 +247,7 @@ impl Workspace {
     pub fn receipts(&self, run: &RunId) -> Result<Vec<Receipt>> {
         let (view, read) = (self.view(run)?, read_up_to(&self.store()?, run)?);
         let tasks = view.state().tasks().iter();
-        let mut receipts: Vec<_> = tasks
-            .flat_map(|task| task.mailbox.entries.iter().map(|posted| posted.receipt(task.name())))
-            .collect();
+        let mut receipts: Vec<_> = tasks.flat_map(view::receipts).collect();
         receipts.extend(view.state().notes_after(None).iter().map(|note| note.receipt(read)));
         receipts.sort_by_key(|receipt| receipt.id);
         Ok(receipts)
