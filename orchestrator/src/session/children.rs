@@ -1,4 +1,4 @@
-//! The tasks that `exec` has started, and the mail that it gets from them.
+//! The tasks that a session has started, and the mail that it gets from them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::delegation::{ControllerTools, Tool, ToolError, Toolbox};
 use crate::tools::{Arguments, ToolResult};
 use crate::view::report::TaskReport;
-use crate::{Error, Result, Wait, Waited, Workspace};
+use crate::{Error, Result, Wait, Workspace};
 
 const FILE: &str = "children.json";
 
@@ -62,13 +62,8 @@ impl Children {
                 .map_err(Error::io("read", file))?,
         };
         ledger.runs.retain(|name, _| ledger.pending.contains(name));
-        Ok(Self {
-            workspace,
-            tools,
-            state_dir,
-            state: Mutex::new(State { ledger, ..State::default() }),
-            changed: Condvar::new(),
-        })
+        let state = Mutex::new(State { ledger, ..State::default() });
+        Ok(Self { workspace, tools, state_dir, state, changed: Condvar::new() })
     }
 
     /// The inbox for the next turn, holding whatever the last one left.
@@ -109,28 +104,22 @@ impl Children {
             if state.is_closed {
                 return;
             }
-            let Ledger { runs, pending, .. } = &state.ledger;
-            let names: Vec<_> = runs
-                .iter()
-                .filter(|(name, _)| pending.contains(*name))
-                .map(|(name, run)| format!("{run}/{name}"))
-                .collect();
-            let wait = Wait { tasks: names, any: true, mail: true, timeout: None };
+            let owed =
+                state.ledger.runs.iter().filter(|(name, _)| state.ledger.pending.contains(*name));
+            let tasks = owed.map(|(name, run)| format!("{run}/{name}")).collect();
+            let wait = Wait { tasks, any: true, mail: true, timeout: None };
             let cancel = state.watching.insert(Stop::new()).clone();
             drop(state);
-            let news = self.news(&wait, &cancel);
+            let news = self.tools.wait_for(&wait, &cancel);
             state = self.state.lock();
             state.watching = None;
             match news {
                 // A task may have been woken or spawned anew meanwhile. If not, the next wait finds it again.
-                Ok(Some((_, waited))) if cancel.is_requested() && waited.mail.is_empty() => {}
-                Ok(Some((news, waited))) => {
-                    state.cross_off(if cancel.is_requested() { &[] } else { &waited.ready });
-                    state.mail(format!(
-                        "News of your tasks, in their words and not the user's:\n{news}"
-                    ));
+                Ok((mut reply, _)) if cancel.is_requested() => {
+                    reply["tasks"] = json!([]);
+                    state.pass_on(reply, &[]);
                 }
-                Ok(None) => {}
+                Ok((reply, reported)) => state.pass_on(reply, &reported),
                 Err(error) => {
                     state.ledger.pending.clear();
                     state.mail(format!("Your tasks can no longer be followed: {error}"));
@@ -139,15 +128,6 @@ impl Children {
             self.save(&state.ledger);
             self.changed.notify_all();
         }
-    }
-
-    /// Waits, and words what has happened, if anything has.
-    fn news(&self, wait: &Wait, cancel: &Stop) -> Result<Option<(String, Waited)>, ToolError> {
-        let mut waited = self.workspace.wait(wait, cancel)?;
-        waited.ready.retain(|_| !cancel.is_requested());
-        let next = "More news will come by itself. Answer any question with send_message.";
-        let news = retold(self.tools.describe_waited(wait, &waited)?, next);
-        Ok((!waited.ready.is_empty() || !waited.mail.is_empty()).then_some((news, waited)))
     }
 
     pub fn set_closed(&self, closed: bool) {
@@ -175,30 +155,23 @@ impl Children {
             Some(Value::String(turns)) => turns,
             turns => turns.map_or("none".into(), |turns| turns.to_string()),
         };
-        let turns = match (turns.as_str(), turns.parse()) {
-            ("none", _) | (_, Ok(0)) => None,
-            ("all", _) => Some(None),
-            (_, Ok(turns)) => Some(Some(turns)),
-            _ => {
-                let (cause, remedy) = (
-                    format!("`fork_turns` cannot be {turns:?}"),
-                    "give none, all or a number".into(),
-                );
-                return Err(ToolError::Arguments { cause, remedy });
-            }
+        let last_turns = |count| match Thread::open(&self.state_dir) {
+            Ok(thread) => Ok(thread.map(|thread| thread.seed(count))),
+            Err(error) => Err(ToolError::arguments(error.to_string(), "leave `fork_turns` out")),
         };
-        let seed = match turns {
-            Some(turns) => Thread::open(&self.state_dir)
-                .map_err(|error| ToolError::arguments(error.to_string(), "leave `fork_turns` out"))?
-                .map(|thread| thread.seed(turns)),
-            None => None,
+        let seed = match (turns.as_str(), turns.parse()) {
+            ("none", _) | (_, Ok(0)) => None,
+            ("all", _) => last_turns(None)?,
+            (_, Ok(count)) => last_turns(Some(count))?,
+            _ => {
+                let cause = format!("`fork_turns` cannot be {turns:?}");
+                return Err(ToolError::arguments(cause, "give none, all or a number"));
+            }
         };
         let spawned = self.tools.spawn(Arguments::new(arguments), seed, cancel)?;
         self.expect(spawned.run.as_str(), spawned.task.name.as_str());
-        Ok(retold(
-            ControllerTools::describe_spawned(&spawned),
-            "It runs in the background, and its result will come to you as a message.",
-        ))
+        let next = "It runs in the background, and its result will come to you as a message.";
+        Ok(with_next(ControllerTools::describe_spawned(&spawned), next))
     }
 
     fn send(&self, arguments: Map<String, Value>, cancel: &Stop) -> ToolResult {
@@ -225,7 +198,7 @@ impl Children {
         let news = self.tools.wait(Arguments::new(arguments), cancel);
         self.update(|state| {
             state.waits -= 1;
-            news.iter().for_each(|(_, ready)| state.cross_off(ready));
+            news.iter().for_each(|(_, reported)| state.cross_off(reported));
         });
         Ok(news?.0.to_string())
     }
@@ -258,8 +231,18 @@ impl Children {
 }
 
 impl State {
-    fn cross_off(&mut self, ready: &[TaskName]) {
-        ready.iter().for_each(|name| _ = self.ledger.pending.remove(name.as_str()));
+    /// Mails the reply to a wait, if it has a result or a message.
+    fn pass_on(&mut self, reply: Value, reported: &[TaskName]) {
+        self.cross_off(reported);
+        if !reported.is_empty() || reply.get("mail").is_some() {
+            let next = "More news will come by itself. Answer any question with send_message.";
+            let news = with_next(reply, next);
+            self.mail(format!("News of your tasks, in their words and not the user's:\n{news}"));
+        }
+    }
+
+    fn cross_off(&mut self, reported: &[TaskName]) {
+        reported.iter().for_each(|name| _ = self.ledger.pending.remove(name.as_str()));
     }
 
     fn mail(&mut self, text: String) {
@@ -271,8 +254,8 @@ impl State {
     }
 }
 
-/// A reply with other advice than to call `wait_agent`.
-fn retold(mut reply: Value, next: &str) -> String {
+/// `reply`, with `next` in place of the advice to call `wait_agent`.
+fn with_next(mut reply: Value, next: &str) -> String {
     reply["next"] = next.into();
     reply.to_string()
 }
