@@ -53,11 +53,13 @@ async fn handlers_run_at_once_and_one_that_fails_stops_no_other() {
             { "type": "command", "command": "sleep 600", "timeout": 0.2 },
             { "type": "command", "command": "echo NEVER >&2; exit 2", "if": "Bash(git push:*)" },
             { "type": "command", "command": "echo PART >&2; exit 2", "if": "Bash(touch *)" },
+            { "type": "command", "command": "echo COPY >&2; exit 2", "async": true },
+            { "type": "command", "command": "echo COPY >&2; exit 2" },
             { "type": "prompt", "prompt": "Is this safe?" },
         ] },
     ]);
     compose(&mut rig, "standard", json!({ "PreToolUse": hooks }));
-    assert_eq!(rig.call(&[bash("true && touch made")]).await, ["Blocked: FIRST\nSECOND\nPART"]);
+    assert_eq!(rig.call(&[bash("true && touch made")]).await, ["Blocked: FIRST\nSECOND\nPART\nCOPY"]);
     assert!(!rig.path("made").exists());
     for part in ["exit code 1: oops", "timed out after 0.2", "only `command`"] {
         assert_has(&notices(&rig), part);
