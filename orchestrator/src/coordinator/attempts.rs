@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Sender, bounded};
 use deepcode_merge::{Lock, Oid};
-use deepcode_run::{Brief, Event, Task, TaskId};
+use deepcode_run::{Brief, Event, Progress, Task, TaskId};
 use deepcode_worker::{Activity, Stop};
 use parking_lot::Mutex;
 
@@ -50,6 +50,9 @@ impl Context {
     }
 
     fn start_of(&self, task: &Task) -> Result<Oid> {
+        if let Some(work) = task.change().filter(|_| task.thread.progress >= Progress::Worked) {
+            return Ok(self.repo.parent_of(work)?);
+        }
         let (base, first_tip) = self.journal.read(|state| (state.spec.base, state.spec.target_tip));
         let starts_at_base =
             base != first_tip && task.needs.is_empty() && task.thread.brief == Brief::Fresh;

@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender, select, unbounded};
 use deepcode_mailbox::Store;
 use deepcode_merge::Lock;
 use deepcode_run::{
-    Event, Phase, RunEvent, RunState, StopReason, TaskEvent, TaskId, approval, merge_queue,
+    Ending, Event, Phase, RunEvent, RunState, StopReason, TaskEvent, TaskId, approval, merge_queue,
     scheduler,
 };
 use deepcode_worker::Stop;
@@ -291,13 +291,18 @@ impl Dispatcher<'_, '_> {
         let is_interrupted = task.mailbox.interrupted
             && !self.stop.is_requested()
             && scheduler::must_stop(state, task).is_none();
+        let heeds_interrupt = match &finish {
+            Finish::Stopped => why.is_none(),
+            // It can come between the attempt's last look at its inbox and its `Worked`.
+            Finish::With(TaskEvent::Offered { .. } | TaskEvent::Refused { .. }) => true,
+            Finish::With(TaskEvent::Ended { ending }) => *ending == Ending::Unchanged,
+            _ => false,
+        };
         match (finish, why) {
             // The user was told that it would stop, so work that just made it does not land.
             (_, Some((StopReason::ByUser, false))) => vec![task.stopped(StopReason::ByUser, false)],
             // The same goes for an interrupt.
-            (Finish::Stopped, None) | (Finish::With(TaskEvent::Offered { .. }), _)
-                if is_interrupted =>
-            {
+            _ if is_interrupted && heeds_interrupt => {
                 let reason = task
                     .agent
                     .as_ref()

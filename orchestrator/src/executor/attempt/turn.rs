@@ -40,6 +40,8 @@ impl Attempt<'_> {
             } else if inbox.interrupted {
                 self.record(TaskEvent::Redirected)?;
             }
+            // One that this turn begins does not count, or losing it would start turns without end.
+            let had_conversation = self.spec.thread.conversation.is_some();
             let end = match self.converse(why, allowed.saturating_sub(started.elapsed())) {
                 Ok(end) => end,
                 Err(error @ Error::Store(_)) => return Err(error),
@@ -55,7 +57,7 @@ impl Attempt<'_> {
                     why = TurnReason::Mail;
                     continue;
                 }
-                TurnEnd::ConversationLost if self.spec.thread.conversation.is_some() => {
+                TurnEnd::ConversationLost if had_conversation => {
                     self.record(TaskEvent::Conversed { conversation: None })?;
                     continue;
                 }
