@@ -49,6 +49,11 @@ impl Mail {
         self.mode != Mode::Inject
     }
 
+    pub(crate) fn receipt(&self, to: &TaskName, delivery: Delivery) -> Receipt {
+        let (from, to) = (self.from.to_string(), to.to_string());
+        Receipt { id: self.id, from, to, mode: self.mode, delivery }
+    }
+
     /// As the agent reads it.
     pub fn render(&self) -> String {
         match &self.from {
@@ -81,6 +86,12 @@ pub struct Receipt {
     pub delivery: Delivery,
 }
 
+impl Receipt {
+    pub(crate) fn to_parent(id: MailId, from: &TaskName, delivery: Delivery) -> Self {
+        Self { id, from: from.to_string(), to: "parent".into(), mode: Mode::Steer, delivery }
+    }
+}
+
 /// A message in a task's mailbox.
 #[derive(Clone, Debug)]
 pub struct MailEntry {
@@ -92,14 +103,7 @@ pub struct MailEntry {
 
 impl MailEntry {
     pub fn receipt(&self, to: &TaskName) -> Receipt {
-        let Mail { id, from, mode, .. } = &self.mail;
-        Receipt {
-            id: *id,
-            from: from.to_string(),
-            to: to.to_string(),
-            mode: *mode,
-            delivery: self.delivery.clone(),
-        }
+        self.mail.receipt(to, self.delivery.clone())
     }
 }
 
@@ -117,12 +121,6 @@ impl ParentMail {
     pub fn receipt(&self, read_up_to: Option<MailId>) -> Receipt {
         let delivery =
             if Some(self.id) <= read_up_to { Delivery::Delivered } else { Delivery::Queued };
-        Receipt {
-            id: self.id,
-            from: self.from.to_string(),
-            to: "parent".into(),
-            mode: Mode::Steer,
-            delivery,
-        }
+        Receipt::to_parent(self.id, &self.from, delivery)
     }
 }

@@ -82,6 +82,12 @@ impl CheckFailure {
     }
 }
 
+impl From<CheckFailure> for Rejection {
+    fn from(failure: CheckFailure) -> Self {
+        Self::Check { failure, clash: None }
+    }
+}
+
 impl Rejection {
     pub fn conflicts(&self) -> &[Conflict] {
         match self {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use deepcode_config::settings::AgentName;
+use deepcode_merge::Conflict;
 
 use crate::budget::{Budget, Limit};
 use crate::event::{Event, Millis, RunEvent, StopReason, TaskEvent};
@@ -30,22 +31,13 @@ pub fn next(state: &RunState, now: Millis) -> Option<TaskId> {
 /// Tasks whose `paths` name the same file take turns, and so do two repairs of the same file.
 fn would_clash(state: &RunState, task: &Task) -> bool {
     let (claims, repairs) = (&task.spec.claims, task.thread.repairing());
-    let are_rivals = |other: &Task| {
-        task.race.racing_for.is_some() && other.race.racing_for == task.race.racing_for
-    };
+    let mut in_flight = state.running().chain(state.offered()).filter(|it| !it.is_rival_of(task));
+    let is_repaired = |theirs: &Conflict| repairs.iter().any(|own| own.path == theirs.path);
     !(claims.is_empty() && repairs.is_empty())
-        && in_flight(state).filter(|other| !are_rivals(other)).any(|other| {
+        && in_flight.any(|other| {
             other.spec.claims.iter().any(|file| claims.contains(file))
-                || other
-                    .thread
-                    .repairing()
-                    .iter()
-                    .any(|theirs| repairs.iter().any(|own| own.path == theirs.path))
+                || other.thread.repairing().iter().any(is_repaired)
         })
-}
-
-fn in_flight(state: &RunState) -> impl Iterator<Item = &Task> {
-    state.running().chain(state.offered())
 }
 
 /// What becomes of queued tasks whose agent cannot work: they are handed over, or stop.

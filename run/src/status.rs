@@ -76,29 +76,22 @@ impl RunState {
     pub fn reason(&self, task: &Task) -> Option<String> {
         let unmet = || {
             let needs = task.needs.iter().map(|&id| self.task(id));
-            needs.filter(|need| {
-                !matches!(
-                    self.status(need, false),
-                    Status::Landed | Status::Unchanged | Status::Held
-                )
-            })
+            let statuses = needs.map(|need| (need, self.status(need, false)));
+            statuses.filter(|&(_, status)| !status.is_success() && status != Status::Held)
         };
         match &task.phase {
             Phase::Blocked if unmet().next().is_none() => None,
-            Phase::Blocked => Some(format!("waits for {}", list(unmet().map(Task::name)))),
+            Phase::Blocked => Some(format!("waits for {}", list(unmet().map(|(it, _)| it.name())))),
             Phase::Skipped => {
-                let lost = unmet().filter(|need| !need.is_on_its_way());
-                let lost =
-                    lost.map(|need| format!("{} ({})", need.name(), self.status(need, false)));
+                let lost = unmet().filter(|(need, _)| !need.is_on_its_way());
+                let lost = lost.map(|(need, status)| format!("{} ({status})", need.name()));
                 Some(format!("needs {}", list(lost)))
             }
             Phase::Queued if task.spending.strikes > 0 => {
                 let agent = task.agent.as_ref()?;
                 let until = Timestamp::from_millisecond(*self.paused.get(agent)?).ok()?;
-                Some(format!(
-                    "{agent} is rate limited until {}",
-                    until.to_zoned_datetime(TimeZone::system()).strftime("%H:%M:%S")
-                ))
+                let until = until.to_zoned_datetime(TimeZone::system());
+                Some(format!("{agent} is rate limited until {}", until.strftime("%H:%M:%S")))
             }
             Phase::Queued | Phase::Running => match &task.thread.brief {
                 Brief::Repair(fault) => Some(format!("repair: {fault}")),
@@ -119,11 +112,8 @@ impl RunState {
     }
 
     pub fn unpriced_tokens(&self) -> u64 {
-        let unpriced = self
-            .tasks()
-            .iter()
-            .map(|task| task.spending.usage)
-            .filter(|usage| usage.cost_usd.is_none());
+        let all = self.tasks().iter().map(|task| task.spending.usage);
+        let unpriced = all.filter(|usage| usage.cost_usd.is_none());
         unpriced.map(|usage| usage.input_tokens + usage.output_tokens).sum()
     }
 

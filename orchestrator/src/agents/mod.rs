@@ -105,11 +105,8 @@ pub(crate) fn equip(
     } else {
         (backend, None)
     };
-    Ok(Equipped {
-        backend: sources.surround(backend, agent, task)?,
-        toolset,
-        needs_flush: !agent.is_native(),
-    })
+    let backend = sources.surround(backend, agent, task)?;
+    Ok(Equipped { backend, toolset, needs_flush: !agent.is_native() })
 }
 
 /// What a script looks for on `PATH`, such as the `node` that cron's does not have.
@@ -126,13 +123,21 @@ pub(crate) fn validate(
     settings: &Settings,
 ) -> Result<(), AgentError> {
     let backend = backend(Some(agent), settings)?;
-    native::validate(agent, task, settings)?;
-    let can = backend.capabilities();
+    sources::preset(task.spec.preset.as_deref(), settings)?;
+    let (can, is_own) = (backend.capabilities(), task.agent.as_ref() == Some(agent));
+    let model = task.model(settings).filter(|_| is_own);
     let unable = |setting, cause: &str| AgentError::Unable {
         agent: agent.clone(),
         setting,
         cause: cause.into(),
     };
+    if agent.is_native() {
+        native::validate_model(model, settings)?;
+    } else if is_own && task.spec.preset.is_some() && task.race.racing_for.is_none() {
+        return Err(unable("preset", "only `native` has presets"));
+    } else if is_own && task.spec.seed.is_some() {
+        return Err(unable("fork_turns", "only `native` can take over a conversation"));
+    }
     if task.spec.persona.is_some() && !can.persona {
         return Err(unable("persona", "it has no way to take one"));
     }
@@ -143,7 +148,6 @@ pub(crate) fn validate(
     }
     let limits_cost = task.spec.max_cost.or(settings.limits.max_cost).is_some();
     let limits_tokens = task.spec.max_tokens.or(settings.limits.max_tokens).is_some();
-    let model = task.model(settings).filter(|_| task.agent.as_ref() == Some(agent));
     if !can.reports_tokens && (limits_tokens || (limits_cost && !can.reports_cost)) {
         Err(AgentError::NoTokens(agent.clone()))
     } else if limits_cost && !can.reports_cost && settings.price(agent, model).is_none() {

@@ -6,11 +6,11 @@ use deepcode_config::plan::TaskSpec;
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_harness::{Effect, Goal, Mode, Native, Permissions};
 use deepcode_merge::Oid;
-use deepcode_run::{Millis, Task};
+use deepcode_run::Millis;
 use serde::{Deserialize, Serialize};
 
 use super::approval::AskParent;
-use super::{first_installed, sources, toolbox};
+use super::{first_installed, toolbox};
 use crate::Result;
 use crate::error::AgentError;
 use crate::ipc::ParentLink;
@@ -53,51 +53,21 @@ pub(super) fn for_turn(settings: &Settings, host: Host) -> Result<Native> {
 /// The agent as the settings describe it, for a slot.
 pub(crate) fn agent(settings: &Settings) -> Native {
     let is_for_us = settings.workers.agent.as_ref().is_none_or(AgentName::is_native);
+    let (native, usual) = (&settings.native, settings.workers.model.clone().filter(|_| is_for_us));
+    let mode = native.permission_mode.unwrap_or(Mode::FullAuto);
     let mut agent = Native {
-        providers: deepcode_harness::Providers(settings.native.providers.clone()),
-        model: settings.native.native_model.clone().or(settings
-            .workers
-            .model
-            .clone()
-            .filter(|_| is_for_us)),
-        permissions: Permissions {
-            mode: settings.native.permission_mode.unwrap_or(Mode::FullAuto),
-            rules: settings.native.rules.clone(),
-        },
-        max_steps: settings.native.max_steps,
+        providers: deepcode_harness::Providers(native.providers.clone()),
+        model: native.native_model.clone().or(usual),
+        permissions: Permissions { mode, rules: native.rules.clone() },
+        max_steps: native.max_steps,
         ..Native::default()
     };
-    agent.composition.context.window = settings.native.context;
+    agent.composition.context.window = native.context;
     agent
 }
 
-/// Checks what `task` asks of `agent` that only the built-in one has or needs.
-pub(crate) fn validate(
-    agent: &AgentName,
-    task: &Task,
-    settings: &Settings,
-) -> Result<(), AgentError> {
-    sources::preset(task.spec.preset.as_deref(), settings)?;
-    if agent.is_native() {
-        validate_model(
-            task.model(settings).filter(|_| task.agent.as_ref() == Some(agent)),
-            settings,
-        )
-    } else if task.spec.preset.is_some()
-        && task.agent.as_ref() == Some(agent)
-        && task.race.racing_for.is_none()
-    {
-        let cause = "only `native` has presets".into();
-        Err(AgentError::Unable { agent: agent.clone(), setting: "preset", cause })
-    } else if task.spec.seed.is_some() && task.agent.as_ref() == Some(agent) {
-        let cause = "only `native` can take over a conversation".into();
-        Err(AgentError::Unable { agent: agent.clone(), setting: "fork_turns", cause })
-    } else {
-        Ok(())
-    }
-}
-
-fn validate_model(model: Option<&str>, settings: &Settings) -> Result<(), AgentError> {
+/// Checks that the built-in agent has a model: this one, or the usual.
+pub(super) fn validate_model(model: Option<&str>, settings: &Settings) -> Result<(), AgentError> {
     let Native { providers, model: usual, .. } = agent(settings);
     match model.or(usual.as_deref()) {
         None if first_installed().is_none() => Err(AgentError::NoneInstalled),

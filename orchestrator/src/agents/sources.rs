@@ -54,10 +54,8 @@ pub(crate) fn preset<'a>(
     found.map(|preset| (name, preset)).ok_or_else(|| {
         let known =
             Preset::BUILT_IN.into_iter().chain(settings.native.presets.keys().map(String::as_str));
-        let cause = format!(
-            "there is none named `{name}`; the presets are {}",
-            known.collect::<Vec<_>>().join(", ")
-        );
+        let known = known.collect::<Vec<_>>().join(", ");
+        let cause = format!("there is none named `{name}`; the presets are {known}");
         AgentError::Unable { agent: AgentName::native(), setting: "preset", cause }
     })
 }
@@ -72,11 +70,10 @@ pub(crate) struct Sources<'a> {
 
 impl Sources<'_> {
     pub fn home(&self) -> Result<Home<'_>> {
+        let claude_dir = std::env::var_os("CLAUDE_CONFIG_DIR").filter(|it| !it.is_empty());
         Ok(Home {
             dir: std::env::home_dir().ok_or(Error::NoHome)?,
-            claude_dir: std::env::var_os("CLAUDE_CONFIG_DIR")
-                .filter(|it| !it.is_empty())
-                .map(Into::into),
+            claude_dir: claude_dir.map(Into::into),
             plugin_data: layout::data_dir()?.join("plugins"),
             servers: &self.settings.native.mcp_servers,
             plugins: &self.settings.native.plugins,
@@ -130,11 +127,7 @@ impl Sources<'_> {
             true => preset(task.preset.as_deref(), self.settings)?.1,
             false => Preset::default(),
         };
-        Ok(Subagent::around(
-            backend,
-            &setup.select(&preset).hooks,
-            agent.as_str(),
-            task.name.as_str(),
-        ))
+        let hooks = setup.select(&preset).hooks;
+        Ok(Subagent::around(backend, &hooks, agent.as_str(), task.name.as_str()))
     }
 }

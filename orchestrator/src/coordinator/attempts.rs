@@ -35,17 +35,11 @@ impl Context {
         };
         let parent = ParentLink(Arc::new(move |call| {
             let (answer, answered) = bounded(1);
-            calls
-                .send((id, call, answer))
-                .ok()
-                .and_then(|()| answered.recv().ok())
-                .ok_or(Error::Stopped)
+            calls.send((id, call, answer)).map_err(|_| Error::Stopped)?;
+            answered.recv().map_err(|_| Error::Stopped)
         }));
-        let channel = Channel {
-            inbox: self.journal.inbox(id),
-            parent,
-            leases: vec![permit.file(), Arc::new(thread)],
-        };
+        let leases = vec![permit.file(), Arc::new(thread)];
+        let channel = Channel { inbox: self.journal.inbox(id), parent, leases };
         self.executor.attempt(spec, &Sink::new(&self.journal, Some(&task)), channel, stop)
     }
 

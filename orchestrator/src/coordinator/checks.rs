@@ -65,14 +65,14 @@ impl Context {
     /// Such a pass is no evidence: if a batch fails, its base is checked before anyone is blamed.
     pub(super) fn check_base(&self, stop: &Stop) -> Round<()> {
         let (base, settings) = (self.start_point(None)?, self.settings());
-        if settings.checks.check.is_none()
-            || Store::open(&self.repo.state_dir())?
-                .has_passed(&recipe(self.repo.tree_of(base)?, &settings))?
-        {
+        if settings.checks.check.is_none() {
+            return Ok(());
+        }
+        let tree = self.repo.tree_of(base)?;
+        if Store::open(&self.repo.state_dir())?.has_passed(&recipe(tree, &settings))? {
             return Ok(());
         }
         for doubt in [Evidence::Unknown, Evidence::FailedOnce] {
-            let tree = self.repo.tree_of(base)?;
             if self.journal.read(|state| state.evidence(tree)) == doubt {
                 self.check(base, Vec::new(), stop)?;
             }
@@ -83,6 +83,6 @@ impl Context {
 
 /// All that makes one run of the check the same as another.
 fn recipe(tree: Oid, settings: &Settings) -> String {
-    serde_json::json!([tree, settings.checks.check, settings.checks.setup, settings.slots.sandbox])
-        .to_string()
+    let Settings { checks, slots, .. } = settings;
+    serde_json::json!([tree, checks.check, checks.setup, slots.sandbox]).to_string()
 }

@@ -1,4 +1,4 @@
-//! The dispatcher: starts slot sessions and rounds, answers requests, and ends the run.
+//! The dispatcher: starts attempts and rounds of the merge queue, answers requests, and ends the run.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, select, unbounded};
 use deepcode_mailbox::Store;
-use deepcode_merge::Lock;
 use deepcode_run::{
-    Ending, Event, Phase, RunEvent, RunState, StopReason, TaskEvent, TaskId, approval, merge_queue,
-    scheduler,
+    Ending, Event, Phase, RunEvent, RunState, StopReason, Task, TaskEvent, TaskId, approval,
+    merge_queue, scheduler,
 };
 use deepcode_worker::Stop;
 
@@ -29,11 +28,8 @@ const QUEUE_TICK: Duration = Duration::from_millis(10);
 const LINGER: Duration = Duration::from_secs(10);
 const LEASE_CHECK: Duration = Duration::from_secs(1);
 
-enum Step {
-    Attempt { task: TaskId, permit: Lock, calls: Sender<Incoming>, stop: Stop },
-    BaseCheck,
-    Round,
-}
+/// Work for the pool of threads.
+type Job<'env> = Box<dyn FnOnce() -> Done + Send + 'env>;
 
 enum Done {
     Attempt(TaskId, Result<Finish>),
@@ -52,7 +48,7 @@ pub(super) struct Dispatcher<'scope, 'env> {
     /// Stops everything that this coordinator has started.
     stop: Stop,
     scope: &'scope Scope<'scope, 'env>,
-    steps: (Sender<Step>, Receiver<Step>),
+    jobs: (Sender<Job<'env>>, Receiver<Job<'env>>),
     done: (Sender<Done>, Receiver<Done>),
     threads: usize,
     permits: Permits,
@@ -88,7 +84,7 @@ pub(super) fn run(cx: &Context, store: &Store, round_owed: bool, stop: &Stop) ->
             store,
             stop: stop.child(),
             scope,
-            steps: unbounded(),
+            jobs: unbounded(),
             done: unbounded(),
             threads: 0,
             permits: Permits::default(),
@@ -106,7 +102,7 @@ pub(super) fn run(cx: &Context, store: &Store, round_owed: bool, stop: &Stop) ->
     })
 }
 
-impl Dispatcher<'_, '_> {
+impl<'env> Dispatcher<'_, 'env> {
     fn run(&mut self) {
         let (mut lease_checked, mut tails_written) = (Instant::now(), Instant::now());
         loop {
@@ -218,7 +214,9 @@ impl Dispatcher<'_, '_> {
             self.lingering.remove(&task);
             let stop = self.stop.child();
             self.running.insert(task, Running { stop: stop.clone(), why: None });
-            self.submit(Step::Attempt { task, permit, calls: self.calls.0.clone(), stop });
+            let calls = self.calls.0.clone();
+            let attempt = move || cx.attempt(task, &permit, calls, &stop);
+            self.submit(move || Done::Attempt(task, guarded(attempt)));
         }
         self.permits.stop_waiting();
         Ok(())
@@ -230,19 +228,20 @@ impl Dispatcher<'_, '_> {
         }
         let (has_offers, working) =
             self.cx.journal.read(|state| (merge_queue::has_offers(state), state.is_working()));
-        let holds_work = self.cx.journal.read(|state| state.holds_work());
+        let holds_work = self.cx.journal.read(RunState::holds_work);
         // A task that only looks at the checkout has nothing to be checked.
         let may_merge = self.cx.journal.read(|state| state.running().any(|task| task.spec.isolate));
-        let step = if may_merge && !std::mem::replace(&mut self.base_checked, true) {
-            Step::BaseCheck
+        let work = if may_merge && !std::mem::replace(&mut self.base_checked, true) {
+            Context::check_base
         } else if has_offers || (self.round_owed && (holds_work || !working)) {
             self.round_owed = false;
-            Step::Round
+            Context::round
         } else {
             return;
         };
         self.merging = true;
-        self.submit(step);
+        let (cx, stop) = (self.cx, self.stop.clone());
+        self.submit(move || Done::Queue(guarded(|| work(cx, &stop))));
     }
 
     fn finish(&mut self, done: Done) {
@@ -263,18 +262,16 @@ impl Dispatcher<'_, '_> {
                 let why = self.running.remove(&id).and_then(|running| running.why);
                 // While tasks worked, the user may have cleared the way or rewritten the target.
                 self.round_owed |= self.running.is_empty();
-                match outcome {
-                    Ok(finish) => {
-                        let events =
-                            self.cx.journal.read(|state| self.conclude(state, id, finish, why));
-                        events.into_iter().for_each(|event| self.cx.journal.note(event));
-                        if self.cx.journal.read(|state| {
-                            state.task(id).mailbox.interrupted && state.task(id).agent.is_some()
-                        }) {
-                            self.lingering.insert(id, Instant::now() + LINGER);
-                        }
-                    }
-                    Err(error) => self.fail(error),
+                let finish = match outcome {
+                    Ok(finish) => finish,
+                    Err(error) => return self.fail(error),
+                };
+                let journal = &self.cx.journal;
+                let events = journal.read(|state| self.conclude(state, id, finish, why));
+                events.into_iter().for_each(|event| journal.note(event));
+                let awaits_mail = |task: &Task| task.mailbox.interrupted && task.agent.is_some();
+                if journal.read(|state| awaits_mail(state.task(id))) {
+                    self.lingering.insert(id, Instant::now() + LINGER);
                 }
             }
         }
@@ -302,25 +299,16 @@ impl Dispatcher<'_, '_> {
             // The user was told that it would stop, so work that just made it does not land.
             (_, Some((StopReason::ByUser, false))) => vec![task.stopped(StopReason::ByUser, false)],
             // The same goes for an interrupt.
-            _ if is_interrupted && heeds_interrupt => {
-                let reason = task
-                    .agent
-                    .as_ref()
-                    .map_or(StopReason::CommandInterrupted, |_| StopReason::AgentInterrupted);
-                vec![task.stopped(reason, false)]
-            }
+            _ if is_interrupted && heeds_interrupt => match task.agent {
+                Some(_) => vec![task.stopped(StopReason::AgentInterrupted, false)],
+                None => vec![task.stopped(StopReason::CommandInterrupted, false)],
+            },
             (Finish::With(event), _) => vec![task.event(event)],
             (Finish::Throttled(throttle), _) => scheduler::throttled(state, task, throttle, now()),
             (Finish::LoginFailed(reason), _) => {
-                let bar = |agent| {
-                    RunEvent::Barred { agent, reason: reason.clone(), out_of_quota: false }.into()
-                };
-                task.agent
-                    .clone()
-                    .map(bar)
-                    .into_iter()
-                    .chain([task.stopped(StopReason::Trouble(reason.clone()), true)])
-                    .collect()
+                let stopped = task.stopped(StopReason::Trouble(reason.clone()), true);
+                let bar = |agent| RunEvent::Barred { agent, reason, out_of_quota: false }.into();
+                task.agent.clone().map(bar).into_iter().chain([stopped]).collect()
             }
             (Finish::Stopped, why) => match why.or_else(|| scheduler::must_stop(state, task)) {
                 Some((reason, resumable)) => vec![task.stopped(reason, resumable)],
@@ -331,29 +319,18 @@ impl Dispatcher<'_, '_> {
         }
     }
 
-    /// Hands a step to the pool, which grows to as many threads as there are steps at once.
-    fn submit(&mut self, step: Step) {
+    /// Hands a job to the pool, which grows to as many threads as there are jobs at once.
+    fn submit(&mut self, job: impl FnOnce() -> Done + Send + 'env) {
         if self.threads < self.running.len() + usize::from(self.merging) {
             self.threads += 1;
-            let (cx, stop, steps, done) =
-                (self.cx, self.stop.clone(), self.steps.1.clone(), self.done.0.clone());
-            self.scope
-                .spawn(move || steps.iter().all(|step| done.send(work(cx, step, &stop)).is_ok()));
+            let (jobs, done) = (self.jobs.1.clone(), self.done.0.clone());
+            self.scope.spawn(move || jobs.iter().all(|job| done.send(job()).is_ok()));
         }
-        self.steps.0.send(step).ok();
+        self.jobs.0.send(Box::new(job)).ok();
     }
 }
 
 /// A panic becomes an error, so that the other tasks are still stopped and saved.
-fn work(cx: &Context, step: Step, stop: &Stop) -> Done {
-    fn guarded<T, E: From<Error>>(step: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-        catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| Err(Error::Panicked.into()))
-    }
-    match step {
-        Step::Attempt { task, permit, calls, stop } => {
-            Done::Attempt(task, guarded(|| cx.attempt(task, &permit, calls, &stop)))
-        }
-        Step::BaseCheck => Done::Queue(guarded(|| cx.check_base(stop))),
-        Step::Round => Done::Queue(guarded(|| cx.round(stop))),
-    }
+fn guarded<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Error::Panicked.into()))
 }

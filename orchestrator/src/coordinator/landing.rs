@@ -10,23 +10,16 @@ use crate::locate::reconcile;
 impl Context {
     /// Replays what has not landed onto whatever the target has become, and says where that is.
     pub(super) fn catch_up(&self) -> Result<Result<Option<Oid>, Hold>> {
-        let (target, onto, tip, unborn) = self.journal.read(|state| {
-            let spec = &state.spec;
-            (
-                spec.target.clone(),
-                state.onto,
-                state.tip,
-                (spec.detached || spec.unborn) && state.onto == spec.target_tip,
-            )
+        let (onto, tip, unborn) = self.journal.read(|RunState { spec, onto, tip, .. }| {
+            (*onto, *tip, (spec.detached || spec.unborn) && *onto == spec.target_tip)
         });
         let now = match self.target_tip()? {
             Some(now) if now == onto => return Ok(Ok(Some(now))),
             Some(now) => now,
             None if unborn => return Ok(Ok(None)),
             None => {
-                return Ok(Err(Hold::Blocked {
-                    cause: format!("the branch {target} no longer exists"),
-                }));
+                let cause = format!("the branch {} no longer exists", self.target);
+                return Ok(Err(Hold::Blocked { cause }));
             }
         };
         if tip != onto || !self.repo.contains(now, onto)? {
@@ -46,9 +39,9 @@ impl Context {
 
     /// Moves the target to `last`, a commit of the run branch that has passed the check.
     pub(super) fn move_target(&self, from: Option<Oid>, mut last: Oid) -> Result<Fact> {
-        let (target, onto, tip, commits, is_ours) = self.journal.read(|state| {
+        let (onto, tip, commits, is_ours) = self.journal.read(|state| {
             let commits: Vec<_> = state.accepted().map(|(_, commit)| commit).collect();
-            (state.spec.target.clone(), state.onto, state.tip, commits, !state.branch_edited)
+            (state.onto, state.tip, commits, !state.branch_edited)
         });
         if last != onto {
             if is_ours && !self.are_whole(&commits)? {
@@ -67,7 +60,7 @@ impl Context {
                 last = new;
             }
             self.journal.confirm_lease()?;
-            match self.repo.advance(&target, from, last, true)? {
+            match self.repo.advance(&self.target, from, last, true)? {
                 Advance::Moved => {}
                 Advance::Raced => return Ok(Fact::Raced),
                 Advance::Blocked(obstacle) => return Ok(Fact::Blocked(obstacle.to_string())),
@@ -80,10 +73,9 @@ impl Context {
 
     /// Where the target is now. What is built on that must not outlast it in a power cut.
     pub(super) fn target_tip(&self) -> Result<Option<Oid>> {
-        let (target, base) =
-            self.journal.read(|state| (state.spec.target.clone(), state.spec.base));
-        let tip = self.repo.tip(&target)?;
-        self.repo.flush_history(&target, tip.unwrap_or(base))?;
+        let base = self.journal.read(|state| state.spec.base);
+        let tip = self.repo.tip(&self.target)?;
+        self.repo.flush_history(&self.target, tip.unwrap_or(base))?;
         Ok(tip)
     }
 

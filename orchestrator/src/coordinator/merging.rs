@@ -1,10 +1,8 @@
 //! The merge queue's rounds: carrying out each action that [`merge_queue::next`] decides on.
 
 use deepcode_merge::{Error as GitError, Merged, Oid, with_trailers};
-use deepcode_run::merge_queue::{self, Action};
-use deepcode_run::{
-    CheckFailure, Ending, Fact, Line, Offer, Rejection, RunEvent, RunState, Task, TaskEvent,
-};
+use deepcode_run::merge_queue::{self, Action, objection};
+use deepcode_run::{CheckFailure, Ending, Fact, Line, Offer, Rejection, RunEvent, Task, TaskEvent};
 use deepcode_worker::{Activity, Stop};
 
 use super::Context;
@@ -19,9 +17,8 @@ use crate::poll::wait_for;
 impl Context {
     /// Runs one round, under the target's lease.
     pub(super) fn round(&self, stop: &Stop) -> Round<()> {
-        let target = self.journal.read(|state| state.spec.target.clone());
-        let _turn =
-            wait_for(stop, || Ok(self.repo.try_target_lease(&target)?))?.ok_or(Abort::Stopped)?;
+        let try_lease = || Ok(self.repo.try_target_lease(&self.target)?);
+        let _turn = wait_for(stop, try_lease)?.ok_or(Abort::Stopped)?;
         let mut outcome = self.follow_queue(stop);
         // Merges have no ref until they are accepted, so `git gc --prune=now` may have removed some.
         if let Err(Abort::Failed(Error::Git(GitError::Git { .. } | GitError::Object { .. }))) =
@@ -81,10 +78,9 @@ impl Context {
             Action::Land(from, commit) => self.move_target(from, commit)?,
             Action::Hold(hold) => {
                 self.keep_branch()?;
-                let held = |state: &RunState| {
-                    Vec::from_iter(state.holds_work().then(|| RunEvent::Held { hold }.into()))
-                };
-                return Ok(self.journal.decide(held).map(|()| None)?);
+                let held = RunEvent::Held { hold }.into();
+                self.journal.decide(|state| Vec::from_iter(state.holds_work().then_some(held)))?;
+                return Ok(None);
             }
         }))
     }
@@ -96,10 +92,7 @@ impl Context {
             // What is left is merged in the next round.
             (tip, offers) = (self.journal.read(|state| state.tip), Vec::new());
         }
-        Line::build(tip, &offers, |id, head| match self.task(id) {
-            task if task.landing.undoing => self.revert(&task, head, stop),
-            task => self.merge_work(&task, head),
-        })
+        Line::build(tip, &offers, |id, head| self.merge_offer(&self.task(id), head, stop))
     }
 
     fn merge_change(&self, task: &Task, onto: Oid) -> Round<Merged> {
@@ -107,64 +100,46 @@ impl Context {
         Ok(self.repo.merge(self.repo.parent_of(work)?, onto, work)?)
     }
 
-    /// The commit of a task's work on `head`, or what becomes of the task instead.
-    fn merge_work(&self, task: &Task, head: Oid) -> Round<Result<Oid, TaskEvent>> {
-        let tree = match self.new_tree(self.merge_change(task, head)?, head)? {
-            Ok(tree) => tree,
-            Err(instead) => return Ok(Err(instead)),
+    /// The commit of a task's work or its revert on `head`, or what becomes of the task instead.
+    fn merge_offer(&self, task: &Task, head: Oid, stop: &Stop) -> Round<Result<Oid, TaskEvent>> {
+        let refused = |fault| Ok(Err(TaskEvent::Refused { fault }));
+        let Merged { tree, conflicts } = match task.landing.undoing {
+            true => self.revert(task, head)?,
+            false => self.merge_change(task, head)?,
         };
-        let (changes, programs) = (self.repo.changes(head, tree)?, self.repo.program_paths()?);
-        if let Some(instead) =
-            self.journal.read(|state| merge_queue::objection(state, task, &changes, programs))
-        {
-            return Ok(Err(instead));
-        }
-        let trailers = [(RUN_TRAILER, self.run.as_str()), (TASK_TRAILER, task.name().as_str())];
-        let message = with_trailers(&task.landing.message, &trailers);
-        Ok(Ok(self.repo.write_commit(tree, &[head], &message)?))
-    }
-
-    /// The tree of a clean merge that adds something to `head`.
-    fn new_tree(
-        &self,
-        Merged { tree, conflicts }: Merged,
-        head: Oid,
-    ) -> Round<Result<Oid, TaskEvent>> {
-        Ok(if !conflicts.is_empty() {
-            Err(TaskEvent::Refused { fault: Rejection::Conflict { conflicts } })
+        if !conflicts.is_empty() {
+            return refused(Rejection::Conflict { conflicts });
         } else if tree == self.repo.tree_of(head)? {
-            Err(TaskEvent::Ended { ending: Ending::Unchanged })
+            return Ok(Err(TaskEvent::Ended { ending: Ending::Unchanged }));
+        }
+        let (message, trailer) = if task.landing.undoing {
+            match self.revert_message(task, head, tree, stop)? {
+                Ok(message) => (message, UNDO_TRAILER),
+                Err(Verdict::Failed(failure)) => return refused(failure.into()),
+                Err(_) => return Err(Abort::Stopped),
+            }
         } else {
-            Ok(tree)
-        })
+            let (changes, programs) = (self.repo.changes(head, tree)?, self.repo.program_paths()?);
+            match self.journal.read(|state| objection(state, task, &changes, programs)) {
+                Some(instead) => return Ok(Err(instead)),
+                None => (task.landing.message.clone(), TASK_TRAILER),
+            }
+        };
+        let trailers = [(RUN_TRAILER, self.run.as_str()), (trailer, task.name().as_str())];
+        Ok(Ok(self.repo.write_commit(tree, &[head], &with_trailers(&message, &trailers))?))
     }
 
     /// Takes back what the task itself landed, whatever the user has since amended into it.
-    fn revert(&self, task: &Task, head: Oid, stop: &Stop) -> Round<Result<Oid, TaskEvent>> {
+    fn revert(&self, task: &Task, mut head: Oid) -> Round<Merged> {
         let mut merged = Merged { tree: self.repo.tree_of(head)?, conflicts: Vec::new() };
-        let mut so_far = head;
         for commit in own_changes(&self.repo, &self.run, task).into_iter().rev() {
-            merged = self.repo.merge(commit, so_far, self.repo.parent_of(commit)?)?;
+            merged = self.repo.merge(commit, head, self.repo.parent_of(commit)?)?;
             if !merged.conflicts.is_empty() {
                 break;
             }
-            so_far = self.repo.write_commit(merged.tree, &[so_far], "scratch")?;
+            head = self.repo.write_commit(merged.tree, &[head], "scratch")?;
         }
-        let tree = match self.new_tree(merged, head)? {
-            Ok(tree) => tree,
-            Err(instead) => return Ok(Err(instead)),
-        };
-        let message = match self.revert_message(task, head, tree, stop)? {
-            Ok(message) => message,
-            Err(Verdict::Failed(failure)) => {
-                return Ok(Err(TaskEvent::Refused {
-                    fault: Rejection::Check { failure, clash: None },
-                }));
-            }
-            Err(_) => return Err(Abort::Stopped),
-        };
-        let trailers = [(RUN_TRAILER, self.run.as_str()), (UNDO_TRAILER, task.name().as_str())];
-        Ok(Ok(self.repo.write_commit(tree, &[head], &with_trailers(&message, &trailers))?))
+        Ok(merged)
     }
 
     /// Git's own wording, or if the hooks refuse that, the one of Conventional Commits.
@@ -184,12 +159,8 @@ impl Context {
             return Ok(Ok(usual));
         }
         let messages = [usual, format!("revert: {subject}{body}")];
-        Ok(self.executor.check_message(
-            spec,
-            messages,
-            &Sink::new(&self.journal, Some(task)),
-            stop,
-        )?)
+        let sink = Sink::new(&self.journal, Some(task));
+        Ok(self.executor.check_message(spec, messages, &sink, stop)?)
     }
 
     /// Puts `failure` in the task's transcript, and lists the commits up to `good` that it has not seen.
@@ -201,10 +172,8 @@ impl Context {
         if let Some(made_on) = task.change().map(|work| self.repo.parent_of(work)).transpose()? {
             siblings.push((made_on, None));
             for id in self.repo.commits_since(&[made_on], good)? {
-                siblings.push((
-                    id,
-                    self.repo.commit(id)?.trailer(TASK_TRAILER).and_then(|it| it.parse().ok()),
-                ));
+                let by = self.repo.commit(id)?.trailer(TASK_TRAILER).and_then(|it| it.parse().ok());
+                siblings.push((id, by));
             }
         }
         Ok(Fact::Siblings(task.id, siblings))

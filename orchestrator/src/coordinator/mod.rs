@@ -21,10 +21,10 @@ use std::sync::Arc;
 
 use deepcode_config::settings::Settings;
 use deepcode_mailbox::{RunLease, Store};
-use deepcode_merge::Repo;
+use deepcode_merge::{Branch, Repo};
 use deepcode_run::mail::Receipt;
 use deepcode_run::request::{self, Request};
-use deepcode_run::{Ending, Event, RunEvent, RunState, Task, TaskEvent, TaskId};
+use deepcode_run::{Event, RunEvent, RunSpec, RunState, Task, TaskEvent, TaskId};
 use deepcode_types::RunId;
 use deepcode_worker::Stop;
 
@@ -45,6 +45,9 @@ pub struct Coordinator {
 /// What the dispatcher and its jobs share.
 struct Context {
     run: RunId,
+    target: Branch,
+    /// The run branch.
+    branch: Branch,
     repo: Arc<Repo>,
     layout: Layout,
     journal: Journal,
@@ -73,11 +76,11 @@ impl Coordinator {
         state: RunState,
     ) -> Result<Self> {
         repo.recover()?;
-        let (run, target) = (state.id.clone(), state.spec.target.clone());
+        let (run, RunSpec { target, branch, .. }) = (state.id.clone(), state.spec.clone());
         let executor =
-            Executor::new(Arc::clone(&repo), supervisor, run.clone(), &state.settings, target)?;
+            Executor::new(Arc::clone(&repo), supervisor, &run, &state.settings, &target)?;
         let (layout, journal) = (Layout::new(&repo.state_dir()), Journal::new(state, lease)?);
-        let cx = Context { run, repo, layout, journal, executor };
+        let cx = Context { run, target, branch, repo, layout, journal, executor };
         Ok(Self { cx, store, lands: true })
     }
 
@@ -123,7 +126,7 @@ impl Context {
             events.push(event);
             if !saved.unsaved.is_empty() && !saved.in_doubt {
                 let reason = not_saved_whole(&saved, &self.executor.aside_dir());
-                events.push(task.event(TaskEvent::Ended { ending: Ending::Failed { reason } }));
+                events.push(task.event(TaskEvent::failed(reason)));
             }
         }
         events.extend(state.is_busy().then(|| state.cut_off()));

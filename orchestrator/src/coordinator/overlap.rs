@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use deepcode_config::plan::TaskName;
 use deepcode_merge::slot::{SlotReader, SlotScan};
 use deepcode_merge::{Conflict, Merged, Oid, RepoPath};
 use deepcode_run::mail::{Mail, Mode, Sender};
-use deepcode_run::{Phase, Progress, TaskEvent, TaskId};
+use deepcode_run::{Task, TaskEvent, TaskId};
 use deepcode_text::list;
 
 use super::Context;
@@ -127,7 +126,7 @@ impl Trial<'_> {
 }
 
 impl Context {
-    /// Whether any of `paths` is one that the task has not been warned of. Rivals in a race never merge.
+    /// Whether any of `paths` is one that the task has not been warned of, and should be.
     fn is_news<'p>(
         &self,
         task: TaskId,
@@ -136,9 +135,8 @@ impl Context {
     ) -> bool {
         self.journal.read(|state| {
             let (task, other) = (state.task(task), with.map(|other| state.task(other)));
-            let are_rivals = task.race.racing_for.is_some()
-                && other.is_some_and(|other| other.race.racing_for == task.race.racing_for);
-            !are_rivals && paths.any(|path| !task.was_warned(other.map(|other| other.name()), path))
+            !other.is_some_and(|other| other.is_rival_of(task))
+                && paths.any(|path| !task.was_warned(other.map(Task::name), path))
         })
     }
 
@@ -148,10 +146,10 @@ impl Context {
         with: Option<TaskId>,
         mut conflicts: Vec<Conflict>,
     ) -> Result<()> {
-        let with: Option<TaskName> =
-            with.map(|other| self.journal.read(|state| state.task(other).name().clone()));
-        self.journal.read(|state| {
-            conflicts.retain(|conflict| !state.task(id).was_warned(with.as_ref(), &conflict.path))
+        let with = self.journal.read(|state| {
+            let with = with.map(|other| state.task(other).name());
+            conflicts.retain(|conflict| !state.task(id).was_warned(with, &conflict.path));
+            with.cloned()
         });
         if conflicts.is_empty() {
             return Ok(());
@@ -168,23 +166,12 @@ impl Context {
         );
         self.journal.decide(|state| {
             let task = state.task(id);
-            if task.phase != Phase::Running
-                || task.thread.session.number != session
-                || task.thread.progress >= Progress::Worked
-            {
+            if !task.is_in_turn() || task.thread.session.number != session {
                 return Vec::new();
             }
-            let mail = Mail {
-                id: state.next_mail(0),
-                from: Sender::Deepcode,
-                mode: Mode::Inject,
-                text: text.into(),
-            };
-            let mail = task
-                .agent
-                .as_ref()
-                .is_some_and(|agent| state.settings.takes_mail(agent))
-                .then_some(TaskEvent::Mailed { mail });
+            let (id, from) = (state.next_mail(0), Sender::Deepcode);
+            let mail = Mail { id, from, mode: Mode::Inject, text: text.into() };
+            let mail = task.takes_mail(&state.settings).then_some(TaskEvent::Mailed { mail });
             let events = [TaskEvent::Overlapped { with, files }].into_iter().chain(mail);
             events.map(|event| task.event(event)).collect()
         })

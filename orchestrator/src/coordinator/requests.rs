@@ -61,39 +61,28 @@ impl Dispatcher<'_, '_> {
         cx.journal.decide_with(|state| {
             let decision = request::decide(state, request, now);
             reply = decision.as_deref().map(request::receipt).map_err(Clone::clone);
-            (
-                decision.unwrap_or_default(),
-                message.into_iter().flat_map(|id| Entry::reply(id, &reply)).collect(),
-            )
+            let replies = message.into_iter().flat_map(|id| Entry::reply(id, &reply));
+            (decision.unwrap_or_default(), replies.collect())
         })?;
         Ok(reply)
     }
 
     pub(super) fn answer_call(&self, (caller, call, answer): Incoming) -> Result<()> {
-        let caller = self.cx.task(caller);
+        let journal = &self.cx.journal;
         let reply = match call {
-            Call::Answered { question } => {
-                let mut all = caller.mailbox.entries.iter().map(|entry| &entry.mail);
+            Call::Answered { question } => journal.read(|state| {
+                let mut all = state.task(caller).mailbox.entries.iter().map(|entry| &entry.mail);
                 let reply = all.find(|mail| mail.id > question && mail.from == Sender::Parent);
                 Answer::Answered(reply.map(|mail| Arc::clone(&mail.text)))
-            }
+            }),
             Call::Send { to, mode, text } => {
-                let sibling = (to != "parent").then(|| to.parse()).transpose();
-                let reply = match sibling {
-                    Ok(to) => self.grant(
-                        &Request::Send {
-                            from: Sender::Task(caller.name().clone()),
-                            to,
-                            mode,
-                            text,
-                        },
-                        None,
-                    )?,
-                    Err(_) => Err(self.cx.journal.read(|state| Refusal::no_such_task(state, &to))),
+                let from = Sender::Task(journal.read(|state| state.task(caller).name().clone()));
+                let reply = match (to != "parent").then(|| to.parse()).transpose() {
+                    Ok(to) => self.grant(&Request::Send { from, to, mode, text }, None)?,
+                    Err(_) => Err(journal.read(|state| Refusal::no_such_task(state, &to))),
                 };
-                reply
-                    .and_then(|receipt| receipt.ok_or(Refusal::Stranger))
-                    .map_or_else(Answer::Refused, Answer::Sent)
+                let receipt = reply.and_then(|receipt| receipt.ok_or(Refusal::Stranger));
+                receipt.map_or_else(Answer::Refused, Answer::Sent)
             }
         };
         // A caller that has hung up needs no answer.

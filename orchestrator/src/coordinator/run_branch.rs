@@ -12,10 +12,9 @@ impl Context {
     /// If the user has moved the run branch while it held work: where its ref is, and the commit
     /// that has both their changes and ours.
     fn moved_branch(&self) -> Result<Option<(Oid, Oid)>> {
-        let (branch, written, tip, in_use) = self.journal.read(|state| {
-            (state.spec.branch.clone(), state.branch_at, state.tip, state.holds_work())
-        });
-        let now = if in_use { self.repo.tip(&branch)? } else { None };
+        let (written, tip, in_use) =
+            self.journal.read(|state| (state.branch_at, state.tip, state.holds_work()));
+        let now = if in_use { self.repo.tip(&self.branch)? } else { None };
         let Some(now) = now.filter(|&now| Some(now) != written && now != tip) else {
             return Ok(None);
         };
@@ -43,10 +42,9 @@ impl Context {
 
     /// What `request` has to know about the run branch.
     pub(super) fn request_context(&self, request: &Request) -> Result<RequestContext> {
-        let branch = self.journal.read(|state| state.spec.branch.clone());
         Ok(RequestContext {
             branch_edited: request.may_unwind() && self.branch_edited()?,
-            branch_checked_out: request.may_unwind() && self.repo.is_checked_out(&branch)?,
+            branch_checked_out: request.may_unwind() && self.repo.is_checked_out(&self.branch)?,
             ..RequestContext::default()
         })
     }
@@ -75,20 +73,19 @@ impl Context {
 
     /// Makes the run branch's ref hold what has not landed, and deletes it when that is nothing.
     pub(super) fn keep_branch(&self) -> Result<()> {
-        let (branch, written, wanted) = self.journal.read(|state| {
-            (state.spec.branch.clone(), state.branch_at, (state.holds_work()).then_some(state.tip))
-        });
+        let (written, wanted) =
+            self.journal.read(|state| (state.branch_at, state.holds_work().then_some(state.tip)));
         if wanted.is_none() && written.is_none() {
             return Ok(());
         }
-        let done = match (self.repo.tip(&branch)?, wanted) {
+        let done = match (self.repo.tip(&self.branch)?, wanted) {
             (now, _) if now == wanted => true,
             // The user's own commits stay where they put them.
             (Some(now), _) if Some(now) != written => false,
-            (Some(now), None) => self.repo.delete_branch(&branch, now)?,
+            (Some(now), None) => self.repo.delete_branch(&self.branch, now)?,
             (now, Some(tip)) => {
                 let forward = now.map_or(Ok(true), |now| self.repo.contains(tip, now))?;
-                self.repo.advance(&branch, now, tip, forward)? == Advance::Moved
+                self.repo.advance(&self.branch, now, tip, forward)? == Advance::Moved
             }
             (None, None) => true,
         };

@@ -10,7 +10,7 @@ use deepcode_config::settings::Settings;
 use deepcode_merge::slot::{Inspector, Slot};
 use deepcode_merge::{Repo, RepoPath};
 use deepcode_worker::{Captured, Ended, ExecEnv, Program, Stop};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::{Error, Result, layout};
 
@@ -37,12 +37,9 @@ impl ExecEnvs {
             foreign,
             ..ExecEnv::new(supervisor, repo.state_dir(), "", "")
         };
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        Ok(Self {
-            template,
-            runtime: runtime.map_err(Error::io("start threads for", repo.common_dir()))?,
-        })
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        let runtime = runtime.map_err(Error::io("start threads for", repo.common_dir()))?;
+        Ok(Self { template, runtime })
     }
 
     pub fn runtime(&self) -> &Runtime {
@@ -66,12 +63,8 @@ impl ExecEnvs {
 
     /// For an agent that works in the checkout itself. It cannot change what git or deepcode obey.
     pub fn in_checkout(&self, checkout: &Path, tmp: &Path) -> ExecEnv {
-        let mut env = ExecEnv {
-            dir: checkout.into(),
-            tmp: tmp.into(),
-            checkout: None,
-            ..self.template.clone()
-        };
+        let mut env = self.template.clone();
+        (env.dir, env.tmp, env.checkout) = (checkout.into(), tmp.into(), None);
         env.protected.extend([".git", "deepcode.toml"].map(|name| checkout.join(name)));
         env.env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
         env
@@ -106,12 +99,8 @@ impl SandboxedGit<'_> {
         let capture = self.env.capture(Program::new(argv), input, LARGEST, &stop);
         let (captured, timed_out) = self.runtime.block_on(stop.after(TIMEOUT, capture));
         self.stuck.set(timed_out);
-        match captured {
-            Ok(Captured { ended: Ended::Exited(exit), stdout, .. }) if exit.success() => {
-                Some(stdout)
-            }
-            _ => None,
-        }
+        let Captured { ended, stdout, .. } = captured.ok()?;
+        matches!(ended, Ended::Exited(exit) if exit.success()).then_some(stdout)
     }
 }
 

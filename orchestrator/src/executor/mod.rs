@@ -59,20 +59,14 @@ impl Executor {
     pub fn new(
         repo: Arc<Repo>,
         program: PathBuf,
-        run: RunId,
+        run: &RunId,
         settings: &Settings,
-        target: Branch,
+        target: &Branch,
     ) -> Result<Self> {
-        let (envs, pool) =
-            (ExecEnvs::new(&repo, program, settings)?, pool(&repo, settings, Some(target))?);
-        Ok(Self {
-            layout: Layout::new(&repo.state_dir()),
-            attempts: Arc::default(),
-            run,
-            repo,
-            pool,
-            envs,
-        })
+        let envs = ExecEnvs::new(&repo, program, settings)?;
+        let pool = pool(&repo, settings, Some(target.clone()))?;
+        let layout = Layout::new(&repo.state_dir());
+        Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts: Arc::default() })
     }
 
     /// Runs one slot session of an attempt. An error means that the run cannot go on, and leaves
@@ -217,11 +211,7 @@ impl Executor {
     }
 }
 
-pub(crate) fn pool(
-    repo: &Arc<Repo>,
-    settings: &Settings,
-    target: Option<deepcode_merge::Branch>,
-) -> Result<Pool> {
+pub(crate) fn pool(repo: &Arc<Repo>, settings: &Settings, target: Option<Branch>) -> Result<Pool> {
     let warm = settings.slots.warm.clone();
     let options = PoolOptions {
         root: layout::slot_root(settings)?,

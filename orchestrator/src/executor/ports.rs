@@ -31,11 +31,8 @@ pub(super) fn lease_ports(pool_dir: &Path, id: SlotId) -> Result<(u16, File)> {
     for step in 0..BLOCKS {
         let port = FIRST + (preferred as u16 + step) % BLOCKS * 10;
         let path = dir.join(port.to_string());
-        let lease = File::options()
-            .append(true)
-            .create(true)
-            .open(&path)
-            .map_err(Error::io("open", path))?;
+        let lease = File::options().append(true).create(true).open(&path);
+        let lease = lease.map_err(Error::io("open", path))?;
         if lease.try_lock().is_ok() {
             return Ok((port, lease));
         }

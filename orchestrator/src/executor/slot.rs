@@ -41,10 +41,9 @@ impl<'a> SandboxedSlot<'a> {
         stop: &'a Stop,
     ) -> Result<Self> {
         let mut slot = executor.pool.lease(kind, preferred)?;
-        let edits = salvage(&executor.envs, &mut slot)?;
-        edits
-            .map(|edits| events.record(vec![RunEvent::EditsSaved { edits }.into()]))
-            .transpose()?;
+        if let Some(edits) = salvage(&executor.envs, &mut slot)? {
+            events.record(vec![RunEvent::EditsSaved { edits }.into()])?;
+        }
         let (port, ports) = lease_ports(executor.pool.dir(), slot.id())?;
         let env = executor.envs.in_slot(&slot);
         let number = slot_number(slot.id());
@@ -63,7 +62,7 @@ impl<'a> SandboxedSlot<'a> {
         self.executor.pool.release(self.slot);
     }
 
-    /// Makes whatever runs here known to the parent as `task`, and lets it find `deepcode`.
+    /// Makes whatever runs here known to the coordinator as `task`, and lets it find `deepcode`.
     pub fn run_as(&mut self, task: TaskId) {
         self.env.scope.set_file_name(task.0.to_string());
         self.env.programs.push(self.executor.layout.programs(&self.executor.run));

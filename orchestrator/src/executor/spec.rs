@@ -9,7 +9,9 @@ use deepcode_config::plan::{TaskName, TaskSpec};
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_merge::Oid;
 use deepcode_run::scheduler::Throttle;
-use deepcode_run::{Ending, Event, RunState, StopReason, Task, TaskEvent, Thread, TrustState};
+use deepcode_run::{
+    Ending, Event, Rejection, RunState, StopReason, Task, TaskEvent, Thread, TrustState,
+};
 use deepcode_worker::Activity;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -122,7 +124,11 @@ pub(crate) enum Finish {
 
 impl Finish {
     pub fn failed(reason: impl Into<String>) -> Self {
-        Self::With(TaskEvent::Ended { ending: Ending::Failed { reason: reason.into() } })
+        Self::With(TaskEvent::failed(reason))
+    }
+
+    pub fn refused(fault: Rejection) -> Self {
+        Self::With(TaskEvent::Refused { fault })
     }
 
     /// For trouble that is the machine's, and no fault of the task's.

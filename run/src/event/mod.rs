@@ -23,7 +23,7 @@ use crate::rejection::{CheckFailure, Rejection};
 /// Milliseconds since the Unix epoch.
 pub type Millis = i64;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, derive_more::From)]
 #[serde(untagged)]
 pub enum Event {
     Task {
@@ -31,13 +31,8 @@ pub enum Event {
         #[serde(flatten)]
         event: TaskEvent,
     },
+    #[from]
     Run(RunEvent),
-}
-
-impl From<RunEvent> for Event {
-    fn from(event: RunEvent) -> Self {
-        Self::Run(event)
-    }
 }
 
 /// What is frozen when a run starts.
@@ -272,6 +267,13 @@ pub enum TaskEvent {
         commit: Oid,
         shared: bool,
     },
+}
+
+impl TaskEvent {
+    /// The end of a task that failed.
+    pub fn failed(reason: impl Into<String>) -> Self {
+        Self::Ended { ending: Ending::Failed { reason: reason.into() } }
+    }
 }
 
 /// A change under a saved ref. Its parent commit is what it was made against.

@@ -46,9 +46,8 @@ pub fn objection(
 ) -> Option<TaskEvent> {
     let paths = protected(&state.settings.checks.protect, changes);
     if !paths.is_empty() {
-        return Some(TaskEvent::Refused {
-            fault: Rejection::Rule { rule: Rule::Protected, paths },
-        });
+        let fault = Rejection::Rule { rule: Rule::Protected, paths };
+        return Some(TaskEvent::Refused { fault });
     }
     programs.retain(|path| {
         changes.binary_search_by(|change| change.path.cmp(path)).is_ok()

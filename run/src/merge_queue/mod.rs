@@ -113,13 +113,12 @@ fn round(state: &RunState) -> Decision<Option<Hold>> {
         let is_in_the_way = state.branch_outdated
             || approval::is_out_of_order(state)
             || (matches!(target, Err(Hold::Diverged { .. })) && is_mixed());
+        if is_in_the_way && !round.requeued {
+            return Err(vec![Action::Requeue]);
+        }
         let offer = |task: &Task| Offer { task: task.id, ticket: task.queueing.ticket };
-        return Err(vec![match is_in_the_way && !round.requeued {
-            true => Action::Requeue,
-            false => {
-                Action::Merge(state.tip, batch(state).take(LARGEST_BATCH).map(offer).collect())
-            }
-        }]);
+        let offers = batch(state).take(LARGEST_BATCH).map(offer).collect();
+        return Err(vec![Action::Merge(state.tip, offers)]);
     };
     verdict::settle(state, line)?;
     match target {
@@ -134,7 +133,7 @@ fn land(state: &RunState, from: Option<Oid>) -> Decision<Option<Hold>> {
         let Some(failure) = confirmed_failure(state, last, &tasks)? else {
             return Err(vec![Action::Land(from, last)]);
         };
-        let fault = Rejection::Check { failure: failure.clone(), clash: None };
+        let fault = Rejection::from(failure.clone());
         let withdraw = |task: &&Task| Some(task.event(approval::withdraw(state, task, &fault)?));
         let withdrawn: Vec<_> = tasks.iter().filter_map(withdraw).collect();
         return if withdrawn.is_empty() {
@@ -147,10 +146,8 @@ fn land(state: &RunState, from: Option<Oid>) -> Decision<Option<Hold>> {
     if held.is_empty() {
         return Ok(None);
     }
-    Ok(Some(
-        confirmed_failure(state, state.tip, &held)?
-            .map_or(Hold::Review, |failure| Hold::Red { failure }),
-    ))
+    let failure = confirmed_failure(state, state.tip, &held)?;
+    Ok(Some(failure.map_or(Hold::Review, |failure| Hold::Red { failure })))
 }
 
 /// The last commit of the run branch that is free to land, and the tasks up to there.

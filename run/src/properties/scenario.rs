@@ -69,11 +69,8 @@ pub enum Outcome {
 
 fn shapes() -> impl Strategy<Value = Shape> {
     let agent = option::weighted(0.7, sample::select(&AGENTS[..]));
-    (agent, vec(0..12usize, 0..3), bool::weighted(0.15)).prop_map(|(agent, needs, races)| Shape {
-        agent,
-        needs,
-        races,
-    })
+    let parts = (agent, vec(0..12usize, 0..3), bool::weighted(0.15));
+    parts.prop_map(|(agent, needs, races)| Shape { agent, needs, races })
 }
 
 pub fn scenarios() -> impl Strategy<Value = Scenario> {

@@ -23,22 +23,14 @@ pub(crate) fn send(
     }
     let task = match (from, to) {
         // Counted for each sender, so that one talkative task cannot silence the rest.
-        (Sender::Task(from), None)
-            if state
-                .notes_after(now.read_up_to)
-                .iter()
-                .filter(|note| note.from == *from)
-                .count()
-                < MOST_WAITING =>
-        {
-            let note = RunEvent::ParentMailed {
-                id: state.next_mail(0),
-                from: from.clone(),
-                text: text.into(),
-            };
-            return Ok(vec![note.into()]);
+        (Sender::Task(from), None) => {
+            let unread = state.notes_after(now.read_up_to).iter().filter(|it| it.from == *from);
+            if unread.count() >= MOST_WAITING {
+                return Err(Refusal::MailboxFull { owner: "the parent".into() });
+            }
+            let (id, from) = (state.next_mail(0), from.clone());
+            return Ok(vec![RunEvent::ParentMailed { id, from, text: text.into() }.into()]);
         }
-        (Sender::Task(_), None) => return Err(Refusal::MailboxFull { owner: "the parent".into() }),
         (_, None) => return Err(Refusal::ToItself),
         (Sender::Task(from), Some(to)) if from == to.name() => return Err(Refusal::ToItself),
         (Sender::Task(from), _)
@@ -63,11 +55,11 @@ pub(crate) fn send(
             || ((reader.race.racing_for.is_some() || reader.is_racing()) && !reader.is_on_its_way())
             // What the user stopped or took back, only the user starts again.
             || (*from != Sender::Parent && mode != Mode::Inject && (is_stopped || reader.phase == Phase::Undone));
-        if !reader.agent.as_ref().is_some_and(|agent| state.settings.takes_mail(agent)) {
+        if !reader.takes_mail(&state.settings) {
             let backend = reader.agent.as_ref().map_or("a command".into(), ToString::to_string);
             return Err(Refusal::TakesNoMail { task: reader.name().clone(), backend });
         } else if is_closed {
-            return Err(Refusal::wrong_state(state, reader, now, "send to"));
+            return Err(now.wrong_state(state, reader, "send to"));
         } else if reader.waiting_mail().filter(|mail| mail.from != Sender::Deepcode).count()
             >= MOST_WAITING
         {
@@ -102,11 +94,8 @@ pub fn settle_mail(state: &RunState, may_unwind: bool) -> Vec<Event> {
         } else {
             let why = state.reason(task).map(|reason| format!(": {reason}")).unwrap_or_default();
             let cause = format!("{} is {}{why}", task.name(), state.status(task, true));
-            let lost =
-                task.waiting_mail().filter(|mail| mail.wakes() || mail.from == Sender::Deepcode);
-            events.extend(lost.map(|mail| {
-                task.event(TaskEvent::Undeliverable { id: mail.id, cause: cause.clone() })
-            }));
+            let is_lost = |mail: &Mail| mail.wakes() || mail.from == Sender::Deepcode;
+            events.extend(give_up(task, is_lost, &cause));
         }
     }
     events
@@ -115,11 +104,11 @@ pub fn settle_mail(state: &RunState, may_unwind: bool) -> Vec<Event> {
 /// Gives up on waking held tasks, once the user has made the run branch their own.
 pub fn refuse_mail_to_held(state: &RunState) -> Vec<Event> {
     let cause = Refusal::BranchEdited { branch: state.spec.branch.to_string() }.to_string();
-    let lost =
-        state.accepted().flat_map(|(task, _)| task.waiting_mail().map(move |mail| (task, mail)));
-    let lost = lost.filter(|(_, mail)| mail.wakes());
-    lost.map(|(task, mail)| {
-        task.event(TaskEvent::Undeliverable { id: mail.id, cause: cause.clone() })
-    })
-    .collect()
+    state.accepted().flat_map(|(task, _)| give_up(task, Mail::wakes, &cause)).collect()
+}
+
+/// The events that give up on those of a task's waiting messages that are lost.
+pub(super) fn give_up(task: &Task, is_lost: fn(&Mail) -> bool, cause: &str) -> Vec<Event> {
+    let lost = task.waiting_mail().filter(|mail| is_lost(mail));
+    lost.map(|it| task.event(TaskEvent::Undeliverable { id: it.id, cause: cause.into() })).collect()
 }

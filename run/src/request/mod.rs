@@ -15,7 +15,7 @@ pub use self::refusal::{Refusal, RequestContext};
 use self::spawn::spawn;
 use crate::event::{Amendment, Event, RunEvent, StopReason, TaskEvent};
 use crate::mail::{Delivery, Mode, Receipt, Sender};
-use crate::state::{Phase, Progress, RunState, Task};
+use crate::state::{Phase, RunState, Task};
 
 /// Stored while it waits for the run's coordinator.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,10 +92,9 @@ pub fn decide(
     request: &Request,
     now: RequestContext,
 ) -> Result<Vec<Event>, Refusal> {
-    let find = |task: &TaskName| {
-        state.find(task).ok_or_else(|| Refusal::no_such_task(state, task.as_str()))
-    };
-    let wrong = |task: &Task, action: &str| Refusal::wrong_state(state, task, now, action);
+    let find = |task: &TaskName| refusal::find(state, task);
+    let find_all = |tasks: &[TaskName]| tasks.iter().map(find).collect::<Result<Vec<_>, _>>();
+    let wrong = |task: &Task, action: &str| now.wrong_state(state, task, action);
     let unwind = || now.may_rebuild(state).map(|()| Event::from(RunEvent::Unwound));
     let mut events = Vec::new();
     let amendment = match request {
@@ -104,16 +103,12 @@ pub fn decide(
             amendment
         }
         Request::Land { tasks, amendment } => {
-            let named = tasks.iter().map(find).collect::<Result<Vec<_>, _>>()?;
-            events = review::land(state, &named, now)?;
+            events = review::land(state, &find_all(tasks)?, now)?;
             amendment
         }
-        Request::Drop { tasks } => {
-            let named = tasks.iter().map(find).collect::<Result<Vec<_>, _>>()?;
-            return review::drop(state, &named, now);
-        }
+        Request::Drop { tasks } => return review::drop(state, &find_all(tasks)?, now),
         Request::Retry { tasks, agent, extra, amendment } => {
-            let mut chosen = tasks.iter().map(find).collect::<Result<Vec<_>, _>>()?;
+            let mut chosen = find_all(tasks)?;
             chosen.sort_by_key(|task| task.id);
             chosen.dedup_by_key(|task| task.id);
             for task in &chosen {
@@ -126,18 +121,14 @@ pub fn decide(
                 } else if task.agent.is_none() && (agent.is_some() || extra.is_some()) {
                     return Err(Refusal::NotAnAgent { task: task.name().clone() });
                 } else if let Some(need) = lost_need(state, task, &chosen) {
-                    return Err(Refusal::need_not_met(state, task, need, now));
+                    return Err(now.need_not_met(state, task, need));
                 }
             }
             let held = chosen.iter().any(|task| matches!(task.phase, Phase::Accepted(_)));
             events.extend(held.then(unwind).transpose()?);
-            events.extend(chosen.iter().map(|task| {
-                task.event(TaskEvent::Retried {
-                    agent: agent.clone(),
-                    extra: extra.clone(),
-                    spec: None,
-                })
-            }));
+            let retry =
+                TaskEvent::Retried { agent: agent.clone(), extra: extra.clone(), spec: None };
+            events.extend(chosen.iter().map(|task| task.event(retry.clone())));
             events.extend(held.then_some(RunEvent::Resumed { finished_only: true }.into()));
             amendment
         }
@@ -165,16 +156,8 @@ pub fn decide(
         }
         Request::Interrupt { task } => {
             let task = find(task)?;
-            let in_turn = |task: &&Task| {
-                task.phase == Phase::Running && task.thread.progress < Progress::Worked
-            };
-            events.extend(
-                state
-                    .entrants(task)
-                    .chain([task])
-                    .filter(in_turn)
-                    .map(|task| task.event(TaskEvent::Interrupted)),
-            );
+            let in_turn = state.entrants(task).chain([task]).filter(|task| task.is_in_turn());
+            events.extend(in_turn.map(|task| task.event(TaskEvent::Interrupted)));
             return if events.is_empty() { Err(wrong(task, "interrupt")) } else { Ok(events) };
         }
         Request::Stop { task: None } => return Ok(events),
@@ -199,14 +182,13 @@ pub fn decide(
 
 /// The receipt for the mail that `events` send, if they do.
 pub fn receipt(events: &[Event]) -> Option<Receipt> {
-    let (id, from, to, mode) = match events.first()? {
+    match events.first()? {
         Event::Task { task, event: TaskEvent::Mailed { mail } } => {
-            (mail.id, mail.from.to_string(), task.to_string(), mail.mode)
+            Some(mail.receipt(task, Delivery::Queued))
         }
         Event::Run(RunEvent::ParentMailed { id, from, .. }) => {
-            (*id, from.to_string(), "parent".into(), Mode::Steer)
+            Some(Receipt::to_parent(*id, from, Delivery::Queued))
         }
-        _ => return None,
-    };
-    Some(Receipt { id, from, to, mode, delivery: Delivery::Queued })
+        _ => None,
+    }
 }

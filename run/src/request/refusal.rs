@@ -63,29 +63,6 @@ impl Refusal {
         let known = by_likeness(task, state.planned().map(|task| task.name().as_str()));
         Self::NoSuchTask { task: task.into(), known: list(known.iter().map(|(_, name)| name)) }
     }
-
-    pub(crate) fn need_not_met(
-        state: &RunState,
-        task: &Task,
-        need: &Task,
-        now: RequestContext,
-    ) -> Self {
-        let (task, state) = (task.name().clone(), state.status(need, now.busy));
-        Self::NeedNotMet { task, need: need.name().clone(), state }
-    }
-
-    pub(crate) fn wrong_state(
-        state: &RunState,
-        task: &Task,
-        now: RequestContext,
-        action: &str,
-    ) -> Self {
-        Self::WrongState {
-            task: task.name().clone(),
-            state: state.status(task, now.busy),
-            action: action.into(),
-        }
-    }
 }
 
 /// What the coordinator knows besides the log.
@@ -101,6 +78,16 @@ pub struct RequestContext {
 }
 
 impl RequestContext {
+    pub(super) fn need_not_met(self, state: &RunState, task: &Task, need: &Task) -> Refusal {
+        let (task, state) = (task.name().clone(), state.status(need, self.busy));
+        Refusal::NeedNotMet { task, need: need.name().clone(), state }
+    }
+
+    pub(super) fn wrong_state(self, state: &RunState, task: &Task, action: &str) -> Refusal {
+        let state = state.status(task, self.busy);
+        Refusal::WrongState { task: task.name().clone(), state, action: action.into() }
+    }
+
     /// Refuses to build the run branch afresh if that would leave the user's commits behind.
     pub(super) fn may_rebuild(self, state: &RunState) -> Result<(), Refusal> {
         let branch = state.spec.branch.to_string();
@@ -112,10 +99,14 @@ impl RequestContext {
     }
 }
 
+pub(super) fn find<'a>(state: &'a RunState, task: &TaskName) -> Result<&'a Task, Refusal> {
+    state.find(task).ok_or_else(|| Refusal::no_such_task(state, task.as_str()))
+}
+
 /// A need of `task`, however distant, that came to rest unaccepted and is not being retried.
-pub(crate) fn lost_need<'a>(
+pub(super) fn lost_need<'a>(
     state: &'a RunState,
-    task: &'a Task,
+    task: &Task,
     retried: &[&Task],
 ) -> Option<&'a Task> {
     let (mut pending, mut seen) = (task.needs.clone(), HashSet::new());

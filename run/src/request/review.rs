@@ -31,22 +31,19 @@ pub(crate) fn land<'a>(
     };
     let named: &Vec<_> = &named.iter().map(owner).collect();
     let chosen = with_needs(state, named);
-    for task in named {
-        let is_done = task.landing.undoing || state.status(task, false).is_success();
-        if !is_done && !is_finished(task) {
-            return Err(match lost_need(state, task, &[]) {
-                Some(need) => Refusal::need_not_met(state, task, need, now),
-                None => Refusal::wrong_state(state, task, now, "land"),
-            });
-        }
-    }
-    let is_lacking = |need: &&&Task| {
-        !is_finished(need) && !need.landing.undoing && !state.status(need, false).is_success()
+    let is_lacking = |task: &&&Task| {
+        !is_finished(task) && !task.landing.undoing && !state.status(task, false).is_success()
     };
+    if let Some(task) = named.iter().find(is_lacking) {
+        return Err(match lost_need(state, task, &[]) {
+            Some(need) => now.need_not_met(state, task, need),
+            None => now.wrong_state(state, task, "land"),
+        });
+    }
     if let Some(need) = chosen.iter().find(is_lacking) {
         let task =
             named.iter().find(|task| with_needs(state, &[task]).iter().any(|it| it.id == need.id));
-        return Err(Refusal::need_not_met(state, task.unwrap_or(need), need, now));
+        return Err(now.need_not_met(state, task.unwrap_or(need), need));
     }
     let ids: HashSet<_> = chosen.iter().map(|task| task.id).collect();
     // What is in the merge queue of a run that is going would have landed anyway.
@@ -69,7 +66,7 @@ pub(crate) fn drop(
     now: RequestContext,
 ) -> Result<Vec<Event>, Refusal> {
     if let Some(task) = named.iter().find(|task| !is_finished(task)) {
-        return Err(Refusal::wrong_state(state, task, now, "drop"));
+        return Err(now.wrong_state(state, task, "drop"));
     }
     let mut events = Vec::new();
     if named.iter().any(|task| matches!(task.phase, Phase::Accepted(_))) {

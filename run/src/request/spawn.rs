@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use deepcode_config::plan::TaskSpec;
 
-use super::refusal::{Refusal, RequestContext};
+use super::mail::give_up;
+use super::refusal::{Refusal, RequestContext, find};
 use crate::event::{Event, RunEvent, TaskEvent};
 use crate::state::{RunState, Task};
 use crate::status::Status;
@@ -18,13 +19,9 @@ pub(super) fn spawn(
     let batch: HashSet<_> = specs.iter().map(|spec| spec.name.folded()).collect();
     let (mut added, mut events) = (Vec::new(), Vec::new());
     for spec in specs {
-        let mut needs = Vec::new();
-        for need in
-            spec.needs.iter().filter(|need| specs.len() == 1 || !batch.contains(&need.folded()))
-        {
-            needs
-                .push(state.find(need).ok_or_else(|| Refusal::no_such_task(state, need.as_str()))?);
-        }
+        let known =
+            spec.needs.iter().filter(|it| specs.len() == 1 || !batch.contains(&it.folded()));
+        let needs = known.map(|need| find(state, need)).collect::<Result<Vec<_>, _>>()?;
         let names = spec.entrants().map(|(name, _)| name).chain([spec.name.clone()]);
         let Some(old) = names.filter_map(|name| state.find(&name)).last() else {
             added.push(spec.clone());
@@ -38,12 +35,7 @@ pub(super) fn spawn(
         } else if let Some(need) = needs.into_iter().find(|need| waits_for(state, need, old)) {
             return Err(Refusal::Cycle { task: old.name().clone(), need: need.name().clone() });
         }
-        let cause = format!("{} was spawned again", old.name());
-        events.extend(
-            old.waiting_mail().map(|mail| {
-                old.event(TaskEvent::Undeliverable { id: mail.id, cause: cause.clone() })
-            }),
-        );
+        events.extend(give_up(old, |_| true, &format!("{} was spawned again", old.name())));
         let spec = Some(Box::new(TaskSpec { name: old.name().clone(), ..spec.clone() }));
         events.push(old.event(TaskEvent::Retried { agent: None, extra: None, spec }));
     }

@@ -265,26 +265,21 @@ impl RunState {
     /// Changes a task through `change`, which gives its new phase. The indexes and its dependents
     /// follow, without recursion, as a chain may be thousands long.
     fn transition(&mut self, id: TaskId, change: impl FnOnce(&mut Task) -> Phase) {
-        let mut pending = self.transition_one(id, change);
+        let mut pending = self.change_phase(id, change);
         while let Some(id) = pending.pop() {
             let task = self.task(id);
-            if matches!(
+            let waits = matches!(
                 task.phase,
                 Phase::Blocked | Phase::Skipped | Phase::Queued | Phase::Offered
-            ) && !task.landing.undoing
-                && task.phase != task.waiting_phase()
-            {
-                pending.extend(self.transition_one(id, |task| task.waiting_phase()));
+            );
+            if waits && !task.landing.undoing && task.phase != task.waiting_phase() {
+                pending.extend(self.change_phase(id, |task| task.waiting_phase()));
             }
         }
     }
 
     /// Returns the dependents whose needs now stand differently.
-    fn transition_one(
-        &mut self,
-        id: TaskId,
-        change: impl FnOnce(&mut Task) -> Phase,
-    ) -> Vec<TaskId> {
+    fn change_phase(&mut self, id: TaskId, change: impl FnOnce(&mut Task) -> Phase) -> Vec<TaskId> {
         self.index(id, false);
         let task = &mut self.tasks[id.0];
         let before = task.need_state();
@@ -315,21 +310,14 @@ impl RunState {
     /// Adds a task to the index of its phase, or takes it out.
     fn index(&mut self, id: TaskId, present: bool) {
         fn set<T: Ord>(set: &mut BTreeSet<T>, key: T, present: bool) {
-            if present {
-                set.insert(key)
-            } else {
-                set.remove(&key)
-            };
+            _ = if present { set.insert(key) } else { set.remove(&key) };
         }
         let task = &self.tasks[id.0];
         match task.phase {
             Phase::Queued => {
                 let lane = self.queued.entry(task.agent.clone()).or_default();
-                set(
-                    lane,
-                    (Reverse(task.thread.attempts > 0), Reverse(task.queueing.rank), id),
-                    present,
-                );
+                let priority = (Reverse(task.thread.attempts > 0), Reverse(task.queueing.rank), id);
+                set(lane, priority, present);
                 if lane.is_empty() {
                     self.queued.remove(&task.agent);
                 }

@@ -25,6 +25,11 @@ impl Task {
     pub fn is_racing(&self) -> bool {
         !self.race.entrants.is_empty() && self.race.winner.is_none()
     }
+
+    /// Whether both are entrants in one race, so that their work never merges.
+    pub fn is_rival_of(&self, other: &Task) -> bool {
+        self.race.racing_for.is_some() && self.race.racing_for == other.race.racing_for
+    }
 }
 
 impl RunState {
@@ -58,14 +63,10 @@ impl RunState {
             let undecided = entrants()
                 .any(|entrant| entrant.is_on_its_way() || entrant.phase == Phase::Skipped);
             // With no winner, the race ends as the entrant that got furthest did.
-            let furthest = || {
-                entrants()
-                    .min_by_key(|entrant| (entrant.thread.saved.is_none(), is_unchanged(entrant)))
-            };
-            let stopped = entrants()
-                .find(|entrant| entrant.is_resumable())
-                .map(|entrant| entrant.phase.clone());
-            let last_resort = furthest().filter(|_| !undecided && stopped.is_none());
+            let furthest =
+                entrants().min_by_key(|it| (it.thread.saved.is_none(), is_unchanged(it)));
+            let stopped = entrants().find(|it| it.is_resumable()).map(|it| it.phase.clone());
+            let last_resort = furthest.filter(|_| !undecided && stopped.is_none());
             if let Some(winner) = passed.or(last_resort).map(|winner| winner.id) {
                 self.adopt(id, winner);
             } else if let Some(stopped) = stopped.filter(|_| !undecided) {

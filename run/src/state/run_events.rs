@@ -100,12 +100,8 @@ impl RunState {
             RunEvent::Held { hold } => self.hold = Some(hold.clone()),
             RunEvent::ParentMailed { id, from, text } => {
                 self.last_mail = id.0;
-                self.notes.push(ParentMail {
-                    id: *id,
-                    from: from.clone(),
-                    text: text.clone(),
-                    at: self.changed_at,
-                });
+                let (from, text) = (from.clone(), text.clone());
+                self.notes.push(ParentMail { id: *id, from, text, at: self.changed_at });
             }
             RunEvent::Failed { cause } => self.failure = Some(cause.clone()),
         }

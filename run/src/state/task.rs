@@ -88,6 +88,12 @@ pub struct Mailbox {
     pub overlaps: BTreeSet<(Option<TaskName>, RepoPath)>,
 }
 
+impl Mailbox {
+    fn waiting(&self) -> impl Iterator<Item = &MailEntry> {
+        self.entries.iter().filter(|entry| entry.delivery == Delivery::Queued)
+    }
+}
+
 /// A race is one task that several agents try, each as an entrant.
 #[derive(Clone, Debug, Default)]
 pub struct Race {
@@ -214,6 +220,16 @@ impl Task {
         matches!(self.phase, Phase::Blocked | Phase::Queued | Phase::Running | Phase::Offered)
     }
 
+    /// Whether it is in a slot, and its agent or command has not finished.
+    pub fn is_in_turn(&self) -> bool {
+        self.phase == Phase::Running && self.thread.progress < Progress::Worked
+    }
+
+    /// Whether its agent can be sent mail.
+    pub fn takes_mail(&self, settings: &Settings) -> bool {
+        self.agent.as_ref().is_some_and(|agent| settings.takes_mail(agent))
+    }
+
     /// Whether it has landed work, and is not at work on more.
     pub fn can_be_undone(&self) -> bool {
         let is_at_rest =
@@ -230,11 +246,7 @@ impl Task {
 
     /// The messages that it has not taken in.
     pub(crate) fn waiting_mail(&self) -> impl Iterator<Item = &Mail> {
-        self.mailbox
-            .entries
-            .iter()
-            .filter(|entry| entry.delivery == Delivery::Queued)
-            .map(|entry| &entry.mail)
+        self.mailbox.waiting().map(|entry| &entry.mail)
     }
 
     /// Whether mail is about to send it back to work.
@@ -244,9 +256,7 @@ impl Task {
             Phase::Skipped => false,
             _ => self.race.racing_for.is_none() && !self.landing.undoing && !self.is_on_its_way(),
         };
-        may && self.mailbox.entries.iter().any(|entry| {
-            entry.delivery == Delivery::Queued && entry.mail.wakes() && !entry.has_woken
-        })
+        may && self.mailbox.waiting().any(|entry| entry.mail.wakes() && !entry.has_woken)
     }
 
     pub fn is_resumable(&self) -> bool {
@@ -255,13 +265,10 @@ impl Task {
 
     /// A model is named for one agent, and means nothing to another.
     pub fn model<'a>(&'a self, settings: &'a Settings) -> Option<&'a str> {
-        let own =
-            self.spec.model.as_deref().filter(|_| self.agent == agent_of(&self.spec, settings));
-        own.or(settings
-            .workers
-            .model
-            .as_deref()
-            .filter(|_| self.agent.is_some() && self.agent == settings.workers.agent))
+        let is_own = self.agent == agent_of(&self.spec, settings);
+        let is_usual = self.agent.is_some() && self.agent == settings.workers.agent;
+        let usual = settings.workers.model.as_deref().filter(|_| is_usual);
+        self.spec.model.as_deref().filter(|_| is_own).or(usual)
     }
 
     pub fn timeout(&self, settings: &Settings) -> Duration {
@@ -298,10 +305,8 @@ impl Task {
 
     /// A warning about a sibling also covers that sibling's work once it has landed.
     pub fn was_warned(&self, with: Option<&TaskName>, path: &RepoPath) -> bool {
-        self.mailbox
-            .overlaps
-            .iter()
-            .any(|(other, warned)| warned == path && (with.is_none() || other.as_ref() == with))
+        let mut warnings = self.mailbox.overlaps.iter();
+        warnings.any(|(other, file)| file == path && (with.is_none() || other.as_ref() == with))
     }
 
     pub(super) fn need_state(&self) -> NeedState {
@@ -327,10 +332,9 @@ impl Task {
     }
 
     pub(super) fn begin(&mut self, brief: Brief) {
-        (self.thread.brief, self.thread.progress, self.spending.strikes) =
-            (brief, Progress::NotStarted, 0);
+        (self.thread.brief, self.thread.progress) = (brief, Progress::NotStarted);
+        (self.thread.in_doubt, self.spending.strikes) = (None, 0);
         self.mailbox.overlaps.clear();
-        self.thread.in_doubt = None;
     }
 
     /// Its accepted `commit` has reached the target, where `holder` has it.
@@ -339,15 +343,14 @@ impl Task {
             self.landing.remark = Some(format!("taken back by {}", holder.short()));
             return Phase::Undone;
         }
-        self.landing.commits.push(commit);
-        (self.landing.count, self.review.approved, self.review.withdrawn) =
-            (self.landing.count + 1, None, None);
-        (self.landing.holder, self.landing.shares_holder) = (Some(holder), false);
+        let Self { landing, review, thread, .. } = self;
+        landing.commits.push(commit);
+        (landing.count, landing.order) = (landing.count + 1, self.queueing.ticket);
+        (landing.holder, landing.shares_holder) = (Some(holder), false);
+        landing.unchecked |= !checked;
+        (review.approved, review.withdrawn, review.held_back) = (None, None, None);
         // Further work starts from the target, and has a message of its own.
-        (self.thread.work, self.thread.own_message, self.thread.reworded, self.review.held_back) =
-            (None, None, None, None);
-        self.landing.order = self.queueing.ticket;
-        self.landing.unchecked |= !checked;
+        (thread.work, thread.own_message, thread.reworded) = (None, None, None);
         Phase::Landed
     }
 

@@ -1,5 +1,7 @@
 //! What each event about one task does to it.
 
+use deepcode_config::plan::TaskSpec;
+use deepcode_config::settings::AgentName;
 use deepcode_types::Usage;
 
 use super::{Brief, Phase, Progress, RunState, SlotSession, Task, TaskId, agent_of};
@@ -13,24 +15,7 @@ impl RunState {
         let was_unsaved = task.thread.session.unsaved;
         task.thread.apply(event, task.agent.is_some());
         match event {
-            TaskEvent::Started => self.transition(id, |task| {
-                // An agent goes on with its attempt; a command can only start again.
-                let restarts = task.agent.is_none() && task.thread.progress < Progress::Worked;
-                let first_of_attempt = task.thread.progress == Progress::NotStarted;
-                if first_of_attempt || restarts {
-                    (task.thread.attempts, task.timing.attempt_time) =
-                        (task.thread.attempts + 1, 0);
-                }
-                task.thread.progress = task.thread.progress.max(Progress::Started);
-                task.thread.session = SlotSession {
-                    number: task.thread.session.number + 1,
-                    first_of_attempt,
-                    ..SlotSession::default()
-                };
-
-                task.mailbox.interrupted = false;
-                Phase::Running
-            }),
+            TaskEvent::Started => self.transition(id, Task::start),
             TaskEvent::Prepared { .. } => task.timing.ready_at = Some(self.clock),
             TaskEvent::Spent { usage } => {
                 task.spending.strikes = 0;
@@ -44,11 +29,9 @@ impl RunState {
             | TaskEvent::Answered { .. }
             | TaskEvent::Worked => {}
             TaskEvent::Mailed { mail } => {
-                task.mailbox.entries.push(MailEntry {
-                    mail: mail.clone(),
-                    delivery: Delivery::Queued,
-                    has_woken: false,
-                });
+                let entry =
+                    MailEntry { mail: mail.clone(), delivery: Delivery::Queued, has_woken: false };
+                task.mailbox.entries.push(entry);
                 self.last_mail = mail.id.0;
                 self.with_mail.insert(id);
                 if let Sender::Task(name) = &mail.from
@@ -148,48 +131,10 @@ impl RunState {
                 let mut agent = agent.clone();
                 if let Some(spec) = spec {
                     agent = agent_of(spec, &self.settings);
-                    let task = &mut self.tasks[id.0];
-                    (task.spec, task.agent) = ((**spec).clone(), agent.clone());
-                    if task.phase != Phase::Undone {
-                        task.thread.side.extend(task.thread.saved.take().map(|saved| saved.name));
-                    }
-                    (task.thread.saved, task.thread.withheld, task.review.held_back) =
-                        (None, Vec::new(), None);
-                    (task.thread.work, task.thread.conversation, task.thread.extras) =
-                        (None, None, Vec::new());
-                    (task.thread.own_message, task.thread.reworded) = (None, None);
-                    (task.thread.answer, task.thread.output) = (None, None);
+                    self.tasks[id.0].start_afresh((**spec).clone(), agent.clone());
                     self.link_needs(id);
                 }
-                self.transition(id, |task| {
-                    let (reason, fault) = match &task.phase {
-                        Phase::Refused(fault) => (None, Some(fault.clone())),
-                        Phase::Ended(ending) => (ending.reason(), None),
-                        _ => (task.landing.remark.clone(), None),
-                    };
-                    // A command that ran to its end would do its work twice on top of that work.
-                    if task.agent.is_none() && task.thread.progress >= Progress::Worked {
-                        task.thread.work = None;
-                    }
-                    let is_new = spec.is_some() || task.thread.attempts == 0;
-                    task.begin(if is_new {
-                        Brief::Fresh
-                    } else {
-                        Brief::Retry { reason, fault, extra: extra.clone() }
-                    });
-                    if let Some(agent) = agent.filter(|_| task.agent.is_some()) {
-                        task.hand_to(agent);
-                    }
-                    if task.phase == Phase::Undone {
-                        (task.landing.commits, task.landing.holder) = (Vec::new(), None);
-                    }
-                    task.thread.extras.extend(extra.clone());
-                    (task.spending.repairs_used, task.spending.since_retry, task.landing.remark) =
-                        (0, Usage::default(), None);
-                    (task.review.approved, task.review.withdrawn) = (None, None);
-                    task.spending.left.clear();
-                    task.waiting_phase()
-                });
+                self.transition(id, |task| task.retry(agent, extra, spec.is_some()));
             }
             TaskEvent::UndoRequested => self.transition(id, |task| {
                 (task.landing.undoing, task.landing.remark) = (true, None);
@@ -197,9 +142,8 @@ impl RunState {
                 Phase::Offered
             }),
             TaskEvent::Discarded => self.transition(id, |task| {
-                (task.thread.work, task.thread.saved, task.thread.conversation) =
-                    (None, None, None);
-                (task.thread.side, task.thread.withheld) = (Vec::new(), Vec::new());
+                task.thread.forget_work();
+                task.thread.side.clear();
                 if !task.is_resumable() && !task.is_on_its_way() {
                     return task.phase.clone();
                 }
@@ -236,9 +180,7 @@ impl RunState {
             }
         }
     }
-}
 
-impl RunState {
     fn settle_mail(&mut self, task: TaskId, mail: MailId, delivery: Delivery) {
         let reader = &mut self.tasks[task.0];
         if let Some(entry) = reader.mailbox.entries.iter_mut().rfind(|entry| entry.mail.id == mail)
@@ -255,6 +197,57 @@ impl RunState {
 }
 
 impl Task {
+    fn start(&mut self) -> Phase {
+        let thread = &mut self.thread;
+        // An agent goes on with its attempt; a command can only start again.
+        let restarts = self.agent.is_none() && thread.progress < Progress::Worked;
+        let first_of_attempt = thread.progress == Progress::NotStarted;
+        if first_of_attempt || restarts {
+            (thread.attempts, self.timing.attempt_time) = (thread.attempts + 1, 0);
+        }
+        thread.progress = thread.progress.max(Progress::Started);
+        let number = thread.session.number + 1;
+        thread.session = SlotSession { number, first_of_attempt, ..SlotSession::default() };
+        self.mailbox.interrupted = false;
+        Phase::Running
+    }
+
+    fn start_afresh(&mut self, spec: TaskSpec, agent: Option<AgentName>) {
+        (self.spec, self.agent, self.review.held_back) = (spec, agent, None);
+        let thread = &mut self.thread;
+        if self.phase != Phase::Undone {
+            thread.side.extend(thread.saved.take().map(|saved| saved.name));
+        }
+        thread.forget_work();
+        (thread.own_message, thread.reworded) = (None, None);
+        (thread.answer, thread.output, thread.extras) = (None, None, Vec::new());
+    }
+
+    fn retry(&mut self, agent: Option<AgentName>, extra: &Option<String>, afresh: bool) -> Phase {
+        let (reason, fault) = match &self.phase {
+            Phase::Refused(fault) => (None, Some(fault.clone())),
+            Phase::Ended(ending) => (ending.reason(), None),
+            _ => (self.landing.remark.clone(), None),
+        };
+        // A command that ran to its end would do its work twice on top of that work.
+        if self.agent.is_none() && self.thread.progress >= Progress::Worked {
+            self.thread.work = None;
+        }
+        let retry = Brief::Retry { reason, fault, extra: extra.clone() };
+        self.begin(if afresh || self.thread.attempts == 0 { Brief::Fresh } else { retry });
+        if let Some(agent) = agent.filter(|_| self.agent.is_some()) {
+            self.hand_to(agent);
+        }
+        if self.phase == Phase::Undone {
+            (self.landing.commits, self.landing.holder) = (Vec::new(), None);
+        }
+        self.thread.extras.extend(extra.clone());
+        (self.spending.repairs_used, self.spending.since_retry) = (0, Usage::default());
+        (self.review.approved, self.review.withdrawn, self.landing.remark) = (None, None, None);
+        self.spending.left.clear();
+        self.waiting_phase()
+    }
+
     fn wake(&mut self) -> Phase {
         self.mailbox.entries.iter_mut().for_each(|entry| entry.has_woken = true);
         if self.phase == Phase::Undone {

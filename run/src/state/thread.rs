@@ -182,6 +182,11 @@ impl Thread {
         }
     }
 
+    /// Forgets its saved work, and the conversation about it.
+    pub(super) fn forget_work(&mut self) {
+        (self.work, self.saved, self.conversation, self.withheld) = (None, None, None, Vec::new());
+    }
+
     fn note_kept_apart(&mut self, withheld: &[RepoPath], side: &[RefName]) {
         self.withheld.extend(withheld.iter().cloned());
         self.withheld.sort();

@@ -2,7 +2,7 @@
 
 mod transcript;
 
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 
 use crossbeam_channel::{Receiver, Sender};
 use deepcode_mailbox::{Entry, Receipt, RunLease, Writer};
@@ -21,19 +21,15 @@ pub(crate) struct Journal {
     writer: Writer,
     changed: (Sender<()>, Receiver<()>),
     inboxes: Mutex<Vec<(TaskId, watch::Sender<Inbox>)>>,
+    /// What [`Self::write_tails`] writes, for as long as it lives.
     tails: Mutex<Vec<Weak<Tail>>>,
 }
 
 impl Journal {
     pub fn new(state: RunState, lease: RunLease) -> Result<Self> {
+        let (state, writer) = (Mutex::new(state), Writer::start(lease)?);
         let changed = crossbeam_channel::bounded(1);
-        Ok(Self {
-            state: Mutex::new(state),
-            writer: Writer::start(lease)?,
-            changed,
-            inboxes: Mutex::default(),
-            tails: Mutex::default(),
-        })
+        Ok(Self { state, writer, changed, inboxes: Mutex::default(), tails: Mutex::default() })
     }
 
     pub fn lease(&self) -> &RunLease {
@@ -101,16 +97,6 @@ impl Journal {
     /// Appends without waiting. If the write fails, so does every later one that is waited for.
     pub fn note(&self, event: impl Into<Event>) {
         self.append(|_| (vec![event.into()], Vec::new())).ok();
-    }
-
-    /// Appends to a transcript, without waiting.
-    fn transcribe(&self, entries: Vec<Entry>) {
-        self.writer.append(entries);
-    }
-
-    /// Has [`Self::write_tails`] write `tail` for as long as it lives.
-    fn follow(&self, tail: &Arc<Tail>) {
-        self.tails.lock().push(Arc::downgrade(tail));
     }
 
     /// Writes the newest output of whatever has printed too much for all of it to be kept.

@@ -45,12 +45,9 @@ struct Rows {
 
 impl<'a> Recorder<'a> {
     pub fn new(journal: &'a Journal, task: &Task) -> Self {
-        let tail = Tail {
-            thread: task.thread_of.1.folded(),
-            attempt: task.thread.attempts,
-            rows: Mutex::default(),
-        };
-        Self { journal, written: 0, tail: Arc::new(tail) }
+        let (thread, attempt) = (task.thread_of.1.folded(), task.thread.attempts);
+        let tail = Arc::new(Tail { thread, attempt, rows: Mutex::default() });
+        Self { journal, written: 0, tail }
     }
 
     pub fn push(&mut self, activity: Activity) {
@@ -58,9 +55,9 @@ impl<'a> Recorder<'a> {
             return self.tail.rows.lock().push(activity);
         }
         self.written += weight(&activity);
-        self.journal.transcribe(self.tail.entry(activity).into_iter().collect());
+        self.journal.writer.append(self.tail.entry(activity).into_iter().collect());
         if self.written >= HEAD {
-            self.journal.follow(&self.tail);
+            self.journal.tails.lock().push(Arc::downgrade(&self.tail));
         }
     }
 }
@@ -108,7 +105,7 @@ impl Tail {
         let kept = rows.stored.len() as u32 + u32::from(has_gap);
         entries.extend(Entry::cut(&self.thread, kept, rows.stale, mark.as_ref()));
         rows.stale = u32::from(has_gap || rows.stale > 0);
-        journal.transcribe(entries);
+        journal.writer.append(entries);
     }
 
     fn entry(&self, activity: Activity) -> Option<Entry> {

@@ -18,7 +18,7 @@ use super::spec::{AttemptSpec, Channel, Events, Finish};
 use crate::receipt::{not_saved_whole, saved_event};
 use crate::{Error, Result};
 
-/// What a slot session's slot starts with.
+/// What the slot holds when the session starts.
 struct AttemptBase {
     parent: Oid,
     /// The parent's tree, with the task's earlier work merged in.
@@ -53,18 +53,12 @@ pub(super) fn run(
     };
     let finish = match attempt.work() {
         Err(Error::Git(error @ GitError::SlotDeleted(_))) => {
-            match attempt.sandboxed.slot.give_up()? {
-                Some(files) => {
-                    Finish::trouble(format!("{error}; what was left is in {}", files.display()))
-                }
-                None => Finish::trouble(error),
-            }
+            let left = attempt.sandboxed.slot.give_up()?;
+            let left = left.map(|files| format!("; what was left is in {}", files.display()));
+            Finish::trouble(format!("{error}{}", left.unwrap_or_default()))
         }
-        Err(error)
-            if matches!(error, Error::Store(_)) || attempt.sandboxed.slot.owner().is_some() =>
-        {
-            return Err(error);
-        }
+        Err(error @ Error::Store(_)) => return Err(error),
+        Err(error) if attempt.sandboxed.slot.owner().is_some() => return Err(error),
         Err(error) => Finish::trouble(error),
         Ok(Finish::With(TaskEvent::Ended { ending: Ending::Failed { reason } }))
             if executor.is_disk_full() =>
@@ -85,14 +79,9 @@ impl<'a> Attempt<'a> {
         channel: Channel,
         stop: &'a Stop,
     ) -> Result<Self> {
-        let mut sandboxed = SandboxedSlot::open(
-            executor,
-            spec.settings.clone(),
-            events,
-            SlotKind::Task,
-            spec.thread.slot,
-            stop,
-        )?;
+        let (settings, slot) = (spec.settings.clone(), spec.thread.slot);
+        let mut sandboxed =
+            SandboxedSlot::open(executor, settings, events, SlotKind::Task, slot, stop)?;
         sandboxed.timeout = spec.timeout.0;
         sandboxed.run_as(spec.id.task);
         channel.leases.iter().for_each(|lease| sandboxed.hold(Arc::clone(lease)));
@@ -177,11 +166,8 @@ impl<'a> Attempt<'a> {
     }
 
     fn show_slot(&self, reader: Option<SlotReader>) {
-        self.executor
-            .attempts
-            .lock()
-            .entry(self.spec.id.task)
-            .and_modify(|live| live.reader = reader);
+        let mut attempts = self.executor.attempts.lock();
+        attempts.entry(self.spec.id.task).and_modify(|live| live.reader = reader);
     }
 
     fn owner(&self, saved: RefName) -> SlotOwner {
@@ -208,8 +194,7 @@ impl<'a> Attempt<'a> {
             return Ok(Ok(saved));
         }
         // One transaction, so that no `resume` takes the part that was saved for the whole.
-        let reason = not_saved_whole(&saved, &self.executor.pool.aside_dir());
-        let failed = TaskEvent::Ended { ending: Ending::Failed { reason } };
+        let failed = TaskEvent::failed(not_saved_whole(&saved, &self.executor.aside_dir()));
         self.events.record(vec![self.spec.apply(event), self.spec.apply(failed)])?;
         let files = self.sandboxed.slot.set_aside()?;
         Ok(Err(Finish::failed(not_saved_whole(&saved, &files))))
@@ -222,41 +207,31 @@ impl<'a> Attempt<'a> {
 
 fn base(repo: &Repo, spec: &AttemptSpec) -> Result<AttemptBase> {
     let thread = &spec.thread;
-    let bare = |parent| -> Result<_> {
-        let tree = repo.tree_of(parent)?;
-        Ok(AttemptBase {
-            parent,
-            tree,
-            conflicts: Vec::new(),
-            marked_in: tree,
-            earlier_parent: None,
-        })
+    let clean = |parent, tree, earlier_parent| AttemptBase {
+        parent,
+        tree,
+        conflicts: Vec::new(),
+        marked_in: tree,
+        earlier_parent,
     };
-    let Some(Carried { saved, marked, given }) = &thread.work else { return bare(spec.start) };
+    let bare = || Ok(clean(spec.start, repo.tree_of(spec.start)?, None));
+    let Some(Carried { saved, marked, given }) = &thread.work else { return bare() };
     let made_on = repo.parent_of(saved.commit)?;
-    let earlier_parent = Some(made_on);
     if thread.progress >= Progress::Worked {
-        let (tree, conflicts) = (repo.tree_of(saved.commit)?, marked.clone());
-        return Ok(AttemptBase {
-            parent: made_on,
-            tree,
-            conflicts,
-            marked_in: *given,
-            earlier_parent,
-        });
+        let base = clean(made_on, repo.tree_of(saved.commit)?, Some(made_on));
+        return Ok(AttemptBase { conflicts: marked.clone(), marked_in: *given, ..base });
     }
-    let parent = spec.start;
     // A command starts again, unless the user has just asked for a retry from its work.
     let is_command = spec.agent.is_none();
-    if is_command && !matches!(thread.brief, Brief::Retry { .. } if thread.session.first_of_attempt)
-    {
-        return bare(parent);
+    let is_retry = matches!(thread.brief, Brief::Retry { .. }) && thread.session.first_of_attempt;
+    if is_command && !is_retry {
+        return bare();
     }
-    let merged = repo.merge(made_on, parent, saved.commit)?;
+    let merged = repo.merge(made_on, spec.start, saved.commit)?;
     let mut conflicts = repo.unresolved(marked, *given, saved.commit)?;
     Conflict::add_new(&mut conflicts, merged.conflicts);
     if is_command && !conflicts.is_empty() {
-        return bare(parent);
+        return bare();
     }
-    Ok(AttemptBase { parent, tree: merged.tree, conflicts, marked_in: merged.tree, earlier_parent })
+    Ok(AttemptBase { conflicts, ..clean(spec.start, merged.tree, Some(made_on)) })
 }

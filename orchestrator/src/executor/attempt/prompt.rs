@@ -121,16 +121,12 @@ fn ground_rules(attempt: &Attempt) -> String {
         rules.push(format!("Change only these paths: {}.", spec.paths.patterns().join(", ")));
     }
     if !settings.checks.protect.is_empty() {
-        rules.push(format!(
-            "Do not change these paths: {}.",
-            settings.checks.protect.patterns().join(", ")
-        ));
+        let paths = settings.checks.protect.patterns().join(", ");
+        rules.push(format!("Do not change these paths: {paths}."));
     }
     for check in [&spec.check, &settings.checks.check].into_iter().flatten() {
-        rules.push(format!(
-            "Your work is accepted only if `{}` passes.",
-            check.trim().replace('\n', "; ")
-        ));
+        let check = check.trim().replace('\n', "; ");
+        rules.push(format!("Your work is accepted only if `{check}` passes."));
     }
     rules.join("\n")
 }
@@ -164,10 +160,8 @@ pub(super) fn feedback(attempt: &Attempt) -> Result<Option<String>> {
         }
     };
     if let Some(fault) = fault {
-        parts.push(format!(
-            "Your work has not landed: {}{fault}.",
-            if matches!(fault, Rejection::Check { .. }) { "" } else { "it " }
-        ));
+        let subject = if matches!(fault, Rejection::Check { .. }) { "" } else { "it " };
+        parts.push(format!("Your work has not landed: {subject}{fault}."));
         parts.extend(advice(fault));
         if fault.is_about_message() && conflicts.is_empty() {
             parts.push(format!("The refused message was:\n{}", attempt.spec.message()));
@@ -238,10 +232,8 @@ fn landed_meanwhile(attempt: &Attempt) -> Result<Option<String>> {
     let mut lines = Vec::new();
     for &id in commits.iter().rev().take(SHOWN) {
         let commit = repo.commit(id)?;
-        let by = commit
-            .trailer(TASK_TRAILER)
-            .map(|task| format!(" (task \"{task}\")"))
-            .unwrap_or_default();
+        let by =
+            commit.trailer(TASK_TRAILER).map_or(String::new(), |it| format!(" (task \"{it}\")"));
         let changes =
             repo.changes(commit.parents.first().copied().unwrap_or(repo.empty_tree()), id)?;
         let files = list(changes.iter().map(|change| &change.path));

@@ -5,13 +5,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use deepcode_config::plan::{TaskName, Work};
+use deepcode_config::plan::{TaskName, Work, check_output};
 use deepcode_config::settings::Price;
 use deepcode_run::mail::{Mail, MailId, Mode};
 use deepcode_run::scheduler::Throttle;
 use deepcode_run::{Brief, Gate, Inbox, Progress, TaskEvent, Thread};
 use deepcode_text::format_duration;
-use deepcode_worker::{Activity, Capabilities, McpServer, Turn, TurnEnd, TurnEvent};
+use deepcode_worker::{Activity, Backend, Capabilities, McpServer, Turn, TurnEnd, TurnEvent};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{Notify, watch};
@@ -84,8 +84,7 @@ impl Attempt<'_> {
     /// Records the answer and, unless mail or an interrupt has come, that the work is done.
     fn is_last_turn(&mut self, answer: Option<String>) -> Result<bool> {
         let schema = self.spec.task.output_schema.as_ref().zip(answer.as_deref());
-        let output = schema
-            .and_then(|(schema, answer)| deepcode_config::plan::check_output(schema, answer).ok());
+        let output = schema.and_then(|(schema, answer)| check_output(schema, answer).ok());
         self.events.note(self.spec.apply(TaskEvent::Answered { answer, output }));
         let inbox = self.inbox();
         let is_last = !inbox.interrupted && !inbox.has_waking_mail();
@@ -106,11 +105,8 @@ impl Attempt<'_> {
         let (spec, idle_timeout) = (&self.spec, self.spec.settings.limits.idle_timeout);
         let price =
             spec.agent.as_ref().and_then(|it| spec.settings.price(it, spec.model.as_deref()));
-        let forwarding = forward_mail(
-            self.channel.inbox.clone(),
-            waiting.last().map(|it| it.id),
-            can.steer.then_some(post),
-        );
+        let last = waiting.last().map(|mail| mail.id);
+        let forwarding = forward_mail(self.channel.inbox.clone(), last, can.steer.then_some(post));
         let mut listener = Listener {
             spec: &mut self.spec,
             events,
@@ -159,12 +155,12 @@ impl Attempt<'_> {
                 }
                 TurnEnd::Failed { reason: format!("timed out after {}", format_duration(timeout)) }
             }
-            _ if fell_silent => TurnEnd::Failed {
-                reason: format!(
-                    "the agent was silent for {} (idle_timeout)",
-                    format_duration(idle_timeout)
-                ),
-            },
+            _ if fell_silent => {
+                let time = format_duration(idle_timeout);
+                TurnEnd::Failed {
+                    reason: format!("the agent was silent for {time} (idle_timeout)"),
+                }
+            }
             // A command that traps the signal and exits 0 has not finished its work.
             _ if !is_agent && stop.is_requested() => TurnEnd::Stopped,
             TurnEnd::Failed { .. } if never_began && listener.spec.thread.in_doubt.is_some() => {
@@ -180,11 +176,12 @@ impl Attempt<'_> {
 
     fn equip(
         &mut self,
-        backend: Box<dyn deepcode_worker::Backend>,
+        backend: Box<dyn Backend>,
         why: TurnReason,
         turn: &mut Turn,
     ) -> Result<Equipped> {
-        let (AttemptSpec { task, settings, .. }, repo) = (&self.spec, &self.executor.repo);
+        let AttemptSpec { task, agent, settings, checkout, trust, .. } = &self.spec;
+        let repo = &self.executor.repo;
         let reader = task.isolate.then(|| self.sandboxed.slot.reader()).transpose()?;
         let goal = task.check.clone().map(|command| {
             let judge = Judge { gate: Gate::TaskCheck, command, timeout: self.sandboxed.timeout };
@@ -199,19 +196,9 @@ impl Attempt<'_> {
             Ok(Label { session: self.spec.id.number, before, at: crate::clock::now() })
         };
         let (parent, is_shared) = (self.channel.parent.clone(), self.spec.is_shared);
-        let sources = Sources {
-            repo,
-            checkout: self.spec.checkout.as_deref(),
-            standing: &self.spec.trust,
-            settings,
-        };
-        agents::equip(
-            backend,
-            self.spec.agent.as_ref(),
-            &sources,
-            Host { task, parent, is_shared, goal, label: &label },
-            turn,
-        )
+        let sources = Sources { repo, checkout: checkout.as_deref(), standing: trust, settings };
+        let host = Host { task, parent, is_shared, goal, label: &label };
+        agents::equip(backend, agent.as_ref(), &sources, host, turn)
     }
 
     fn compose(&mut self, can: Capabilities, why: TurnReason, mail: &[Mail]) -> Result<Turn> {
@@ -265,11 +252,8 @@ fn enclosures(thread: &Thread, waiting: &[Mail], why: TurnReason) -> Vec<Mail> {
     let is_between_turns = why == TurnReason::Mail
         || (thread.brief == Brief::Wake && thread.progress < Progress::Briefed);
     let first = waiting.iter().find(|mail| mail.wakes() && is_between_turns).map(|mail| mail.id);
-    waiting
-        .iter()
-        .filter(|mail| mail.mode != Mode::Followup || Some(mail.id) == first)
-        .cloned()
-        .collect()
+    let is_enclosed = |mail: &&Mail| mail.mode != Mode::Followup || Some(mail.id) == first;
+    waiting.iter().filter(is_enclosed).cloned().collect()
 }
 
 /// Passes on mail that comes after `last`, and returns when the turn has to end.
@@ -279,16 +263,11 @@ async fn forward_mail(
     post: Option<UnboundedSender<deepcode_worker::Mail>>,
 ) {
     let must_end = |inbox: &Inbox| {
-        for mail in
-            inbox.mail.iter().filter(|mail| Some(mail.id) > last && mail.mode != Mode::Followup)
-        {
-            post.as_ref().map(|post| {
-                post.send(deepcode_worker::Mail {
-                    id: mail.id,
-                    text: mail.render(),
-                    wakes: mail.wakes(),
-                })
-            });
+        let is_new = |mail: &&Mail| Some(mail.id) > last && mail.mode != Mode::Followup;
+        for mail in inbox.mail.iter().filter(is_new) {
+            let mail =
+                deepcode_worker::Mail { id: mail.id, text: mail.render(), wakes: mail.wakes() };
+            post.as_ref().map(|post| post.send(mail));
         }
         last = last.max(inbox.mail.last().map(|mail| mail.id));
         inbox.interrupted || inbox.must_stop
@@ -323,8 +302,8 @@ impl Listener<'_> {
                     self.took_input();
                 }
             }
-            TurnEvent::Usage(mut usage) => {
-                usage = self.price.map_or(usage, |price| price.apply(usage));
+            TurnEvent::Usage(usage) => {
+                let usage = self.price.map_or(usage, |price| price.apply(usage));
                 self.note(TaskEvent::Spent { usage });
             }
             TurnEvent::Delivered(id) => {

@@ -2,7 +2,6 @@
 
 mod actions;
 
-use crate::Thread;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -18,10 +17,10 @@ use crate::event::{
     Amendment, Ending, Event, Hold, Millis, RunEvent, RunSpec, SavedWork, StopReason, TaskEvent,
 };
 use crate::mail::{MailId, Sender};
-use crate::rejection::{CheckFailure, Gate, Rejection};
+use crate::rejection::{CheckFailure, Gate};
 use crate::request::{self, Request, RequestContext};
 use crate::scheduler::{self, Throttle};
-use crate::state::{Progress, RunState, Task, TaskId};
+use crate::state::{Progress, RunState, Task, TaskId, Thread};
 use crate::status::Status;
 use crate::{approval, merge_queue};
 
@@ -299,12 +298,8 @@ impl Simulation {
     }
 
     fn retry(&mut self, tasks: Vec<TaskName>) {
-        self.ask(Request::Retry {
-            tasks,
-            agent: None,
-            extra: None,
-            amendment: Amendment::default(),
-        });
+        let amendment = Amendment::default();
+        self.ask(Request::Retry { tasks, agent: None, extra: None, amendment });
     }
 
     fn ask(&mut self, request: Request) {
@@ -328,8 +323,7 @@ impl Simulation {
         let events = match (outcome, task.agent.clone(), over_budget) {
             _ if has_worked && task.thread.work.is_none() => ended(Ending::Unchanged),
             (Outcome::FailsOwnCheck, ..) if has_worked => {
-                let fault = Rejection::Check { failure: failure(Gate::TaskCheck), clash: None };
-                vec![task.event(TaskEvent::Refused { fault })]
+                vec![task.event(TaskEvent::Refused { fault: failure(Gate::TaskCheck).into() })]
             }
             _ if has_worked => {
                 vec![task.event(TaskEvent::Offered { message: task.thread.message(&task.spec) })]
@@ -395,12 +389,8 @@ impl Simulation {
             side: vec![],
             conflicts: vec![],
         };
-        self.record(
-            spent
-                .into_iter()
-                .chain([answered, TaskEvent::Worked, saved])
-                .map(|event| task.event(event)),
-        );
+        let events = spent.into_iter().chain([answered, TaskEvent::Worked, saved]);
+        self.record(events.map(|event| task.event(event)));
         self.finished.insert(task.id);
     }
 
