@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Sender, bounded};
 use deepcode_merge::{Lock, Oid};
-use deepcode_run::{Brief, Event, Task, TaskId};
+use deepcode_run::{Brief, Event, Progress, Task, TaskId};
 use deepcode_worker::{Activity, Stop};
 use parking_lot::Mutex;
 
@@ -35,21 +35,18 @@ impl Context {
         };
         let parent = ParentLink(Arc::new(move |call| {
             let (answer, answered) = bounded(1);
-            calls
-                .send((id, call, answer))
-                .ok()
-                .and_then(|()| answered.recv().ok())
-                .ok_or(Error::Stopped)
+            calls.send((id, call, answer)).map_err(|_| Error::Stopped)?;
+            answered.recv().map_err(|_| Error::Stopped)
         }));
-        let channel = Channel {
-            inbox: self.journal.inbox(id),
-            parent,
-            leases: vec![permit.file(), Arc::new(thread)],
-        };
+        let leases = vec![permit.file(), Arc::new(thread)];
+        let channel = Channel { inbox: self.journal.inbox(id), parent, leases };
         self.executor.attempt(spec, &Sink::new(&self.journal, Some(&task)), channel, stop)
     }
 
     fn start_of(&self, task: &Task) -> Result<Oid> {
+        if let Some(work) = task.change().filter(|_| task.thread.progress >= Progress::Worked) {
+            return Ok(self.repo.parent_of(work)?);
+        }
         let (base, first_tip) = self.journal.read(|state| (state.spec.base, state.spec.target_tip));
         let starts_at_base =
             base != first_tip && task.needs.is_empty() && task.thread.brief == Brief::Fresh;
