@@ -1,9 +1,10 @@
 //! `web_fetch`. It runs in the parent, so it must not become a way into the local network.
 
 use std::error::Error;
+use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use deepcode_text::clip;
 use deepcode_worker::BoxFuture;
@@ -142,11 +143,10 @@ impl WebFetch {
             return Err(format!("The answer ({status}) is not text."));
         }
         let render = move || match is_html {
-            // Only very long lines are wrapped, and tables are read cell by cell.
-            true => html2text::config::plain().raw_mode(true).string_from_read(&body[..], 2000),
+            true => page_text(&body),
             false => Ok(String::from_utf8_lossy(&body).into_owned()),
         };
-        let text = tokio::task::spawn_blocking(render).await.map_err(failed)?.map_err(failed)?;
+        let text = tokio::task::spawn_blocking(render).await.map_err(failed)??;
         match (status.is_success(), is_cut) {
             (false, _) => Err(format!("The server answered {status}.\n{}", clip(&text, 2000))),
             (_, true) => Ok(format!("{text}\n[Only the first {} bytes were read.]", self.bytes)),
@@ -158,4 +158,35 @@ impl WebFetch {
 fn failed(error: impl Error) -> String {
     let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
     format!("Not fetched: {}.", causes.format(": "))
+}
+
+/// A page's text, with where its links lead. The work grows with the square of how deeply elements
+/// are nested, and no thread can be stopped from outside, so both time and depth are bounded.
+fn page_text(html: &[u8]) -> Output {
+    const DEEPEST: usize = 512;
+    struct Until<'a>(&'a [u8], Instant);
+    impl Read for Until<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            if Instant::now() < self.1 {
+                self.0.read(buffer)
+            } else {
+                Err(io::ErrorKind::TimedOut.into())
+            }
+        }
+    }
+    // Tables are read cell by cell, and only very long lines are wrapped.
+    let config = html2text::config::plain().raw_mode(true);
+    let page = config.parse_html(Until(html, Instant::now() + Duration::from_secs(5)));
+    let page = page.map_err(|_| "Not read: its markup takes too long to parse.")?;
+    let mut level = vec![page.document.clone()];
+    for _ in 0..DEEPEST {
+        level = level.iter().flat_map(|node| node.children.borrow().clone()).collect();
+    }
+    if !level.is_empty() {
+        return Err(format!("Not read: its elements are nested more than {DEEPEST} deep."));
+    }
+    config
+        .dom_to_render_tree(&page)
+        .and_then(|tree| config.render_to_string(tree, 2000))
+        .map_err(failed)
 }

@@ -208,6 +208,8 @@ impl Session {
     ) -> Result<TurnEnd> {
         if turn.input.trim().is_empty() && turn.conversation.is_none() {
             return Err(SessionError::NoPrompt);
+        } else if self.budget.reached(*self.spent.lock()).is_some() {
+            return Ok(TurnEnd::Stopped);
         }
         loop {
             let input = std::mem::take(&mut turn.input);

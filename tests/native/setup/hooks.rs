@@ -59,7 +59,10 @@ async fn handlers_run_at_once_and_one_that_fails_stops_no_other() {
         ] },
     ]);
     compose(&mut rig, "standard", json!({ "PreToolUse": hooks }));
-    assert_eq!(rig.call(&[bash("true && touch made")]).await, ["Blocked: FIRST\nSECOND\nPART\nCOPY"]);
+    assert_eq!(
+        rig.call(&[bash("true && touch made")]).await,
+        ["Blocked: FIRST\nSECOND\nPART\nCOPY"]
+    );
     assert!(!rig.path("made").exists());
     for part in ["exit code 1: oops", "timed out after 0.2", "only `command`"] {
         assert_has(&notices(&rig), part);

@@ -53,13 +53,17 @@ async fn loopback_is_refused_by_any_spelling_and_after_a_redirect() {
 }
 
 #[tokio::test]
-async fn a_page_of_endlessly_nested_elements_is_read_or_refused() {
-    for element in ["<div>", "<blockquote>", "<table><td>", "<b>", "<ul><li>"] {
-        let html = element.repeat((2 << 20) / element.len());
-        let server = Server::playing([status(200, "content-type: text/html\r\n", &html)]);
-        let result = fetch(open_to(&server), &server.url()).await;
-        assert!(!result.contains("took longer"), "{element}");
+async fn a_page_of_endlessly_nested_elements_is_refused() {
+    let page = |html: String| status(200, "content-type: text/html\r\n", &html);
+    let nested = |element: &str, depth| page(element.repeat(depth) + "the end");
+    let elements = ["<div>", "<blockquote>", "<table><td>", "<b>", "<ul><li>"];
+    let pages = elements.into_iter().flat_map(|it| [nested(it, 100), nested(it, 1000)]);
+    let server = Server::playing(pages.chain([nested("<div>", 400_000)]));
+    for _ in elements {
+        assert_has(&fetch(open_to(&server), &server.url()).await, "the end");
+        assert_has(&fetch(open_to(&server), &server.url()).await, "more than 512 deep");
     }
+    assert_has(&fetch(open_to(&server), &server.url()).await, "too long to parse");
 }
 
 #[tokio::test]
