@@ -156,7 +156,7 @@ Register it with:
         #[command(flatten)]
         overrides: Overrides,
     },
-    /// Give tasks that did not land a retry, from their saved work
+    /// Retry tasks that did not land, from their saved work
     Retry(Retry),
     /// Stop a run or a task, saving its work
     Stop {
