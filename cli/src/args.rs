@@ -117,11 +117,15 @@ Register it with:
         #[arg(short = 'n', long, default_value_t = 20)]
         limit: usize,
     },
-    /// Show what a task said and did
+    /// Show what a task said and did, or what a run's checks printed
     Logs {
-        /// A name (the newest task of that name), or RUN/name
-        task: String,
-        /// Keep printing until the task comes to rest
+        /// A name (the newest task of that name), or RUN/name; with --check, a run [default: the newest]
+        #[arg(required_unless_present = "check")]
+        task: Option<String>,
+        /// Show the output of the run's checks
+        #[arg(long)]
+        check: bool,
+        /// Keep printing until the task or the run comes to rest
         #[arg(short, long)]
         follow: bool,
     },

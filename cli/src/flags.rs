@@ -6,7 +6,9 @@ use std::time::Duration;
 use clap::Args;
 use deepcode_orchestrator::SandboxMode;
 use deepcode_orchestrator::plan::Globs;
-use deepcode_orchestrator::settings::{AgentName, Layer, parse_cost, parse_duration, parse_tokens};
+use deepcode_orchestrator::settings::{
+    AgentName, Layer, parse_cost, parse_duration, parse_size, parse_tokens,
+};
 use deepcode_run::Amendment;
 
 use crate::commands::native::args::NativeFlags;
@@ -53,7 +55,10 @@ pub struct SettingFlags {
     /// More ignored folders that stay in a worktree between tasks (repeatable)
     #[arg(long, value_name = "GLOB")]
     warm: Vec<String>,
-    /// New key or .env files that may land (repeatable)
+    /// A larger file goes back for repair [default: 50MB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_file_size: Option<u64>,
+    /// Files that may land with a key or a token in them (repeatable)
     #[arg(long, value_name = "GLOB")]
     allow_secrets: Vec<String>,
     /// read-only, workspace-write or danger-full-access [default: workspace-write]
@@ -65,6 +70,9 @@ pub struct SettingFlags {
     /// A secret-looking variable to pass on (repeatable)
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pass_env: Vec<String>,
+    /// A variable that tasks and checks are meant to go without (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    withhold_env: Vec<String>,
     /// Where the tasks' worktrees are kept [default: in your XDG data folder]
     #[arg(long, value_name = "DIR")]
     worktree_root: Option<PathBuf>,
@@ -74,13 +82,16 @@ pub struct SettingFlags {
     /// Hold the checked work, for `deepcode diff` and `deepcode land`
     #[arg(long)]
     review: bool,
+    /// A second agent that reads each task's work, and approves it, sends it back or holds it
+    #[arg(long, value_name = "AGENT")]
+    reviewer: Option<AgentName>,
     #[command(flatten)]
     native: NativeFlags,
 }
 
 #[derive(Args, Default)]
 pub struct CheckOverride {
-    /// The test command that the merged tree must pass
+    /// The test command that the merged tree must pass [default: the project's tests]
     #[arg(long, value_name = "CMD")]
     check: Option<String>,
     /// Land without any check
@@ -129,6 +140,9 @@ impl SettingFlags {
             sandbox: self.sandbox,
             writable: given(self.writable),
             pass_env: given(self.pass_env),
+            withhold_env: given(self.withhold_env),
+            max_file_size: self.max_file_size,
+            reviewer: self.reviewer,
             worktree_root: self.worktree_root,
             no_verify: self.no_verify.then_some(true),
             review: self.review.then_some(true),

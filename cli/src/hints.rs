@@ -90,6 +90,13 @@ pub fn for_later(error: &JobError) -> String {
 fn engine(error: &Error) -> Option<String> {
     let fixed = match error {
         Error::Input(input) => return input.hint().map(block),
+        Error::WithheldVariables { names, .. } => {
+            let names = block(&names.join(","));
+            return Some(format!(
+                "give it to them with `--pass-env {names}`, or test without it with `--withhold-env {names}`; \
+                 the settings are `pass_env` and `withhold_env`"
+            ));
+        }
         Error::OnlyForJobs(_) => {
             "add the plan with `deepcode schedule add`, and try it with `deepcode schedule run`"
         }

@@ -5,9 +5,10 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use console::{Term, style, truncate_str};
+use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::{Error, RunView};
-use deepcode_report::summary::{failure_output, overlap, saved_edits};
+use deepcode_report::summary::{failure_output, overlap, saved_edits, silent_check};
 use deepcode_report::text::{self, line, status_style};
 use deepcode_run::{Event, Phase, RunEvent, RunState, Task, TaskEvent, TaskId};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -21,6 +22,8 @@ pub struct Progress {
     announced: BTreeMap<TaskId, Option<Status>>,
     flaky: u32,
     base_is_red: bool,
+    /// The checks that have been pointed out as silent, by their task.
+    silent: Vec<Option<TaskName>>,
     stopping: bool,
 }
 
@@ -36,7 +39,14 @@ impl Progress {
         });
         let announced = unsettled.map(|task| (task.id, Some(state.status(task, true)))).collect();
         let base_is_red = state.red_base.is_some();
-        Self { live, announced, flaky: state.flaky, base_is_red, stopping: false }
+        Self {
+            live,
+            announced,
+            flaky: state.flaky,
+            base_is_red,
+            silent: Vec::new(),
+            stopping: false,
+        }
     }
 
     pub fn update(&mut self, view: &mut RunView, stopping: bool) -> Result<(), Error> {
@@ -44,6 +54,11 @@ impl Progress {
             self.say("Stopping the agents and saving their work. Ctrl-C again kills them at once.");
         }
         view.refresh(|state, record| self.announce(state, &record.body))?;
+        let silent = view.silent_checks()?;
+        for check in silent.iter().filter(|check| !self.silent.contains(&check.task)) {
+            self.say_after(style("silent").yellow().for_stderr(), silent_check(check));
+        }
+        self.silent = silent.into_iter().map(|check| check.task).collect();
         if let Some(bar) = &self.live {
             let (height, width) = Term::stderr().size();
             let width = usize::from(width).saturating_sub(1).max(20);
@@ -81,13 +96,18 @@ impl Progress {
                 let Some(task) = state.find(task) else { return };
                 self.announced.entry(task.id).or_default();
                 match event {
-                    TaskEvent::Started if self.live.is_none() => {
+                    TaskEvent::Started
+                        if self.live.is_none() && task.thread.questioned.is_none() =>
+                    {
                         let attempt = (task.thread.attempts > 1)
                             .then(|| format!("attempt {}", task.thread.attempts));
                         self.say_of(task, "started", attempt);
                     }
                     TaskEvent::Refused { fault } if task.is_on_its_way() => {
                         self.say_of(task, warning("repairing"), Some(fault.to_string()));
+                    }
+                    TaskEvent::Questioned => {
+                        self.say_of(task, warning("asking"), Some("it has changed nothing".into()));
                     }
                     TaskEvent::Overlapped { with, files } => {
                         let files: Vec<_> = files.iter().take(5).map(ToString::to_string).collect();

@@ -56,7 +56,7 @@ pub struct Change {
 }
 
 /// A path and the entry to give it; `None` removes it.
-pub(crate) type Edit = (RepoPath, Option<Entry>);
+pub type Edit = (RepoPath, Option<Entry>);
 
 /// The object database, asking git for what a partial clone has not fetched yet.
 struct Fetching<'a>(&'a Repo, gix::odb::HandleArc);
@@ -136,12 +136,17 @@ impl Repo {
         self.file_up_to(entry, 16 << 20)
     }
 
-    pub(crate) fn file_up_to(&self, entry: Entry, bytes: u64) -> Result<Option<Vec<u8>>> {
-        let header = self.objects()?.1.try_header(&entry.id.0).ok().flatten();
-        if !entry.is_file() || header.is_some_and(|header| header.size > bytes) {
+    /// The contents of a regular file, unless it has more than `bytes`.
+    pub fn file_up_to(&self, entry: Entry, bytes: u64) -> Result<Option<Vec<u8>>> {
+        if !entry.is_file() || self.size(entry)? > bytes {
             return Ok(None);
         }
         Ok(Some(self.read(entry.id)?.1))
+    }
+
+    /// In bytes; 0 for a file that a partial clone has not fetched.
+    pub fn size(&self, entry: Entry) -> Result<u64> {
+        Ok(self.objects()?.1.try_header(&entry.id.0).ok().flatten().map_or(0, |header| header.size))
     }
 
     pub fn empty_tree(&self) -> Oid {
@@ -220,12 +225,12 @@ impl Repo {
         Ok(Some((mode, id)))
     }
 
-    pub(crate) fn write_blob(&self, contents: Vec<u8>) -> Result<Oid> {
+    pub fn write_blob(&self, contents: Vec<u8>) -> Result<Oid> {
         self.git.call("hash-object -w --stdin --no-filters").input(contents).oid()
     }
 
     /// The tree of `root` with each path set to its entry, or removed.
-    pub(crate) fn edit_tree(&self, root: Oid, edits: &[Edit]) -> Result<Oid> {
+    pub fn edit_tree(&self, root: Oid, edits: &[Edit]) -> Result<Oid> {
         if edits.is_empty() {
             return self.tree_of(root);
         }

@@ -253,6 +253,16 @@ impl Repo {
         self.git.call("ls-tree -r -z --name-only --full-tree").args([commit]).path_list()
     }
 
+    /// The text files of `commit` that have one of `words`. These are not put on a command line,
+    /// where other users could read them.
+    pub fn files_with_words(&self, commit: Oid, words: &[&str]) -> Result<Vec<RepoPath>> {
+        let call = self.git.call("grep -z -l -I -F --no-color --no-recurse-submodules -f -");
+        let found = call.args([commit]).input(words.join("\n")).ask()?.unwrap_or_default();
+        let prefix = format!("{commit}:");
+        let paths = fields(&found).filter_map(|line| line.strip_prefix(prefix.as_bytes()));
+        Ok(paths.map(RepoPath::new).collect())
+    }
+
     /// What `git diff` prints for two commits, with no colour and none of the user's programs.
     pub fn patch(&self, from: Oid, to: Oid, stat: bool) -> Result<Vec<u8>> {
         let git = self.git.clone().config(["core.quotePath=false"]);

@@ -37,6 +37,12 @@ pub enum Error {
     Refused(#[from] Refusal),
     #[error("`{0}` only has a meaning for a scheduled job")]
     OnlyForJobs(&'static str),
+    #[error(
+        "the tests read {} (see {reader}), which tasks and checks are not given, as it looks secret; \
+         tests that skip without it would pass whatever is broken",
+        names.join(" and ")
+    )]
+    WithheldVariables { names: Vec<String>, reader: String },
     #[error("this repository has no remote to push to")]
     NoRemote,
     #[error("a pull request needs the program `gh`, which is not on PATH")]

@@ -39,6 +39,11 @@ impl Layout {
         self.threads(&id.run).join(id.thread_of.0.0.to_string())
     }
 
+    /// The conversation of a task's latest review.
+    pub fn review(&self, id: &SessionId) -> PathBuf {
+        self.thread(id).with_extension("review")
+    }
+
     pub fn withheld(&self, id: &SessionId) -> PathBuf {
         self.run(&id.run).join("withheld").join(id.ref_safe_name())
     }

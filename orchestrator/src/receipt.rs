@@ -32,10 +32,10 @@ pub(crate) fn saved_event(repo: &Repo, name: &RefName, saved: &Saved) -> Result<
     const LISTED: usize = 200;
     let work = saved.commit.map(|commit| {
         let changes = repo.changes(repo.parent_of(commit)?, commit)?;
-        let file_count = changes.len();
+        let (file_count, lines) = (changes.len(), repo.count_lines(&changes).ok());
         let files = changes.into_iter().take(LISTED).map(|change| change.path).collect();
         let name = if saved.in_doubt { name.in_doubt() } else { name.clone() };
-        Result::<_>::Ok(SavedWork { name, commit, file_count, files })
+        Result::<_>::Ok(SavedWork { name, commit, file_count, files, lines })
     });
     let Saved { message, withheld, side, conflicts, .. } = saved.clone();
     let work = work.transpose()?;

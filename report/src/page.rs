@@ -208,8 +208,8 @@ impl<'a> Page<'a> {
         let (earlier, faults) = faults.split_at(faults.len().saturating_sub(MOST_FAULTS));
         let describe = |(attempt, fault): &(u32, Rejection)| {
             let output = match fault {
-                Rejection::Check { failure, .. } => &failure.output,
-                _ => "",
+                Rejection::Review { review } => &review.comments,
+                fault => fault.failure().map_or("", |failure| &failure.output),
             };
             let title = self.line(format!("Attempt {attempt}: {fault}"));
             (title, self.block(output, bytes / 4 / faults.len()))
@@ -291,6 +291,13 @@ pub fn particulars(page: &Page, task: &TaskReport) -> Vec<(&'static str, String)
     let saved = task.saved.as_ref().filter(|_| !task.state.is_success());
     let all = [
         ("Reason", reason.map(|reason| shorten(&page.line(reason), 300))),
+        ("Tests", summary::test_changes(task, 12)),
+        (
+            "Review",
+            task.review
+                .as_ref()
+                .map(|it| format!("{}, by {}: {}", it.verdict, it.agent, it.comments)),
+        ),
         ("Needs", (!named.is_empty()).then(|| named.join(", ") + &more)),
         ("Commit", task.commit.map(|commit| commit.short())),
         ("Saved as", saved.map(ToString::to_string)),

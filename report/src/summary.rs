@@ -5,14 +5,17 @@ use std::collections::BTreeMap;
 use console::style;
 use deepcode_orchestrator::SavedEdits;
 use deepcode_orchestrator::plan::TaskName;
-use deepcode_orchestrator::report::{Delivery, Report, RunStatus, Status, TaskReport};
-use deepcode_run::{CheckFailure, Gate, Hold};
+use deepcode_orchestrator::report::{Delivery, Report, RunStatus, SilentCheck, Status, TaskReport};
+use deepcode_run::{BaseTests, CheckFailure, Gate, Hold, ReviewVerdict};
+use deepcode_text::clip;
 use itertools::Itertools;
 
 use crate::text::{self, count, line, quoted, status_style};
 
 /// Past this many tasks, those that need no attention are only counted.
 const ALL_SHOWN: usize = 40;
+/// The bytes that are shown of the answer of a prompt that changed nothing.
+const ANSWER: usize = 2000;
 
 /// The table and the notes. Suggested commands name the run unless it `is_newest`.
 pub fn render(report: &Report, is_newest: bool) -> String {
@@ -131,7 +134,19 @@ impl Summary<'_> {
         let is_shared = task.resumable || task.state == Status::Held;
         let reason = task.reason.as_deref().filter(|_| !is_shared);
         let mut details = Vec::from_iter(reason.map(|reason| text::program_output(reason.trim())));
+        details.extend(test_changes(task, 8).map(|changes| line(format!("tests: {changes}"))));
         details.extend(task.failure.as_ref().and_then(|failure| failure_output(failure, 6)));
+        let approval = task.review.as_ref().filter(|it| it.verdict == ReviewVerdict::Approve);
+        details.extend(approval.map(|review| format!("approved by {}", review.agent)));
+        let answer = task
+            .answer
+            .as_deref()
+            .filter(|_| task.agent.is_some() && task.state == Status::Unchanged);
+        details.extend(
+            answer
+                .map(|answer| text::program_output(&clip(answer.trim(), ANSWER)))
+                .filter(|it| !it.is_empty()),
+        );
         if let Some(folder) = &task.withheld_in {
             let (files, folder) =
                 (task.withheld.iter().map(line).join(", "), line(folder.display()));
@@ -161,7 +176,12 @@ impl Summary<'_> {
                     Status::Conflict => Some(format!("deepcode diff {name}")),
                     _ => (task.attempts > 0).then(|| format!("deepcode logs {name}")),
                 };
-                look.into_iter().chain([format!("deepcode retry {name}{setup}")]).join("\n      ")
+                let again = match (is_on_its_word(task), task.takes_mail) {
+                    (true, true) => format!("deepcode send {name} \"YOUR ANSWER\""),
+                    (true, false) => format!("deepcode retry {name} -p \"YOUR ANSWER\""),
+                    (false, _) => format!("deepcode retry {name}{setup}"),
+                };
+                look.into_iter().chain([again]).join("\n      ")
             }
             Status::Skipped => "retry what it needs, and it follows".into(),
             _ => return details,
@@ -185,6 +205,12 @@ impl Summary<'_> {
         let landed = || report.tasks.iter().filter(|task| task.state == Status::Landed);
         let mut notes = Vec::from_iter(report.left_out.iter().map(line));
         notes.extend(report.saved_edits.iter().map(|edits| format!("The {}.", saved_edits(edits))));
+        notes.extend(
+            report
+                .silent_checks
+                .iter()
+                .map(|it| format!("It may be hanging: {}.", silent_check(it))),
+        );
         if landed().any(|task| !task.checked) {
             notes.push("Work landed unchecked: no check ran on the merged tree. Name your tests with `--check CMD`.".into());
         }
@@ -274,15 +300,48 @@ impl Summary<'_> {
     }
 }
 
+/// Whether it failed by its agent's own account, which an answer may put right.
+fn is_on_its_word(task: &TaskReport) -> bool {
+    let starts = |start| task.reason.as_ref().is_some_and(|reason| reason.starts_with(start));
+    starts("it is blocked") || starts("it changed nothing")
+}
+
+/// What a task did to the tests that it found, with the first `most` edits.
+pub(crate) fn test_changes(task: &TaskReport, most: usize) -> Option<String> {
+    let shown = task.test_changes.iter().take(most).join("; ");
+    let more = task.test_change_count.checked_sub(most).filter(|&more| more > 0);
+    let more = more.map(|more| format!("; and {more} more")).unwrap_or_default();
+    let result = match task.base_tests {
+        Some(BaseTests::Passed) => " (the tests as they were still pass)",
+        Some(BaseTests::Failed) => " (the tests as they were now fail)",
+        None => "",
+    };
+    (!shown.is_empty()).then(|| format!("{shown}{more}{result}"))
+}
+
+/// A warning that a check may be hanging, and how to see.
+pub fn silent_check(SilentCheck { task, seconds }: &SilentCheck) -> String {
+    let time = text::duration(*seconds as f64);
+    match task {
+        Some(task) => format!(
+            "the check of {task} has printed nothing for {time}; see `deepcode logs -f {}`",
+            quoted(task)
+        ),
+        None => format!("the check has printed nothing for {time}; see `deepcode logs --check -f`"),
+    }
+}
+
 fn is_about_setup(task: &TaskReport) -> bool {
     task.reason.as_ref().is_some_and(|reason| reason.starts_with("setup `"))
 }
 
-/// Such as "2 files", "1m05s", "$0.12" and "2 attempts". Each may be empty.
+/// Such as "2 files +10 -3", "1m05s", "$0.12" and "2 attempts". Each may be empty.
 pub(crate) fn figures(task: &TaskReport) -> [String; 4] {
     let above = |floor, number, noun| if number > floor { count(number, noun) } else { "".into() };
+    let lines = task.lines_added.zip(task.lines_removed).filter(|&lines| lines != (0, 0));
+    let lines = lines.map(|(added, removed)| format!(" +{added} -{removed}")).unwrap_or_default();
     [
-        above(0, task.file_count, "file"),
+        above(0, task.file_count, "file") + &lines,
         task.seconds.map(text::duration).unwrap_or_default(),
         text::spending(task.usage),
         above(1, task.attempts as usize, "attempt"),

@@ -13,7 +13,9 @@ use crate::state::{Carried, Phase, Progress, RunState, Task, TaskId};
 
 /// Whether the task's own work lands only after an approval that it does not have.
 pub fn needs_approval(state: &RunState, task: &Task) -> bool {
-    (state.settings.checks.review || task.review.held_back.is_some())
+    (state.settings.checks.review
+        || task.review.held_back.is_some()
+        || task.thread.hold().is_some())
         && !task.landing.undoing
         && (task.review.approved.is_none() || task.review.approved != task.change())
 }
@@ -68,12 +70,15 @@ pub(crate) fn goes_ahead(state: &RunState, task: &Task) -> bool {
 /// Why a task on the run branch waits for a person.
 pub(crate) fn reason(state: &RunState, task: &Task) -> String {
     if needs_approval(state, task) {
-        return match (&task.review.held_back, task.review.approved.or(task.review.withdrawn)) {
+        let causes: Vec<_> =
+            task.review.held_back.iter().cloned().chain(task.thread.hold()).collect();
+        return match (&causes[..], task.review.approved.or(task.review.withdrawn)) {
             (_, Some(seen)) if Some(seen) != task.change() => {
-                "it has been repaired since you approved it".into()
+                let since = "it has been repaired since you approved it".to_owned();
+                Vec::from_iter([since].into_iter().chain(task.thread.hold())).join("; ")
             }
-            (Some(reason), _) => reason.clone(),
-            (None, _) => "you asked to review the work before it lands".into(),
+            ([], _) => "you asked to review the work before it lands".into(),
+            _ => causes.join("; "),
         };
     }
     let needs = with_needs(state, &[task]).into_iter();

@@ -8,6 +8,7 @@
 pub mod approval;
 mod budget;
 mod event;
+mod findings;
 mod inbox;
 pub mod mail;
 pub mod merge_queue;
@@ -23,6 +24,10 @@ pub use budget::{Budget, Limit};
 pub use event::{
     Amendment, Ending, Event, Hold, Millis, RunEvent, RunSpec, SavedWork, StopReason, TaskEvent,
     Toolset, TrustState,
+};
+pub use findings::{
+    AgentReview, BaseTests, FoundToken, ReviewVerdict, TestChange, TestEdit, TestFindings,
+    Weakening,
 };
 pub use inbox::Inbox;
 pub use rejection::{CheckFailure, Gate, Rejection, Rule};

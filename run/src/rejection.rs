@@ -7,6 +7,8 @@ use deepcode_merge::{Conflict, RepoPath};
 use deepcode_text::{abridge, list};
 use serde::{Deserialize, Serialize};
 
+use crate::findings::{AgentReview, FoundToken, Weakening};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Rejection {
@@ -30,6 +32,17 @@ pub enum Rejection {
     Output {
         cause: String,
     },
+    /// It passes only by its edits of the tests.
+    Weakened {
+        weakening: Weakening,
+    },
+    Tokens {
+        found: Vec<FoundToken>,
+    },
+    /// Its reviewer asks for changes.
+    Review {
+        review: AgentReview,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +52,9 @@ pub enum Rule {
     Protected,
     Submodule,
     DeletedEverything,
+    TooLarge,
+    /// Folders of dependencies, or of a build's output.
+    Generated,
 }
 
 /// A command that judges work.
@@ -92,7 +108,16 @@ impl Rejection {
     pub fn conflicts(&self) -> &[Conflict] {
         match self {
             Self::Conflict { conflicts } | Self::Markers { conflicts } => conflicts,
-            Self::Rule { .. } | Self::Check { .. } | Self::Output { .. } => &[],
+            _ => &[],
+        }
+    }
+
+    /// The failure of a command that shows what is wrong.
+    pub fn failure(&self) -> Option<&CheckFailure> {
+        match self {
+            Self::Check { failure, .. } => Some(failure),
+            Self::Weakened { weakening } => weakening.failure.as_ref(),
+            _ => None,
         }
     }
 
@@ -127,10 +152,19 @@ impl fmt::Display for Rejection {
                          committed in that repository"
                     ),
                     Rule::DeletedEverything => f.write_str("deleted every file"),
+                    Rule::TooLarge => write!(f, "added {paths}, larger than `max_file_size`"),
+                    Rule::Generated => {
+                        write!(f, "added {paths}, which a build or a package manager fills")
+                    }
                 }
             }
             Self::Output { cause } => {
                 write!(f, "gave an answer that does not fit its `output_schema`: {cause}")
+            }
+            Self::Weakened { weakening } => weakening.fmt(f),
+            Self::Tokens { found } => write!(f, "added {}", list(found)),
+            Self::Review { review } => {
+                write!(f, "was sent back by its reviewer: {}", abridge(&review.comments, 200))
             }
             Self::Check { failure, clash: None } => failure.fmt(f),
             Self::Check { failure, clash: Some(sibling) } => {

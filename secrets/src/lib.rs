@@ -1,7 +1,9 @@
-//! What a secret looks like: by the name of its file, and by the name or value of its variable.
+//! What a secret looks like: by its text, by the name of its file, and by its variable.
 
 mod files;
+mod tokens;
 mod variables;
 
 pub use files::{is_secret_name, is_template};
+pub use tokens::{mask, tokens};
 pub use variables::{is_secret, is_secret_git_setting, matches};

@@ -14,6 +14,7 @@ mod recovery;
 mod refusals;
 mod report;
 mod review;
+mod runners;
 mod schedules;
 mod second_chances;
 mod situations;

@@ -31,6 +31,8 @@ pub struct ExecEnv {
     pub checkout: Option<PathBuf>,
     /// Secret-looking variables to pass on, by name or as `PREFIX_*`.
     pub pass_env: Vec<String>,
+    /// Other variables to withhold, likewise.
+    pub withhold_env: Vec<String>,
     /// The environment to filter.
     pub inherited: Vec<(OsString, OsString)>,
     /// Folders added to the end of `PATH`.

@@ -19,7 +19,8 @@ Examples:
   deepcode init
   deepcode init --print | diff deepcode.toml -
 
-It knows Cargo, Go, npm, pnpm, Yarn, Bun, uv and pytest, and never overwrites a file.")]
+It knows Cargo, Go, npm, pnpm, Yarn, Bun, uv, pytest, Maven, Gradle, make, just and CMake,
+and never overwrites a file.")]
 pub struct Args {
     /// Print the file instead of writing it
     #[arg(long)]
@@ -77,7 +78,7 @@ fn account(project: &Project, file: &Path) -> Vec<String> {
     }
     if !project.unignored.is_empty() {
         lines.push(format!(
-            "Add {} to .gitignore and commit that, or what agents build will land with their work.",
+            "Add {} to .gitignore and commit that, or work that leaves them behind goes back for repair.",
             line(project.unignored.join(" and "))
         ));
     }

@@ -1,10 +1,8 @@
-//! The commands that only read: `status`, `runs`, `logs` and `diff`.
+//! The commands that only read: `status`, `runs` and `diff`.
 
 use std::io::{IsTerminal, stdout};
-use std::thread;
 
 use console::style;
-use deepcode_orchestrator::{Activity, Line, Record, Seq};
 use deepcode_report::summary::tally;
 use deepcode_report::text::{self, line};
 use itertools::Itertools;
@@ -13,8 +11,7 @@ use serde_json::json;
 
 use super::{Invocation, Outcome};
 use crate::failure::Exit;
-use crate::follow::POLL;
-use crate::output::{print, print_bytes, print_json, print_json_line, tell};
+use crate::output::{print, print_bytes, print_json, tell};
 
 impl Invocation {
     pub(super) fn status(&self, run: Option<&str>) -> Outcome {
@@ -59,37 +56,6 @@ impl Invocation {
         Ok(Exit::Success)
     }
 
-    pub(super) fn logs(&self, task: &str, follow: bool) -> Outcome {
-        let (run, name) = self.workspace.find_task(task)?;
-        let mut view = self.workspace.view(&run)?;
-        let (mut seen, mut page) = (Seq::default(), Page::default());
-        while let Some(task) = view.state().find(&name) {
-            for record in view.transcript(task, seen)? {
-                seen = record.seq;
-                let Record { seq, at, body } = record;
-                let is_read = match self.json {
-                    true => print_json_line(&Stamped { seq, at, line: body }),
-                    false => print_bytes(page.render(body).as_bytes()),
-                };
-                if !is_read {
-                    return Ok(Exit::Success);
-                }
-            }
-            if !follow || !view.is_live() || view.glance(task).state.is_at_rest() {
-                break;
-            }
-            thread::sleep(4 * POLL);
-            view.refresh(|_, _| {})?;
-        }
-        let task = view.report()?.tasks.into_iter().find(|task| task.name == name);
-        if let Some(task) = task.filter(|_| !self.json) {
-            let state = text::status_style(task.state).apply_to(task.state);
-            let reason = task.reason.map(|reason| format!(": {}", text::program_output(&reason)));
-            print(format!("{}── {state}{}", page.end_line(), reason.unwrap_or_default()));
-        }
-        Ok(Exit::Success)
-    }
-
     pub(super) fn diff(&self, task: &str, stat: bool) -> Outcome {
         let (run, name) = self.workspace.find_task(task)?;
         let patch = self.workspace.view(&run)?.diff(&name, stat)?;
@@ -116,51 +82,5 @@ fn colour(line: &str) -> console::StyledObject<&str> {
         [b'-', ..] => style(line).red(),
         [b'@', ..] => style(line).cyan(),
         _ => style(line),
-    }
-}
-
-#[derive(serde::Serialize)]
-struct Stamped {
-    seq: Seq,
-    at: i64,
-    #[serde(flatten)]
-    line: Line,
-}
-
-/// Lays a transcript out for reading. Output comes in pieces that may end in mid-line.
-#[derive(Default)]
-struct Page {
-    attempt: u32,
-    in_mid_line: bool,
-}
-
-impl Page {
-    fn render(&mut self, Line { attempt, activity }: Line) -> String {
-        let mut shown = String::new();
-        if std::mem::replace(&mut self.attempt, attempt) != attempt {
-            shown =
-                format!("{}{}\n", self.end_line(), style(format!("── attempt {attempt}")).bold());
-        }
-        let safe = |text: &str| text::program_output(text.trim_end());
-        let entry = match activity {
-            Activity::Output { text } => {
-                self.in_mid_line = !text.ends_with(['\n', '\r']);
-                return shown + &text::program_output(&text);
-            }
-            Activity::Said { text } => safe(&text),
-            Activity::ToolCall { tool, summary } => {
-                format!("{} {}", style(format!("{}>", line(tool))).cyan(), safe(&summary))
-            }
-            Activity::ToolResult { text, .. } if text.trim().is_empty() => return shown,
-            Activity::ToolResult { text, failed } => {
-                text::indented(&safe(&text), if failed { "  ! " } else { "  | " })
-            }
-            Activity::Notice { text } => style(format!("({})", safe(&text))).yellow().to_string(),
-        };
-        format!("{shown}{}{entry}\n", self.end_line())
-    }
-
-    fn end_line(&mut self) -> &'static str {
-        if std::mem::take(&mut self.in_mid_line) { "\n" } else { "" }
     }
 }

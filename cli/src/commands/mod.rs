@@ -9,6 +9,7 @@ mod gc;
 mod goal;
 pub mod init;
 mod inspect;
+mod logs;
 pub mod native;
 pub mod report;
 mod request;
@@ -73,7 +74,8 @@ pub fn run(Cli { dir, json, command }: Cli, matches: &ArgMatches) -> Outcome {
         Command::Status { run } => open()?.status(run.as_deref()),
         Command::Watch(args) => crate::watch::run(&open()?.workspace, args, json),
         Command::Runs { limit } => open()?.runs(limit),
-        Command::Logs { task, follow } => open()?.logs(&task, follow),
+        Command::Logs { task: Some(task), check: false, follow } => open()?.logs(&task, follow),
+        Command::Logs { task: run, follow, .. } => open()?.check_logs(run.as_deref(), follow),
         Command::Diff { task, stat } => open()?.diff(&task, stat),
         Command::Report(args) => report::run(&open()?.workspace, args, json),
         Command::Land { what, check } => open()?.land(&what, check.into()),

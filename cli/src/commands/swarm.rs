@@ -119,6 +119,7 @@ fn describe(task: &Task, state: &RunState) -> serde_json::Value {
         "name": spec.name, "state": state.status(task, true), "prompt": prompt, "command": command,
         "agent": task.agent, "model": task.model(&state.settings), "needs": spec.needs, "paths": spec.paths,
         "check": spec.check, "item": spec.item, "message": spec.message, "race": spec.race, "isolate": spec.isolate,
+        "reviewer": task.reviewer(&state.settings),
         "repairs": spec.repairs.unwrap_or(state.settings.limits.repairs),
         "timeout_seconds": task.timeout(&state.settings).as_secs_f64(),
     })
@@ -128,7 +129,11 @@ fn opening(state: &RunState) -> String {
     let (spec, settings) = (&state.spec, &state.settings);
     let target = if spec.detached { "a new run branch".into() } else { line(&spec.target) };
     let check = match &settings.checks.check {
+        Some(check) if spec.has_default_check => {
+            format!("checked with the project's tests, `{}`", line(check.replace('\n', " ")))
+        }
         Some(check) => format!("checked with `{}`", line(check.trim())),
+        None if spec.has_default_check => "with no check, as no tests were found".into(),
         None => "with no check".into(),
     };
     let tasks = count(state.planned().count(), "task");

@@ -15,6 +15,8 @@ use super::transcript::Transcript;
 pub enum Tab {
     Transcript,
     Diff,
+    /// The output of the run's checks, whichever task is selected.
+    Check,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +66,7 @@ pub struct Board {
     pub unsent: String,
     pub transcript: Transcript,
     pub diff: Pane,
+    pub check: Transcript,
     /// Whose transcript and diff those are. A race takes on those of its winner.
     loaded: Option<(TaskId, Option<TaskId>)>,
     followed: Option<Change>,
@@ -92,6 +95,7 @@ impl Board {
             unsent: String::new(),
             transcript: Transcript::default(),
             diff: Pane::from_top(),
+            check: Transcript::of_checks(),
             loaded: None,
             followed: None,
             differ,
@@ -127,6 +131,12 @@ impl Board {
         }
         if self.selected.is_none() || (changed && !self.is_chosen) {
             self.select_for_user();
+        }
+        if self.tab == Tab::Check {
+            for record in self.view.check_transcript(self.check.seen)? {
+                self.check.add(record);
+                changed = true;
+            }
         }
         let Some(id) = self.selected else { return Ok(changed) };
         let task = self.at_rest.as_ref().unwrap_or(self.view.state()).task(id);
@@ -206,6 +216,7 @@ impl Board {
         match self.tab {
             Tab::Transcript => &mut self.transcript.pane,
             Tab::Diff => &mut self.diff,
+            Tab::Check => &mut self.check.pane,
         }
     }
 

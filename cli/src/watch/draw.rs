@@ -55,7 +55,9 @@ pub fn all(frame: &mut Frame, board: &mut Board) {
     tasks(frame, board, list);
     frame.render_widget(Paragraph::new(lines), queue);
     board.is_wide = area.width >= WIDE;
-    if board.is_wide {
+    if board.tab == Tab::Check {
+        checks(frame, board, panes);
+    } else if board.is_wide {
         let [left, right] = Layout::horizontal([Fill(1), Fill(1)]).areas(panes);
         pane(frame, board, Tab::Transcript, left);
         pane(frame, board, Tab::Diff, right);
@@ -148,14 +150,25 @@ fn first_line(text: &str) -> String {
     line(text.trim().lines().next().unwrap_or_default().replace('\t', " "))
 }
 
+fn checks(frame: &mut Frame, board: &mut Board, area: Rect) {
+    let block = frame_of(" checks ".bold().reversed().into()).padding(Padding::horizontal(1));
+    let (body, pane) = (block.inner(area), &mut board.check.pane);
+    pane.fit(body.width.into(), body.height.into());
+    let place = pane.position().map(|place| format!(" {place} ")).unwrap_or_default();
+    frame.render_widget(block.title_bottom(Line::from(place.dim()).right_aligned()), area);
+    let nothing = || vec!["No check has run.".dim().into()];
+    let lines = if pane.is_empty() { nothing() } else { pane.in_view().collect() };
+    frame.render_widget(Paragraph::new(lines), body);
+}
+
 fn pane(frame: &mut Frame, board: &mut Board, tab: Tab, area: Rect) {
     let Some(task) = board.selected() else { return };
     let is_live = board.view.change(task).is_live();
     let label = |of: Tab| {
         let name = match of {
             Tab::Transcript => " transcript ",
-            Tab::Diff if is_live => " live diff ",
-            Tab::Diff => " diff ",
+            _ if is_live => " live diff ",
+            _ => " diff ",
         };
         if of == board.tab { name.bold().reversed() } else { name.dim() }
     };
@@ -170,7 +183,7 @@ fn pane(frame: &mut Frame, board: &mut Board, tab: Tab, area: Rect) {
         title.push(format!("· {} waiting ", text::count(waiting, "message")).yellow());
     }
     let nothing = match tab {
-        Tab::Diff => "…".into(),
+        Tab::Diff | Tab::Check => "…".into(),
         Tab::Transcript if task.thread.attempts > 0 => "Nothing is recorded.".into(),
         Tab::Transcript => format!("Not started: {}", first_line(task.spec.work.text())),
     };
@@ -191,7 +204,7 @@ fn pane(frame: &mut Frame, board: &mut Board, tab: Tab, area: Rect) {
 
     let pane = match tab {
         Tab::Transcript => &mut board.transcript.pane,
-        Tab::Diff => &mut board.diff,
+        Tab::Diff | Tab::Check => &mut board.diff,
     };
     pane.fit(body.width.into(), body.height.into());
     let place = pane.position().map(|place| format!(" {place} ")).unwrap_or_default();
@@ -233,6 +246,7 @@ fn footer(board: &Board, width: u16) -> Line<'static> {
                 ("x", "stop"),
                 ("r", "retry"),
                 ("f", "filter"),
+                ("c", "checks"),
                 ("PgUp/PgDn", "scroll"),
                 run,
             ];

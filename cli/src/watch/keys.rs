@@ -9,11 +9,12 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 
 use super::board::{Board, Mode, Tab};
 
-pub const HELP: [(&str, &str); 15] = [
+pub const HELP: [(&str, &str); 16] = [
     ("↑ ↓  k j", "select a task"),
     ("< >", "the first task, the last"),
     ("f", "list all tasks, the active, or the troubled"),
     ("Tab  ← →", "transcript or diff"),
+    ("c", "the output of the run's checks, and back"),
     ("PgUp PgDn", "scroll a page; also b and Space"),
     ("K J", "scroll a line"),
     ("Home End", "the start; the end, and follow; also g and G"),
@@ -102,6 +103,8 @@ fn browse(board: &mut Board, key: KeyCode) -> Effect {
         Char('f') => board.next_filter(),
         KeyCode::Tab | BackTab if board.tab == Tab::Transcript => board.tab = Tab::Diff,
         KeyCode::Tab | BackTab | Left => board.tab = Tab::Transcript,
+        Char('c') if board.tab == Tab::Check => board.tab = Tab::Transcript,
+        Char('c') => board.tab = Tab::Check,
         Right => board.tab = Tab::Diff,
         PageUp | Char('b') => board.pane().scroll(-page),
         PageDown | Char(' ') => board.pane().scroll(page),

@@ -74,6 +74,7 @@ pub fn merge_queue(board: &Board) -> Line<'static> {
     let parts =
         parts.into_iter().filter_map(|(verb, names)| Some([verb, format!(" {}  ", names?).into()]));
     let mut spans: Vec<_> = parts.flatten().collect();
+    spans.extend(checking.map(|_| "c shows its output".dim()));
     if spans.is_empty() {
         let unchecked = state.settings.checks.check.is_none();
         spans.push(if unchecked { "empty; this run has no check" } else { "empty" }.dim());
@@ -90,6 +91,16 @@ pub fn warnings(board: &Board) -> Vec<Line<'static>> {
         format!("{} in {}", few(tasks.map(Task::name)).unwrap_or("nothing".into()), other.id)
     });
     found.extend(few(others).map(|others| ("also at work", format!("{others}; n goes there"))));
+    for check in board.view.silent_checks().unwrap_or_default() {
+        let time = text::duration(check.seconds as f64);
+        found.push((
+            "silent check",
+            match check.task {
+                Some(task) => format!("that of {task} has printed nothing for {time}"),
+                None => format!("it has printed nothing for {time}; c shows its output"),
+            },
+        ));
+    }
     let held = state.tasks().iter().find(|task| board.status(task) == Status::Held);
     found.extend(held.and_then(|task| state.reason(task)).map(|reason| ("held", reason)));
     if let Some(failure) = &state.red_base {

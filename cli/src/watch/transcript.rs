@@ -1,4 +1,4 @@
-//! One task's transcript, laid out as it comes.
+//! The transcript of a task or of the run's checks, laid out as it comes.
 
 use console::strip_ansi_codes;
 use deepcode_orchestrator::{Activity, Line, Record, Seq};
@@ -15,16 +15,22 @@ pub struct Transcript {
     pub pane: Pane,
     pub seen: Seq,
     attempt: u32,
+    is_of_checks: bool,
     /// The last row, if it is output whose line has not ended.
     open: Option<String>,
 }
 
 impl Transcript {
+    pub fn of_checks() -> Self {
+        Self { is_of_checks: true, ..Self::default() }
+    }
+
     pub fn add(&mut self, Record { seq, body: Line { attempt, activity }, .. }: Record<Line>) {
         self.seen = seq;
         let plain = Style::new();
         if std::mem::replace(&mut self.attempt, attempt) != attempt && attempt > 1 {
-            self.say(plain.bold(), "", &format!("── attempt {attempt}"));
+            let part = if self.is_of_checks { "check" } else { "attempt" };
+            self.say(plain.bold(), "", &format!("── {part} {attempt}"));
         }
         match activity {
             Activity::Output { text } => self.output(&text),

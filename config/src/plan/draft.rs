@@ -31,6 +31,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("max_cost", |task, node| set(&mut task.spec.max_cost, read::cost(node))),
     ("max_tokens", |task, node| set(&mut task.spec.max_tokens, read::tokens(node))),
     ("fallback", |task, node| set(&mut task.spec.fallback, read::agents(node))),
+    ("reviewer", |task, node| set(&mut task.spec.reviewer, read::agent(node))),
     ("persona", |task, node| set(&mut task.spec.persona, prose(node).map(unless_blank))),
     ("tools", |task, node| set(&mut task.spec.tools, node.list(tool))),
     ("preset", |task, node| set(&mut task.spec.preset, read::word(node))),
@@ -202,6 +203,7 @@ impl Draft {
             ("check", task.check.is_some()),
             ("paths", !task.paths.is_empty()),
             ("message", task.message.is_some()),
+            ("reviewer", task.reviewer.is_some()),
         ]);
         let for_one_agent = first_given([
             ("agent", task.agent.is_some()),

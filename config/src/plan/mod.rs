@@ -119,11 +119,12 @@ pub fn load(request: PlanRequest, around: &PlanContext) -> Result<Plan, InputErr
 }
 
 fn validate_agents(draft: &Draft, settings: &Settings) -> Result<(), Fault> {
-    let TaskSpec { agent, fallback, race, .. } = &draft.spec;
+    let TaskSpec { agent, fallback, race, reviewer, .. } = &draft.spec;
     let named = [
         ("agent", agent.as_slice()),
         ("fallback", fallback.as_deref().unwrap_or_default()),
         ("race", race),
+        ("reviewer", reviewer.as_slice()),
     ];
     named.into_iter().try_for_each(|(key, names)| {
         settings.validate_agents(names).map_err(|fault| fault.at(draft.place(key)))

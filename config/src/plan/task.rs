@@ -58,6 +58,9 @@ pub struct TaskSpec {
     pub max_tokens: Option<u64>,
     /// The agents that take over when its own is out of quota.
     pub fallback: Option<Vec<AgentName>>,
+    /// The agent that reads its work before that may land, in place of the run's reviewer.
+    #[serde(default)]
+    pub reviewer: Option<AgentName>,
     /// Standing instructions for the agent.
     pub persona: Option<String>,
     /// The only tools that the agent may use.
@@ -102,6 +105,7 @@ impl TaskSpec {
             max_cost: None,
             max_tokens: None,
             fallback: None,
+            reviewer: None,
             persona: None,
             tools: None,
             preset: None,

@@ -1,5 +1,6 @@
 //! Recognising a project, and writing a first `deepcode.toml` for it. No code of the project is run.
 
+mod build_tools;
 mod node;
 mod python;
 
@@ -7,10 +8,13 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use deepcode_merge::{Repo, RepoPath, Result};
+use deepcode_merge::{Oid, Repo, RepoPath, Result};
 use deepcode_text::shell_word;
 use itertools::Itertools;
 use serde::Serialize;
+
+/// What is tested in these folders is not the project.
+const NOT_OURS: [&str; 4] = ["fixtures/", "node_modules/", "third_party/", "vendor/"];
 
 /// What was found in a checkout.
 #[derive(Debug, Serialize)]
@@ -41,10 +45,14 @@ struct Recipe {
     artifacts: Option<&'static str>,
 }
 
-/// A folder of the checkout, with the files beneath it that git does not ignore.
+/// Gives the contents of a file, by its path from the root.
+type Reader<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
+
+/// A folder of the project, with the files beneath it that git does not ignore.
 struct Folder<'a> {
-    path: PathBuf,
+    prefix: &'a str,
     files: BTreeSet<&'a str>,
+    reader: Reader<'a>,
 }
 
 impl Folder<'_> {
@@ -54,11 +62,12 @@ impl Folder<'_> {
 
     /// Empty if the file is missing.
     fn read(&self, file: &str) -> String {
-        let bytes = self.has(file).then(|| fs::read(self.path.join(file)).ok()).flatten();
+        let bytes =
+            self.has(file).then(|| (self.reader)(&format!("{}{file}", self.prefix))).flatten();
         String::from_utf8_lossy(&bytes.unwrap_or_default()).trim_start_matches('\u{feff}').into()
     }
 
-    fn recipes(&self) -> impl Iterator<Item = Recipe> {
+    fn recipes(&self) -> Vec<Recipe> {
         let cargo = self.has("Cargo.toml").then(|| Recipe {
             name: "Cargo",
             check: Some("cargo test --workspace".into()),
@@ -74,7 +83,18 @@ impl Folder<'_> {
             check: Some(format!("go test {packages}")),
             ..Recipe::default()
         });
-        [cargo, go, node::recipe(self), python::recipe(self)].into_iter().flatten()
+        let (jvm, python) = (build_tools::jvm(self), python::recipe(self));
+        let mut recipes =
+            Vec::from_iter([cargo, go, node::recipe(self), jvm, python].into_iter().flatten());
+        // Python files with no manifest say less about how to test them than a `test` target does.
+        let is_guess = |it: &Recipe| it.name == "pytest" && !python::has_manifest(self);
+        if recipes.iter().all(|recipe| recipe.check.is_none() || is_guess(recipe))
+            && let Some(general) = build_tools::general(self)
+        {
+            recipes.retain(|recipe| !is_guess(recipe));
+            recipes.push(general);
+        }
+        recipes
     }
 }
 
@@ -82,19 +102,37 @@ impl Project {
     /// Looks at the root of the checkout that `dir` is in, or if no tests are there, one folder down.
     pub fn detect(dir: &Path) -> Result<Self> {
         let repo = Repo::discover(dir)?;
-        let listed = repo.unignored_files()?;
-        let files: Vec<_> =
-            listed.iter().filter_map(|file| str::from_utf8(file.as_bytes()).ok()).collect();
         let root = repo.checkout().map(Path::to_owned);
+        let reader = |file: &str| fs::read(root.as_ref()?.join(file)).ok();
+        let mut project = Self::of_files(&repo.unignored_files()?, &reader);
+        let artifacts: Vec<_> = project.unignored.iter().map(|it| RepoPath::new(&**it)).collect();
+        // Git refuses to look beneath a link, and a link is not filled anyway.
+        let ignored = repo.ignored(&artifacts).unwrap_or(artifacts);
+        project.unignored.retain(|folder| !ignored.contains(&RepoPath::new(&**folder)));
+        Ok(Self { root, ..project })
+    }
+
+    /// The same for the files of a commit. It does not ask what git ignores.
+    pub fn of_commit(repo: &Repo, commit: Oid) -> Result<Self> {
+        let reader = |file: &str| {
+            let entry = repo.entry(commit, &RepoPath::new(file)).ok()??;
+            repo.file_up_to(entry, 4 << 20).ok()?
+        };
+        Ok(Self::of_files(&repo.files(commit)?, &reader))
+    }
+
+    fn of_files(listed: &[RepoPath], reader: Reader) -> Self {
+        let files: BTreeSet<_> =
+            listed.iter().filter_map(|file| str::from_utf8(file.as_bytes()).ok()).collect();
         let recipes_in = |prefix: &str| {
-            let files = files.iter().filter_map(|file| file.strip_prefix(prefix)).collect();
-            let folder = Folder { path: root.clone().unwrap_or_default().join(prefix), files };
-            folder.recipes().map(|recipe| (prefix.to_owned(), recipe)).collect::<Vec<_>>()
+            let files = files.range(prefix..).map_while(|file| file.strip_prefix(prefix)).collect();
+            let recipes = Folder { prefix, files, reader }.recipes().into_iter();
+            recipes.map(|recipe| (prefix.to_owned(), recipe)).collect::<Vec<_>>()
         };
         let mut recipes = recipes_in("");
         if recipes.iter().all(|(_, recipe)| recipe.check.is_none()) {
             let prefixes = files.iter().filter_map(|file| Some(&file[..=file.find('/')?]));
-            let nested = prefixes.collect::<BTreeSet<_>>().into_iter().flat_map(recipes_in);
+            let nested = prefixes.dedup().filter(|it| !NOT_OURS.contains(it)).flat_map(recipes_in);
             recipes.extend(nested.filter(|(_, recipe)| recipe.check.is_some()));
         }
 
@@ -112,23 +150,19 @@ impl Project {
         };
         let artifacts =
             recipes.iter().filter_map(|(prefix, it)| Some(format!("{prefix}{}/", it.artifacts?)));
-        let artifacts: Vec<_> = artifacts.map(|folder| RepoPath::new(folder.as_str())).collect();
-        // Git refuses to look beneath a link, and a link is not filled anyway.
-        let ignored = repo.ignored(&artifacts).unwrap_or_else(|_| artifacts.clone());
-        let unignored = artifacts.iter().filter(|it| !ignored.contains(it));
         let warm: BTreeSet<_> = recipes.iter().filter_map(|(_, recipe)| recipe.warm).collect();
         let name = |(prefix, recipe): &(String, Recipe)| match prefix.strip_suffix('/') {
             None => recipe.name.into(),
             Some(folder) => format!("{} in {folder}", recipe.name),
         };
-        Ok(Self {
-            root,
+        Self {
+            root: None,
             found: recipes.iter().map(name).collect(),
             check: join(|recipe| &recipe.check),
             setup: join(|recipe| &recipe.setup),
             warm: warm.into_iter().map(String::from).collect(),
-            unignored: unignored.map(RepoPath::to_string).collect(),
-        })
+            unignored: artifacts.collect(),
+        }
     }
 
     /// The text of a `deepcode.toml`. What was not found is there as a comment.

@@ -18,8 +18,16 @@ const MANAGERS: [(&str, &[&str], &str); 4] = [
 ];
 
 pub(super) fn recipe(folder: &Folder) -> Option<Recipe> {
+    let own_runner = || {
+        let mut tests = folder.files.iter().filter(|it| it.contains("test") && it.ends_with("js"));
+        let is_used = tests.any(|file| folder.read(file).contains("node:test"));
+        is_used.then(|| "node --test".to_owned())
+    };
     if !folder.has("package.json") {
-        return None;
+        // With a manifest further down, these are that package's tests.
+        let is_alone = !folder.files.iter().any(|file| file.ends_with("/package.json"));
+        let check = Some(is_alone.then(own_runner)??);
+        return Some(Recipe { name: "Node.js", check, ..Recipe::default() });
     }
     let read = |file| serde_json::from_str::<Value>(&folder.read(file)).unwrap_or_default();
     let package = read("package.json");
@@ -44,7 +52,7 @@ pub(super) fn recipe(folder: &Folder) -> Option<Recipe> {
     let test = test.map(|test| if *name == "bun" { test } else { test.trim_start_matches("run ") });
     Some(Recipe {
         name,
-        check: test.map(|test| format!("CI=true {name} {test}")),
+        check: test.map(|test| format!("CI=true {name} {test}")).or_else(own_runner),
         setup: Some(if *name == "pnpm" { format!("CI=true {install}") } else { (*install).into() }),
         warm: Some("node_modules"),
         artifacts: Some("node_modules"),

@@ -75,6 +75,11 @@ pub(super) fn recipe(folder: &Folder) -> Option<Recipe> {
     Some(Recipe { name: "pytest", check, setup: Some(setup), ..base })
 }
 
+/// Whether any file says what the project needs, or how it is tested.
+pub(super) fn has_manifest(folder: &Folder) -> bool {
+    CONFIGS.iter().any(|file| folder.has(file)) || folder.files.iter().any(|it| is_for_tests(it))
+}
+
 /// Whether `file` lists what the project or its tests need, rather than its docs or its deployment.
 fn is_for_tests(file: &str) -> bool {
     let Some(stem) = file.strip_suffix(".txt").filter(|it| it.contains("requirements")) else {

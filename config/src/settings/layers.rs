@@ -6,7 +6,7 @@ use deepcode_types::Mode;
 
 use super::flags::validate_flags;
 use super::table::DEFAULT_MAX_AGENTS;
-use super::{KEYS, Layer, Settings, first_given, read};
+use super::{KEYS, Layer, Settings, Unset, first_given, read};
 use crate::document::{Entry, Fault, InputError, Source, Syntax};
 
 /// How far a layer's author is trusted.
@@ -160,11 +160,17 @@ fn stack(levels: &[Level], own_config: &str) -> Result<Settings, InputError> {
         let layer = &level.written.layer;
         for (key, names) in [
             ("agent", layer.agent.as_slice()),
+            ("reviewer", layer.reviewer.as_slice()),
             ("fallback", layer.fallback.as_deref().unwrap_or_default()),
         ] {
             settings.validate_agents(names).map_err(|fault| level.blame(key, fault))?;
         }
     }
+    let layers = || levels.iter().map(|level| &level.written.layer);
+    settings.unset = Unset {
+        check: layers().all(|layer| layer.check.is_none()),
+        setup: layers().all(|layer| layer.setup.is_none()),
+    };
     let (jobs, agents) = (settings.limits.jobs, settings.limits.max_agents);
     match levels.iter().rfind(|level| level.written.layer.jobs.is_some()) {
         None => settings.limits.jobs = agents,

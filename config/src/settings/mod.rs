@@ -17,9 +17,10 @@ pub use agent::{AgentName, AgentNameError, NATIVE, Price, USUAL_AGENTS};
 pub use custom::{CustomAgent, Protocol};
 pub use layers::resolve;
 pub(crate) use layers::{Written, resolve_with_plan};
-pub use quantity::{QuantityError, parse_cost, parse_duration, parse_tokens};
+pub use quantity::{QuantityError, parse_cost, parse_duration, parse_size, parse_tokens};
 pub use table::{
-    Branches, Checks, JobSettings, KEYS, Layer, Limits, NativeSettings, Settings, Slots, Workers,
+    Branches, Checks, JobSettings, KEYS, Layer, Limits, NativeSettings, Settings, Slots, Unset,
+    Workers,
 };
 
 /// The first of `keys` that is marked as given.

@@ -82,6 +82,22 @@ pub fn parse_tokens(text: &str) -> Result<u64, QuantityError> {
     expect(tokens, "a number of tokens above zero, such as 200000 or \"200k\"", text)
 }
 
+/// Reads a number of bytes above zero: `1000`, `500 kB`, `50MB` or `1.5 GiB`. Each unit is 1024 of
+/// the last, as in the limits of git and its hosts.
+pub fn parse_size(text: &str) -> Result<u64, QuantityError> {
+    let lower = plain(text);
+    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
+    let power = ["", "k", "m", "g"].iter().position(|known| *known == unit);
+    let bytes = number.trim().parse::<f64>().ok().zip(power);
+    let bytes = bytes.map(|(number, power)| (number * f64::from(1u32 << (10 * power))) as u64);
+    expect(
+        bytes.filter(|&bytes| bytes > 0),
+        "a size above zero, such as \"500kB\" or \"50MB\"",
+        text,
+    )
+}
+
 pub(super) fn parse_count<T: TryFrom<u64>>(text: &str) -> Result<T, QuantityError> {
     expect(whole(text).and_then(|count| count.try_into().ok()), "a whole number, such as 2", text)
 }
@@ -129,6 +145,16 @@ mod tests {
         for text in ["", "$", "0", "-0", "-1", "$-1", "inf", "NaN", "1e999", "2,50", "1,000", "€2"]
         {
             assert!(parse_cost(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes() {
+        for text in ["2097152", "2MB", "2 MiB", "2m", "2048 kB", "2.0mb", "2097152 B"] {
+            assert_eq!(parse_size(text).unwrap(), 2 << 20, "{text}");
+        }
+        for text in ["", "MB", "0", "-1MB", "1,5MB", "2 miles", "inf", "1e3"] {
+            assert!(parse_size(text).is_err(), "{text}");
         }
     }
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 use deepcode_text::nearest;
 use deepcode_types::SandboxMode;
 
-use super::quantity::{parse_cost, parse_count, parse_duration, parse_price, parse_tokens};
+use super::quantity::{
+    parse_cost, parse_count, parse_duration, parse_price, parse_size, parse_tokens,
+};
 use super::{AgentName, Price, validate};
 use crate::document::{Entry, Fault, Node, Value, quoted};
 use crate::globs::Globs;
@@ -92,6 +94,10 @@ pub(crate) fn cost(node: &Node) -> Result<f64, Fault> {
 
 pub(crate) fn tokens(node: &Node) -> Result<u64, Fault> {
     Ok(parse_tokens(node.scalar("a number of tokens")?)?)
+}
+
+pub(super) fn size(node: &Node) -> Result<u64, Fault> {
+    Ok(parse_size(node.scalar("a size")?)?)
 }
 
 pub(crate) fn boolean(node: &Node) -> Result<bool, Fault> {

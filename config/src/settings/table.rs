@@ -27,6 +27,9 @@ macro_rules! settings {
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
         pub struct Settings {
             $(#[$about] #[serde(flatten)] pub $group: $Group,)*
+            /// What is left to be found in the project, until a run is prepared.
+            #[serde(skip)]
+            pub unset: Unset,
         }
 
         $(#[$about]
@@ -73,6 +76,15 @@ macro_rules! settings {
     };
 }
 
+/// The commands that no layer has given, not even as empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Unset {
+    /// Nothing sets `check`.
+    pub check: bool,
+    /// Nothing sets `setup`.
+    pub setup: bool,
+}
+
 settings! {
     /// Which agents do the work.
     workers: Workers {
@@ -82,6 +94,8 @@ settings! {
         model: Option<String> = None, from String = read::word => replace;
         /// The agents that a task is handed to when its own is out of quota.
         fallback: Vec<AgentName> = Vec::new(), from Vec<AgentName> = read::agents => replace;
+        /// The agent that reads each task's work before it may land.
+        reviewer: Option<AgentName> = None, from AgentName = read::agent => replace;
         /// By model or agent name.
         prices: BTreeMap<String, Price> = BTreeMap::new(), from BTreeMap<String, Price> = read::prices => Extend::extend;
         /// From the user's own config only.
@@ -112,7 +126,9 @@ settings! {
         setup: Option<String> = None, from String = read::run_command => replace_or_clear;
         /// What no task may change.
         protect: Globs = Globs::default(), from Globs = read::globs => Globs::append;
-        /// New key and `.env` files that may land.
+        /// In bytes.
+        max_file_size: u64 = 50 << 20, from u64 = read::size => replace;
+        /// The files that may land with a key or a token in them.
         allow_secrets: Globs = Globs::default(), from Globs = read::globs => replace;
         /// Skips the commit hooks.
         no_verify: bool = false, from bool = read::boolean => replace;
@@ -140,6 +156,8 @@ settings! {
         writable: Vec<PathBuf> = Vec::new(), from Vec<PathBuf> = read::folders => replace;
         /// Variables that look secret and are passed to tasks anyway.
         pass_env: Vec<String> = Vec::new(), from Vec<String> = read::variables => replace;
+        /// Variables that tasks and checks are meant to go without.
+        withhold_env: Vec<String> = Vec::new(), from Vec<String> = read::variables => Extend::extend;
         /// Absolute.
         worktree_root: Option<PathBuf> = None, from PathBuf = read::folder => replace;
     }
@@ -188,6 +206,11 @@ impl Settings {
     /// Whether mail can reach `agent`. One that only takes a prompt has no conversation to add it to.
     pub fn takes_mail(&self, agent: &AgentName) -> bool {
         self.workers.agents.get(agent).is_none_or(|custom| custom.protocol.is_some())
+    }
+
+    /// The run's model, if `agent` is the one that it is named for.
+    pub fn model_of(&self, agent: &AgentName) -> Option<&str> {
+        self.workers.model.as_deref().filter(|_| self.workers.agent.as_ref() == Some(agent))
     }
 
     /// The price that the user gave for `model`, or else for `agent`.

@@ -1,7 +1,9 @@
 //! Copying the untracked files that `.worktreeinclude` names from the checkout into a slot.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use super::Pool;
 use crate::error::Context;
@@ -11,7 +13,7 @@ impl Pool {
     /// Copies them into `dir`, and returns those that are not the commit's own files.
     pub(super) fn copy_included(&self, dir: &Path) -> Result<Vec<RepoPath>> {
         let Some(checkout) = self.repo.checkout() else { return Ok(Vec::new()) };
-        let mut copied = Vec::new();
+        let (mut copied, mut created) = (Vec::new(), Vec::new());
         for path in self.included(checkout)? {
             let (from, to) = (checkout.join(path), dir.join(path));
             // A link that a task landed must not lead the copy out of the slot.
@@ -22,17 +24,22 @@ impl Pool {
             if diverted || to.symlink_metadata().is_ok() {
                 continue;
             }
+            let parents = path.parents().map(|parent| dir.join(RepoPath::new(parent)));
+            created.extend(parents.filter(|folder| !folder.exists()));
             disk::create_parent(&to)?;
             match fs::read_link(&from) {
                 // A link within the checkout, as in `node_modules/.bin`, works within the slot.
                 Ok(link) if link.is_relative() && leads_to_included(&from, checkout, self) => {
                     std::os::unix::fs::symlink(link, &to).to("copy", &from)?;
                 }
-                _ if from.is_file() => drop(fs::copy(&from, &to).to("copy", &from)?),
+                _ if from.is_file() => {
+                    fs::copy(&from, &to).and_then(|_| backdate(&to)).to("copy", &from)?;
+                }
                 _ => continue,
             }
             copied.push(path.clone());
         }
+        created.iter().try_for_each(|folder| backdate(folder).to("create", folder))?;
         Ok(copied)
     }
 
@@ -50,6 +57,12 @@ impl Pool {
         }
         Ok(self.included.get_or_init(|| paths))
     }
+}
+
+/// Makes a copy older than any source, so that no tool takes the user's build for this tree's.
+fn backdate(path: &Path) -> io::Result<()> {
+    // The year 2000. Zip files cannot hold a time before 1980.
+    File::open(path)?.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(946_684_800))
 }
 
 fn leads_to_included(link: &Path, checkout: &Path, pool: &Pool) -> bool {

@@ -9,6 +9,7 @@ mod capture;
 mod include;
 mod manifest;
 mod mount;
+mod outputs;
 mod pool;
 mod prepare;
 mod private;
@@ -97,6 +98,8 @@ pub struct Slot<'a> {
     private_stamp: Option<private::Stamp>,
     /// The tree that our index holds.
     indexed: Option<Oid>,
+    /// What the target is in the private git folder, if not the slot's own commit.
+    target_tip: Option<Oid>,
     /// What the task's index had in conflict at the last capture.
     unmerged: Vec<RepoPath>,
     /// Set from a capture until anything runs here again.
@@ -137,6 +140,12 @@ impl Slot<'_> {
     /// For files that the task may read and not write.
     pub fn notes_dir(&self) -> PathBuf {
         self.home.join("notes")
+    }
+
+    /// Has the target stand at `tip` in the private git folder, so that a check which tests only
+    /// what differs from the target finds the work that is being merged.
+    pub fn keep_target_at(&mut self, tip: Oid) {
+        self.target_tip = Some(tip);
     }
 
     /// To be called before anything runs here that may change the files.

@@ -115,6 +115,7 @@ impl Pool {
             manifest,
             private_stamp: None,
             indexed: None,
+            target_tip: None,
             unmerged: Vec::new(),
             recent_scan: None,
         };

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::area::Area;
 use super::manifest::{Given, Ignored};
-use super::{Inspector, Pool, Slot, private};
+use super::{Inspector, Pool, Slot, SlotKind, outputs, private};
 use crate::{Change, Entry, Error, Oid, RepoPath, Result, disk};
 
 impl<'a> Slot<'a> {
@@ -34,6 +34,10 @@ impl<'a> Slot<'a> {
         }
         if let Some(since) = is_new {
             warm.extend(self.seed(&area, pool, since)?);
+        }
+        if self.id.kind == SlotKind::Check {
+            let last = self.manifest.given.as_ref().filter(|_| is_new.is_none());
+            outputs::remove_stale(&area, &mut warm, last.map(|given| given.tree), tree)?;
         }
         self.pin(parent, [tree])?;
         let excluded = pool.copy_included(&self.dir)?;
@@ -143,7 +147,8 @@ impl<'a> Slot<'a> {
 
     fn renew_private(&mut self, pool: &Pool) -> Result<()> {
         let (private, head) = (self.private_git_dir(), self.given()?.parent);
-        private::create(&self.area()?, &private, head, pool.options.target.as_ref())?;
+        let target = pool.options.target.as_ref().zip(self.target_tip.or(Some(head)));
+        private::create(&self.area()?, &private, head, target)?;
         self.private_stamp = Some(private::Stamp::of(&private));
         Ok(())
     }

@@ -31,7 +31,12 @@ fn keep_if_usual(dir: &Path, found: &Path) -> Result<bool> {
 /// Makes `dir` a git folder for `area`, detached at `head`, that borrows the repository's objects.
 ///
 /// The git folders of submodules, if it has any, stay.
-pub(super) fn create(area: &Area, dir: &Path, head: Oid, target: Option<&Branch>) -> Result<()> {
+pub(super) fn create(
+    area: &Area,
+    dir: &Path,
+    head: Oid,
+    target: Option<(&Branch, Oid)>,
+) -> Result<()> {
     let repo = area.repo;
     disk::empty(dir, &|found| Ok(found.ends_with("modules") || keep_if_usual(dir, found)?))?;
     for folder in FOLDERS {
@@ -40,7 +45,7 @@ pub(super) fn create(area: &Area, dir: &Path, head: Oid, target: Option<&Branch>
     let files = [
         ("HEAD", format!("{head}\n").into_bytes()),
         ("config", repo.config()?.for_private_folder(repo.programs_dir()).into_bytes()),
-        ("packed-refs", packed_refs(repo, head, target)?),
+        ("packed-refs", packed_refs(repo, target)?),
         ("objects/info/alternates", line("", &repo.objects_dir)),
     ];
     for (name, contents) in files {
@@ -120,15 +125,15 @@ pub(super) fn reconnect(repo: &Repo, root: &Path, dir: &Path) {
     }
 }
 
-fn packed_refs(repo: &Repo, head: Oid, target: Option<&Branch>) -> Result<Vec<u8>> {
+fn packed_refs(repo: &Repo, target: Option<(&Branch, Oid)>) -> Result<Vec<u8>> {
     let call = repo.git.call("for-each-ref").arg("--format=%(objectname) %(refname)");
     let listing = call.args(["refs/heads", "refs/remotes", "refs/tags"]).run()?;
-    let ending = target.map(|target| format!(" {}\n", target.to_ref()));
+    let ending = target.map(|(target, tip)| (tip, format!(" {}\n", target.to_ref())));
     let mut packed = Vec::with_capacity(listing.len());
     for line in listing.split_inclusive(|&byte| byte == b'\n') {
         match &ending {
-            Some(ending) if line.ends_with(ending.as_bytes()) => {
-                packed.extend(format!("{head}{ending}").bytes());
+            Some((tip, ending)) if line.ends_with(ending.as_bytes()) => {
+                packed.extend(format!("{tip}{ending}").bytes());
             }
             _ => packed.extend(line),
         }

@@ -13,7 +13,9 @@ use std::path::Path;
 
 use deepcode_config::settings::{AgentName, NATIVE, Protocol, Settings, USUAL_AGENTS};
 use deepcode_run::Task;
-use deepcode_worker::{Acp, Backend, Claude, Codex, CommandBackend, Template, Turn, find_program};
+use deepcode_worker::{
+    Acp, Backend, Capabilities, Claude, Codex, CommandBackend, Template, Turn, find_program,
+};
 
 pub(crate) use self::sources::{Sources, memory, trust_state, trust_store};
 pub(crate) use self::toolbox::lend;
@@ -146,6 +148,29 @@ pub(crate) fn validate(
         Some(tools) => backend.validate_tools(tools).map_err(|cause| unable("tools", &cause))?,
         None => {}
     }
+    validate_metering(agent, can, model, task, settings)
+}
+
+/// Checks that `agent` is there, and that what it spends on reviewing `task` can be counted.
+pub(crate) fn validate_reviewer(
+    agent: &AgentName,
+    task: &Task,
+    settings: &Settings,
+) -> Result<(), AgentError> {
+    let (can, model) = (backend(Some(agent), settings)?.capabilities(), settings.model_of(agent));
+    if agent.is_native() {
+        native::validate_model(model, settings)?;
+    }
+    validate_metering(agent, can, model, task, settings)
+}
+
+fn validate_metering(
+    agent: &AgentName,
+    can: Capabilities,
+    model: Option<&str>,
+    task: &Task,
+    settings: &Settings,
+) -> Result<(), AgentError> {
     let limits_cost = task.spec.max_cost.or(settings.limits.max_cost).is_some();
     let limits_tokens = task.spec.max_tokens.or(settings.limits.max_tokens).is_some();
     if !can.reports_tokens && (limits_tokens || (limits_cost && !can.reports_cost)) {

@@ -40,7 +40,7 @@ impl Context {
         }));
         let leases = vec![permit.file(), Arc::new(thread)];
         let channel = Channel { inbox: self.journal.inbox(id), parent, leases };
-        self.executor.attempt(spec, &Sink::new(&self.journal, Some(&task)), channel, stop)
+        self.executor.attempt(spec, &Sink::of(&self.journal, &task), channel, stop)
     }
 
     fn start_of(&self, task: &Task) -> Result<Oid> {
@@ -57,14 +57,19 @@ impl Context {
 /// Puts an executor's reports in the journal.
 pub(super) struct Sink<'a> {
     journal: &'a Journal,
-    /// Whose transcript it writes. The run's own check has none.
-    task: Option<&'a Task>,
+    /// The transcript that it writes, and the attempt or the check that this is.
+    thread: String,
+    number: u32,
     step: Mutex<Option<Recorder<'a>>>,
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(journal: &'a Journal, task: Option<&'a Task>) -> Self {
-        Self { journal, task, step: Mutex::default() }
+    pub fn new(journal: &'a Journal, thread: String, number: u32) -> Self {
+        Self { journal, thread, number, step: Mutex::default() }
+    }
+
+    pub fn of(journal: &'a Journal, task: &Task) -> Self {
+        Self::new(journal, task.thread_of.1.folded(), task.thread.attempts)
     }
 }
 
@@ -78,8 +83,7 @@ impl Events for Sink<'_> {
     }
 
     fn begin_step(&self, tool: &str, summary: &str) {
-        let step = self.task.map(|task| Recorder::new(self.journal, task));
-        *self.step.lock() = step;
+        *self.step.lock() = Some(Recorder::new(self.journal, self.thread.clone(), self.number));
         self.log(Activity::ToolCall { tool: tool.into(), summary: summary.into() });
     }
 

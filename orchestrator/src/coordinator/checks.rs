@@ -5,12 +5,14 @@ use deepcode_config::settings::Settings;
 use deepcode_mailbox::{Entry, Store};
 use deepcode_merge::Oid;
 use deepcode_run::{Evidence, Gate, RunEvent};
-use deepcode_worker::Stop;
+use deepcode_text::list;
+use deepcode_worker::{Activity, Stop};
 
 use super::Context;
 use super::attempts::Sink;
 use crate::Error;
-use crate::executor::{CheckSpec, Verdict};
+use crate::executor::{CheckSpec, Events, Verdict};
+use crate::view::CHECKS;
 
 /// Why a round of the merge queue ended early.
 pub(super) enum Abort {
@@ -36,18 +38,31 @@ impl Context {
         let is_base = tasks.is_empty();
         let settings = self.settings();
         let recipe = recipe(tree, &settings);
+        let (target_tip, number) = self.journal.read(|state| (state.onto, state.checks + 1));
+        let sink = Sink::new(&self.journal, CHECKS.into(), number);
+        let about =
+            if is_base { "the base".into() } else { format!("the merge of {}", list(&tasks)) };
+        sink.begin_step("checking", &about);
         self.journal.note(RunEvent::CheckStarted { tree, tasks });
-        let spec = CheckSpec { commit, tree, settings };
-        let failure = match self.executor.check(spec, &Sink::new(&self.journal, None), stop)? {
+        let commands = Vec::from_iter(settings.checks.check.clone().map(|it| (Gate::RunCheck, it)));
+        let spec = CheckSpec { commit, tree, target_tip, commands, settings };
+        let failure = match self.executor.check(spec, &sink, stop)? {
             Ok(Verdict::Passed) => None,
             Ok(Verdict::Failed(failure)) => Some(failure),
             Ok(Verdict::Stopped) => return Err(Abort::Stopped),
             Err(trouble) => return Err(Abort::Halt(trouble.into())),
         };
+        sink.log(Activity::Notice {
+            text: failure.as_ref().map_or("passed".into(), ToString::to_string),
+        });
+        drop(sink);
         let hopeless =
             failure.as_ref().filter(|f| is_base && (f.unrunnable || f.gate == Gate::Setup));
         let halt = hopeless.map(|failure| {
             let advice = match failure.gate {
+                _ if self.journal.read(|state| state.spec.has_default_check) => {
+                    "that is what was found in the project; set `check` and `setup`, or use `--no-check`"
+                }
                 Gate::Setup => "fix `setup`",
                 _ => "a slot has only committed files, so name what installs the check's tools in `setup`",
             };
@@ -72,10 +87,9 @@ impl Context {
         if Store::open(&self.repo.state_dir())?.has_passed(&recipe(tree, &settings))? {
             return Ok(());
         }
-        for doubt in [Evidence::Unknown, Evidence::FailedOnce] {
-            if self.journal.read(|state| state.evidence(tree)) == doubt {
-                self.check(base, Vec::new(), stop)?;
-            }
+        let in_doubt = [Evidence::Unknown, Evidence::FailedOnce];
+        while in_doubt.contains(&self.journal.read(|state| state.evidence(tree))) {
+            self.check(base, Vec::new(), stop)?;
         }
         Ok(())
     }

@@ -291,7 +291,9 @@ impl<'env> Dispatcher<'_, 'env> {
         let heeds_interrupt = match &finish {
             Finish::Stopped => why.is_none(),
             // It can come between the attempt's last look at its inbox and its `Worked`.
-            Finish::With(TaskEvent::Offered { .. } | TaskEvent::Refused { .. }) => true,
+            Finish::With(
+                TaskEvent::Offered { .. } | TaskEvent::Refused { .. } | TaskEvent::Questioned,
+            ) => true,
             Finish::With(TaskEvent::Ended { ending }) => *ending == Ending::Unchanged,
             _ => false,
         };

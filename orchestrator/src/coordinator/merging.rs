@@ -154,18 +154,24 @@ impl Context {
         let body =
             task.commit().map(|id| format!("\n\nThis reverts commit {id}.")).unwrap_or_default();
         let usual = format!("Revert \"{subject}\"{body}");
-        let spec = CheckSpec { commit: head, tree, settings: self.settings() };
+        let spec = CheckSpec {
+            commit: head,
+            tree,
+            target_tip: head,
+            commands: Vec::new(),
+            settings: self.settings(),
+        };
         if !self.executor.runs_message_hooks(&spec.settings)? {
             return Ok(Ok(usual));
         }
         let messages = [usual, format!("revert: {subject}{body}")];
-        let sink = Sink::new(&self.journal, Some(task));
+        let sink = Sink::of(&self.journal, task);
         Ok(self.executor.check_message(spec, messages, &sink, stop)?)
     }
 
     /// Puts `failure` in the task's transcript, and lists the commits up to `good` that it has not seen.
     fn blame(&self, task: &Task, good: Oid, failure: CheckFailure) -> Round<Fact> {
-        let mut log = Recorder::new(&self.journal, task);
+        let mut log = Recorder::new(&self.journal, task.thread_of.1.folded(), task.thread.attempts);
         log.push(Activity::Notice { text: format!("merged with the other work, {failure}") });
         log.push(Activity::Output { text: failure.output });
         let mut siblings = Vec::new();

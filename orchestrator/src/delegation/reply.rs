@@ -84,6 +84,7 @@ pub(super) fn result(
         "attempts": task.attempts, "commit": task.commit, "cost_usd": task.usage.cost_usd,
         "answer": task.answer.as_ref().map(|_| answer), "answer_continues_at": rest,
         "files": some(&task.files, room / 4), "file_count": task.file_count,
+        "test_changes": some(&Vec::from_iter(task.test_changes.iter().map(ToString::to_string)), room / 8),
         "conflicts": some(&task.conflicts, room / 8), "withheld": some(&task.withheld, room / 8),
         "saved": task.saved.as_ref().filter(|_| !task.state.is_success()),
         "reason": task.reason.as_deref().map(|reason| shorten(reason, LINE.max(room / 8))),

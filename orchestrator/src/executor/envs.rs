@@ -32,6 +32,7 @@ impl ExecEnvs {
             mode: settings.slots.sandbox,
             writable: settings.slots.writable.clone(),
             pass_env: settings.slots.pass_env.clone(),
+            withhold_env: settings.slots.withhold_env.clone(),
             checkout: repo.checkout().map(Path::to_owned),
             protected,
             foreign,

@@ -17,15 +17,16 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
 use deepcode_config::settings::Settings;
 use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotKind, SlotReader};
 use deepcode_merge::{Branch, Repo};
-use deepcode_run::{Gate, TaskId};
+use deepcode_run::TaskId;
 use deepcode_types::RunId;
 use deepcode_worker::Stop;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::envs::ExecEnvs;
 pub(crate) use self::judge::Verdict;
@@ -45,6 +46,8 @@ pub(crate) struct Executor {
     envs: ExecEnvs,
     /// The attempts that are under way.
     attempts: Arc<Mutex<BTreeMap<TaskId, Live>>>,
+    /// Checks take turns, so that they share one warm slot and never meet on a port.
+    checking: Mutex<()>,
 }
 
 struct Live {
@@ -66,7 +69,8 @@ impl Executor {
         let envs = ExecEnvs::new(&repo, program, settings)?;
         let pool = pool(&repo, settings, Some(target.clone()))?;
         let layout = Layout::new(&repo.state_dir());
-        Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts: Arc::default() })
+        let (attempts, checking) = Default::default();
+        Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts, checking })
     }
 
     /// Runs one slot session of an attempt. An error means that the run cannot go on, and leaves
@@ -85,7 +89,7 @@ impl Executor {
         finish
     }
 
-    /// Runs `setup` and the run's check. The inner error is trouble with the machine, which says
+    /// Runs `setup` and a check. The inner error is trouble with the machine, which says
     /// nothing about the tree.
     pub fn check(
         &self,
@@ -93,10 +97,13 @@ impl Executor {
         events: &dyn Events,
         stop: &Stop,
     ) -> Result<Result<Verdict, &'static str>> {
-        let command = spec.settings.checks.check.clone().unwrap_or_default();
+        let Some(_turn) = self.await_turn(stop)? else { return Ok(Ok(Verdict::Stopped)) };
+        let commands = spec.commands.clone();
         let (mut sandboxed, mut verdict) = self.set_up(spec, events, stop)?;
-        if let Verdict::Passed = verdict {
-            verdict = sandboxed.shell(Gate::RunCheck, &command)?;
+        for (gate, command) in commands {
+            if let Verdict::Passed = verdict {
+                verdict = sandboxed.shell(gate, &command)?;
+            }
         }
         if !sandboxed.slot.is_intact() {
             return Ok(Err("the slot kept for checks was deleted during a check"));
@@ -118,6 +125,7 @@ impl Executor {
         events: &dyn Events,
         stop: &Stop,
     ) -> Result<Result<String, Verdict>> {
+        let Some(_turn) = self.await_turn(stop)? else { return Ok(Err(Verdict::Stopped)) };
         let tree = spec.tree;
         let (mut sandboxed, verdict) = self.set_up(spec, events, stop)?;
         let message = match verdict {
@@ -194,6 +202,10 @@ impl Executor {
         self.pool.aside_dir()
     }
 
+    fn await_turn(&self, stop: &Stop) -> Result<Option<MutexGuard<'_, ()>>> {
+        wait_for(stop, || Ok(self.checking.try_lock_for(Duration::from_millis(50))))
+    }
+
     fn set_up<'a>(
         &'a self,
         spec: CheckSpec,
@@ -202,6 +214,7 @@ impl Executor {
     ) -> Result<(SandboxedSlot<'a>, Verdict)> {
         let mut sandboxed =
             SandboxedSlot::open(self, spec.settings, events, SlotKind::Check, None, stop)?;
+        sandboxed.slot.keep_target_at(spec.target_tip);
         sandboxed.slot.prepare(&self.pool, spec.commit, spec.tree)?;
         sandboxed.setup().map(|verdict| (sandboxed, verdict))
     }

@@ -68,10 +68,20 @@ impl<'a> SandboxedSlot<'a> {
         self.env.programs.push(self.executor.layout.programs(&self.executor.run));
     }
 
+    /// Undoes [`Self::run_as`].
+    pub fn run_as_nobody(&mut self) {
+        self.env.scope.set_file_name("review");
+    }
+
     /// Runs commands in the checkout from now on, unable to write to it or to the slot.
     pub fn look_at(&mut self, checkout: &Path) {
-        (self.env.dir, self.env.mode) = (checkout.into(), SandboxMode::ReadOnly);
-        (self.env.own, self.env.checkout) = (Vec::new(), None);
+        (self.env.dir, self.env.own, self.env.checkout) = (checkout.into(), Vec::new(), None);
+        self.forbid_writes();
+    }
+
+    /// Keeps whatever runs from now on from writing to the slot.
+    pub fn forbid_writes(&mut self) {
+        self.env.mode = SandboxMode::ReadOnly;
         self.set("GIT_OPTIONAL_LOCKS", "0");
     }
 

@@ -10,9 +10,9 @@ use deepcode_config::settings::{AgentName, Settings};
 use deepcode_merge::Oid;
 use deepcode_run::scheduler::Throttle;
 use deepcode_run::{
-    Ending, Event, Rejection, RunState, StopReason, Task, TaskEvent, Thread, TrustState,
+    Ending, Event, Gate, Rejection, RunState, StopReason, Task, TaskEvent, Thread, TrustState,
 };
-use deepcode_worker::Activity;
+use deepcode_worker::{Activity, SandboxMode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -34,6 +34,8 @@ pub(crate) struct AttemptSpec {
     /// The commit to work on. Work that is finished stays on the one that it was made on.
     pub start: Oid,
     pub has_landed: bool,
+    pub has_repairs_left: bool,
+    pub reviewer: Option<AgentName>,
     /// The answer and the output of each task that it needs.
     pub needs: Vec<(TaskName, Option<String>, Option<Value>)>,
     pub settings: Settings,
@@ -60,6 +62,8 @@ impl AttemptSpec {
             thread: task.thread.clone(),
             start,
             has_landed: !task.landing.commits.is_empty(),
+            has_repairs_left: task.has_repairs_left(settings),
+            reviewer: task.reviewer(settings).cloned(),
             needs: task.needs.iter().map(need).collect(),
             settings: settings.clone(),
             timeout: (task.timeout(settings), task.time_left(settings)),
@@ -76,7 +80,20 @@ impl AttemptSpec {
     }
 
     pub(super) fn message(&self) -> String {
-        self.thread.message(&self.task)
+        deepcode_secrets::mask(&self.thread.message(&self.task))
+    }
+
+    /// Whether it is a prompt whose result is a change, rather than an answer.
+    pub(super) fn asks_for_change(&self) -> bool {
+        let can_write = self.task.isolate && self.settings.slots.sandbox != SandboxMode::ReadOnly;
+        self.agent.is_some() && can_write && self.task.output_schema.is_none()
+    }
+
+    /// The commands that its work must pass.
+    pub(super) fn checks(&self) -> Vec<(Gate, String)> {
+        let all =
+            [(Gate::TaskCheck, &self.task.check), (Gate::RunCheck, &self.settings.checks.check)];
+        all.into_iter().filter_map(|(gate, command)| Some((gate, command.clone()?))).collect()
     }
 }
 
@@ -86,6 +103,10 @@ pub(crate) struct CheckSpec {
     pub commit: Oid,
     /// The commit's own tree, or one that is about to be committed on it.
     pub tree: Oid,
+    /// Where the target stands without the work that is judged.
+    pub target_tip: Oid,
+    /// What to run after `setup`, until one fails.
+    pub commands: Vec<(Gate, String)>,
     pub settings: Settings,
 }
 

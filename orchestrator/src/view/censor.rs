@@ -22,14 +22,14 @@ const READ: u64 = 256 << 10;
 pub struct Censor(AhoCorasick);
 
 impl Censor {
-    /// `text`, without the withheld secrets.
+    /// `text`, without the withheld secrets or any well-known kind of token.
     pub fn apply(&self, text: &str) -> String {
         let mut clean = String::with_capacity(text.len());
         self.0.replace_all_with(text, &mut clean, |_, _, clean| {
             clean.push_str("[withheld]");
             true
         });
-        clean
+        deepcode_secrets::mask(&clean)
     }
 }
 

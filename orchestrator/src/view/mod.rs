@@ -6,6 +6,7 @@ mod history;
 pub mod report;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use deepcode_mailbox::{Record, RunId, Seq, Store};
 use deepcode_merge::Repo;
@@ -17,7 +18,8 @@ use serde::{Deserialize, Serialize};
 pub use self::censor::Censor;
 pub use self::change::{Change, Look};
 pub use self::history::{CheckOutcome, CheckRun, History, SlotSpan};
-use self::report::Delivery;
+use self::report::{Delivery, SilentCheck};
+use crate::clock::now;
 use crate::layout::Layout;
 use crate::locate::reconcile;
 use crate::receipt::read_receipt;
@@ -26,7 +28,7 @@ use crate::{Error, Result};
 /// One entry of a transcript. This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Line {
-    /// The attempt that it is part of, from 1.
+    /// The attempt or the check that it is part of, from 1.
     pub attempt: u32,
     /// What was said or done.
     #[serde(flatten)]
@@ -35,6 +37,11 @@ pub struct Line {
 
 /// The store's mark for how far the parent has read its mail. No task has a name with a slash.
 pub(crate) const INBOX: &str = "/inbox";
+
+/// The store's name for the transcript of a run's checks.
+pub(crate) const CHECKS: &str = "/checks";
+/// A check that prints nothing for this long is pointed out, or sooner at a shorter `idle_timeout`.
+const LONG_SILENCE: Duration = Duration::from_mins(2);
 
 /// A run, as of the last [`refresh`](Self::refresh).
 pub struct RunView {
@@ -129,6 +136,36 @@ impl RunView {
     /// What a task said and did past `after`.
     pub fn transcript(&self, task: &Task, after: Seq) -> Result<Vec<Record<Line>>> {
         Ok(self.store.transcript(&self.state.id, &task.thread_of.1.folded(), after)?)
+    }
+
+    /// What the run's checks printed past `after`.
+    pub fn check_transcript(&self, after: Seq) -> Result<Vec<Record<Line>>> {
+        Ok(self.store.transcript(&self.state.id, CHECKS, after)?)
+    }
+
+    /// The checks that are under way and have printed nothing for a long time.
+    pub fn silent_checks(&self) -> Result<Vec<SilentCheck>> {
+        let state = &self.state;
+        let own = state.running().filter(|task| !task.is_in_turn()).map(Some);
+        let checks = state.checking.iter().map(|_| None).chain(own).filter(|_| self.live);
+        let mut silent = Vec::new();
+        for task in checks {
+            let thread = task.map_or(CHECKS.into(), |task| task.thread_of.1.folded());
+            let Some(last) = self.store.transcript_tail::<Line>(&state.id, &thread, 1)?.pop()
+            else {
+                continue;
+            };
+            let began =
+                task.map_or(last.at, |task| state.changed_at - task.time_in_phase(state.clock));
+            let time = Duration::from_millis((now() - last.at.max(began)).max(0).unsigned_abs());
+            if time >= LONG_SILENCE.min(state.settings.limits.idle_timeout) {
+                silent.push(SilentCheck {
+                    task: task.map(|it| it.name().clone()),
+                    seconds: time.as_secs(),
+                });
+            }
+        }
+        Ok(silent)
     }
 
     /// The last thing that a task did, in one line.

@@ -10,8 +10,8 @@ use deepcode_merge::{Branch, Oid, RefName, RepoPath};
 pub use deepcode_run::Status;
 use deepcode_run::mail::Receipt;
 use deepcode_run::{
-    CheckFailure, Hold, Limit, Millis, Phase, Rejection, RunState, Task, Toolset, approval,
-    scheduler,
+    AgentReview, BaseTests, CheckFailure, Hold, Limit, Millis, Phase, RunState, Task, TestChange,
+    Toolset, approval, scheduler,
 };
 use deepcode_worker::Usage;
 use itertools::Itertools;
@@ -110,6 +110,8 @@ pub struct Report {
     pub check_runs: u32,
     /// Failures of the check that did not come back on the same tree.
     pub flaky_checks: u32,
+    /// The checks that are under way and have printed nothing for a long time.
+    pub silent_checks: Vec<SilentCheck>,
     /// How the check failed before any task's work was merged.
     pub red_base: Option<CheckFailure>,
     /// HEAD was detached, so the target is a branch made for this run.
@@ -166,6 +168,18 @@ pub struct TaskReport {
     pub files: Vec<String>,
     /// How many files it changed.
     pub file_count: usize,
+    /// How many lines it added. Runs stored in format 1 did not count them.
+    pub lines_added: Option<u64>,
+    /// How many lines it removed.
+    pub lines_removed: Option<u64>,
+    /// The first of the `test_change_count` edits that it made to existing tests, or to what runs them.
+    pub test_changes: Vec<TestChange>,
+    /// How many such edits it made.
+    pub test_change_count: usize,
+    /// What came of running the tests as they were on its code, if that was done.
+    pub base_tests: Option<BaseTests>,
+    /// What its reviewer made of its newest work.
+    pub review: Option<AgentReview>,
     /// The files that keep it from merging.
     pub conflicts: Vec<String>,
     /// New files that were kept out of its commit as secrets.
@@ -174,12 +188,14 @@ pub struct TaskReport {
     pub withheld_in: Option<PathBuf>,
     /// Why it is in this state, if that needs saying.
     pub reason: Option<String>,
-    /// The check or hook that rejected it.
+    /// The check or hook that rejected it, or how the check fails without the edits that it is held for.
     pub failure: Option<CheckFailure>,
     /// Whether `resume` goes on with it.
     pub resumable: bool,
     /// Whether the commit that takes it back waits on the run branch.
     pub undo_held: bool,
+    /// Whether `send` can give its agent an answer.
+    pub takes_mail: bool,
     /// The agent's last words, or the end of the command's output.
     pub answer: Option<String>,
     /// Its answer as JSON, if it has an `output_schema`.
@@ -194,6 +210,15 @@ pub struct TaskReport {
     pub seconds: Option<f64>,
     /// What it and the entrants of its race have spent.
     pub usage: Usage,
+}
+
+/// A check that may be hanging.
+#[derive(Clone, Debug, Serialize)]
+pub struct SilentCheck {
+    /// The task whose work it judges before the merge. `None` in the merge queue.
+    pub task: Option<TaskName>,
+    /// Since its last output.
+    pub seconds: u64,
 }
 
 /// Files in which a running task's changes conflict with another's.
@@ -254,6 +279,7 @@ impl RunView {
             setup: state.settings.checks.setup.clone(),
             check_runs: state.checks,
             flaky_checks: state.flaky,
+            silent_checks: self.silent_checks()?,
             red_base: state.red_base.clone(),
             detached: state.spec.detached,
             started: Timestamp::from_millisecond(state.started_at).unwrap_or_default(),
@@ -296,6 +322,7 @@ impl RunView {
         let is_native = task.agent.as_ref().is_some_and(AgentName::is_native);
         let losers = state.entrants(task).filter(|entrant| Some(entrant.id) != task.race.winner);
         let change = thread.saved.as_ref().filter(|_| status != Status::Unchanged);
+        let (lines, tests) = (change.and_then(|saved| saved.lines), change.map(|_| &thread.tests));
         TaskReport {
             name: task.name().clone(),
             run: state.id.clone(),
@@ -314,17 +341,27 @@ impl RunView {
             also_saved: thread.side.clone(),
             files: change.map(|saved| names(&saved.files)).unwrap_or_default(),
             file_count: change.map_or(0, |saved| saved.file_count),
+            lines_added: lines.map(|lines| lines.added),
+            lines_removed: lines.map(|lines| lines.removed),
+            test_changes: tests.map(|tests| tests.changes.clone()).unwrap_or_default(),
+            test_change_count: tests.map_or(0, |tests| tests.count),
+            base_tests: tests.and_then(|tests| tests.base_tests),
+            review: thread.review.clone(),
             conflicts,
             withheld: names(&thread.withheld),
             withheld_in: (!thread.withheld.is_empty())
                 .then(|| self.layout.withheld(&SessionId::of(&state.id, task))),
             reason: state.reason(task).or_else(cut_short),
             failure: match &task.phase {
-                Phase::Refused(Rejection::Check { failure, .. }) => Some(failure.clone()),
+                Phase::Refused(fault) => fault.failure().cloned(),
+                Phase::Accepted(_) if approval::needs_approval(state, task) => {
+                    thread.tests.weakening.as_ref().and_then(|weakening| weakening.failure.clone())
+                }
                 _ => None,
             },
             resumable: task.is_resumable(),
             undo_held: task.landing.undoing && status == Status::Landed,
+            takes_mail: task.takes_mail(&state.settings),
             answer: thread.answer.clone(),
             seconds: (thread.attempts > 0).then(|| seconds(task.time_worked(clock))),
             usage,

@@ -1,6 +1,7 @@
 //! The control API: everything that a command, a script or another agent can ask of deepcode.
 
 mod conversations;
+mod default_check;
 mod doctor;
 mod gc;
 mod overview;

@@ -6,7 +6,7 @@ use deepcode_config::plan::{Plan, TaskSpec};
 use deepcode_config::settings::Layer;
 use deepcode_mailbox::RunId;
 use deepcode_run::mail::Receipt;
-use deepcode_run::{Hold, Millis, RunState, Task};
+use deepcode_run::{Hold, Millis, RunSpec, RunState, Task};
 use serde::Serialize;
 
 use super::{Handled, Prepared, Workspace};
@@ -134,7 +134,7 @@ impl Workspace {
                 (was, is) => was == is && same_base,
             };
             if !same_branches
-                || spec.settings != wanted.settings
+                || !is_alike(&spec, wanted)
                 || spec.standing != wanted.spec.standing
                 || spec.checkout.as_deref() != self.repo.checkout()
             {
@@ -142,19 +142,22 @@ impl Workspace {
             }
             // A run that cannot be read must not keep all later spawns from starting.
             let Ok((state, _)) = view::load(&store, &run) else { continue };
-            if state.spec.settings != wanted.settings {
+            let is_related = |task: &Task| {
+                task.spec.needs.iter().chain([task.name()]).any(|name| state.find(name).is_some())
+            };
+            let is_related = wanted.tasks().iter().any(is_related);
+            if state.spec.settings != wanted.settings
+                && !(is_related && is_alike(&state.spec, wanted))
+            {
                 continue;
             }
             let live = store.is_leased(&run)?;
             let is_recent =
                 !is_overtaken && now() - state.changed_at < OPEN_FOR.as_millis() as Millis;
             // Behind work that cannot land, only what builds on that work should have to wait.
-            let is_related = |task: &Task| {
-                task.spec.needs.iter().chain([task.name()]).any(|name| state.find(name).is_some())
-            };
             let is_stuck = matches!(state.hold, Some(Hold::Diverged { .. } | Hold::Blocked { .. }))
                 && state.holds_work()
-                && !wanted.tasks().iter().any(is_related);
+                && !is_related;
             let has_target = spec.detached || self.repo.tip(&spec.target)?.is_some();
             let has_room = state.is_busy() || state.tasks().len() < MOST_TASKS;
             let is_open = (live || is_recent) && has_target && has_room && !is_stuck;
@@ -162,4 +165,14 @@ impl Workspace {
         }
         Ok(None)
     }
+}
+
+/// Whether the settings are the same, but for a default check that work has changed since.
+fn is_alike(open: &RunSpec, wanted: &RunState) -> bool {
+    let mut settings = wanted.settings.clone();
+    if open.has_default_check && wanted.spec.has_default_check {
+        settings.checks.check.clone_from(&open.settings.checks.check);
+        settings.checks.setup.clone_from(&open.settings.checks.setup);
+    }
+    settings == open.settings
 }

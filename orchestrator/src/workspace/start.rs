@@ -9,7 +9,7 @@ use deepcode_mailbox::{RunId, Store};
 use deepcode_merge::{Advance, Branch, Oid, Repo, RepoPath};
 use deepcode_run::{RunEvent, RunSpec, RunState};
 
-use super::Workspace;
+use super::{Workspace, default_check};
 use crate::clock::now;
 use crate::view::report::Reach;
 use crate::{Coordinator, Error, GitError, Result, SandboxMode, agents, layout};
@@ -96,6 +96,7 @@ impl Workspace {
                 }
             }
         }
+        let has_default_check = default_check::apply(repo, base, &mut settings)?;
         let local_edits = repo.local_edits()?;
         let run = new_run_id();
         // Git cannot have a branch called `deepcode` beside branches under `deepcode/`.
@@ -122,6 +123,7 @@ impl Workspace {
             branch,
             local_edits: !local_edits.is_empty(),
             shared: false,
+            has_default_check,
             standing: agents::trust_state(repo.checkout()),
             target: target.unwrap_or(own),
             settings,
@@ -129,6 +131,7 @@ impl Workspace {
         let mut state = RunState::new(run, spec, now());
         state.apply(now(), &RunEvent::TasksAdded { tasks: tasks.clone() }.into());
         validate_machine(repo, &state)?;
+        default_check::validate_variables(repo, &state)?;
         if let Some(reach) = Reach::asked_by(&state.settings) {
             remote_for(repo, &state.spec, reach)?;
         }
@@ -205,6 +208,13 @@ pub(super) fn validate_machine(repo: &Repo, state: &RunState) -> Result<()> {
             if validated.insert((agent, task.model(settings), asked)) {
                 agents::validate(agent, task, settings)?;
             }
+        }
+    }
+    let mut reviewers = HashSet::new();
+    for task in state.tasks().iter().filter(|task| task.is_on_its_way() && !task.landing.undoing) {
+        let limits = (task.spec.max_cost.is_some(), task.spec.max_tokens.is_some());
+        if let Some(agent) = task.reviewer(settings).filter(|it| reviewers.insert((*it, limits))) {
+            agents::validate_reviewer(agent, task, settings)?;
         }
     }
     let root = layout::slot_root(settings)?;

@@ -11,12 +11,13 @@ use std::sync::Arc;
 use deepcode_config::plan::{TaskName, TaskSpec};
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_merge::slot::{SavedEdits, SlotId};
-use deepcode_merge::{Branch, Conflict, Oid, RefName, RepoPath};
+use deepcode_merge::{Branch, Conflict, Lines, Oid, RefName, RepoPath};
 use deepcode_types::{Conversation, Usage};
 use serde::{Deserialize, Serialize};
 
 pub use self::amendment::Amendment;
 pub use self::stop_reason::StopReason;
+use crate::findings::{AgentReview, TestFindings};
 use crate::mail::{Mail, MailId};
 use crate::rejection::{CheckFailure, Rejection};
 
@@ -61,6 +62,9 @@ pub struct RunSpec {
     pub source: Option<Branch>,
     #[serde(default)]
     pub standing: TrustState,
+    /// No check was set, so the run has the one that was found in the project, if any.
+    #[serde(default)]
+    pub has_default_check: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -179,6 +183,15 @@ pub enum TaskEvent {
     },
     /// The agent or command has finished, and must not be run again for this attempt.
     Worked,
+    /// The agent has changed nothing. Its attempt goes on, to ask it why.
+    Questioned,
+    /// What its work does to the tests that it found.
+    Audited {
+        tests: TestFindings,
+    },
+    Reviewed {
+        review: AgentReview,
+    },
     Mailed {
         #[serde(rename = "letter")]
         mail: Mail,
@@ -284,6 +297,9 @@ pub struct SavedWork {
     pub file_count: usize,
     /// The first of the changed paths.
     pub files: Vec<RepoPath>,
+    /// `None` in format 1.
+    #[serde(default)]
+    pub lines: Option<Lines>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

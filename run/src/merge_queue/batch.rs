@@ -1,12 +1,13 @@
 //! Which offers are merged together, and which may not be merged at all.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use deepcode_config::plan::Globs;
 use deepcode_merge::{Change, RepoPath};
 use deepcode_text::list;
 
-use crate::approval::{Unapproved, needs_approval};
+use super::steering;
+use crate::approval::Unapproved;
 use crate::event::TaskEvent;
 use crate::rejection::{Rejection, Rule};
 use crate::state::{RunState, Task};
@@ -42,24 +43,27 @@ pub fn objection(
     state: &RunState,
     task: &Task,
     changes: &[Change],
-    mut programs: BTreeSet<RepoPath>,
+    programs: BTreeSet<RepoPath>,
 ) -> Option<TaskEvent> {
     let paths = protected(&state.settings.checks.protect, changes);
     if !paths.is_empty() {
         let fault = Rejection::Rule { rule: Rule::Protected, paths };
         return Some(TaskEvent::Refused { fault });
     }
-    programs.retain(|path| {
-        changes.binary_search_by(|change| change.path.cmp(path)).is_ok()
-            && !task.spec.claims.contains(&path.to_string())
-    });
-    let is_unseen = !needs_approval(state, task) && task.review.approved != task.change();
-    (is_unseen && !programs.is_empty()).then(|| TaskEvent::HeldBack {
-        reason: format!(
-            "it changes {}, which your git config has git run or read outside the sandbox",
-            list(programs)
-        ),
-    })
+    let mut by_purpose: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for Change { path, .. } in changes {
+        let named = "which your git config has git run or read outside the sandbox";
+        let purpose = if programs.contains(path) { Some(named) } else { steering::purpose(path) };
+        if let Some(purpose) = purpose.filter(|_| !task.spec.claims.contains(&path.to_string())) {
+            by_purpose.entry(purpose).or_default().push(path);
+        }
+    }
+    let parts =
+        by_purpose.into_iter().map(|(purpose, paths)| format!("{}, {purpose}", list(paths)));
+    let parts: Vec<_> = parts.collect();
+    let reason = format!("it changes {}", parts.join(", and "));
+    let is_known = task.review.held_back.is_some() || task.review.approved == task.change();
+    (!is_known && !parts.is_empty()).then_some(TaskEvent::HeldBack { reason })
 }
 
 /// The paths of those `changes` that `protect` forbids.

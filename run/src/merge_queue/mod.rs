@@ -6,6 +6,7 @@
 
 mod batch;
 pub(crate) mod bisection;
+mod steering;
 mod verdict;
 
 use std::collections::HashMap;

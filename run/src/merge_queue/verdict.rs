@@ -6,8 +6,8 @@ use super::bisection::{Judgement, judge};
 use super::{Action, Decision, check, tree};
 use crate::approval::withdraw;
 use crate::event::{Event, RunEvent, TaskEvent};
-use crate::rejection::{CheckFailure, Rejection};
-use crate::state::{Evidence, Fact, Line, Offer, Phase, RunState, Task};
+use crate::rejection::{CheckFailure, Gate, Rejection};
+use crate::state::{Brief, Evidence, Fact, Line, Offer, Phase, RunState, Task};
 
 /// Decides about every offer of `line`, and leaves an empty line in its place.
 pub(super) fn settle(state: &RunState, line: &Line) -> Decision<()> {
@@ -26,6 +26,13 @@ pub(super) fn settle(state: &RunState, line: &Line) -> Decision<()> {
     let tasks = |count: usize| line.merged[..count].iter().map(|offer| state.task(offer.task));
     let accepted = match judge(&Vec::from_iter(trees.iter().map(|&tree| state.evidence(tree)))) {
         Judgement::Check(at) => return Err(check(line.commits[at], tasks(at))),
+        // Some of this work has been seen to fail, in this line or before its repair.
+        Judgement::Accept(count @ 1..)
+            if state.has_passed_only_once(trees[count])
+                && (count < line.merged.len() || tasks(count).any(has_failed_before)) =>
+        {
+            return Err(check(line.commits[count], tasks(count)));
+        }
         Judgement::Accept(count) => count,
         Judgement::Gather => line.merged.len(),
     };
@@ -46,6 +53,11 @@ pub(super) fn settle(state: &RunState, line: &Line) -> Decision<()> {
     let gathered =
         (accepted > 0).then(|| RunEvent::Gathered { onto, tip, commits: commits.collect() }.into());
     record(gathered.into_iter().chain(pass_over(state, passed_over)).collect(), Line::default())
+}
+
+fn has_failed_before(task: &Task) -> bool {
+    let Brief::Repair(Rejection::Check { failure, .. }) = &task.thread.brief else { return false };
+    failure.gate == Gate::RunCheck && !task.landing.undoing
 }
 
 fn stands(state: &RunState, offer: &Offer) -> bool {

@@ -3,8 +3,10 @@
 use proptest::prelude::*;
 
 use super::seeded;
+use super::simulation::failure;
 use crate::merge_queue::bisection::{Judgement, judge};
-use crate::state::Evidence;
+use crate::rejection::Gate;
+use crate::state::{Evidence, Tally};
 
 /// Judges a line of `changes`, where `passes` is given a tree and whether it has failed before.
 /// Returns the verdict and the number of checks.
@@ -13,19 +15,17 @@ fn settle(
     changes: usize,
     passes: impl Fn(usize, bool) -> bool,
 ) -> (Judgement, u32) {
-    let mut trees = vec![Evidence::Unknown; changes + 1];
-    trees[0] = base;
+    let (mut trees, failure) = (vec![Tally::default(); changes + 1], failure(Gate::RunCheck));
+    trees[0].passes = u32::from(base == Evidence::Passed);
     for checks in 0..1000 {
-        let at = match judge(&trees) {
+        let at = match judge(&Vec::from_iter(trees.iter().map(Tally::evidence))) {
             Judgement::Check(at) => at,
             verdict => return (verdict, checks),
         };
-        trees[at] = match trees[at] {
-            known @ (Evidence::Passed | Evidence::Failed) => panic!("tree {at} had {known:?}"),
-            before if passes(at, before == Evidence::FailedOnce) => Evidence::Passed,
-            Evidence::Unknown => Evidence::FailedOnce,
-            Evidence::FailedOnce => Evidence::Failed,
-        };
+        let known = trees[at].evidence();
+        assert!(!matches!(known, Evidence::Passed | Evidence::Failed), "tree {at} had {known:?}");
+        let has_failed = trees[at].failures > 0;
+        trees[at].add((!passes(at, has_failed)).then_some(&failure));
     }
     panic!("no verdict on {trees:?}");
 }
@@ -67,7 +67,7 @@ proptest! {
     fn one_flaky_failure_costs_a_logarithm_and_blames_nobody(changes in 1..=64usize) {
         let (verdict, checks) = settle(Evidence::Passed, changes, |at, again| at < changes || again);
         prop_assert_eq!(verdict, Judgement::Accept(changes));
-        prop_assert!(checks <= depth(changes) + 2, "{checks} checks");
+        prop_assert!(checks <= depth(changes) + 3, "{checks} checks");
     }
 
     #[test]

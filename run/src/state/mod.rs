@@ -3,6 +3,7 @@
 mod race;
 mod round;
 mod run_events;
+mod tally;
 mod task;
 mod task_events;
 mod thread;
@@ -18,6 +19,8 @@ use deepcode_types::{RunId, Usage};
 
 pub(crate) use self::round::Round;
 pub use self::round::{Fact, Line, Offer};
+pub use self::tally::Evidence;
+pub(crate) use self::tally::Tally;
 use self::task::NeedState;
 pub(crate) use self::task::agent_of;
 pub use self::task::{Landing, Mailbox, Phase, Race, Spending, Task, TaskId};
@@ -28,16 +31,6 @@ use crate::rejection::CheckFailure;
 
 /// Repairs go first, then the tasks with the longest chain of dependents, then the plan's order.
 type Priority = (Reverse<bool>, Reverse<u32>, TaskId);
-
-/// What is known of the run's check on one tree.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Evidence {
-    Unknown,
-    Passed,
-    /// Nobody is blamed for this until it has come back.
-    FailedOnce,
-    Failed,
-}
 
 /// Why an agent takes no tasks.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,8 +75,8 @@ pub struct RunState {
     pub red_base: Option<CheckFailure>,
     pub paused: BTreeMap<AgentName, Millis>,
     pub barred: BTreeMap<AgentName, Bar>,
-    /// The newest failure on each tree, and how many there were; `None` for a tree that passed.
-    verdicts: HashMap<Oid, Option<(CheckFailure, u32)>>,
+    /// By tree.
+    verdicts: HashMap<Oid, Tally>,
     tasks: Vec<Task>,
     by_name: HashMap<String, TaskId>,
     /// Queued tasks by agent, so that a paused agent's tasks cost nothing to pass over.
@@ -252,14 +245,18 @@ impl RunState {
         match self.verdicts.get(&tree) {
             _ if self.settings.checks.check.is_none() => Evidence::Passed,
             None => Evidence::Unknown,
-            Some(None) => Evidence::Passed,
-            Some(Some((_, 1))) => Evidence::FailedOnce,
-            Some(Some(_)) => Evidence::Failed,
+            Some(tally) => tally.evidence(),
         }
     }
 
+    /// Whether a single pass is all that speaks for `tree`.
+    pub(crate) fn has_passed_only_once(&self, tree: Oid) -> bool {
+        self.settings.checks.check.is_some()
+            && self.verdicts.get(&tree).is_some_and(|it| it.passes == 1)
+    }
+
     pub(crate) fn failure_on(&self, tree: Oid) -> Option<&CheckFailure> {
-        self.verdicts.get(&tree)?.as_ref().map(|(failure, _)| failure)
+        self.verdicts.get(&tree)?.failure()
     }
 
     /// Changes a task through `change`, which gives its new phase. The indexes and its dependents

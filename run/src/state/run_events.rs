@@ -4,7 +4,7 @@ use deepcode_config::plan::TaskSpec;
 use deepcode_merge::Oid;
 
 use super::race::entrants_of;
-use super::{Bar, Phase, Progress, RunState, Task, TaskId, weight};
+use super::{Bar, Evidence, Phase, Progress, RunState, Task, TaskId, weight};
 use crate::event::{Ending, RunEvent, StopReason};
 use crate::mail::ParentMail;
 use crate::rejection::CheckFailure;
@@ -19,7 +19,7 @@ impl RunState {
                     self.settings = self.spec.settings.clone();
                     self.verdicts.clear();
                 }
-                self.verdicts.retain(|_, failure| failure.is_none());
+                self.verdicts.retain(|_, tally| tally.evidence() == Evidence::Passed);
                 self.failure = None;
                 self.barred.clear();
             }
@@ -128,12 +128,12 @@ impl RunState {
 
     fn note_verdict(&mut self, tree: Oid, failure: Option<&CheckFailure>) {
         self.checks += 1;
-        let earlier = self.verdicts.remove(&tree).flatten().map_or(0, |(_, count)| count);
-        self.flaky += u32::from(earlier > 0 && failure.is_none());
+        let tally = self.verdicts.entry(tree).or_default();
+        tally.add(failure);
+        self.flaky += u32::from(tally.failures > 0 && tally.evidence() == Evidence::Passed);
         if self.checking.take().is_some_and(|tasks| tasks.is_empty()) && self.tip == self.onto {
             self.red_base = failure.cloned();
         }
-        self.verdicts.insert(tree, failure.map(|failure| (failure.clone(), earlier + 1)));
     }
 
     fn add(&mut self, specs: &[TaskSpec]) {

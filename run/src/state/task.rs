@@ -244,6 +244,11 @@ impl Task {
         self.timing.worked + if is_working { clock - self.timing.since } else { 0 }
     }
 
+    /// How long it has been in its phase, when the run's clock shows `clock`.
+    pub fn time_in_phase(&self, clock: Millis) -> Millis {
+        clock - self.timing.since
+    }
+
     /// The messages that it has not taken in.
     pub(crate) fn waiting_mail(&self) -> impl Iterator<Item = &Mail> {
         self.mailbox.waiting().map(|entry| &entry.mail)
@@ -266,9 +271,14 @@ impl Task {
     /// A model is named for one agent, and means nothing to another.
     pub fn model<'a>(&'a self, settings: &'a Settings) -> Option<&'a str> {
         let is_own = self.agent == agent_of(&self.spec, settings);
-        let is_usual = self.agent.is_some() && self.agent == settings.workers.agent;
-        let usual = settings.workers.model.as_deref().filter(|_| is_usual);
+        let usual = self.agent.as_ref().and_then(|agent| settings.model_of(agent));
         self.spec.model.as_deref().filter(|_| is_own).or(usual)
+    }
+
+    /// The agent that reads its work before that may land.
+    pub fn reviewer<'a>(&'a self, settings: &'a Settings) -> Option<&'a AgentName> {
+        let named = self.spec.reviewer.as_ref().or(settings.workers.reviewer.as_ref());
+        named.filter(|_| self.spec.isolate)
     }
 
     pub fn timeout(&self, settings: &Settings) -> Duration {
@@ -291,7 +301,7 @@ impl Task {
         self.landing.holder.filter(|_| !self.landing.shares_holder)
     }
 
-    pub(crate) fn has_repairs_left(&self, settings: &Settings) -> bool {
+    pub fn has_repairs_left(&self, settings: &Settings) -> bool {
         self.spending.repairs_used < self.spec.repairs.unwrap_or(settings.limits.repairs)
     }
 
@@ -333,7 +343,7 @@ impl Task {
 
     pub(super) fn begin(&mut self, brief: Brief) {
         (self.thread.brief, self.thread.progress) = (brief, Progress::NotStarted);
-        (self.thread.in_doubt, self.spending.strikes) = (None, 0);
+        (self.thread.in_doubt, self.thread.questioned, self.spending.strikes) = (None, None, 0);
         self.mailbox.overlaps.clear();
     }
 
@@ -351,6 +361,7 @@ impl Task {
         (review.approved, review.withdrawn, review.held_back) = (None, None, None);
         // Further work starts from the target, and has a message of its own.
         (thread.work, thread.own_message, thread.reworded) = (None, None, None);
+        thread.forget_repairs();
         Phase::Landed
     }
 

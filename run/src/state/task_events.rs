@@ -27,7 +27,10 @@ impl RunState {
             | TaskEvent::Equipped { .. }
             | TaskEvent::Briefed
             | TaskEvent::Answered { .. }
+            | TaskEvent::Audited { .. }
+            | TaskEvent::Reviewed { .. }
             | TaskEvent::Worked => {}
+            TaskEvent::Questioned => self.transition(id, |task| task.waiting_phase()),
             TaskEvent::Mailed { mail } => {
                 let entry =
                     MailEntry { mail: mail.clone(), delivery: Delivery::Queued, has_woken: false };
@@ -241,6 +244,10 @@ impl Task {
         if self.phase == Phase::Undone {
             (self.landing.commits, self.landing.holder) = (Vec::new(), None);
         }
+        if extra.is_some() {
+            self.thread.forget_repairs();
+        }
+        self.thread.has_weakened = false;
         self.thread.extras.extend(extra.clone());
         (self.spending.repairs_used, self.spending.since_retry) = (0, Usage::default());
         (self.review.approved, self.review.withdrawn, self.landing.remark) = (None, None, None);
@@ -259,6 +266,7 @@ impl Task {
             && self.thread.progress < Progress::Worked;
         if !is_cut_short && self.thread.attempts > 0 {
             self.begin(Brief::Wake);
+            self.thread.forget_repairs();
             (self.spending.repairs_used, self.landing.remark) = (0, None);
         }
         self.waiting_phase()

@@ -9,6 +9,7 @@ use deepcode_types::Conversation;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{SavedWork, TaskEvent, Toolset};
+use crate::findings::{AgentReview, ReviewVerdict, TestFindings};
 use crate::rejection::Rejection;
 
 /// What the current attempt is for.
@@ -92,6 +93,16 @@ pub struct Thread {
     pub in_doubt: Option<Vec<SavedWork>>,
     /// The files that were kept out of its commits as secrets.
     pub withheld: Vec<RepoPath>,
+    /// What the agent had answered when it was asked why it changed nothing, in this attempt.
+    pub questioned: Option<String>,
+    /// What its newest work does to the tests that it found.
+    pub tests: TestFindings,
+    /// Of its newest work.
+    pub review: Option<AgentReview>,
+    /// Its work as it was first sent back, since the user last gave it instructions.
+    pub before_repairs: Option<Oid>,
+    /// Whether it has since been sent back for weakening the tests.
+    pub has_weakened: bool,
     /// From its own commits.
     pub(super) own_message: Option<String>,
     /// What it wrote in place of a message that a hook refused.
@@ -123,6 +134,17 @@ impl Thread {
                 (self.answer, self.output) = (answer.clone(), output.clone());
             }
             TaskEvent::Worked => self.progress = Progress::Worked,
+            TaskEvent::Questioned => {
+                self.questioned = Some(self.answer.clone().unwrap_or_default());
+                self.progress = Progress::Briefed;
+            }
+            TaskEvent::Audited { tests } => (self.tests, self.review) = (tests.clone(), None),
+            TaskEvent::Reviewed { review } => self.review = Some(review.clone()),
+            TaskEvent::Refused { fault } => {
+                let work = self.work.as_ref().map(|work| work.saved.commit);
+                self.before_repairs = self.before_repairs.or(work);
+                self.has_weakened |= matches!(fault, Rejection::Weakened { .. });
+            }
             TaskEvent::Saved { work, message, withheld, side, conflicts } => {
                 if let Some((_, marked)) = &mut self.session.given {
                     Conflict::add_new(marked, conflicts.clone());
@@ -167,6 +189,20 @@ impl Thread {
         deepcode_merge::clean_message(&usable.unwrap_or_else(|| spec.name.to_string()))
     }
 
+    /// Why its work waits for a person, as far as its tests and its reviewer go.
+    pub(crate) fn hold(&self) -> Option<String> {
+        let weakened = self.tests.weakening.as_ref().map(|weakening| format!("it {weakening}"));
+        let Some(AgentReview { agent, verdict, comments }) = &self.review else { return weakened };
+        let opinion = format!("its reviewer, {agent}, did not approve it: {comments}");
+        let reasons: Vec<_> = weakened.into_iter().chain([opinion]).collect();
+        (*verdict != ReviewVerdict::Approve).then(|| reasons.join("; "))
+    }
+
+    /// Takes what it writes next for a first attempt, as the user has asked for something new.
+    pub(super) fn forget_repairs(&mut self) {
+        (self.before_repairs, self.has_weakened) = (None, false);
+    }
+
     /// The conflicts that the current attempt is to repair.
     pub(crate) fn repairing(&self) -> &[Conflict] {
         match &self.brief {
@@ -185,6 +221,8 @@ impl Thread {
     /// Forgets its saved work, and the conversation about it.
     pub(super) fn forget_work(&mut self) {
         (self.work, self.saved, self.conversation, self.withheld) = (None, None, None, Vec::new());
+        (self.tests, self.review) = Default::default();
+        self.forget_repairs();
     }
 
     fn note_kept_apart(&mut self, withheld: &[RepoPath], side: &[RefName]) {

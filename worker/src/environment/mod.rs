@@ -68,7 +68,9 @@ pub(crate) fn build(exec_env: &ExecEnv, program: &Program) -> Result<Environment
             Some(value.clone())
         } else if text == "PATH" {
             foreign.remove_from(value, |entry| toolchains::python_programs(exec_env, entry))
-        } else if matches(&exec_env.pass_env, &text) || !is_secret(&text, &value.to_string_lossy())
+        } else if matches(&exec_env.pass_env, &text)
+            || !(matches(&exec_env.withhold_env, &text)
+                || is_secret(&text, &value.to_string_lossy()))
         {
             foreign.remove_from(value, |_| None)
         } else {

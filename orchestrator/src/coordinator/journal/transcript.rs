@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use deepcode_mailbox::Entry;
-use deepcode_run::Task;
 use deepcode_worker::Activity;
 use parking_lot::Mutex;
 
@@ -44,8 +43,7 @@ struct Rows {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(journal: &'a Journal, task: &Task) -> Self {
-        let (thread, attempt) = (task.thread_of.1.folded(), task.thread.attempts);
+    pub fn new(journal: &'a Journal, thread: String, attempt: u32) -> Self {
         let tail = Arc::new(Tail { thread, attempt, rows: Mutex::default() });
         Self { journal, written: 0, tail }
     }

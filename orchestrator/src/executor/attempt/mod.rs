@@ -1,6 +1,10 @@
 //! One slot session of an attempt: prepare a slot, let the agent work, save, and verify.
 
+mod answer;
+mod base_tests;
+mod limits;
 mod prompt;
+mod review;
 mod turn;
 mod verify;
 
@@ -95,13 +99,13 @@ impl<'a> Attempt<'a> {
 
     fn work(&mut self) -> Result<Finish> {
         if self.spec.thread.progress >= Progress::Worked && self.spec.thread.work.is_none() {
-            return Ok(self.answered());
+            return self.answered();
         } else if let Some(checkout) =
             self.executor.repo.checkout().filter(|_| !self.spec.task.isolate)
         {
             self.sandboxed.slot.prepare_scratch()?;
             self.sandboxed.look_at(checkout);
-            return Ok(self.take_turns()?.unwrap_or_else(|| self.answered()));
+            return self.take_turns()?.map_or_else(|| self.answered(), Ok);
         }
         match self.prepare()? {
             Verdict::Passed => {}

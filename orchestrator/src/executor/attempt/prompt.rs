@@ -10,6 +10,12 @@ use crate::Result;
 use crate::executor::AttemptSpec;
 use crate::locate::TASK_TRAILER;
 
+/// For an agent that has changed nothing.
+pub(super) const QUESTION: &str = "You have changed no file. Was nothing needed, or are you stuck? \
+    If the task is already done, or asked only for an answer, begin your reply with the words \
+    \"Nothing was needed\" and say why. If you could not do it, or have a question, begin with \
+    \"BLOCKED:\" and say what you need. If you can still do it, do it now.";
+
 /// Why a turn is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum TurnReason {
@@ -42,8 +48,16 @@ pub(super) fn for_agent(
             parts.extend(feedback);
             parts.extend(after_power_cut(thread));
             parts.push(ground_rules(attempt));
+            if let Some(answer) = &thread.questioned {
+                parts.push(format!("You have looked at this task before, and answered:\n{answer}"));
+                parts.push(QUESTION.into());
+            }
         }
         Some(TurnReason::Mail) if briefed => {}
+        Some(_) if thread.questioned.is_some() && !has_work && thread.in_doubt.is_none() => {
+            parts.push(format!("You are now in {dir}. Use no path from another directory."));
+            parts.push(QUESTION.into());
+        }
         Some(_) => {
             if let Some(told) = after_power_cut(thread) {
                 // The end of its conversation may be lost as well.
@@ -128,6 +142,14 @@ fn ground_rules(attempt: &Attempt) -> String {
         let check = check.trim().replace('\n', "; ");
         rules.push(format!("Your work is accepted only if `{check}` passes."));
     }
+    if attempt.spec.asks_for_change() {
+        rules.push(
+            "Do not get there by removing, skipping or weakening tests. If you cannot do the task, \
+             or need an answer first, begin your final answer with \"BLOCKED:\" and say what you \
+             need. That is a good outcome: a person reads it, and your work so far is kept."
+                .into(),
+        );
+    }
     rules.join("\n")
 }
 
@@ -188,6 +210,28 @@ fn advice(fault: &Rejection) -> Option<String> {
         Rejection::Rule { rule: Rule::Submodule, .. } => {
             Some("Leave submodules as they were.".into())
         }
+        Rejection::Rule { rule: Rule::Generated | Rule::TooLarge, .. } => {
+            Some("Delete that, or add it to .gitignore.".into())
+        }
+        Rejection::Tokens { .. } => Some(
+            "Take the secret out, and have the code read it from the environment. In a test or an \
+             example, use a placeholder that is plainly not real."
+                .into(),
+        ),
+        Rejection::Review { review } => Some(format!("Its comments were:\n\n{}", review.comments)),
+        Rejection::Weakened { weakening } => {
+            let edits: Vec<_> =
+                weakening.edits.iter().map(|edit| format!("- You {edit}")).collect();
+            let output = weakening.failure.as_ref().map(|failure| failure.output.trim_end());
+            Some(format!(
+                "{}\n\nUndo that, and make the code pass the tests as they were. If the task itself \
+                 calls for those edits, leave them and say why: a person then decides.{}",
+                edits.join("\n"),
+                output
+                    .map(|it| format!(" Without them, the output was:\n\n{it}"))
+                    .unwrap_or_default()
+            ))
+        }
         Rejection::Rule { paths, .. } => {
             let paths: Vec<_> = paths.iter().take(200).map(|path| format!("- {path}")).collect();
             Some(format!(
@@ -205,7 +249,7 @@ fn advice(fault: &Rejection) -> Option<String> {
                         "It passes without the task \"{sibling}\", which has landed. Make your work fit with that."
                     )
                 }
-                _ => "Fix the cause, without weakening the check.".into(),
+                _ => "Fix the cause, without weakening the check. Work that now edits what an existing test expects is held for a person.".into(),
             };
             Some(format!("{ask} The output was:\n\n{}", failure.output.trim_end()))
         }

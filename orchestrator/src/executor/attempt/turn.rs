@@ -1,7 +1,6 @@
 //! The agent's or command's turns in a prepared slot, with their mail and their limits.
 
 use std::fs;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,13 +9,13 @@ use deepcode_config::settings::Price;
 use deepcode_run::mail::{Mail, MailId, Mode};
 use deepcode_run::scheduler::Throttle;
 use deepcode_run::{Brief, Gate, Inbox, Progress, TaskEvent, Thread};
-use deepcode_text::format_duration;
 use deepcode_worker::{Activity, Backend, Capabilities, McpServer, Turn, TurnEnd, TurnEvent};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use super::Attempt;
+use super::limits::{Limits, Overrun};
 use super::prompt::{self, TurnReason};
 use crate::agents::native::{Host, Label};
 use crate::agents::{self, Equipped, Sources};
@@ -102,7 +101,7 @@ impl Attempt<'_> {
         let mut turn = Turn { mail, ..self.compose(can, why, &enclosed)? };
         let Equipped { backend, toolset, needs_flush } = self.equip(backend, why, &mut turn)?;
         let (env, state_dir) = (self.sandboxed.env(), turn.state_dir.clone());
-        let (spec, idle_timeout) = (&self.spec, self.spec.settings.limits.idle_timeout);
+        let (spec, limits) = (&self.spec, Limits::of(&self.spec, time_left, is_agent));
         let price =
             spec.agent.as_ref().and_then(|it| spec.settings.price(it, spec.model.as_deref()));
         let last = waiting.last().map(|mail| mail.id);
@@ -117,27 +116,9 @@ impl Attempt<'_> {
         };
         events.begin_step(if is_agent { "prompt" } else { "command" }, &turn.input);
 
-        let (alive, stop, timeout) =
-            (Notify::new(), self.sandboxed.stop.child(), self.sandboxed.timeout);
-        let mut on_event = |event| {
-            alive.notify_one();
-            listener.hear(event);
-        };
-        let mut fell_silent = false;
-        let (end, timed_out) = executor.envs.runtime().block_on(stop.after(time_left, async {
-            let mut turn = pin!(backend.turn(&env, turn, &stop, &mut on_event));
-            let silence = async {
-                while tokio::time::timeout(idle_timeout, alive.notified()).await.is_ok() {}
-            };
-            tokio::select! {
-                end = &mut turn => return end,
-                // A command may well be quiet for as long as it takes.
-                () = silence, if is_agent => fell_silent = true,
-                () = forwarding => {}
-            }
-            stop.terminate();
-            turn.await
-        }));
+        let stop = self.sandboxed.stop.child();
+        let running = limits.run(&*backend, &env, turn, &stop, forwarding, |it| listener.hear(it));
+        let (end, overrun) = executor.envs.runtime().block_on(running);
         if let Some(with) = toolset.and_then(|recorder| recorder.toolset()) {
             listener.note(TaskEvent::Equipped { with });
         }
@@ -145,22 +126,19 @@ impl Attempt<'_> {
             deepcode_merge::flush_all(&state_dir)?;
         }
         let never_began = !listener.is_new && listener.enclosed.is_some();
-        Ok(match end? {
-            _ if timed_out => {
-                // Or it would start the next attempt at once, and the limit would bound nothing.
-                let cause = format!("{} timed out before it read this", listener.spec.task.name);
-                let waiting = listener.inbox.borrow().mail.clone();
-                for mail in waiting.into_iter().filter(Mail::wakes) {
-                    listener.note(TaskEvent::Undeliverable { id: mail.id, cause: cause.clone() });
-                }
-                TurnEnd::Failed { reason: format!("timed out after {}", format_duration(timeout)) }
+        let end = end?;
+        if overrun == Some(Overrun::Time) {
+            // Or it would start the next attempt at once, and the limit would bound nothing.
+            let cause = format!("{} timed out before it read this", listener.spec.task.name);
+            let waiting = listener.inbox.borrow().mail.clone();
+            for mail in waiting.into_iter().filter(Mail::wakes) {
+                listener.note(TaskEvent::Undeliverable { id: mail.id, cause: cause.clone() });
             }
-            _ if fell_silent => {
-                let time = format_duration(idle_timeout);
-                TurnEnd::Failed {
-                    reason: format!("the agent was silent for {time} (idle_timeout)"),
-                }
-            }
+        }
+        if let Some(overrun) = overrun {
+            return Ok(limits.failure(overrun));
+        }
+        Ok(match end {
             // A command that traps the signal and exits 0 has not finished its work.
             _ if !is_agent && stop.is_requested() => TurnEnd::Stopped,
             TurnEnd::Failed { .. } if never_began && listener.spec.thread.in_doubt.is_some() => {

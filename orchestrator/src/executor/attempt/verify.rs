@@ -1,18 +1,18 @@
-//! What a task's work must pass in its own slot: the rules, the commit hooks, and its own check.
+//! What a task's work must pass before it is offered: the rules, the commit hooks, its own check,
+//! the tests that it found, and its reviewer.
 
-use deepcode_config::plan::check_output;
 use deepcode_merge::Oid;
 use deepcode_merge::slot::Saved;
 use deepcode_run::merge_queue::protected;
-use deepcode_run::{Ending, Gate, Rejection, Rule, TaskEvent};
+use deepcode_run::{Gate, Rejection, Rule, TaskEvent};
 
 use super::Attempt;
-use crate::executor::{AttemptSpec, Finish, Verdict};
+use crate::executor::{Finish, Verdict};
 use crate::receipt::saved_event;
 use crate::{Error, Result};
 
 /// Why work is not offered.
-enum Exit {
+pub(super) enum Exit {
     Finish(Box<Finish>),
     Error(Error),
 }
@@ -24,7 +24,7 @@ impl<E: Into<Error>> From<E> for Exit {
 }
 
 /// Goes on with a value, or ends the slot session.
-type Step<T> = std::result::Result<T, Exit>;
+pub(super) type Step<T> = std::result::Result<T, Exit>;
 
 impl Attempt<'_> {
     /// Judges `tree`, which the slot holds: the parent's tree with the task's change.
@@ -36,28 +36,8 @@ impl Attempt<'_> {
         }
     }
 
-    /// How a task that has nothing to merge ends.
-    pub(super) fn answered(&self) -> Finish {
-        let in_doubt = self.spec.thread.in_doubt.iter().flatten().last();
-        if let Some(work) = in_doubt.filter(|_| self.spec.agent.is_some()) {
-            let saved = &work.name;
-            return Finish::failed(format!(
-                "it did not redo the work that a power cut left in doubt, which is saved as {saved}"
-            ));
-        }
-        let unchanged = Finish::With(TaskEvent::Ended { ending: Ending::Unchanged });
-        self.misfit().map_or(unchanged, Finish::refused)
-    }
-
-    /// How the answer fails its schema, if it does.
-    fn misfit(&self) -> Option<Rejection> {
-        let AttemptSpec { task, thread, .. } = &self.spec;
-        let schema = task.output_schema.as_ref().filter(|_| thread.output.is_none())?;
-        let cause = check_output(schema, thread.answer.as_deref().unwrap_or_default()).err()?;
-        Some(Rejection::Output { cause })
-    }
-
     fn pass_gates(&mut self, mut tree: Oid) -> Step<String> {
+        self.blocked().map_or(Ok(()), end)?;
         self.keeps_rules(tree)?;
         self.misfit().map_or(Ok(()), refuse)?;
         self.keep_resolution(tree)?;
@@ -71,14 +51,16 @@ impl Attempt<'_> {
         if let Some(check) = self.spec.task.check.clone() {
             heed(self.sandboxed.shell(Gate::TaskCheck, &check)?)?;
         }
+        self.audit_tests(tree)?;
+        self.review(tree)?;
         Ok(message)
     }
 
-    fn keeps_rules(&self, tree: Oid) -> Step<()> {
+    fn keeps_rules(&mut self, tree: Oid) -> Step<()> {
         let (repo, parent) = (&self.executor.repo, self.base.parent);
         let changes = repo.changes(parent, tree)?;
         if changes.is_empty() || self.spec.thread.work.is_none() || !self.spec.task.isolate {
-            return end(self.answered());
+            return end(self.answered()?);
         }
         let conflicts = repo.unresolved(&self.base.conflicts, self.base.marked_in, tree)?;
         if !conflicts.is_empty() {
@@ -95,7 +77,9 @@ impl Attempt<'_> {
             (Rule::DeletedEverything, emptied.map(|change| change.path.clone()).collect()),
         ];
         let fault = broken.into_iter().find(|(_, paths)| !paths.is_empty());
-        fault.map_or(Ok(()), |(rule, paths)| refuse(Rejection::Rule { rule, paths }))
+        fault.map_or(Ok(()), |(rule, paths)| refuse(Rejection::Rule { rule, paths }))?;
+        let (checks, claims) = (&self.spec.settings.checks, &self.spec.task.claims);
+        deepcode_audit::unfit(repo, parent, &changes, checks, claims)?.map_or(Ok(()), refuse)
     }
 
     /// A conflict with nothing to mark may be settled by changing nothing. That choice must be
@@ -147,10 +131,10 @@ fn heed(verdict: Verdict) -> Step<()> {
     }
 }
 
-fn refuse(fault: Rejection) -> Step<()> {
+pub(super) fn refuse(fault: Rejection) -> Step<()> {
     end(Finish::refused(fault))
 }
 
-fn end<T>(finish: Finish) -> Step<T> {
+pub(super) fn end<T>(finish: Finish) -> Step<T> {
     Err(Exit::Finish(Box::new(finish)))
 }

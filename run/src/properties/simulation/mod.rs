@@ -54,7 +54,7 @@ fn name(index: usize) -> TaskName {
     format!("t{index}").parse().unwrap()
 }
 
-fn failure(gate: Gate) -> CheckFailure {
+pub fn failure(gate: Gate) -> CheckFailure {
     let (command, ending) = ("check".into(), "exit code 1".into());
     CheckFailure { gate, command, ending, unrunnable: false, output: "no".into() }
 }
@@ -100,6 +100,7 @@ impl Simulation {
             shared: false,
             unborn: false,
             source: None,
+            has_default_check: false,
         };
         let mut run = Self {
             state: RunState::new("run".parse().unwrap(), spec.clone(), 0),
@@ -372,6 +373,7 @@ impl Simulation {
             name: RefName::saved(&["run", task.name().as_str()]),
             commit: self.repo.edit(parent, |tree| tree.extend([change])),
             file_count: 1,
+            lines: None,
             files: change.file.map(path).into_iter().collect(),
         });
         self.changes

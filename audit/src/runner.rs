@@ -1,0 +1,81 @@
+//! Whether the rest of a change explains its edit of what runs the tests.
+
+use std::collections::HashSet;
+
+use crate::code::{CodeChange, names};
+use crate::commands::shell_words;
+use crate::document::{Document, File};
+use crate::role::{Role, file_name, stem};
+use crate::strength::{Strength, has_assertion};
+use crate::syntax::{Language, Source};
+
+/// The names of the files and folders that a change adds and deletes.
+pub(crate) struct Paths<'a> {
+    added: HashSet<&'a str>,
+    deleted: HashSet<&'a str>,
+    /// An option that names one of these could select it in place of the others.
+    added_tests: HashSet<&'a str>,
+}
+
+impl<'a> Paths<'a> {
+    pub fn new(files: &'a [File]) -> Self {
+        let parts = |it: &'a Document| it.name.split('/').chain([stem(&it.name)]);
+        let mut paths = Self { added: [].into(), deleted: [].into(), added_tests: [].into() };
+        for File { old, new } in files {
+            match (old, new) {
+                (Some(old), Some(new)) if old.path == new.path => {}
+                (None, Some(new))
+                    if new.role != Role::Code && !matches!(new.role, Role::Manifest(_)) =>
+                {
+                    paths.added_tests.extend([file_name(&new.name), stem(&new.name)]);
+                }
+                _ => {
+                    paths.deleted.extend(old.iter().flat_map(parts));
+                    paths.added.extend(new.iter().flat_map(parts));
+                }
+            }
+        }
+        paths
+    }
+}
+
+/// Whether the edit from `old` to `new` only follows files that came and went, passes options to a
+/// compiler, or changes what an assertion expects.
+pub(crate) fn is_explained(old: &str, new: &str, paths: &Paths, code: &CodeChange) -> bool {
+    let [(old_assertions, old), (new_assertions, new)] = [old, new].map(|text| {
+        let (assertions, rest): (Vec<_>, Vec<_>) = text.lines().partition(|line| {
+            !line.contains("-assert")
+                && has_assertion(Source::plain(line).tokens(0..line.len()), Language::Shell)
+        });
+        let assertions = assertions.join("\n");
+        let source = Source::plain(&assertions);
+        let strength = Strength::of(source.tokens(0..assertions.len()), Language::Shell);
+        (strength, rest.into_iter().flat_map(shell_words).collect::<HashSet<_>>())
+    });
+    let names_one = |word: &str, of: &HashSet<&str>| {
+        let last = word.split('/').rfind(|part| part.contains(char::is_alphanumeric));
+        last.is_some_and(|last| of.contains(last) || of.contains(stem(last)))
+            || word.split('/').any(|part| of.contains(part))
+    };
+    let is_for_compiler = |word: &str| {
+        regex!(r"^-([lLIOW]\S*|std|pthread|g)$|^(c|gnu)(\+\+)?\d+$|^&&$").is_match(word)
+    };
+    let is_gone =
+        |word: &str| names_one(word, &paths.deleted) || names(word).any(|it| code.is_gone(it));
+    let (dropped, added): (Vec<_>, Vec<_>) =
+        (old.difference(&new).collect(), new.difference(&old).collect());
+    if new.is_empty() && !old.is_empty() {
+        // The part is gone, with what it ran.
+        return dropped.into_iter().any(|word| is_gone(word));
+    }
+    let lists_tests = !old.is_empty()
+        && old.iter().any(|word| Role::of(word) == Role::Tests && new.contains(word));
+    let is_new = |word: &str| {
+        names_one(word, &paths.added) || (lists_tests && names_one(word, &paths.added_tests))
+    };
+    let asserts_as_much =
+        !new_assertions.is_weaker(&old_assertions) && !new_assertions.skips_more(&old_assertions);
+    asserts_as_much
+        && dropped.into_iter().all(|word| is_gone(word) || is_for_compiler(word))
+        && added.into_iter().all(|word| is_new(word) || is_for_compiler(word))
+}
