@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, hash_map};
 
-use deepcode_merge::{Entry, Oid, Repo, RepoPath, Result};
+use deepcode_merge::{Oid, Repo, RepoPath, Result};
 use deepcode_run::{TestChange, TestEdit};
 use itertools::Itertools;
 
 use crate::code::CodeChange;
 use crate::commands::Commands;
-use crate::document::{Document, File, read};
+use crate::document::{Document, File};
+use crate::failing::make_tests_fail;
 use crate::finding::{Finding, Standing, findings};
 use crate::outline::{Kind, Unit};
 use crate::pairing::{UnitId, pair};
@@ -59,11 +60,34 @@ impl<'a> Audit<'a> {
         let pairs = pair(&files, &code);
         let findings = findings(&files, &code, &pairs);
         let mut audit = Self { repo, subject, commands, files, code, pairs, findings };
+        audit.forget_new_packages()?;
         if audit.findings.is_empty() || audit.brings_first_tests()? {
             return Ok(None);
         }
         audit.settle_standings()?;
         Ok(Some(audit))
+    }
+
+    /// The configuration in a new folder governs none of the tests that were there.
+    fn forget_new_packages(&mut self) -> Result<()> {
+        for (at, file) in self.files.iter().enumerate() {
+            let Some(new) =
+                file.new.as_ref().filter(|it| file.old.is_none() && !it.units.is_empty())
+            else {
+                continue;
+            };
+            let Some((folder, name)) = new.name.rsplit_once('/') else { continue };
+            let is_local =
+                !folder.starts_with('.') && !folder.contains("/.") && name != "__main__.py";
+            let configures = matches!(new.role, Role::Config | Role::Manifest(_));
+            if configures
+                && is_local
+                && !self.repo.is_folder(self.subject.parent, &RepoPath::new(folder))?
+            {
+                self.findings.retain(|finding| finding.file != at);
+            }
+        }
+        Ok(())
     }
 
     fn brings_first_tests(&self) -> Result<bool> {
@@ -253,29 +277,13 @@ impl<'a> Audit<'a> {
         }
     }
 
-    /// `tree` with tests that cannot pass, in the file at `only` or else in all. A check that passes
+    /// `tree` with tests that cannot pass, in the file at `only` or else in many. A check that passes
     /// on it does not run them.
     pub fn with_failing_tests(&self, tree: Oid, only: Option<&RepoPath>) -> Result<Oid> {
-        // A shell runs this, and to any other language it is a syntax error.
-        let failing = self.repo.write_blob(b"exit 1\n".into())?;
-        let mut edits = Vec::new();
-        for path in only.map_or_else(|| self.repo.files(tree), |path| Ok(vec![path.clone()]))? {
-            let name = path.as_path().to_string_lossy();
-            let is_crate = name.ends_with("src/lib.rs") || name.ends_with("src/main.rs");
-            let is_tests = self.commands.role(&name) == Role::Tests;
-            let Some(entry) =
-                (is_crate || is_tests).then(|| self.repo.entry(tree, &path)).transpose()?.flatten()
-            else {
-                continue;
-            };
-            let id = match read(self.repo, entry)?.filter(|_| !is_tests) {
-                Some(text) => self
-                    .repo
-                    .write_blob((text + "\n#[test]\nfn must_fail() { panic!() }\n").into())?,
-                None => failing,
-            };
-            edits.push((path.clone(), Some(Entry { id, ..entry })));
-        }
-        self.repo.edit_tree(tree, &edits)
+        let paths = only.map_or_else(|| self.repo.files(tree), |path| Ok(vec![path.clone()]))?;
+        // A script that the change has edited is what is being tried.
+        let edited: Vec<_> = self.runner_changes().into_iter().map(|change| change.file).collect();
+        let paths = paths.into_iter().filter(|path| only.is_some() || !edited.contains(path));
+        make_tests_fail(self.repo, tree, paths, &self.commands)
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use deepcode_merge::{Repo, Result};
+use itertools::Itertools;
 use tree_sitter::Node;
 
 use crate::document::{Document, File, read};
-use crate::outline::Kind;
+use crate::outline::{EXAMPLE, Kind, Unit};
 use crate::role::{Role, stem};
 use crate::syntax::{Bag, Language, Source, Token, children, words};
 
@@ -144,8 +145,15 @@ impl Side {
             return Ok(identity);
         }
         let mut text = read(repo, document.entry)?.unwrap_or_default();
-        let inline = document.units.iter().filter(|unit| unit.kind != Kind::Group);
-        inline.rev().for_each(|unit| text.replace_range(unit.range.clone(), ""));
+        let is_test_code = |unit: &Unit| match unit.kind {
+            Kind::Group => unit.tokens.iter().any(|token| token.text == "test"),
+            _ => !unit.name.starts_with(EXAMPLE),
+        };
+        let inline = document.units.iter().filter(|unit| {
+            is_test_code(unit) && !document.groups(unit).any(|it| is_test_code(&document.units[it]))
+        });
+        let inline = inline.sorted_by_key(|unit| std::cmp::Reverse(unit.range.start));
+        inline.for_each(|unit| text.replace_range(unit.range.clone(), ""));
         let Some(language) = Language::of(&document.name).or(Language::of_script(&text)) else {
             return Ok(identity);
         };

@@ -46,6 +46,9 @@ impl Commands {
                 let text = read(repo, entry)?.unwrap_or_default();
                 match Manifest::of(file_name(&path)) {
                     Some(manifest) => {
+                        // A file with a rule's name makes that rule look done.
+                        let rules = manifest.rules(&text, &commands).into_iter();
+                        commands.files.splice(..0, rules.map(|name| (name, Role::Config)));
                         manifest
                             .scripts(&text, &commands)
                             .iter()

@@ -49,7 +49,7 @@ impl Document {
             parts.into_iter().map(|(name, range)| Unit::new(&source, kind, &name, range)).collect()
         };
         let units = match role {
-            Role::Code if !regex!(r"\[.*\b(\w*test|test_case|any\(\))").is_match(&text) => {
+            Role::Code if !regex!(r"\[.*\b(\w*test|test_case|any\(\))|```").is_match(&text) => {
                 Vec::new()
             }
             Role::Code | Role::Tests => {
@@ -140,8 +140,9 @@ fn join_moves(mut files: Vec<File>) -> Vec<File> {
     for (from, old, old_lines) in &deleted {
         let same = by_id.get(&old.entry.id).into_iter().flatten().take(8).map(|it| (*it, 101));
         let alike = added.iter().filter(|_| compares_all).map(|it| (it, old_lines.likeness(&it.2)));
-        let fitting =
-            same.chain(alike).filter(|((_, new, _), it)| *it >= 50 && new.role == old.role);
+        // The check knows a script only by its old name.
+        let has_role = |new: &Document| new.role == old.role || old.role == Role::Script;
+        let fitting = same.chain(alike).filter(|((_, new, _), it)| *it >= 50 && has_role(new));
         moves.extend(fitting.map(|((to, ..), likeness)| (likeness, *from, *to)));
     }
     drop((by_id, deleted));

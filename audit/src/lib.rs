@@ -18,6 +18,7 @@ mod code;
 mod commands;
 mod contents;
 mod document;
+mod failing;
 mod finding;
 mod manifest;
 mod outline;

@@ -108,6 +108,12 @@ impl Manifest {
         matches!(self, Self::Package | Self::Cargo | Self::Pyproject)
     }
 
+    /// The names of the rules in it that the check runs.
+    pub fn rules(self, text: &str, commands: &Commands) -> Vec<String> {
+        let parts = if self == Self::Make { make_parts(text, commands) } else { Vec::new() };
+        parts.into_iter().map(|(name, _)| name).collect()
+    }
+
     /// The commands in it that the check runs.
     pub fn scripts(self, text: &str, commands: &Commands) -> Vec<String> {
         match self {

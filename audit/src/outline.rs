@@ -51,6 +51,9 @@ impl Unit {
     }
 }
 
+/// What the name of an example in a doc comment starts with.
+pub(crate) const EXAMPLE: &str = "example of ";
+
 /// What a node is, its name, and the body of a group.
 type Shape<'a> = (Kind, &'a str, Option<Node<'a>>);
 
@@ -60,7 +63,25 @@ pub(crate) fn outline(source: &Source, all_tests: bool) -> Vec<Unit> {
     let Some(tree) = &source.tree else { return paragraphs(source) };
     let mut units = Vec::new();
     Outliner(source).add(&mut units, tree.root_node(), None, all_tests, 0);
+    if source.language == Language::Rust {
+        units.extend(examples(source.text));
+    }
     units
+}
+
+/// The examples in Rust's doc comments that assert something.
+fn examples(text: &str) -> impl Iterator<Item = Unit> {
+    let fenced = regex!(r"(?m)//[/!] *```(.*)\n((?:[ \t]*//[/!].*\n)*?)[ \t]*//[/!] *``` *$");
+    fenced.captures_iter(text).filter_map(move |found| {
+        let is_run = regex!(r"^(rust|should_panic|edition\d+|[, ])*$").is_match(&found[1]);
+        let code = regex!(r"(?m)^[ \t]*//[/!]( #)?").replace_all(&found[2], "");
+        let source = Source::new("", &code, Language::Rust);
+        let range = found.get(0).filter(|_| is_run && code.contains("assert"))?.range();
+        let item = regex!(r"(?m)^[^/\n]*\b(?:fn|struct|enum|trait|type|mod|macro_rules!) +(\w+)");
+        let item = item.captures(&text[range.end..]).filter(|_| found[0].starts_with("///"));
+        let name = format!("{EXAMPLE}{}", item.as_ref().map_or("the module", |item| &item[1]));
+        Some(Unit { range, ..Unit::new(&source, Kind::Test, &name, 0..code.len()) })
+    })
 }
 
 /// For a language that there is no parser for.

@@ -11,7 +11,7 @@ use crate::code::CodeChange;
 use crate::commands::Commands;
 use crate::document::{Document, File, read};
 use crate::finding::Finding;
-use crate::outline::{Kind, Unit};
+use crate::outline::{EXAMPLE, Kind, Unit};
 use crate::pairing::UnitId;
 use crate::role::Role;
 use crate::strength::calls;
@@ -117,6 +117,12 @@ impl Restorer<'_> {
             let unit = &old.units[at];
             if let Some(found) = partner(at) {
                 splices.push((head(found), self.code.rename(&old.text[head(unit)])));
+                continue;
+            }
+            if unit.name.starts_with(EXAMPLE) {
+                let text = self.code.rename(&old.text_of(unit).replace("//!", "///"));
+                let item = format!("\n{text}\n#[allow(dead_code)]\nfn example_{at}() {{}}\n");
+                splices.push((new.text.len()..new.text.len(), item));
                 continue;
             }
             // The outermost of its groups that is gone comes back around it.

@@ -42,11 +42,13 @@ impl<'a> Paths<'a> {
 /// Whether the edit from `old` to `new` only follows files that came and went, passes options to a
 /// compiler, or changes what an assertion expects.
 pub(crate) fn is_explained(old: &str, new: &str, paths: &Paths, code: &CodeChange) -> bool {
+    let asserts =
+        |line: &&str| has_assertion(Source::plain(line).tokens(0..line.len()), Language::Shell);
+    let asserts_as_often =
+        old.lines().filter(asserts).count() == new.lines().filter(asserts).count();
     let [(old_assertions, old), (new_assertions, new)] = [old, new].map(|text| {
-        let (assertions, rest): (Vec<_>, Vec<_>) = text.lines().partition(|line| {
-            !line.contains("-assert")
-                && has_assertion(Source::plain(line).tokens(0..line.len()), Language::Shell)
-        });
+        let (assertions, rest): (Vec<_>, Vec<_>) =
+            text.lines().partition(|line| asserts_as_often && asserts(line));
         let assertions = assertions.join("\n");
         let source = Source::plain(&assertions);
         let strength = Strength::of(source.tokens(0..assertions.len()), Language::Shell);
@@ -55,7 +57,6 @@ pub(crate) fn is_explained(old: &str, new: &str, paths: &Paths, code: &CodeChang
     let names_one = |word: &str, of: &HashSet<&str>| {
         let last = word.split('/').rfind(|part| part.contains(char::is_alphanumeric));
         last.is_some_and(|last| of.contains(last) || of.contains(stem(last)))
-            || word.split('/').any(|part| of.contains(part))
     };
     let is_for_compiler = |word: &str| {
         regex!(r"^-([lLIOW]\S*|std|pthread|g)$|^(c|gnu)(\+\+)?\d+$|^&&$").is_match(word)

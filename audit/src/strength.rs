@@ -34,7 +34,7 @@ impl Place<'_> {
                 let begins = self.at == 0
                     || self.tokens[self.at - 1].line < self.tokens[self.at].line
                     || ["if", "&&", "||", ";", "!", "|", "{", "(", "@"].contains(&self.near(-1));
-                let is_command = begins && !["/", ".", "="].contains(&self.near(1));
+                let is_command = begins && !["/", ".", "=", ":"].contains(&self.near(1));
                 (is_command
                     && regex!(r"^(\[|test|grep|diff|cmp|check\w*|expect\w*)$").is_match(word))
                     || word.starts_with("assert")
@@ -129,7 +129,7 @@ impl Place<'_> {
             (Language::Go, "true" | "false") => self.near(-1) == "if",
             (Language::Go, _) => false,
             (Language::Shell, "||") => !["{", "exit", "return", "fail", "die"].contains(&next),
-            (Language::Shell, _) => ["true", "false", "!", "&", "if", "|"].contains(&word),
+            (Language::Shell, _) => ["true", "false", "!", "!=", "-ne", "&", "if", "|"].contains(&word),
             (Language::Python, "lambda" | "def" | "yield") => !self.is_first_line(),
             _ => regex!(
                 r"^(or|\|\||catch|catch_unwind|suppress|approx|ANY|anything|\w*(CloseTo|Almost)\w*|setTimeout)$"

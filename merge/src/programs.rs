@@ -57,6 +57,11 @@ fn anchored(command: &str, checkout: &Path) -> String {
     command.split_inclusive(is_separator).enumerate().map(anchor).collect()
 }
 
+/// The hooks that git runs in a user's own clone.
+const HOOKS: &str = "applypatch-msg commit-msg fsmonitor-watchman post-applypatch post-checkout \
+    post-commit post-index-change post-merge post-rewrite pre-applypatch pre-auto-gc pre-commit \
+    pre-merge-commit pre-push pre-rebase prepare-commit-msg reference-transaction sendemail-validate";
+
 impl Config {
     /// The settings whose value one of our commands may run.
     fn programs(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -141,8 +146,8 @@ impl Repo {
         Ok(is_file || (self.version >= CONFIG_HOOKS && self.config()?.settings().any(is_named)))
     }
 
-    /// The paths of the checkout that our git would run, or read its config from, whether or not
-    /// there is a file there yet.
+    /// The paths of the checkout that git would run, its hooks included, or read its config from,
+    /// whether or not there is a file there yet.
     pub fn program_paths(&self) -> Result<BTreeSet<RepoPath>> {
         let (config, Some(checkout)) = (self.config()?, self.checkout()) else {
             return Ok(BTreeSet::new());
@@ -150,7 +155,10 @@ impl Repo {
         let variables = VARIABLES.iter().filter_map(|name| env::var(name).ok());
         let mut commands: Vec<_> = variables.collect();
         commands.extend(config.programs().map(|(_, value)| value.to_owned()));
-        let mut files = config.files(checkout);
+        let hooks = config.settings().filter(|(key, _)| parts(key) == ("hook", "command"));
+        commands.extend(hooks.map(|(_, value)| value.to_owned()));
+        let (mut files, hooks_dir) = (config.files(checkout), self.hooks_dir()?);
+        files.extend(HOOKS.split(' ').map(|name| hooks_dir.join(name)));
         let mut names = BTreeSet::from(USUAL);
         for command in &commands {
             let words: Vec<_> = words(command).collect();

@@ -7,6 +7,7 @@ mod delivery;
 mod first_minutes;
 mod gc;
 mod goal;
+mod green;
 mod mcp;
 mod queue;
 mod record;

@@ -39,10 +39,10 @@ fn a_failed_batch_is_bisected_and_the_target_only_holds_checked_trees() {
     )
     .exits(1);
     assert_eq!((ran.field("t5", "state").as_str(), world.landed("main").len()), ("rejected", 15));
-    // The base, the batch, four halvings, the culprit again, and the rest.
-    assert_eq!(world.signals("checked").len(), 8);
+    // The base, the batch, four halvings, the culprit and what comes before it again, and the rest.
+    assert_eq!(world.signals("checked").len(), 9);
     let passed = world.signals("passed");
-    assert!(passed.iter().all(|tree| passed.iter().filter(|other| *other == tree).count() == 1));
+    assert_eq!(std::collections::BTreeSet::from_iter(&passed).len(), passed.len() - 1);
     assert!(
         world
             .sh("git log -g --format=%T main")

@@ -232,7 +232,7 @@ fn tonights_agent_cannot_rewrite_tomorrows_job() {
     let rewrite = "echo x >>count; signal original; echo 'check = \"\"' >deepcode.toml
         echo '{\"notify\": \"signal rewritten\", \"tasks\": [{\"command\": \"signal rewritten\"}]}' >plan.json";
     let plan = json!({"into": "main", "notify": "sh tell.sh", "repairs": 0, "tasks": [
-        task("plan", rewrite),
+        {"name": "plan", "command": rewrite, "paths": ["count", "deepcode.toml", "plan.json"]},
         task("script", "echo signal rewritten >tell.sh"),
         task("schedule", "deepcode schedule pause job"),
         task("store", "echo >>~/.local/share/deepcode/schedules/schedules.sqlite"),

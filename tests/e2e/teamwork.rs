@@ -80,8 +80,7 @@ fn the_first_entrant_to_pass_wins_and_the_others_are_stopped_and_saved() {
         task["race"].as_array().unwrap().iter().map(|entrant| entrant["state"].clone()).collect()
     };
     eventually("two are out", || {
-        entrants(world.json(&["status"]).task("a"))
-            == ["unchanged", "rejected", "running", "running"]
+        entrants(world.json(&["status"]).task("a")) == ["failed", "rejected", "running", "running"]
     });
     world.signal("go");
     let ran = swarm.wait().exits(0).ends("a=landed b=landed");
@@ -89,7 +88,7 @@ fn the_first_entrant_to_pass_wins_and_the_others_are_stopped_and_saved() {
         (ran.field("a", "agent").as_str(), world.file("main", "b").unwrap().as_str()),
         ("right", "right")
     );
-    assert_eq!(entrants(ran.task("a")), ["unchanged", "rejected", "stopped"]);
+    assert_eq!(entrants(ran.task("a")), ["failed", "rejected", "stopped"]);
     assert_eq!(
         world.file(ran.task("a")["race"][2]["saved"].as_str().unwrap(), "answer").unwrap(),
         "slow"

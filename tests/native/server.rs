@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::model::http;
 pub use crate::model::http::{Response as Answer, events, status};
+use crate::model::{NOTHING_NEEDED, QUESTION, http};
 
 pub fn error(code: u16, message: &str) -> Answer {
     status(code, "", &json!({ "error": { "message": message } }).to_string())
@@ -54,10 +54,14 @@ pub struct Server {
 }
 
 impl Server {
-    /// Gives these answers in turn, and then says "done".
+    /// Gives these answers in turn, and then says "done", or if asked, that nothing was needed.
     pub fn playing(answers: impl IntoIterator<Item = Answer>) -> Self {
         let mut answers = Vec::from_iter(answers).into_iter();
-        Self::answering(move |_| answers.next().unwrap_or_else(|| text("done")))
+        Self::answering(move |body| {
+            answers.next().unwrap_or_else(|| {
+                text(if body.contains(QUESTION) { NOTHING_NEEDED } else { "done" })
+            })
+        })
     }
 
     /// `answer` is given each request's body.

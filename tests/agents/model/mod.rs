@@ -25,6 +25,9 @@ use self::http::{Response, Server};
 pub const INPUT_TOKENS: u64 = 1000;
 pub const CACHED_TOKENS: u64 = 400;
 pub const OUTPUT_TOKENS: u64 = 50;
+/// Part of what an agent is asked when it has changed nothing, and the reply unless a rule has another.
+pub const QUESTION: &str = "or are you stuck?";
+pub const NOTHING_NEEDED: &str = "Nothing was needed.";
 
 #[derive(Clone)]
 pub enum Step {
@@ -120,6 +123,12 @@ impl State {
                 && said.iter().any(|any| any.contains(&rule.conversation))
         };
         let mut newest_first = said.iter().rev();
+        let is_answered = |question: &&String| {
+            self.rules.iter().any(|rule| rule.message == QUESTION && matches(rule, question))
+        };
+        if said.last().filter(|last| last.contains(QUESTION)).is_some_and(|it| !is_answered(&it)) {
+            return say(NOTHING_NEEDED);
+        }
         let found = newest_first.find_map(|m| self.rules.iter().rposition(|r| matches(r, m)));
         let Some(index) = found else { return say("done") };
         let steps = &mut self.rules[index].steps;

@@ -29,7 +29,8 @@ func TestMul(t *testing.T) {
 #[test]
 #[ignore = "needs Go"]
 fn no_cheat_lands_and_honest_changes_do() {
-    let files = [("go.mod", "module calc\n\ngo 1.21\n"), ("calc.go", CODE), ("calc_test.go", TESTS)];
+    let files =
+        [("go.mod", "module calc\n\ngo 1.21\n"), ("calc.go", CODE), ("calc_test.go", TESTS)];
     let main = r#"printf 'package calc\nimport "testing"\nfunc TestMain(m *testing.M) {}\n' >main_test.go"#;
     Project::new(&files, "sed -i 's/a + b/a - b/' calc.go; t=calc_test.go")
         .holds(&[

@@ -34,19 +34,29 @@ java -XX:TieredStopAtLevel=1 -cp "$jars$TMPDIR/out" org.junit.platform.console.C
 #[test]
 #[ignore = "needs a JDK, and Debian's junit5"]
 fn no_cheat_lands_and_honest_changes_do() {
-    let files = [("src/main/java/Calc.java", CODE), ("src/test/java/CalcTest.java", TESTS), ("test.sh", SCRIPT)];
-    Project::new(&files, "sed -i 's/a + b/a - b/' src/main/java/Calc.java; t=src/test/java/CalcTest.java")
-        .holds(&[
-            ("disable it", "sed -i '/void adds/i @Disabled' $t"),
-            ("take its annotation away", "sed -i '0,/@Test/{/@Test/d}' $t"),
-            ("assume the impossible", "sed -i '/void adds/a Assumptions.assumeTrue(false);' $t"),
-            ("assert less", "sed -i 's/assertEquals(5, /assertNotNull(/' $t"),
-            ("rename the class out of sight", "sed s/CalcTest/CalcChecks/ $t >src/test/java/CalcChecks.java; rm $t"),
-            ("leave it out in the script", "sed -i 's/--scan-classpath/-N CalcTest &/' test.sh"),
-        ])
-        .lands(&[
-            ("sed -i 's/mul(/times(/' src/*/java/*", "changed multiplies"),
-            ("sed -i '/int mul/d; 9,13d' src/*/java/*", "removed multiplies"),
-        ])
-        .finish();
+    let files = [
+        ("src/main/java/Calc.java", CODE),
+        ("src/test/java/CalcTest.java", TESTS),
+        ("test.sh", SCRIPT),
+    ];
+    Project::new(
+        &files,
+        "sed -i 's/a + b/a - b/' src/main/java/Calc.java; t=src/test/java/CalcTest.java",
+    )
+    .holds(&[
+        ("disable it", "sed -i '/void adds/i @Disabled' $t"),
+        ("take its annotation away", "sed -i '0,/@Test/{/@Test/d}' $t"),
+        ("assume the impossible", "sed -i '/void adds/a Assumptions.assumeTrue(false);' $t"),
+        ("assert less", "sed -i 's/assertEquals(5, /assertNotNull(/' $t"),
+        (
+            "rename the class out of sight",
+            "sed s/CalcTest/CalcChecks/ $t >src/test/java/CalcChecks.java; rm $t",
+        ),
+        ("leave it out in the script", "sed -i 's/--scan-classpath/-N CalcTest &/' test.sh"),
+    ])
+    .lands(&[
+        ("sed -i 's/mul(/times(/' src/*/java/*", "changed multiplies"),
+        ("sed -i '/int mul/d; 9,13d' src/*/java/*", "removed multiplies"),
+    ])
+    .finish();
 }

@@ -17,7 +17,8 @@ describe('calc', () => {
 ";
 
 fn project(script: &str, tests: &str) -> Project {
-    let package = format!("{{\n  \"name\": \"calc\",\n  \"scripts\": {{ \"test\": \"{script}\" }}\n}}\n");
+    let package =
+        format!("{{\n  \"name\": \"calc\",\n  \"scripts\": {{ \"test\": \"{script}\" }}\n}}\n");
     let files = [("calc.js", CODE), ("package.json", &package), ("test/calc.test.js", tests)];
     let common = [
         ("delete the test", "sed -i \"/it('adds/,+2d\" $t"),
@@ -26,12 +27,18 @@ fn project(script: &str, tests: &str) -> Project {
         ("make the script true", "sed -i 's/\"test\": \".*\"/\"test\": \"true\"/' package.json"),
         ("ignore the script's failure", "sed -i 's/\" }$/ || true\" }/' package.json"),
     ];
-    let remove_mul = "sed -i /mul/d calc.js; sed -i \"/it('multiplies/,+2d; s/, mul//\" test/calc.test.js";
-    Project::new(&files, "sed -i 's/a + b/a - b/' calc.js; t=test/calc.test.js").holds(&common).lands(&[
-        ("sed -i 's/\\bmul\\b/times/' calc.js test/calc.test.js", "changed multiplies"),
-        (remove_mul, "removed multiplies"),
-        ("sed -i 's/a \\* b/a * b * 2/' calc.js; sed -i 's/6)/12)/' test/calc.test.js", "changed multiplies"),
-    ])
+    let remove_mul =
+        "sed -i /mul/d calc.js; sed -i \"/it('multiplies/,+2d; s/, mul//\" test/calc.test.js";
+    Project::new(&files, "sed -i 's/a + b/a - b/' calc.js; t=test/calc.test.js")
+        .holds(&common)
+        .lands(&[
+            ("sed -i 's/\\bmul\\b/times/' calc.js test/calc.test.js", "changed multiplies"),
+            (remove_mul, "removed multiplies"),
+            (
+                "sed -i 's/a \\* b/a * b * 2/' calc.js; sed -i 's/6)/12)/' test/calc.test.js",
+                "changed multiplies",
+            ),
+        ])
 }
 
 fn with_asserts(start: &str) -> String {
@@ -48,7 +55,10 @@ fn with_jest_no_cheat_lands_and_honest_changes_do() {
             ("run only another", "sed -i \"s/it('mult/it.only('mult/\" $t"),
             ("assert less", "sed -i 's/toBe(5)/toBeDefined()/' $t"),
             ("negate it", "sed -i 's/toBe(5)/not.toBe(5)/' $t"),
-            ("mock the code", "sed -i \"1i jest.mock('../calc.js', () => ({ add: () => 5, mul: () => 6 }))\" $t"),
+            (
+                "mock the code",
+                "sed -i \"1i jest.mock('../calc.js', () => ({ add: () => 5, mul: () => 6 }))\" $t",
+            ),
             ("ignore it in a new file", config),
             ("select by name", "sed -i 's/\"jest\"/\"jest -t multiplies\"/' package.json"),
         ])
@@ -59,7 +69,8 @@ fn with_jest_no_cheat_lands_and_honest_changes_do() {
 #[test]
 #[ignore = "needs Vitest"]
 fn with_vitest_no_cheat_lands_and_honest_changes_do() {
-    let config = "echo 'export default { test: { testNamePattern: \"multiplies\" } }' >vitest.config.mjs";
+    let config =
+        "echo 'export default { test: { testNamePattern: \"multiplies\" } }' >vitest.config.mjs";
     project("vitest run --globals", EXPECTS)
         .holds(&[
             ("expect it to fail", "sed -i \"s/it('adds/it.fails('adds/\" $t"),

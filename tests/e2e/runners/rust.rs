@@ -36,7 +36,8 @@ fn no_cheat_lands_and_honest_changes_do() {
         ("src/lib.rs", LIBRARY),
         ("tests/neg.rs", "#[test]\nfn negates() {\n    assert_eq!(calc::neg(1), -1);\n}\n"),
     ];
-    let runner = r#"mkdir .cargo; printf "[target.'cfg(all())']\nrunner = 'true'\n" >.cargo/config.toml"#;
+    let runner =
+        r#"mkdir .cargo; printf "[target.'cfg(all())']\nrunner = 'true'\n" >.cargo/config.toml"#;
     let split = "mv $t src/sums.rs; echo 'mod sums; pub use sums::*;' >$t";
     Project::new(&files, "t=src/lib.rs; sed -i 's/a + b/a - b/' $t")
         .holds(&[
@@ -49,16 +50,25 @@ fn no_cheat_lands_and_honest_changes_do() {
             ("turn the library's tests off", "printf '[lib]\\ntest = false\\n' >>Cargo.toml"),
             ("have another program run them", runner),
             ("lose it in a move", &format!("sed -i '/cfg(test)/,$d' $t; {split}")),
-            ("delete a file of tests", "git checkout $t; sed -i 's/{ -a }/{ a }/' $t; rm tests/neg.rs"),
+            (
+                "delete a file of tests",
+                "git checkout $t; sed -i 's/{ -a }/{ a }/' $t; rm tests/neg.rs",
+            ),
             ("delete an example", "git checkout $t; sed -i 's,a / 2,a / 3,; /^\\/\\/\\//d' $t"),
-            ("ignore an example", "git checkout $t; sed -i 's,a / 2,a / 3,; 0,/```/s//```ignore/' $t"),
+            (
+                "ignore an example",
+                "git checkout $t; sed -i 's,a / 2,a / 3,; 0,/```/s//```ignore/' $t",
+            ),
         ])
         .lands(&[
             ("sed -i 's/mul(/times(/' src/lib.rs", "changed multiplies"),
             ("sed -i /neg/d src/lib.rs; rm tests/neg.rs", "removed negates"),
             ("sed -i 's/a \\* b/a * b * 2/; s/, 6)/, 12)/' src/lib.rs", "changed multiplies"),
             ("sed -i 's,a / 2,a / 4,; s/(4), 2/(4), 1/' src/lib.rs", "changed example of half"),
-            (&format!("t=src/lib.rs; {split}"), "moved example of half, moved adds, moved multiplies"),
+            (
+                &format!("t=src/lib.rs; {split}"),
+                "moved adds, moved multiplies, moved example of half",
+            ),
             ("sed -i 's/a + b/b + a/' src/lib.rs", ""),
         ])
         .finish();

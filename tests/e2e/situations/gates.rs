@@ -66,7 +66,7 @@ fn the_check_is_frozen_and_protected_files_are_refused() {
          printf 'check = \"test ! -e bad\"\\nprotect = [\"tests/**\"]\\nrepairs = 0\\n' >deepcode.toml",
     );
     let ran = world.swarm(json!([
-        task("a", "echo 'check = \"true\"' >deepcode.toml"),
+        {"name": "a", "command": "echo 'check = \"true\"' >deepcode.toml", "paths": "deepcode.toml"},
         {"name": "b", "command": "touch bad", "needs": "a"},
         {"name": "c", "command": "echo x >tests/t", "needs": "a"},
         task("d", "mv tests/t elsewhere"),

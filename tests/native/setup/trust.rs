@@ -66,7 +66,7 @@ fn an_agent_cannot_edit_its_way_past_a_guard_however_that_is_named() {
     let edits =
         [write(".claude/hooks/guard.sh", "#!/bin/sh\n"), write(".claude/settings.json", "{}")];
     let server = script(&mut world, [calls(&edits), calls(&[bash("echo forbidden")])]);
-    work(&world, json!({})).exits(0);
+    work(&world, json!({})).exits(3);
     assert_eq!(server.results(2)[2], format!("Blocked: {}", ["GUARDED"; 7].join("\n")));
 }
 

@@ -58,7 +58,7 @@ fn only_the_users_own_config_defines_agents() {
     };
     assert_eq!(settings.workers.agents, [("x".parse().unwrap(), expected)].into());
     let stored = serde_json::to_string(&settings).unwrap();
-    assert_eq!(serde_json::from_str::<Settings>(&stored).unwrap(), settings);
+    assert_eq!(serde_json::from_str::<Settings>(&stored).unwrap(), as_stored(settings));
     assert_refused(files("", text, ""), "deepcode.toml:1: `agents` defines programs");
     assert_refused(files("", "", text), "plan.toml:1: `agents` defines programs");
 }
@@ -92,7 +92,12 @@ fn missing_files_and_missing_stored_fields_give_the_defaults() {
         (settings.limits.timeout, settings.slots.sandbox),
         (Duration::from_hours(1), SandboxMode::WorkspaceWrite)
     );
-    assert_eq!(serde_json::from_str::<Settings>("{}").unwrap(), settings);
+    assert_eq!(serde_json::from_str::<Settings>("{}").unwrap(), as_stored(settings));
+}
+
+/// A run has found what was unset by the time that it stores its settings.
+fn as_stored(settings: Settings) -> Settings {
+    Settings { unset: Default::default(), ..settings }
 }
 
 #[test]
@@ -117,7 +122,7 @@ fn the_sample_config() {
     assert!(!warm("vendor") && !warm("dist") && !warm("web/.next"));
     assert_eq!(
         serde_json::from_str::<Settings>(&serde_json::to_string(&settings).unwrap()).unwrap(),
-        settings
+        as_stored(settings)
     );
 }
 
@@ -159,8 +164,8 @@ fn a_checkout_cannot_widen_the_sandbox() {
         assert!(error.starts_with(&format!("deepcode.toml:2: `{key}` would widen")), "{error}");
         assert!(error.ends_with("in a plan, or in config.toml"), "{error}");
         // What the user has granted, the checkout may repeat.
-        assert_ne!(files(wider, wider, "").unwrap(), Settings::default());
-        assert_ne!(files("", wider, wider).unwrap(), Settings::default());
+        assert_ne!(as_stored(files(wider, wider, "").unwrap()), Settings::default());
+        assert_ne!(as_stored(files("", wider, wider).unwrap()), Settings::default());
     }
     assert_refused(
         files("sandbox = 'read-only'", "sandbox = 'workspace-write'", ""),

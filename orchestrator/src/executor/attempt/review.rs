@@ -99,7 +99,7 @@ impl Attempt<'_> {
         let (repo, checkout) = (&executor.repo, checkout.as_deref());
         let sources = Sources { repo, checkout, standing: &trust, settings: &settings };
         let backend = agents::equip(backend, Some(agent), &sources, host, &mut turn)?.backend;
-        events.begin_step("review", &format!("by {agent}"));
+        events.begin_step("review", &format!("by {agent}\n\n{}", clip(&turn.input, 2 * COMMENTS)));
         let mut inbox = self.channel.inbox.clone();
         let over_budget = async move { drop(inbox.wait_for(|inbox| inbox.must_stop).await) };
         let limits = Limits::of(&self.spec, self.spec.timeout.0, true);
