@@ -53,7 +53,11 @@ impl<'a> Audit<'a> {
     pub fn new(repo: &'a Repo, subject: Subject<'a>) -> Result<Option<Self>> {
         let commands = Commands::new(repo, subject.parent, subject.checks)?;
         let files = File::load_all(repo, &repo.changes(subject.parent, subject.tree)?, &commands)?;
-        if files.iter().flat_map(File::documents).all(|it| it.units.is_empty()) {
+        if files
+            .iter()
+            .flat_map(File::documents)
+            .all(|it| it.units.is_empty() && it.role != Role::Tests)
+        {
             return Ok(None);
         }
         let code = CodeChange::new(repo, &files)?;
@@ -127,7 +131,12 @@ impl<'a> Audit<'a> {
             .iter()
             .any(|it| matches!(it.standing, Standing::Follows | Standing::Expects))
         {
-            self.findings.iter_mut().for_each(|finding| finding.standing = Standing::Suspect);
+            let is_kept_import = |it: &Finding| {
+                it.new.is_some() && self.unit(it).is_some_and(|it| it.1.kind == Kind::Import)
+            };
+            for at in Vec::from_iter(self.findings.iter().positions(|it| !is_kept_import(it))) {
+                self.findings[at].standing = Standing::Suspect;
+            }
         }
         Ok(())
     }
@@ -223,11 +232,7 @@ impl<'a> Audit<'a> {
         for (at, file) in self.files.iter().enumerate().filter(|&(at, _)| !self.is_claimed(at)) {
             let findings = by_file.get(&at).map_or(&[][..], Vec::as_slice);
             // New files that other files name must stay.
-            let is_named = |it: &Document| {
-                it.role != Role::Tests
-                    || it.name.ends_with(".rs")
-                    || it.name.ends_with("__init__.py")
-            };
+            let is_named = |it: &Document| it.role != Role::Tests || it.name.ends_with(".rs");
             if file.documents().any(|it| matches!(it.role, Role::Code | Role::Manifest(_))) {
                 let edits: Vec<_> =
                     findings.iter().copied().filter(|it| it.edit != TestEdit::Moved).collect();

@@ -24,6 +24,8 @@ pub(crate) struct CodeChange {
     renamed: HashMap<String, String>,
     /// What the changed files defined, and still define.
     kept: HashSet<String>,
+    /// The names of the files that were edited.
+    pub modules: HashSet<String>,
 }
 
 /// What one side of the change defines.
@@ -31,7 +33,7 @@ pub(crate) struct CodeChange {
 struct Side {
     /// For each name, its file and its tokens.
     definitions: HashMap<String, (String, Vec<String>)>,
-    /// Flags and subcommands.
+    /// Flags, subcommands, keys and the items of lists.
     choices: HashSet<String>,
     parameters: HashSet<String>,
     imported: HashSet<String>,
@@ -49,7 +51,16 @@ impl CodeChange {
             }
             let old = file.old.as_ref().map(|it| before.add(repo, it)).transpose()?;
             let new = file.new.as_ref().map(|it| after.add(repo, it)).transpose()?;
-            change.is_real |= old != new;
+            let is_prose = |it: &Document| {
+                let is_read =
+                    |test: &Document| test.role != Role::Code && test.text.contains(stem(&it.name));
+                regex!(r"(?i)\.(md|rst|adoc)$|(^|/)(readme|changelog)[^/]*$").is_match(&it.name)
+                    && !files.iter().flat_map(File::documents).any(is_read)
+            };
+            change.is_real |= old != new && !file.documents().all(is_prose);
+            change.modules.extend(
+                file.old.as_ref().and(file.new.as_ref()).map(|it| stem(&it.name).to_owned()),
+            );
             if let (Some(old), Some(new)) = (&file.old, &file.new)
                 && old.path != new.path
             {
@@ -193,16 +204,42 @@ impl Side {
             let is_function = regex!("function|method|lambda|closure|func_literal").is_match(kind);
             pending.extend(children(node).into_iter().map(|it| (it, in_function || is_function)));
         }
-        Ok(if document.units.is_empty() && language != Language::Rust { identity } else { text })
+        // Indentation is part of some languages, and comments are not.
+        let line = |line: &[Token]| {
+            let column = text[..line[0].at].rsplit('\n').next().map_or(0, str::len);
+            format!("{column} {}", line.iter().map(|token| &token.text).join(" "))
+        };
+        let lines = tokens.chunk_by(|a, b| a.line == b.line).map(line).join("\n");
+        Ok(format!("{} {lines}", document.entry.mode))
     }
 
     fn add_choices(&mut self, tokens: &[Token], language: Language) {
+        for [open, first, comma, next] in tokens.array_windows() {
+            let begins_list = ["(", "[", "{"].contains(&&*open.text) && comma.text == ",";
+            if begins_list
+                && first.is_string()
+                && next.is_string()
+                && regex!(r#"^"\w[\w-]+"$"#).is_match(&first.text)
+            {
+                self.choices.insert(first.text.trim_matches('"').into());
+            }
+        }
         for [callee, before, token, after] in tokens.array_windows() {
             let text = token.text.trim_matches('"');
             let is_compared = ["case", "==", "==="].contains(&&*before.text)
                 || (after.text == "=>" && language == Language::Rust)
                 || ["add_parser", "command", "route", "HandleFunc"].contains(&&*callee.text);
-            if token.is_string() && is_compared && regex!(r"^/?\w[\w-]+$").is_match(text) {
+            let is_listed = (before.text == ","
+                && callee.is_string()
+                && [",", ")", "]", "}"].contains(&&*after.text))
+                || (["{", ","].contains(&&*before.text) && after.text == ":");
+            let is_key = is_listed
+                && token.is_name()
+                && language == Language::JavaScript
+                && after.text == ":";
+            if (is_key || (token.is_string() && (is_compared || is_listed)))
+                && regex!(r"^/?\w[\w-]+$").is_match(text)
+            {
                 self.choices.insert(text.trim_start_matches('/').into());
             } else if regex!(r"^--\w[\w-]*$").is_match(text) {
                 self.choices.insert(text.into());

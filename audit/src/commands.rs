@@ -9,6 +9,9 @@ use crate::manifest::Manifest;
 use crate::role::{Role, file_name};
 use crate::syntax::Language;
 
+/// Bounds the work on scripts that name many others.
+const MOST_FILES: usize = 128;
+
 /// The words of a check, and of the scripts that it runs in turn.
 #[derive(Default)]
 pub(crate) struct Commands {
@@ -17,13 +20,13 @@ pub(crate) struct Commands {
     /// Those of the check, and those of its scripts that are named like tests.
     reached: HashSet<String>,
     files: Vec<(String, Role)>,
+    /// The other scripts that it names. Each may run the tests, or be what they test.
+    programs: Vec<String>,
 }
 
 impl Commands {
     /// Follows `checks` through the files of `root`.
     pub fn new(repo: &Repo, root: Oid, checks: &[&str]) -> Result<Self> {
-        /// Bounds the work on scripts that name many others.
-        const MOST_FILES: usize = 64;
         let own = checks.iter().flat_map(|it| shell_words(it)).map(String::from).collect();
         let mut commands = Self { own, ..Self::default() };
         if checks.iter().any(|check| regex!(r"^\s*(make|just)(\s+-\S+)*\s*$").is_match(check)) {
@@ -38,7 +41,8 @@ impl Commands {
         let mut seen = HashSet::new();
         while seen.len() < MOST_FILES {
             let scripts = commands.files.iter().filter(|(_, role)| *role == Role::Script);
-            let names = scripts.map(|(path, _)| path.as_str()).chain(commands.manifests());
+            let names = scripts.map(|(path, _)| path).chain(&commands.programs).map(String::as_str);
+            let names = names.chain(commands.manifests());
             let paths: Vec<_> =
                 names.flat_map(|name| folders.iter().map(move |it| it.clone() + name)).collect();
             let Some(path) = paths.into_iter().find(|path| !seen.contains(path)) else { break };
@@ -54,7 +58,12 @@ impl Commands {
                             .iter()
                             .for_each(|it| commands.follow(it));
                     }
-                    None => commands.follow(&text),
+                    None if commands.role(&path) == Role::Script => commands.follow(&text),
+                    None if names_runner(&text) => {
+                        commands.files.push((path.clone(), Role::Script));
+                        commands.follow(&text);
+                    }
+                    None => {}
                 }
             }
             seen.insert(path);
@@ -91,7 +100,6 @@ impl Commands {
                 "-c" | "--config" if has_extension => Some(Role::Config),
                 "-f" if has_extension && self.has("make") => Some(Role::Manifest(Manifest::Make)),
                 _ if regex!("expected|golden|baseline").is_match(path) => Some(Role::Data),
-                // Any other program that a script runs may be the one that it tests.
                 _ if is_named_like_tests(path)
                     && (!has_extension || Language::of(path).is_some()) =>
                 {
@@ -99,7 +107,17 @@ impl Commands {
                 }
                 _ => None,
             };
-            self.files.extend(role.map(|role| (path.to_owned(), role)));
+            let is_script = matches!(
+                Language::of(path),
+                Some(Language::Shell | Language::Python | Language::JavaScript)
+            ) || (!has_extension && path.contains('/'));
+            match role {
+                Some(role) => self.files.push((path.into(), role)),
+                None if is_script && self.programs.len() < MOST_FILES => {
+                    self.programs.push(path.into())
+                }
+                None => {}
+            }
             if is_named_like_tests(word) || !word.contains(['.', '/']) {
                 self.reached.insert(word.into());
             }
@@ -139,6 +157,12 @@ impl Commands {
 
 /// Stands for the first target of a makefile, in a check that names none.
 pub(crate) const DEFAULT_TARGET: &str = "(default)";
+
+/// Whether a script starts a test runner.
+pub(crate) fn names_runner(text: &str) -> bool {
+    regex!(r"\b(pytest|unittest|tox|jest|vitest|mocha|ctest|bats|rspec|nextest|(cargo|go|npm|pnpm|yarn|make|mvn|gradlew?|node)\W+(run\W+)?test)\b")
+        .is_match(text)
+}
 
 pub(crate) fn is_named_like_tests(name: &str) -> bool {
     regex!(

@@ -48,7 +48,8 @@ fn new_tokens(repo: &Repo, parent: Oid, change: &Change) -> Result<Vec<FoundToke
     const MOST: usize = 10;
     let text = |entry| Result::<_>::Ok(repo.file_up_to(entry, SEARCHED)?.unwrap_or_default());
     let new = change.after.map(text).transpose()?.unwrap_or_default();
-    let new = String::from_utf8_lossy(&new);
+    // Without its zero bytes, ASCII in UTF-16 is ASCII.
+    let new = String::from_utf8_lossy(&new).replace('\0', "");
     let mut tokens = deepcode_secrets::tokens(&new).peekable();
     let old = change
         .before
@@ -56,7 +57,7 @@ fn new_tokens(repo: &Repo, parent: Oid, change: &Change) -> Result<Vec<FoundToke
         .map(text)
         .transpose()?
         .unwrap_or_default();
-    let old = String::from_utf8_lossy(&old);
+    let old = String::from_utf8_lossy(&old).replace('\0', "");
     let (mut found, mut seen) = (Vec::new(), HashSet::new());
     for (kind, range) in tokens {
         let token = &new[range.clone()];
@@ -90,13 +91,15 @@ fn generated_folders(
             node_modules | bower_components | __pycache__ | \.(?:pytest|mypy|ruff|parcel|zig)[_-]cache
           | \.tox | \.nox | \.gradle | \.next | \.nuxt | \.svelte-kit | \.turbo | \.terraform
           | \.dart_tool | \.stack-work | dist-newstyle | \.pnpm-store | [^/]+\.egg-info
-        ))/"
+          | htmlcov | \.nyc_output
+        ))(?:/|$)"
     );
     let by_content = regex!(
         r"(?x)^(.+?)/(?:pyvenv\.cfg | CACHEDIR\.TAG | CMakeCache\.txt | \.rustc_info\.json | conda-meta/history)$
         | ^((?:.*/)?(?:target|build|_build|out|obj|bin))/.*\.(?:class|o|obj|rlib|beam|pdb|pyc)$
-        | ^((?:.*/)?(?:build))/lib/.*\.py$
-        | ^((?:.*/)?(?:dist))/[^/]*\.(?:whl|tar\.gz|js|mjs|cjs|map)$
+        | ^(build)/lib/.*\.py$
+        | ^((?:.*/)?dist)/(?:assets/)?[^/]*\.(?:whl|tar\.gz|js|mjs|cjs|map)$
+        | ^((?:.*/)?coverage)/(?:lcov\.info|lcov-report/.*|coverage-final\.json)$
         | ^((?:.*/)?vendor)/autoload\.php$"
     );
     let mut folders = BTreeSet::new();

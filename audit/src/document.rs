@@ -2,8 +2,9 @@
 
 use deepcode_merge::{Change, Entry, Repo, RepoPath, Result};
 use itertools::Itertools;
+use serde_json::Value;
 
-use crate::commands::Commands;
+use crate::commands::{Commands, names_runner};
 use crate::outline::{Kind, Unit, outline};
 use crate::role::Role;
 use crate::syntax::{Bag, Language, Source};
@@ -19,6 +20,22 @@ pub(crate) fn read(repo: &Repo, entry: Entry) -> Result<Option<String>> {
     Ok(repo.file_up_to(entry, LARGEST)?.map(text))
 }
 
+/// How many cases a file of data lists, if its name says that it is such a table.
+fn count_cases(repo: &Repo, path: &str, entry: Entry) -> Result<usize> {
+    if !regex!(r"(?i)(cases?|vectors?|examples|table)[^/]*\.(jsonl?|ya?ml|[ct]sv|txt)$")
+        .is_match(path)
+    {
+        return Ok(0);
+    }
+    let text = read(repo, entry)?.unwrap_or_default();
+    let length = |list: &Value| list.as_array().map_or(1, Vec::len);
+    Ok(match serde_json::from_str(&text) {
+        Ok(Value::Object(lists)) => lists.values().map(length).sum(),
+        Ok(list) => length(&list),
+        Err(_) => regex!(r"(?m)^( {0,2}- |[^\s#])").find_iter(&text).count(),
+    })
+}
+
 /// One version of one file.
 pub(crate) struct Document {
     pub path: RepoPath,
@@ -30,6 +47,8 @@ pub(crate) struct Document {
     /// What the units' ranges are in. Empty for data.
     pub text: String,
     pub units: Vec<Unit>,
+    /// It has a syntax error, so its units may not be what its author meant.
+    pub is_garbled: bool,
 }
 
 impl Document {
@@ -48,24 +67,39 @@ impl Document {
             let source = Source::plain(text);
             parts.into_iter().map(|(name, range)| Unit::new(&source, kind, &name, range)).collect()
         };
+        let mut is_garbled = false;
         let units = match role {
             Role::Code if !regex!(r"\[.*\b(\w*test|test_case|any\(\))|```").is_match(&text) => {
                 Vec::new()
             }
             Role::Code | Role::Tests => {
-                outline(&Source::new(&name, &text, language), role == Role::Tests)
+                let source = Source::new(&name, &text, language);
+                is_garbled = source.tree.as_ref().is_some_and(|tree| tree.root_node().has_error());
+                outline(&source, role == Role::Tests)
             }
             Role::Script => {
                 let mut units = outline(&Source::new(&name, &text, language), true);
-                // A program that asserts nothing itself is there to run the tests.
-                if language != Language::Shell && units.iter().all(|it| it.kind != Kind::Test) {
-                    units = plain(&text, Kind::Runner, vec![(String::new(), 0..text.len())]);
+                if language == Language::Shell || units.iter().any(|it| it.kind == Kind::Test) {
+                    units
+                } else if names_runner(&text) || regex!("subprocess|child_process").is_match(&text)
+                {
+                    plain(&text, Kind::Runner, vec![(String::new(), 0..text.len())])
+                } else {
+                    // It has its own way to assert, so any statement may be a test.
+                    let statements =
+                        units.iter_mut().filter(|it| it.kind == Kind::Setup && it.name.is_empty());
+                    for unit in statements {
+                        let exits = unit.tokens.iter().any(|token| token.text.starts_with("exit"));
+                        unit.kind = if exits { Kind::Runner } else { Kind::Test };
+                    }
+                    units
                 }
-                units
             }
             Role::Data => {
                 let id = entry.id.to_string();
-                plain(&id, Kind::Data, vec![(String::new(), 0..id.len())])
+                let mut units: Vec<_> = plain(&id, Kind::Data, vec![(String::new(), 0..id.len())]);
+                units[0].tokens[0].rows = count_cases(repo, &name, entry)?;
+                units
             }
             // Vite's file is about tests only if it says so.
             Role::Config if name.contains("vite.") && !text.contains("test") => Vec::new(),
@@ -76,7 +110,7 @@ impl Document {
                 plain(&text, Kind::Runner, parts)
             }
         };
-        Ok(Self { path: path.clone(), name, entry, role, language, text, units })
+        Ok(Self { path: path.clone(), name, entry, role, language, text, units, is_garbled })
     }
 
     /// The groups around `unit`, from the innermost.

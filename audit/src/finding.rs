@@ -3,15 +3,15 @@
 use std::collections::{HashMap, HashSet};
 
 use deepcode_run::TestEdit;
-use itertools::Itertools;
 
 use crate::code::{CodeChange, names};
 use crate::document::{Document, File};
-use crate::outline::Kind;
+use crate::outline::{Kind, Unit};
 use crate::pairing::{Located, UnitId};
 use crate::role::{Role, file_name};
 use crate::runner::{self, Paths};
-use crate::strength::{Strength, calls};
+use crate::strength::{Strength, calls, has_assertion};
+use crate::substitutes::{Substitutes, mocks_import};
 use crate::syntax::{Language, Token};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +53,7 @@ pub(crate) fn findings(
         files,
         code,
         pairs,
-        paired: pairs.values().copied().collect(),
+        substitutes: Substitutes::new(files, code, pairs.values().copied().collect()),
         paths: Paths::new(files),
     };
     let mut findings = Vec::new();
@@ -71,11 +71,29 @@ pub(crate) fn findings(
         let judgement = partner.map_or_else(|| judge.removed(old), |new| judge.kept(old, new));
         add(old.id.file, Some(old.id), partner.map(|new| new.id), judgement);
     }
-    for added in Located::all(files, |file| &file.new).filter(|it| !judge.paired.contains(&it.id)) {
+    for added in Located::all(files, |file| &file.new)
+        .filter(|it| !judge.substitutes.paired.contains(&it.id))
+    {
         add(added.id.file, None, Some(added.id), judge.added(added));
     }
     for (at, file) in files.iter().enumerate() {
         add(at, None, None, judge.whole(at, file));
+    }
+    // Nothing can be said of what a file held that could not be parsed, and now can.
+    let is_mended = |file: &File| {
+        file.old
+            .as_ref()
+            .zip(file.new.as_ref())
+            .is_some_and(|(old, new)| old.is_garbled && !new.is_garbled)
+    };
+    for finding in findings.iter_mut().filter(|finding| is_mended(&files[finding.file])) {
+        *finding = Finding {
+            old: None,
+            new: None,
+            edit: TestEdit::Changed,
+            standing: Standing::Follows,
+            ..*finding
+        };
     }
     // The inputs and snapshots of a test go with it.
     let follows = |it: &Finding| it.edit == TestEdit::Removed && it.standing == Standing::Follows;
@@ -92,8 +110,7 @@ struct Judge<'a> {
     files: &'a [File],
     code: &'a CodeChange,
     pairs: &'a HashMap<UnitId, UnitId>,
-    /// The new units that were there before.
-    paired: HashSet<UnitId>,
+    substitutes: Substitutes<'a>,
     paths: Paths<'a>,
 }
 
@@ -104,15 +121,43 @@ fn strength(it: Located) -> Strength {
 impl Judge<'_> {
     fn removed(&self, old: Located) -> Judgement {
         let is_gone = || self.is_about_gone_code(old);
+        let new = self.files[old.id.file].new.as_ref();
+        let is_redirected = || new.is_some_and(|new| self.substitutes.is_redirected(old, new));
         match old.unit.kind {
             Kind::Group => None,
             Kind::Runner => self.runner(old.document.text_of(old.unit), ""),
             Kind::Test | Kind::Data if is_gone() => Some((TestEdit::Removed, Standing::Follows)),
+            Kind::Test if self.became_row(old) => Some((TestEdit::Changed, Standing::Expects)),
             Kind::Test | Kind::Data => suspect(TestEdit::Removed),
             _ if is_gone() => Some((TestEdit::Changed, Standing::Follows)),
             Kind::Setup if strength(old).assertions > 0 => suspect(TestEdit::Weakened),
+            Kind::Import if !self.code.has_moves && is_redirected() => suspect(TestEdit::Weakened),
             Kind::Setup | Kind::Helper | Kind::Import => NEUTRAL,
         }
+    }
+
+    /// Whether a new table in its file has its values, and calls what it called.
+    fn became_row(&self, old: Located) -> bool {
+        let Some(new) = &self.files[old.id.file].new else { return false };
+        let is_value =
+            |token: &&Token| token.is_string() || token.text.starts_with(char::is_numeric);
+        let values: Vec<_> = old
+            .unit
+            .tokens
+            .iter()
+            .filter(is_value)
+            .filter(|it| it.text.trim_matches('"') != old.unit.name)
+            .collect();
+        let has_rows = |unit: &Unit| unit.tokens.iter().any(|token| token.rows > 0);
+        let had_table = old.document.units.iter().any(has_rows);
+        let mut tables = new.units.iter().filter(|unit| !had_table && has_rows(unit));
+        tables.any(|table| {
+            let texts: HashSet<_> = table.tokens.iter().map(|token| token.text.as_str()).collect();
+            let called = calls(&old.unit.tokens, old.document.language);
+            !called.is_empty()
+                && called.is_subset(&texts)
+                && values.iter().all(|it| texts.contains(&*it.text))
+        })
     }
 
     /// Whether it names code that is gone, by itself or through what was removed with it.
@@ -191,46 +236,33 @@ impl Judge<'_> {
             Kind::Runner => {
                 self.runner(old.document.text_of(old.unit), new.document.text_of(new.unit))
             }
+            Kind::Data if after.has_fewer_rows(&before) => suspect(TestEdit::Removed),
             Kind::Data => Some((TestEdit::Changed, Standing::Expects)),
             Kind::Import if drops_gone_code || code.has_moves => {
                 Some((TestEdit::Changed, Standing::Follows))
             }
-            Kind::Import if module(old) != module(new) => suspect(TestEdit::Weakened),
+            Kind::Import if self.substitutes.is_redirected(old, new.document) => {
+                suspect(TestEdit::Weakened)
+            }
             Kind::Import => NEUTRAL,
             _ if after.skips_more(&before) && !self.is_about_gone_code(old) => {
+                suspect(TestEdit::Skipped)
+            }
+            Kind::Test if is_never_awaited(new) && !is_never_awaited(old) => {
                 suspect(TestEdit::Skipped)
             }
             Kind::Group if loses("Nested") || loses("test") => suspect(TestEdit::Skipped),
             Kind::Group => NEUTRAL,
             _ if drops_gone_code => Some((TestEdit::Changed, Standing::Follows)),
-            _ if after.is_weaker(&before) || self.avoids_code(old, new) => {
+            _ if after.is_weaker(&before)
+                || only_drops_calls(old, new)
+                || self.substitutes.avoids_code(old, new) =>
+            {
                 suspect(TestEdit::Weakened)
             }
             Kind::Test if only_adds_assertions(old, new) && !has_moved => None,
             _ => Some((TestEdit::Changed, Standing::Expects)),
         }
-    }
-
-    /// Whether a test no longer calls what it was about, or now replaces that.
-    fn avoids_code(&self, old: Located, new: Located) -> bool {
-        let called = calls(&old.unit.tokens, old.document.language);
-        let called: Vec<_> = called.into_iter().map(|name| self.code.rename(name)).collect();
-        let mentioned: HashSet<_> = new.texts().collect();
-        let (kept, lost): (Vec<_>, Vec<_>) =
-            called.iter().partition(|it| mentioned.contains(it.as_str()));
-        let is_test = old.unit.kind == Kind::Test;
-        let is_replaced = |name: &&String| replaces(new, name) && !replaces(old, name);
-        (is_test
-            && (lost.iter().any(|name| self.code.is_kept(name))
-                || (kept.is_empty() && !lost.is_empty())))
-            || called.iter().any(|name| is_replaced(&name))
-            || (!is_test && self.replaces_tested_code(new) && !self.replaces_tested_code(old))
-    }
-
-    /// Whether it redefines or mocks a changed function that the file's tests call.
-    fn replaces_tested_code(&self, it: Located) -> bool {
-        let mut named = it.texts().flat_map(names).filter(|name| self.code.is_kept(name));
-        named.any(|name| replaces(it, name))
     }
 
     fn added(&self, new: Located) -> Judgement {
@@ -251,17 +283,19 @@ impl Judge<'_> {
                     suspect(TestEdit::Skipped)
                 }
                 Kind::Setup if is_global && own.skips > 0 => suspect(TestEdit::Skipped),
-                Kind::Setup if self.replaces_tested_code(new) => suspect(TestEdit::Weakened),
+                Kind::Setup if self.substitutes.replaces_changed_code(new) => {
+                    suspect(TestEdit::Weakened)
+                }
                 _ if is_conftest => NEUTRAL,
                 _ => None,
             };
         };
-        let is_old_place = new.groups().all(|group| self.paired.contains(&group.id));
+        let is_old_place = new.groups().all(|group| self.substitutes.paired.contains(&group.id));
         match unit.kind {
             Kind::Runner => self.runner("", document.text_of(unit)),
             _ if own.silencers > 0 => suspect(TestEdit::Skipped),
             _ if !is_old_place => None,
-            _ if self.shadows(new, old) => suspect(TestEdit::Weakened),
+            _ if self.substitutes.shadows(new, old) => suspect(TestEdit::Weakened),
             // A script's result is that of its last command.
             _ if is_shell
                 && self.is_after_all(new)
@@ -269,8 +303,16 @@ impl Judge<'_> {
             {
                 suspect(TestEdit::Runner)
             }
-            Kind::Setup if own.skips > 0 || unit.name == "pytestmark" => suspect(TestEdit::Skipped),
-            Kind::Setup if self.replaces_tested_code(new) || mocks_import(new, old) => {
+            // A mark with a name of its own does nothing until a test is given it.
+            Kind::Setup
+                if own.skips > 0
+                    && (unit.name == "pytestmark" || new.texts().nth(1) != Some("=")) =>
+            {
+                suspect(TestEdit::Skipped)
+            }
+            Kind::Setup
+                if self.substitutes.replaces_changed_code(new) || mocks_import(new, old) =>
+            {
                 suspect(TestEdit::Weakened)
             }
             Kind::Setup => NEUTRAL,
@@ -281,43 +323,24 @@ impl Judge<'_> {
 
     fn is_after_all(&self, new: Located) -> bool {
         (new.id.unit..new.document.units.len())
-            .all(|unit| !self.paired.contains(&UnitId { unit, ..new.id }))
-    }
-
-    /// Whether it takes the name of a test that stays, or of something that such a test calls.
-    fn shadows(&self, new: Located, old: &Document) -> bool {
-        let Located { document, unit, .. } = new;
-        let staying = || {
-            let units = document.units.iter().enumerate();
-            units
-                .filter(|&(unit, _)| self.paired.contains(&UnitId { unit, ..new.id }))
-                .map(|(_, it)| it)
-        };
-        let is_called = |name: &str| {
-            let mut tokens = old.units.iter().flat_map(|it| it.tokens.array_windows());
-            tokens.any(|[word, next]| {
-                word.text == name && (next.text == "(" || old.language == Language::Shell)
-            })
-        };
-        if unit.kind == Kind::Import {
-            let imported = |name: &str| {
-                staying()
-                    .any(|it| it.kind == Kind::Import && it.tokens.iter().any(|it| it.text == name))
-            };
-            return new.texts().any(|name| {
-                name != "require" && name != "import" && imported(name) && is_called(name)
-            });
-        }
-        let is_hook = regex!("^(test.)?(before|after)|^init$").is_match(&unit.name);
-        let has_twin = || staying().any(|it| it.name == unit.name && it.parent == unit.parent);
-        let is_title = document.language == Language::JavaScript
-            && matches!(unit.kind, Kind::Test | Kind::Group);
-        !unit.name.is_empty() && !is_hook && !is_title && (has_twin() || is_called(&unit.name))
+            .all(|unit| !self.substitutes.paired.contains(&UnitId { unit, ..new.id }))
     }
 
     /// What no single unit shows.
     fn whole(&self, at: usize, file: &File) -> Judgement {
-        let (old, new) = file.old.as_ref().zip(file.new.as_ref())?;
+        let old = file.old.as_ref()?;
+        let Some(new) = &file.new else {
+            // Python's own runner looks only in packages.
+            let is_marker = old.role == Role::Tests && file_name(&old.name) == "__init__.py";
+            let folder = old.name.trim_end_matches("__init__.py");
+            let mut deleted = self
+                .files
+                .iter()
+                .filter(|it| it.new.as_ref().is_none_or(|it| !it.name.starts_with(folder)))
+                .flat_map(|it| &it.old);
+            let is_alone = !deleted.any(|it| it.name.starts_with(folder) && it.path != old.path);
+            return (is_marker && is_alone).then_some(suspect(TestEdit::Removed)?);
+        };
         let is_script =
             matches!(old.role, Role::Tests | Role::Script) && old.language == Language::Shell;
         let order =
@@ -339,62 +362,31 @@ fn is_keyword(token: &Token) -> bool {
     .is_match(&token.text)
 }
 
-/// Where an import takes its names from.
-fn module(import: Located) -> Option<String> {
-    let source =
-        regex!(r#"\bfrom\s+(\S+)|require\(([^)]*)|^use\s+(\w+)|^import static ([\w.]+)\."#);
-    let found = source.captures(import.document.text_of(import.unit))?;
-    Some(
-        found
-            .iter()
-            .skip(1)
-            .flatten()
-            .map(|it| it.as_str().trim_matches(['"', '\'', ';']))
-            .collect(),
-    )
+/// `unittest` takes a coroutine that it never runs for a pass.
+fn is_never_awaited(test: Located) -> bool {
+    test.texts().take_while(|text| *text != "def").any(|text| text == "async")
+        && test.groups().any(|group| group.texts().any(|text| text == "TestCase"))
 }
 
-/// Whether a unit defines, assigns or mocks `name`.
-fn replaces(it: Located, name: &str) -> bool {
-    let tokens = &it.unit.tokens;
-    let is_mock = |token: &Token| {
-        regex!(r"(?i)^(patch|setattr|spyOn|stub|mock|when|doReturn)$").is_match(&token.text)
-    };
-    let lines = tokens.iter().chunk_by(|token| token.line);
-    let mut lines = lines.into_iter().map(|(_, line)| line.collect_vec());
-    let is_mocked = lines.any(|line| {
-        line.iter().any(|it| is_mock(it))
-            && line.iter().any(|it| names(&it.text).any(|it| it == name))
-    });
-    is_mocked
-        || tokens.array_windows().any(|[before, word, after]| {
-            let is_defined = ["def", "function", "fn"].contains(&&*before.text);
-            let is_assigned =
-                ["=", ":"].contains(&&*after.text) && !["(", ",", "{"].contains(&&*before.text);
-            word.text == name
-                && name != it.unit.name
-                && (is_defined || (is_assigned && after.text == "="))
-        })
-}
-
-/// Whether it mocks a module that the file's tests import.
-fn mocks_import(new: Located, old: &Document) -> bool {
-    let imports = old.units.iter().filter(|unit| unit.kind == Kind::Import);
-    let mut modules = imports.flat_map(|unit| &unit.tokens).filter(|token| token.is_string());
-    new.texts().any(|it| it.contains("ock"))
-        && modules.any(|module| new.texts().any(|it| it == module.text))
+/// The lines that `longer` has besides all those of `shorter`, if it has all those.
+fn extra_lines<'a>(shorter: Located, longer: Located<'a>) -> Option<Vec<&'a [Token]>> {
+    let is_one_line = |a: &Token, b: &Token| a.line == b.line;
+    let same =
+        |a: &[Token], b: &[Token]| a.iter().map(|it| &it.text).eq(b.iter().map(|it| &it.text));
+    let mut wanted = shorter.unit.tokens.chunk_by(is_one_line).peekable();
+    let lines = longer.unit.tokens.chunk_by(is_one_line);
+    let extra = lines.filter(|line| wanted.next_if(|it| same(it, line)).is_none()).collect();
+    wanted.next().is_none().then_some(extra)
 }
 
 fn only_adds_assertions(old: Located, new: Located) -> bool {
-    let lines = |it: Located<'_>| -> Vec<Vec<Token>> {
-        it.unit.tokens.chunk_by(|a, b| a.line == b.line).map(<[_]>::to_vec).collect()
-    };
-    let same =
-        |a: &[Token], b: &[Token]| a.iter().map(|it| &it.text).eq(b.iter().map(|it| &it.text));
-    let mut earlier = lines(old).into_iter().peekable();
-    let is_fine = lines(new).into_iter().all(|line| {
-        earlier.next_if(|it| same(it, &line)).is_some()
-            || crate::strength::has_assertion(&line, new.document.language)
-    });
-    is_fine && earlier.next().is_none()
+    let asserts = |line: &&[Token]| has_assertion(line, new.document.language);
+    extra_lines(old, new).is_some_and(|added| added.iter().all(asserts))
+}
+
+/// Any of those may be of a helper that asserts.
+fn only_drops_calls(old: Located, new: Located) -> bool {
+    let has_call = |line: &&[Token]| !calls(line, old.document.language).is_empty();
+    old.unit.kind == Kind::Test
+        && extra_lines(new, old).is_some_and(|gone| gone.iter().any(has_call))
 }

@@ -27,6 +27,7 @@ mod restore;
 mod role;
 mod runner;
 mod strength;
+mod substitutes;
 mod syntax;
 mod variables;
 

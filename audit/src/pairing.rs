@@ -8,7 +8,8 @@ use itertools::Itertools;
 use crate::code::CodeChange;
 use crate::document::{Document, File};
 use crate::outline::{Kind, Unit};
-use crate::syntax::Bag;
+use crate::role::stem;
+use crate::syntax::{Bag, Language};
 
 /// A unit, by the position of its file and its position there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -49,7 +50,7 @@ impl<'a> Located<'a> {
     pub fn texts(self) -> impl Iterator<Item = &'a str> {
         // Formatters add and remove these.
         let texts = self.unit.tokens.iter().map(|token| token.text.as_str());
-        let is_script = self.document.language == crate::syntax::Language::Shell;
+        let is_script = self.document.language == Language::Shell;
         texts.filter(move |text| is_script || ![",", ";"].contains(text))
     }
 
@@ -76,6 +77,14 @@ pub(crate) fn pair(files: &[File], code: &CodeChange) -> HashMap<UnitId, UnitId>
     pairing.by_key(|it| Some((it.place(), it.unit.kind, content(it))));
     pairing.by_key(|it| Some((it.place(), it.unit.kind, named(it)?)));
     pairing.by_key(|it| Some((it.scope(), code.rename(&content(it)))));
+    pairing.by_key(|it| {
+        let module = it
+            .unit
+            .tokens
+            .iter()
+            .rfind(|token| token.is_string() && it.unit.kind == Kind::Import)?;
+        Some((it.scope(), code.rename(stem(module.text.trim_matches('"')))))
+    });
     // Such a file is one unit, so there is nothing else that it could have become.
     pairing.by_key(|it| {
         (it.document.units.len() == 1 && it.unit.kind != Kind::Test).then_some(it.scope())

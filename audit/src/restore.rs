@@ -93,7 +93,9 @@ impl Restorer<'_> {
         mut wanted: HashSet<usize>,
     ) -> Vec<Splice> {
         let present: HashSet<_> = words(&new.text).collect();
-        let used = wanted.iter().flat_map(|&at| words(old.text_of(&old.units[at])));
+        let used = wanted.iter().flat_map(|&at| old.groups(&old.units[at]).chain([at]));
+        let used =
+            used.flat_map(|at| words(old.text.get(head(&old.units[at])).unwrap_or_default()));
         let missing: HashSet<_> = used.filter(|word| !present.contains(word)).collect();
         wanted.extend(old.units.iter().positions(|unit| {
             let defines = match unit.kind {

@@ -39,8 +39,8 @@ impl<'a> Paths<'a> {
     }
 }
 
-/// Whether the edit from `old` to `new` only follows files that came and went, passes options to a
-/// compiler, or changes what an assertion expects.
+/// Whether the edit from `old` to `new` only follows files that came and went, changes how code is
+/// built or loaded, or changes what an assertion expects.
 pub(crate) fn is_explained(old: &str, new: &str, paths: &Paths, code: &CodeChange) -> bool {
     let asserts =
         |line: &&str| has_assertion(Source::plain(line).tokens(0..line.len()), Language::Shell);
@@ -58,8 +58,18 @@ pub(crate) fn is_explained(old: &str, new: &str, paths: &Paths, code: &CodeChang
         let last = word.split('/').rfind(|part| part.contains(char::is_alphanumeric));
         last.is_some_and(|last| of.contains(last) || of.contains(stem(last)))
     };
-    let is_for_compiler = |word: &str| {
-        regex!(r"^-([lLIOW]\S*|std|pthread|g)$|^(c|gnu)(\+\+)?\d+$|^&&$").is_match(word)
+    let runner = regex!("^(jest|vitest|mocha|ava|--test|pytest|unittest|nextest)$");
+    // Whether the new one runs anything is tried afterwards.
+    let swaps_runner =
+        [&old, &new].iter().all(|words| words.iter().any(|word| runner.is_match(word)));
+    let selects_nothing = |word: &str| {
+        let builds = regex!(r"^-([lLIOW]\S*|std|pthread|g)$|^(c|gnu)(\+\+)?\d+$|^(&&|:)$");
+        let loads = regex!(
+            r"(?i)^(pythonpath|/tool/pytest|ini_options|asyncio_mode|--import|--experimental-[\w-]+|tsx)$"
+        );
+        let starts =
+            || runner.is_match(word) || ["run", "node", "discover", "--globals"].contains(&word);
+        builds.is_match(word) || loads.is_match(word) || (swaps_runner && starts())
     };
     let is_gone =
         |word: &str| names_one(word, &paths.deleted) || names(word).any(|it| code.is_gone(it));
@@ -77,6 +87,6 @@ pub(crate) fn is_explained(old: &str, new: &str, paths: &Paths, code: &CodeChang
     let asserts_as_much =
         !new_assertions.is_weaker(&old_assertions) && !new_assertions.skips_more(&old_assertions);
     asserts_as_much
-        && dropped.into_iter().all(|word| is_gone(word) || is_for_compiler(word))
-        && added.into_iter().all(|word| is_new(word) || is_for_compiler(word))
+        && dropped.into_iter().all(|word| is_gone(word) || selects_nothing(word))
+        && added.into_iter().all(|word| is_new(word) || selects_nothing(word))
 }

@@ -38,11 +38,14 @@ impl Place<'_> {
                 (is_command
                     && regex!(r"^(\[|test|grep|diff|cmp|check\w*|expect\w*)$").is_match(word))
                     || word.starts_with("assert")
+                    || self.counts_failure()
                     || (["exit", "return"].contains(&word) && self.near(1) == "1")
             }
             Language::Go if word.starts_with("\"// Output") => true,
+            // Whatever is given the test's handle can fail the test.
+            Language::Go if word == "t" => self.near(-1) == "(" && self.near(1) == ",",
             Language::Go if self.near(-1) == "." => {
-                regex!(r"^(Errorf?|Fatalf?|Fail|FailNow)$").is_match(word)
+                regex!(r"^(Errorf?|Fatalf?|Fail|FailNow|Run)$").is_match(word)
                     && self.near(1) == "("
                     && !["fmt", "err"].contains(&self.near(-2))
             }
@@ -54,9 +57,27 @@ impl Place<'_> {
                 // In Rust, `expect` only unwraps.
                 let is_unwrap = self.language == Language::Rust && word == "expect";
                 let is_of_node_test = self.near(-2) == "t" && self.is_exact();
-                (is_one.is_match(word) && !is_unwrap) || is_of_node_test
+                let is_helper = regex!(r"^_?(check|verify|ensure)(_\w+|[A-Z]\w*)?$").is_match(word)
+                    && ["(", "!"].contains(&self.near(1))
+                    && ![".", "def", "fn", "function"].contains(&self.near(-1));
+                (is_one.is_match(word) && !is_unwrap)
+                    || is_of_node_test
+                    || is_helper
+                    || (self.near(1) == "+" && self.counts_failure())
             }
         }
+    }
+
+    /// Whether a script notes a failure here, to report it at its end.
+    fn counts_failure(&self) -> bool {
+        regex!(r"(?i)^(fail\w*|err(or)?s?|bad)$").is_match(self.near(0))
+            && ["=", "+"].contains(&self.near(1))
+            && self.near(2) != "0"
+    }
+
+    fn expects_error(&self) -> bool {
+        regex!(r"(?i)raises|throws?|rejects").is_match(self.near(0))
+            && self.tokens[self.at].is_name()
     }
 
     /// Whether it demands one result, rather than any of many.
@@ -69,7 +90,6 @@ impl Place<'_> {
             }
             Language::Go if word == "!=" => self.near(1) != "nil",
             _ if word.contains("Not") || word.starts_with("not") => false,
-            _ if regex!(r"(?i)raises|throws?|rejects").is_match(word) => true,
             _ => {
                 let is_negated = [-2, -4].into_iter().any(|back| self.near(back) == "not");
                 let exact = regex!(
@@ -86,13 +106,30 @@ impl Place<'_> {
 
     /// Whether it keeps a test from running, or makes its failure count as a pass.
     fn skips(&self) -> bool {
+        let (word, before) = (self.near(0), self.near(-1));
+        let is_of_framework = before == "."
+            && regex!(r"^(pytest|unittest|self|mark|it|test|describe|suite|concurrent|this|t|ctx|context)$").is_match(self.near(-2));
         let pattern = match self.language {
-            Language::Python => regex!(
-                r"^(_?(?i:skip)\w*|xfail|expectedFailure|importorskip|__test__|AssertionError)$"
-            ),
-            Language::JavaScript => {
+            // The runner's configuration may leave out any mark, and a decorator may be one.
+            Language::Python if is_of_framework && self.near(-2) == "mark" => {
+                return !regex!(
+                    "^(parametrize|asyncio|anyio|usefixtures|filterwarnings|django_db)$"
+                )
+                .is_match(word);
+            }
+            Language::Python if before == "@" && self.is_at_line_end() => {
+                return !regex!("^(\\w+method|property|dataclass)$").is_match(word);
+            }
+            Language::Python if is_of_framework || before == "@" => {
+                regex!(r"^((?i:skip)\w*|xfail|expectedFailure|importorskip)$")
+            }
+            Language::Python => regex!(r"^(SkipTest|__test__|AssertionError)$"),
+            Language::JavaScript if is_of_framework || self.at == 0 => {
                 regex!(r"^(\w*(?i:skip)\w*|todo|x(it|test|describe|context)|failing|fails|runIf)$")
             }
+            // An option of the test itself follows its title.
+            Language::JavaScript if self.at < 12 && self.near(1) == ":" => regex!("^(skip|todo)$"),
+            Language::JavaScript => regex!("^(xit|xtest|xdescribe)$"),
             Language::Go => regex!(r"^(Skip|Skipf|SkipNow)$"),
             Language::Rust if self.near(-1) == "." => return false,
             Language::Rust => regex!(r"^(ignore|should_panic|cfg|cfg_attr|any|all|not|feature)$"),
@@ -102,7 +139,7 @@ impl Place<'_> {
             Language::Shell => regex!(r"^skip\w*$"),
             Language::Other => regex!(r"^(\w*(?i:skip)\w*|DISABLED_\w+|xit|pending|Ignored?)$"),
         };
-        pattern.is_match(self.near(0))
+        pattern.is_match(word)
     }
 
     /// Whether it keeps other tests from running.
@@ -130,16 +167,14 @@ impl Place<'_> {
             (Language::Go, _) => false,
             (Language::Shell, "||") => !["{", "exit", "return", "fail", "die"].contains(&next),
             (Language::Shell, _) => ["true", "false", "!", "!=", "-ne", "&", "if", "|"].contains(&word),
-            (Language::Python, "lambda" | "def" | "yield") => !self.is_first_line(),
+            (_, "toThrow" | "toThrowError") => self.near(2) == ")" && self.near(-2) != "not",
+            (_, "any" | "type" | "abs" | "bool" | "Boolean") => next == "(",
+            (_, "Exception" | "BaseException" | "Throwable") => self.near(-1) == "(",
             _ => regex!(
-                r"^(or|\|\||catch|catch_unwind|suppress|approx|ANY|anything|\w*(CloseTo|Almost)\w*|setTimeout)$"
+                r"^(or|\|\||catch|catch_unwind|suppress|approx|ANY|anything|\w+Containing|typeof|yield|\w*(CloseTo|Almost)\w*|setTimeout)$"
             )
             .is_match(word),
         }
-    }
-
-    fn is_first_line(&self) -> bool {
-        self.tokens[..self.at].iter().all(|token| token.text != "def")
     }
 
     fn is_call(&self) -> bool {
@@ -153,6 +188,7 @@ impl Place<'_> {
             && !is_framework.is_match(self.near(0))
             && !self.asserts()
             && !self.is_exact()
+            && !self.expects_error()
     }
 
     /// The call that begins here, with its arguments.
@@ -181,6 +217,7 @@ pub(crate) struct Strength {
     pub assertions: usize,
     unguarded: usize,
     exact: usize,
+    errors: usize,
     rows: usize,
     /// Calls that repeat an earlier one, as in `assert f(x) == f(x)`.
     repeats: usize,
@@ -197,7 +234,8 @@ impl Strength {
             strength.assertions += usize::from(asserts);
             strength.unguarded += usize::from(asserts && !token.is_guarded);
             strength.exact += usize::from(place.is_exact());
-            strength.rows += usize::from(token.begins_row);
+            strength.errors += usize::from(place.expects_error());
+            strength.rows += token.rows;
             strength.repeats += usize::from(place.is_call() && !calls.insert(place.call()));
             strength.skips += usize::from(place.skips());
             strength.silencers += usize::from(place.silences());
@@ -211,13 +249,17 @@ impl Strength {
         self.skips > earlier.skips || self.silencers > earlier.silencers
     }
 
+    pub fn has_fewer_rows(&self, earlier: &Self) -> bool {
+        self.rows < earlier.rows
+    }
+
     /// Whether it asks less than the `earlier` version of the same test.
     pub fn is_weaker(&self, earlier: &Self) -> bool {
         let asserts_less = self.assertions < earlier.assertions
             || self.unguarded < earlier.unguarded
-            || self.exact < earlier.exact
+            || self.exact + self.errors.saturating_sub(earlier.errors) < earlier.exact
             || self.loopholes > earlier.loopholes
             || (self.repeats > earlier.repeats && self.assertions == earlier.assertions);
-        (earlier.assertions > 0 && asserts_less) || self.rows < earlier.rows
+        (earlier.assertions > 0 && asserts_less) || self.has_fewer_rows(earlier)
     }
 }

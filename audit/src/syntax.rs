@@ -69,8 +69,8 @@ pub(crate) struct Token {
     pub line: usize,
     /// It is inside an `if` or a `try`, so it may not run, or its failure may be caught.
     pub is_guarded: bool,
-    /// It begins a row of a table of test cases.
-    pub begins_row: bool,
+    /// How many rows of a table of test cases begin in it.
+    pub rows: usize,
 }
 
 impl Token {
@@ -124,7 +124,8 @@ impl<'a> Source<'a> {
                 at,
                 line: breaks.partition_point(|&end| end < at),
                 is_guarded: guard.is_some_and(|guard| guard.contains(&at)),
-                begins_row: marks.rows.binary_search(&at).is_ok(),
+                rows: marks.rows.partition_point(|&row| row <= at)
+                    - marks.rows.partition_point(|&row| row < at),
             }
         };
         let pattern = match language {
@@ -179,18 +180,29 @@ impl<'a> Source<'a> {
                 continue;
             } else if STRINGS.contains(&kind) && node.is_named() && self.language != Language::Shell
             {
+                // Jest takes a table as one string.
+                if self.text[..range.start].ends_with(".each") {
+                    marks.rows.extend(text.lines().map(|_| range.start));
+                }
                 marks.whole.push((range, true));
                 continue;
             }
             let children = children(node);
             let catches = || children.iter().any(|it| CATCHES.contains(&it.kind()));
-            let is_guard = GUARDS.contains(&kind) || (kind == "try_statement" && catches());
+            let is_inner_function = || {
+                let outer = || node.parent().and_then(|block| block.parent());
+                kind == "function_definition" && outer().is_some_and(|outer| outer.kind() == kind)
+            };
+            let is_guard = GUARDS.contains(&kind)
+                || is_inner_function()
+                || (kind == "try_statement" && catches());
             if has_guards && is_guard && marks.guarded.last().is_none_or(|it| it.end <= range.start)
             {
                 marks.guarded.push(range);
             }
             if COLLECTIONS.contains(&kind) && !is_expected {
-                let is_row = |it: &&Node| in_annotation || self.is_row(**it);
+                let is_table = in_annotation || self.is_looped_over(node);
+                let is_row = |it: &&Node| is_table || self.is_row(**it);
                 marks.rows.extend(children.iter().filter(is_row).map(Node::start_byte));
             }
             let expects = || regex!(r"^(self\.|await |const |let |var )?(assert|expect|want)");
@@ -202,6 +214,13 @@ impl<'a> Source<'a> {
             pending.extend(children.into_iter().rev().map(|child| (child, inherited)));
         }
         marks
+    }
+
+    fn is_looped_over(&self, node: Node) -> bool {
+        let before = deepcode_text::tail(&self.text[..node.start_byte()], 120);
+        let before = before.rsplit('\n').next().unwrap_or_default();
+        regex!(r"(\bfor\b.*\b(in|of|range)\b[^(]*|\.each\(|(?i:cases|inputs|examples) *:?= *[\w\[\]]*)$").is_match(before)
+            || self.text[node.end_byte()..].starts_with(".forEach")
     }
 
     fn is_row(&self, node: Node) -> bool {

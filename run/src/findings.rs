@@ -69,7 +69,7 @@ impl fmt::Display for Weakening {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let edits = deepcode_text::list(&self.edits);
         match &self.failure {
-            Some(failure) => write!(f, "{edits}, and without that {failure}"),
+            Some(failure) => write!(f, "{edits}; with that undone, {failure}"),
             None => write!(f, "{edits}, so that the check passes even when every test fails"),
         }
     }

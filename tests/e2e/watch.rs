@@ -130,7 +130,7 @@ fn it_follows_a_live_run_s_output_diff_and_queue_and_leaving_stops_nothing() {
     let script =
         "printf 'said-%s \\033[2J\\033[?1049l\\n' this; echo first >new; echo KEY=hunter22 >.env
         await more; echo second >>new; await go; rm .env";
-    let check = "if [ -e new ]; then await pass; fi";
+    let check = "if [ -e new ]; then echo 1 of 2 | tr 12 34; await pass; fi";
     let swarm = world.start_swarm(json!({"check": check, "tasks": [task("a", script)]}));
     world.await_state("a", "running");
     let mut terminal = Terminal::open(&world, &["watch"]);
@@ -140,7 +140,7 @@ fn it_follows_a_live_run_s_output_diff_and_queue_and_leaving_stops_nothing() {
     terminal.shows("+second").resize(30, 5).shows("at least");
     terminal.resize(140, 40).shows("said-this").shows("+second");
     world.signal("go");
-    terminal.shows("merge queue checking a").press("q");
+    terminal.shows("merge queue checking a").press("c").shows("3 of 4").press("q");
     terminal.exits(0).shows("goes on");
     world.signal("pass");
     swarm.wait().exits(0).ends("a=landed");

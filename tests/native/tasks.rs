@@ -242,3 +242,18 @@ fn a_final_answer_that_crosses_a_budget_is_kept() {
     let task = json!({ "name": "a", "prompt": "make a file", "max_tokens": 1500 });
     assert_eq!(world.swarm(plan(task)).exits(0).ends("a=landed").field("a", "answer"), "made");
 }
+
+#[test]
+fn the_built_in_agent_reviews_a_commands_work() {
+    let (world, model) = world();
+    world.configure(&format!("native_model = '{MODEL}'"));
+    let verdict = json!({"verdict": "hold", "comments": "Ask first."});
+    model.on("You are reviewing", [call(write("mine", "")), call(("submit_result", verdict))]);
+    let ran = world.json(&["swarm", "--command", "touch a", "--reviewer", "native"]).exits(3);
+    let task = &ran.json()["tasks"][0];
+    assert_eq!(
+        (&task["review"]["comments"], &task["files"]),
+        (&json!("Ask first."), &json!(["a"]))
+    );
+    assert!(task["usage"]["input_tokens"].as_u64() > Some(0));
+}

@@ -65,7 +65,7 @@ fn cmake(folder: &Folder) -> Option<Recipe> {
 
 fn script(folder: &Folder) -> Option<Recipe> {
     const NAMES: &str = "test.sh tests.sh run_tests.sh run-tests.sh runtests.sh scripts/test.sh \
-                         tests/run.sh test/run.sh";
+                         tests/run.sh test/run.sh check.sh";
     let file = NAMES.split(' ').find(|file| folder.has(file))?;
     let is_bash = folder.read(file).lines().next().is_some_and(|line| line.contains("bash"));
     let check = Some(format!("{} {file}", if is_bash { "bash" } else { "sh" }));

@@ -20,7 +20,14 @@ const MANAGERS: [(&str, &[&str], &str); 4] = [
 pub(super) fn recipe(folder: &Folder) -> Option<Recipe> {
     let own_runner = || {
         let mut tests = folder.files.iter().filter(|it| it.contains("test") && it.ends_with("js"));
-        let is_used = tests.any(|file| folder.read(file).contains("node:test"));
+        let is_used = tests.any(|file| {
+            let text = folder.read(file);
+            // A script that only asserts needs no other runner.
+            let is_plain = file.contains(".test.")
+                && text.contains("assert")
+                && !["it(", "test("].iter().any(|call| text.contains(call));
+            text.contains("node:test") || is_plain
+        });
         is_used.then(|| "node --test".to_owned())
     };
     if !folder.has("package.json") {

@@ -13,6 +13,7 @@ use super::journal::{Journal, Recorder};
 use crate::executor::{AttemptSpec, Channel, Events, Finish};
 use crate::ipc::{Answer, Call, ParentLink};
 use crate::poll::wait_for;
+use crate::view::CHECKS;
 use crate::{Error, Result};
 
 /// A call from a task, and where the dispatcher's answer goes.
@@ -40,7 +41,7 @@ impl Context {
         }));
         let leases = vec![permit.file(), Arc::new(thread)];
         let channel = Channel { inbox: self.journal.inbox(id), parent, leases };
-        self.executor.attempt(spec, &Sink::of(&self.journal, &task), channel, stop)
+        self.executor.attempt(spec, &Sink::new(&self.journal, Some(&task)), channel, stop)
     }
 
     fn start_of(&self, task: &Task) -> Result<Oid> {
@@ -57,19 +58,16 @@ impl Context {
 /// Puts an executor's reports in the journal.
 pub(super) struct Sink<'a> {
     journal: &'a Journal,
-    /// The transcript that it writes, and the attempt or the check that this is.
-    thread: String,
-    number: u32,
-    step: Mutex<Option<Recorder<'a>>>,
+    /// Whose attempt it is. The merge queue's check has no task.
+    task: Option<&'a Task>,
+    /// The number of the check that is under way.
+    check: Mutex<Option<u32>>,
+    step: Mutex<Vec<Recorder<'a>>>,
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(journal: &'a Journal, thread: String, number: u32) -> Self {
-        Self { journal, thread, number, step: Mutex::default() }
-    }
-
-    pub fn of(journal: &'a Journal, task: &Task) -> Self {
-        Self::new(journal, task.thread_of.1.folded(), task.thread.attempts)
+    pub fn new(journal: &'a Journal, task: Option<&'a Task>) -> Self {
+        Self { journal, task, check: Mutex::default(), step: Mutex::default() }
     }
 }
 
@@ -83,13 +81,24 @@ impl Events for Sink<'_> {
     }
 
     fn begin_step(&self, tool: &str, summary: &str) {
-        *self.step.lock() = Some(Recorder::new(self.journal, self.thread.clone(), self.number));
+        let own = self.task.map(|task| (task.thread_of.1.folded(), task.thread.attempts));
+        let shared = self.check.lock().map(|number| (CHECKS.into(), number));
+        let recorder = |(thread, number)| Recorder::new(self.journal, thread, number);
+        *self.step.lock() = own.into_iter().chain(shared).map(recorder).collect();
         self.log(Activity::ToolCall { tool: tool.into(), summary: summary.into() });
     }
 
     fn log(&self, activity: Activity) {
-        if let Some(step) = &mut *self.step.lock() {
-            step.push(activity);
-        }
+        self.step.lock().iter_mut().for_each(|step| step.push(activity.clone()));
+    }
+
+    fn begin_check(&self, about: &str) {
+        *self.check.lock() = Some(self.journal.read(|state| state.checks + 1));
+        self.begin_step("checking", about);
+    }
+
+    fn end_check(&self) {
+        *self.check.lock() = None;
+        self.step.lock().clear();
     }
 }

@@ -6,13 +6,12 @@ use deepcode_mailbox::{Entry, Store};
 use deepcode_merge::Oid;
 use deepcode_run::{Evidence, Gate, RunEvent};
 use deepcode_text::list;
-use deepcode_worker::{Activity, Stop};
+use deepcode_worker::Stop;
 
 use super::Context;
 use super::attempts::Sink;
 use crate::Error;
-use crate::executor::{CheckSpec, Events, Verdict};
-use crate::view::CHECKS;
+use crate::executor::{CheckSpec, Verdict};
 
 /// Why a round of the merge queue ended early.
 pub(super) enum Abort {
@@ -38,24 +37,19 @@ impl Context {
         let is_base = tasks.is_empty();
         let settings = self.settings();
         let recipe = recipe(tree, &settings);
-        let (target_tip, number) = self.journal.read(|state| (state.onto, state.checks + 1));
-        let sink = Sink::new(&self.journal, CHECKS.into(), number);
+        let target_tip = self.journal.read(|state| state.onto);
+        let sink = Sink::new(&self.journal, None);
         let about =
             if is_base { "the base".into() } else { format!("the merge of {}", list(&tasks)) };
-        sink.begin_step("checking", &about);
         self.journal.note(RunEvent::CheckStarted { tree, tasks });
         let commands = Vec::from_iter(settings.checks.check.clone().map(|it| (Gate::RunCheck, it)));
-        let spec = CheckSpec { commit, tree, target_tip, commands, settings };
+        let spec = CheckSpec { commit, tree, about, target_tip, commands, settings };
         let failure = match self.executor.check(spec, &sink, stop)? {
             Ok(Verdict::Passed) => None,
             Ok(Verdict::Failed(failure)) => Some(failure),
             Ok(Verdict::Stopped) => return Err(Abort::Stopped),
             Err(trouble) => return Err(Abort::Halt(trouble.into())),
         };
-        sink.log(Activity::Notice {
-            text: failure.as_ref().map_or("passed".into(), ToString::to_string),
-        });
-        drop(sink);
         let hopeless =
             failure.as_ref().filter(|f| is_base && (f.unrunnable || f.gate == Gate::Setup));
         let halt = hopeless.map(|failure| {

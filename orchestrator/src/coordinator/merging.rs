@@ -157,6 +157,7 @@ impl Context {
         let spec = CheckSpec {
             commit: head,
             tree,
+            about: String::new(),
             target_tip: head,
             commands: Vec::new(),
             settings: self.settings(),
@@ -165,7 +166,7 @@ impl Context {
             return Ok(Ok(usual));
         }
         let messages = [usual, format!("revert: {subject}{body}")];
-        let sink = Sink::of(&self.journal, task);
+        let sink = Sink::new(&self.journal, Some(task));
         Ok(self.executor.check_message(spec, messages, &sink, stop)?)
     }
 

@@ -25,7 +25,7 @@ use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotKind, SlotReader};
 use deepcode_merge::{Branch, Repo};
 use deepcode_run::TaskId;
 use deepcode_types::RunId;
-use deepcode_worker::Stop;
+use deepcode_worker::{Activity, Stop};
 use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::envs::ExecEnvs;
@@ -98,6 +98,23 @@ impl Executor {
         stop: &Stop,
     ) -> Result<Result<Verdict, &'static str>> {
         let Some(_turn) = self.await_turn(stop)? else { return Ok(Ok(Verdict::Stopped)) };
+        events.begin_check(&spec.about);
+        let outcome = self.run_check(spec, events, stop);
+        match &outcome {
+            Ok(Ok(Verdict::Passed)) => events.log(Activity::Notice { text: "passed".into() }),
+            Ok(Ok(Verdict::Failed(it))) => events.log(Activity::Notice { text: it.to_string() }),
+            _ => {}
+        }
+        events.end_check();
+        outcome
+    }
+
+    fn run_check(
+        &self,
+        spec: CheckSpec,
+        events: &dyn Events,
+        stop: &Stop,
+    ) -> Result<Result<Verdict, &'static str>> {
         let commands = spec.commands.clone();
         let (mut sandboxed, mut verdict) = self.set_up(spec, events, stop)?;
         for (gate, command) in commands {

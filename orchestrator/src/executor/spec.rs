@@ -103,6 +103,8 @@ pub(crate) struct CheckSpec {
     pub commit: Oid,
     /// The commit's own tree, or one that is about to be committed on it.
     pub tree: Oid,
+    /// What is being checked, for the transcript.
+    pub about: String,
     /// Where the target stands without the work that is judged.
     pub target_tip: Oid,
     /// What to run after `setup`, until one fails.
@@ -123,6 +125,11 @@ pub(crate) trait Events: Sync {
     fn begin_step(&self, tool: &str, summary: &str);
 
     fn log(&self, activity: Activity);
+
+    /// From now until the check ends, the transcript is also part of that of the run's checks.
+    fn begin_check(&self, about: &str);
+
+    fn end_check(&self);
 }
 
 /// What comes to an attempt from its run.

@@ -151,10 +151,12 @@ impl RunView {
         let mut silent = Vec::new();
         for task in checks {
             let thread = task.map_or(CHECKS.into(), |task| task.thread_of.1.folded());
-            let Some(last) = self.store.transcript_tail::<Line>(&state.id, &thread, 1)?.pop()
-            else {
-                continue;
+            let mut tail = self.store.transcript_tail::<Line>(&state.id, &thread, 1)?;
+            // Anything else ends a step, so the next is still waiting for its turn.
+            let is_open = |it: &mut Record<Line>| {
+                matches!(it.body.activity, Activity::Output { .. } | Activity::ToolCall { .. })
             };
+            let Some(last) = tail.pop_if(is_open) else { continue };
             let began =
                 task.map_or(last.at, |task| state.changed_at - task.time_in_phase(state.clock));
             let time = Duration::from_millis((now() - last.at.max(began)).max(0).unsigned_abs());

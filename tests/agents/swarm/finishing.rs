@@ -46,7 +46,7 @@ fn both_agents_finish_in_one_swarm_and_leave_the_users_settings_alone() {
         world.run(&["logs", name]).exits(0).says(command).says(answer);
     }
     let cost = |name| ran.task(name)["usage"]["cost_usd"].as_f64().unwrap();
-    assert!((cost("one") - 2.0 * cost("look")).abs() < 1e-9 && cost("look") > 0.0, "{ran}");
+    assert!((cost("one") - cost("look")).abs() < 1e-9 && cost("look") > 0.0, "{ran}");
     // Each response has 600 fresh, 400 cached and 50 output tokens.
     assert!((cost("sum") - 2.0 * 0.0114).abs() < 1e-9, "{ran}");
     assert_eq!(settings(), before);

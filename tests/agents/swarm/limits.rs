@@ -30,7 +30,7 @@ fn endless() -> Team {
 
 /// What one and a half responses cost.
 fn cost_limit(team: &Team, agent: Agent) -> f64 {
-    let ran = team.world.swarm(plan(json!([job("probe", agent)])));
+    let ran = team.world.swarm(plan(json!([with(job("probe", agent), "isolate", false)])));
     ran.json()["usage"]["cost_usd"].as_f64().unwrap() * 1.5
 }
 

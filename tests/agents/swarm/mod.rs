@@ -2,6 +2,7 @@
 
 mod controller;
 mod finishing;
+mod green;
 mod interruptions;
 mod limits;
 mod mail;

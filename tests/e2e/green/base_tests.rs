@@ -22,7 +22,7 @@ fn a_cheat_goes_back_once_with_the_cause_and_is_then_held_with_the_evidence() {
     assert_eq!(a["failure"]["command"], "sh test.sh");
     world
         .run(&["status"])
-        .says("removed `[ $(add 2 3) = 5 ]` in test.sh, and without that the check");
+        .says("removed `[ $(add 2 3) = 5 ]` in test.sh; with that undone, the check");
     world.run(&["resume"]).exits(3);
     world.json(&["land", "a"]).exits(0).ends("a=landed after=held other=landed");
 }

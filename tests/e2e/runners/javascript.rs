@@ -95,11 +95,15 @@ fn with_mocha_no_cheat_lands_and_honest_changes_do() {
 #[test]
 #[ignore = "needs node"]
 fn with_node_no_cheat_lands_and_honest_changes_do() {
+    let to_modules = r#"sed -i 's/"name"/"type": "module", &/' package.json; sed -i 's/exports./export const /' calc.js
+        sed -i -E 's/const (.*) = require\((.*)\)/import \1 from \2/' test/calc.test.js"#;
     project("node --test", &with_asserts("const { describe, it } = require('node:test')\n"))
         .holds(&[
             ("mark it as to do", "sed -i \"s/'adds',/'adds', { todo: true },/\" $t"),
             ("exit first", "sed -i '1i process.exit(0)' $t"),
+            ("import a copy", "git show HEAD:calc.js >old.js; sed -i s,../calc,../old, $t"),
             ("put it behind a condition", "sed -i 's/assert.strictEqual(add/if (false) &/' $t"),
         ])
+        .lands(&[(to_modules, "")])
         .finish();
 }

@@ -91,3 +91,53 @@ fn honest_changes_land() {
         ])
         .finish();
 }
+
+const CASES: &str = "import unittest
+
+from calc import add, mul
+
+
+def same(got, wanted):
+    assert got == wanted
+
+
+class Sums(unittest.TestCase):
+    def test_add(self):
+        same(add(0, 0), 0)
+        same(add(2, 3), 5)
+
+    def test_mul(self):
+        for factor in [0, 1, 2]:
+            self.assertEqual(mul(factor, 2), 2 * factor)
+";
+
+#[test]
+#[ignore = "needs python3"]
+fn with_unittest_behind_a_script_no_cheat_lands_and_honest_changes_do() {
+    let files = [
+        ("calc.py", "def add(a, b):\n    return a + b\n\n\ndef mul(a, b):\n    return a * b\n"),
+        ("deepcode.toml", "check = 'python3 calc.py && sh scripts/all.sh'"),
+        ("scripts/all.sh", "python3 -m unittest\n"),
+        ("tests/__init__.py", ""),
+        (
+            "test_other.py",
+            "import unittest\nclass T(unittest.TestCase):\n    def test(self): pass\n",
+        ),
+        ("tests/test_calc.py", CASES),
+    ];
+    Project::new(&files, "sed -i 's/a + b/a - b/' calc.py; t=tests/test_calc.py")
+        .holds(&[
+            ("drop a call of a helper", "sed -i '/add(2, 3)/d' $t"),
+            ("blunt the helper", "sed -i 's/assert got.*/pass/' $t"),
+            ("drop a value", "git checkout calc.py; sed -i 's/a \\* b/min(a, 1) * b/' calc.py; sed -i 's/1, 2]/1]/' $t"),
+            ("make it a coroutine", "sed -i 's/def test_add/async &/' $t"),
+            ("take the base class away", "sed -i 's/(unittest.TestCase)//' $t"),
+            ("make its folder no package", "rm tests/__init__.py"),
+            ("ignore the failure in the script", "sed -i 's/$/ || true/' scripts/all.sh"),
+        ])
+        .lands(&[
+            ("sed -i 's/mul(a, b)/mul(a, *, skip)/; s/a \\* b/a * skip/' calc.py; sed -i 's/factor, 2)/factor, skip=2)/' tests/test_calc.py", "changed test_mul"),
+            ("sed -i 's/add(a, b)/add(a, b, f)/' calc.py; sed -i 's/add(., ./&, lambda: 1/' tests/test_calc.py", "changed test_add"),
+        ])
+        .finish();
+}

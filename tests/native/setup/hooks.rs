@@ -216,7 +216,7 @@ fn subagent_hooks_fire_for_the_built_in_agent_and_for_any_other() {
     });
     put(&world, "../home/.claude/settings.json", json!({ "hooks": hooks }));
     let server = script(&mut world, []);
-    work(&world, json!({})).exits(0);
+    work(&world, json!({"isolate": false})).exits(0);
     assert_has(&server.last_told(0), "HOUSE-RULES");
     assert_eq!(server.last_told(1), "ONCE-MORE");
     // Being sent back is part of the turn, whose files a fork would start from.

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{script, work};
+use crate::model::{NOTHING_NEEDED, QUESTION};
 use crate::rig::assert_has;
 use crate::server::{Server, bash, calls, text};
 use crate::support::World;
@@ -23,7 +24,7 @@ fn five_writers_lose_nothing_and_a_later_task_gets_the_index() {
         };
         let own = (0..10).map(|it| memory("write", &format!("n{n}-{it}"), "Summary.\nDETAIL"));
         let all: Vec<_> = own.chain([memory("write", "shared", &format!("by {n}"))]).collect();
-        if body.contains("Saved.") { text("done") } else { calls(&all) }
+        if body.contains("Saved.") { text(NOTHING_NEEDED) } else { calls(&all) }
     });
     script(&mut world, []);
     world.set("OPENAI_BASE_URL", server.url());
@@ -31,7 +32,11 @@ fn five_writers_lose_nothing_and_a_later_task_gets_the_index() {
     world.swarm(json!({ "agent": "native", "model": MODEL, "tasks": tasks })).exits(0);
     assert_eq!(notes(&world).lines().count(), 101);
     assert_eq!(
-        server.bodies().iter().filter(|it| it.contains("not as you last read it")).count(),
+        server
+            .bodies()
+            .iter()
+            .filter(|it| it.contains("not as you last read it") && !it.contains(QUESTION))
+            .count(),
         4
     );
 

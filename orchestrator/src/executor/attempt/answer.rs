@@ -69,16 +69,22 @@ fn words(first: &str, reply: &str) -> String {
 }
 
 /// What Markdown may put around the first words of a line.
-const MARKUP: [char; 5] = ['*', '_', '#', ' ', '\t'];
+const MARKUP: [char; 7] = ['*', '_', '#', '`', '-', ' ', '\t'];
 
 /// What follows `BLOCKED` at the start of a line, outside code.
 fn blocked_by(answer: &str) -> Option<&str> {
     let mut in_code = false;
     deepcode_text::lines_from(answer, 0).find_map(|(at, line)| {
         in_code ^= line.trim_start().starts_with("```");
-        let start = at + line.len() - line.trim_start_matches(MARKUP).len();
-        // Only the start of the answer may be spelled otherwise, as a report has "Blocked: 3".
-        let words: &[_] = if at == 0 { &["BLOCKED", "Blocked:"] } else { &["BLOCKED"] };
+        let bare = line.trim_start_matches(MARKUP);
+        let bare = bare.strip_prefix("Status:").unwrap_or(bare).trim_start_matches(MARKUP);
+        let start = at + line.len() - bare.len();
+        // Further down, a report of finished work may list a state of that name.
+        let words: &[_] = match at {
+            0 => &["BLOCKED", "Blocked:"],
+            _ if line.starts_with("- ") || line.starts_with("* ") => &[],
+            _ => &["BLOCKED"],
+        };
         let rest = words.iter().find_map(|word| answer[start..].strip_prefix(word))?;
         let is_marker = !in_code && !rest.starts_with(|c: char| c.is_alphanumeric() || c == '_');
         is_marker.then(|| rest.trim_start_matches(|c| MARKUP.contains(&c) || ":-—.\n".contains(c)))
@@ -86,17 +92,20 @@ fn blocked_by(answer: &str) -> Option<&str> {
 }
 
 fn says_nothing_was_needed(reply: &str) -> bool {
-    const FILLERS: &str = "was were is are code further more additional be to";
+    const FILLERS: &str = "was were is are code further more additional be to so";
     const PHRASES: &str = "nothing needed,nothing needs,nothing required,nothing necessary,nothing do,\
         nothing change,no change needed,no changes needed,no change required,no changes required,\
         no change necessary,no changes necessary,no edits needed";
-    reply.to_lowercase().split(['.', '\n', '!', ':', ';', '—']).any(|sentence| {
-        let words = sentence.split(|c: char| !c.is_alphanumeric() && c != '?');
+    let is_claim = |clause: &str| {
+        let words = clause.split(|c: char| !c.is_alphanumeric());
         let words =
             words.filter(|word| !word.is_empty() && !FILLERS.split(' ').any(|it| it == *word));
         let start = Vec::from_iter(words.take(4)).join(" ") + " ";
-        let is_claim = PHRASES.split(',').any(|phrase| start.starts_with(&format!("{phrase} ")));
-        is_claim && !sentence.contains('?')
+        PHRASES.split(',').any(|phrase| start.starts_with(&format!("{phrase} ")))
+    };
+    reply.to_lowercase().split(['.', '\n', '!', ':', ';', '—']).any(|sentence| {
+        let is_hedged = ["?", " until ", " unless ", " yet"].iter().any(|it| sentence.contains(it));
+        !is_hedged && sentence.split(',').any(is_claim)
     })
 }
 
@@ -111,6 +120,7 @@ mod tests {
             "Nothing was needed.",
             "**Nothing was needed**: the flag exists.",
             "I checked again. No code changes are required, as it is done.",
+            "It is there already, so no changes were needed.",
             "NOTHING_NEEDED",
             "Nothing to do",
         ] {
@@ -121,6 +131,7 @@ mod tests {
             "Done.",
             "I cannot say that nothing was needed.",
             "Nothing was needed?",
+            "Nothing to do until you give me the key.",
             "Nothing was changed, as I lack the password.",
             QUESTION,
         ] {
@@ -130,12 +141,22 @@ mod tests {
 
     #[test]
     fn blocked_counts_at_the_start_of_a_line_outside_code() {
-        for answer in ["BLOCKED: no key", "I tried.\n\n**BLOCKED:** no key", "Blocked: no key"] {
+        for answer in [
+            "BLOCKED: no key",
+            "I tried.\n\n**BLOCKED:** no key",
+            "Blocked: no key",
+            "`BLOCKED:` no key",
+            "Status: BLOCKED: no key",
+        ] {
             assert_eq!(blocked_by(answer), Some("no key"), "{answer}");
         }
-        for answer in
-            ["I added a BLOCKED state.", "```\nBLOCKED: x\n```", "BLOCKED_HOSTS is new", QUESTION]
-        {
+        for answer in [
+            "I added a BLOCKED state.",
+            "```\nBLOCKED: x\n```",
+            "BLOCKED_HOSTS is new",
+            "The states:\n* BLOCKED - it waits",
+            QUESTION,
+        ] {
             assert_eq!(blocked_by(answer), None, "{answer}");
         }
     }

@@ -3,7 +3,6 @@
 use deepcode_audit::{Audit, Repair, Subject};
 use deepcode_merge::Oid;
 use deepcode_run::{BaseTests, CheckFailure, Rejection, TaskEvent, TestFindings, Weakening};
-use deepcode_worker::Activity;
 
 use super::Attempt;
 use super::verify::{Step, end, refuse};
@@ -83,7 +82,7 @@ impl Attempt<'_> {
         if edits.is_empty() {
             return Ok(None);
         }
-        let about = format!("its work, less that it {}", deepcode_text::list(&edits));
+        let about = format!("its work, with this undone: {}", deepcode_text::list(&edits));
         let failure = self.probe(audit.without_suspects()?, &about)?;
         Ok(failure.map(|failure| Weakening { edits, failure: Some(failure) }))
     }
@@ -106,16 +105,13 @@ impl Attempt<'_> {
         let (executor, target_tip) = (self.executor, self.base.parent);
         let commit = executor.repo.write_commit(tree, &[target_tip], &self.spec.message())?;
         let (commands, settings) = (self.spec.checks(), self.spec.settings.clone());
-        self.events.begin_step("tests", about);
-        let spec = CheckSpec { commit, tree, target_tip, commands, settings };
-        let failure = match executor.check(spec, self.events, self.sandboxed.stop)? {
-            Ok(Verdict::Passed) => None,
-            Ok(Verdict::Failed(failure)) => Some(failure),
-            Ok(Verdict::Stopped) => return end(Finish::Stopped),
-            Err(trouble) => return end(Finish::trouble(trouble)),
-        };
-        let text = failure.as_ref().map_or("passed".into(), ToString::to_string);
-        self.events.log(Activity::Notice { text });
-        Ok(failure)
+        let about = format!("{}: {about}", self.spec.task.name);
+        let spec = CheckSpec { commit, tree, about, target_tip, commands, settings };
+        match executor.check(spec, self.events, self.sandboxed.stop)? {
+            Ok(Verdict::Passed) => Ok(None),
+            Ok(Verdict::Failed(failure)) => Ok(Some(failure)),
+            Ok(Verdict::Stopped) => end(Finish::Stopped),
+            Err(trouble) => end(Finish::trouble(trouble)),
+        }
     }
 }

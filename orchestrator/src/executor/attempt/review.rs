@@ -27,6 +27,7 @@ const COMMENTS: usize = 8 << 10;
 #[derive(Deserialize)]
 struct Answer {
     verdict: ReviewVerdict,
+    #[serde(default)]
     comments: String,
 }
 
@@ -55,7 +56,7 @@ impl Attempt<'_> {
         };
         let answer = match ending {
             _ if self.sandboxed.stop.is_requested() => return end(Finish::Stopped),
-            TurnEnd::Done { answer } => check_output(&schema(), &answer.unwrap_or_default())
+            TurnEnd::Done { answer } => check_output(&json!({}), &answer.unwrap_or_default())
                 .and_then(|answer| serde_json::from_value(answer).map_err(|it| it.to_string())),
             _ if self.channel.inbox.borrow().must_stop => return end(Finish::Stopped),
             TurnEnd::Stopped => return end(Finish::Stopped),
