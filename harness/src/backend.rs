@@ -48,7 +48,7 @@ impl Default for Native {
             providers: Providers::default(),
             model: None,
             composition: Composition::default(),
-            permissions: Permissions { mode: Mode::FullAuto, rules: Vec::new() },
+            permissions: Permissions::new(Mode::FullAuto, Vec::new()),
             max_steps: MAX_STEPS,
             retries: RetryPolicy::default(),
             host: Host::default(),

@@ -94,6 +94,35 @@ fn the_same_hooks_allow_block_and_rewrite_under_both_agents() {
 }
 
 #[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn the_rules_in_ignored_settings_hold_under_both_agents() {
+    for (flags, shell, writer, reader) in [
+        ("-a claude", "Bash", "Write", "Read"),
+        ("-a native -m anthropic/claude-test", "bash", "write_file", "read_file"),
+    ] {
+        let user = User::offline();
+        let repo = user.root.join("repo");
+        let by_full_path = format!("Edit(/{}/frozen/**)", repo.display());
+        let deny = ["Bash(mkfifo:*)", "Edit(/locked)", "Read(./private)", &by_full_path];
+        let local = json!({ "permissions": { "deny": deny, "ask": ["Bash(uname *)"] } });
+        write(&repo.join(".claude/settings.local.json"), local);
+        write(&repo.join(".gitignore"), ".claude\n");
+        write(&repo.join("private"), "PRIVATE-CONTENT");
+        let own = json!({ "permissions": { "deny": ["Bash(whoami *)"] } });
+        write(&user.home.join(".claude/settings.json"), own);
+        let commands = ["echo >allowed", "mkfifo f; echo >denied", "uname -s >asked", "whoami >me"]
+            .map(|command| call(shell, json!({ "command": command })));
+        let writes = ["locked", "frozen/file", "written"]
+            .map(|file| call(writer, json!({ "file_path": file, "content": "x" })));
+        let last = [call(reader, json!({ "file_path": "private" })), say("finished")];
+        user.model.on("the work", commands.into_iter().chain(writes).chain(last));
+        assert_eq!(landed(&user, flags), "allowed\nwritten\n", "{flags}");
+        let heard: String = user.model.requests().into_iter().map(|it| it.body).collect();
+        assert!(!heard.contains("PRIVATE-CONTENT"), "{flags}");
+    }
+}
+
+#[test]
 #[ignore = "needs the reference server: run .ci/agents"]
 fn the_reference_filesystem_server_serves_a_task_that_lands() {
     let user = User::offline();

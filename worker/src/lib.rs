@@ -14,7 +14,8 @@ mod supervisor;
 
 pub use backend::{
     Acp, Activity, Backend, BoxFuture, Capabilities, Claude, Codex, CommandBackend, Conversation,
-    Health, Inbox, Mail, MailId, McpServer, Template, Turn, TurnEnd, TurnEvent, Usage,
+    Guard, GuardPlaces, Health, HomeError, Inbox, Mail, MailId, McpServer, Template, Turn, TurnEnd,
+    TurnEvent, Usage,
 };
 pub use exec_env::ExecEnv;
 pub use host_command::{HOST_SCOPE, HostCommand};

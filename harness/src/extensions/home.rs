@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use deepcode_types::PluginChoice;
+use deepcode_types::{PluginChoice, Rule};
+use deepcode_worker::GuardPlaces;
 
 use super::scripts::Scripts;
 use super::variables::PLUGIN_DATA;
 use super::{ExtensionError, Extensions, names, one_or_many, plugin, read_json};
+use crate::policy::guards;
 use crate::{Server, SkillRoot};
 
 pub struct Home<'a> {
@@ -93,6 +95,24 @@ impl Home<'_> {
             }
         }
         Ok(extensions)
+    }
+
+    /// The `deny` and `ask` rules of the user and of `checkout`. Adds bad ones to `problems`.
+    pub fn guards(
+        &self,
+        checkout: Option<&Path>,
+        problems: &mut Vec<String>,
+    ) -> Result<Vec<Rule>, ExtensionError> {
+        let (places, claude) = (GuardPlaces { home: &self.dir, checkout }, self.claude());
+        let found = [places.read(&claude.join("settings.json"), &claude)?, places.of_checkout()?];
+        let mut rules = Vec::new();
+        for guard in found.iter().flatten() {
+            match guards::rules(guard) {
+                Ok(ours) => rules.extend(ours),
+                Err(error) => problems.push(format!("the rule `{guard}` is left out: {error}")),
+            }
+        }
+        Ok(rules)
     }
 
     /// Adds the servers of `claude mcp add`. Their file can be large, so this is a step of its own.

@@ -34,6 +34,8 @@ pub enum ExtensionError {
     Io { path: PathBuf, cause: io::Error },
     #[error("{} is not valid JSON: {cause}", path.display())]
     Json { path: PathBuf, cause: serde_json::Error },
+    #[error(transparent)]
+    Settings(#[from] deepcode_worker::HomeError),
     #[error("the repository's hooks and plugins have over 5,000 files or 64 MB, too much to copy")]
     TooLarge,
     #[error("the trust that this run started with has been revoked; start a new run")]

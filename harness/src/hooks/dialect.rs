@@ -126,6 +126,6 @@ pub(super) fn holds(condition: &str, call: &Call, input: &Value, turn: &TurnCont
         (_, Some(path)) if takes_file(call) => turn.files().argument(path.as_ref()),
         _ => Argument::Text(&text),
     };
-    let permissions = Permissions { mode: Mode::FullAuto, rules: vec![rule] };
+    let permissions = Permissions::new(Mode::FullAuto, vec![rule]);
     permissions.judge(&call.tool, Effect::Read, argument).decision != Decision::Allow
 }

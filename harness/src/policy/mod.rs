@@ -1,5 +1,6 @@
 //! Which calls may run: modes, rules and approvals.
 
+pub(crate) mod guards;
 pub(crate) mod sensitive;
 pub(crate) mod shell;
 
@@ -18,6 +19,8 @@ pub struct Permissions {
     pub mode: Mode,
     /// The last one that matches wins.
     pub rules: Vec<Rule>,
+    /// From Claude Code's settings. The strictest that matches wins, also over `rules`.
+    pub guards: Vec<Rule>,
 }
 
 /// What a rule's pattern is matched against.
@@ -48,6 +51,10 @@ impl Ruling {
 }
 
 impl Permissions {
+    pub fn new(mode: Mode, rules: Vec<Rule>) -> Self {
+        Self { mode, rules, guards: Vec::new() }
+    }
+
     pub(crate) fn judge(&self, tool: &str, effect: Effect, argument: Argument<'_>) -> Ruling {
         if self.mode == Mode::Plan && matches!(effect, Effect::Write | Effect::Delegate) {
             return Ruling::firm(Decision::Deny, "nothing may be changed in plan mode");
@@ -68,11 +75,12 @@ impl Permissions {
     fn judge_part(&self, tool: &str, part: &Part) -> Option<Ruling> {
         let ruled = self.by_rule(tool, Argument::Text(&part.text));
         let ask = |reason: &str| Some(Ruling::firm(Decision::Ask, reason));
-        let restricts = |rule: &Rule| !rule.allows() && rule.names(tool);
+        let is_restricted =
+            self.rules.iter().chain(&self.guards).any(|rule| !rule.allows() && rule.names(tool));
         match part.kind {
             _ if ruled.as_ref().is_some_and(|ruling| ruling.decision == Decision::Deny) => ruled,
             Kind::Unparsed => ask("the command cannot be parsed"),
-            Kind::Opaque if self.mode != Mode::FullAuto || self.rules.iter().any(restricts) => {
+            Kind::Opaque if self.mode != Mode::FullAuto || is_restricted => {
                 ask("what the command runs cannot be told from its text")
             }
             Kind::Alias => ruled.filter(|ruling| ruling.decision != Decision::Allow),
@@ -91,7 +99,14 @@ impl Permissions {
             Argument::Text(text) => RuleSubject::Text(text),
             Argument::Command(_) => return None,
         };
-        let rule = self.rules.iter().rfind(|rule| rule.matches(tool, subject))?;
+        let domain = match argument {
+            Argument::Text(url) if tool == "web_fetch" => guards::domain(url),
+            _ => None,
+        };
+        let guarded = domain.as_deref().map_or(subject, RuleSubject::Text);
+        let guards = self.guards.iter().filter(|guard| guard.matches(tool, guarded));
+        let last = self.rules.iter().rfind(|rule| rule.matches(tool, subject));
+        let rule = guards.chain(last).max_by_key(|rule| rule.decision)?;
         Some(Ruling::firm(rule.decision, format!("the rule `{rule}`")))
     }
 
@@ -135,7 +150,7 @@ mod tests {
     use super::*;
 
     fn permissions(mode: Mode, rules: &[&str]) -> Permissions {
-        Permissions { mode, rules: rules.iter().map(|rule| rule.parse().unwrap()).collect() }
+        Permissions::new(mode, rules.iter().map(|rule| rule.parse().unwrap()).collect())
     }
 
     fn expect(permissions: &Permissions, decision: Decision, commands: &[&str]) {
@@ -239,6 +254,36 @@ mod tests {
             Allow,
             &["echo rm x", "cargo rm x", "rmdir x", "cat <<'E' > x\n`rm x`\nE", "sh build.sh"],
         );
+    }
+
+    #[test]
+    fn a_guard_is_not_lifted_by_a_rule_that_allows() {
+        let mut guarded = permissions(Mode::FullAuto, &["allow *"]);
+        for (decision, tool, pattern) in [
+            (Deny, "Bash", Some("git push:*")),
+            (Ask, "Bash", Some("git *")),
+            (Deny, "WebFetch", Some("domain:Example.com")),
+            (Deny, "Skill", Some("deploy")),
+            (Deny, "mcp__db", None),
+        ] {
+            let (tool, pattern) = (tool.into(), pattern.map(Into::into));
+            let guard = deepcode_worker::Guard { decision, tool, pattern };
+            guarded.guards.extend(guards::rules(&guard).unwrap());
+        }
+        expect(&guarded, Deny, &["git push", "ls && git push origin"]);
+        expect(&guarded, Ask, &["git add .", "$TOOL x"]);
+        expect(&guarded, Allow, &["gitk"]);
+        for (tool, text, decision) in [
+            ("web_fetch", "https://me@EXAMPLE.com.:8443/a", Deny),
+            ("web_fetch", "https://example.org/example.com", Allow),
+            ("skill", "deploy steps.md", Deny),
+            ("skill", "deployment", Allow),
+            ("mcp__db__query", "", Deny),
+            ("mcp__dbt__run", "", Allow),
+        ] {
+            let ruling = guarded.judge(tool, Effect::Read, Argument::Text(text));
+            assert_eq!(ruling.decision, decision, "{tool} {text}");
+        }
     }
 
     #[test]

@@ -167,6 +167,21 @@ impl<'a> Area<'a> {
         Ok(fields(&output).filter_map(|path| path.get(2..)).map(RepoPath::new).collect())
     }
 
+    /// As [`Self::ignored`], and also the folders that ignore all that is in them, as virtualenvs do.
+    pub fn ignored_folders<'p>(
+        &self,
+        folders: impl IntoIterator<Item = &'p RepoPath>,
+    ) -> Result<HashSet<RepoPath>> {
+        let (own, rest): (Vec<_>, Vec<_>) = folders.into_iter().partition(|folder| {
+            let file = self.root.join(folder).join(".gitignore");
+            file.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() < 1024)
+                && fs::read_to_string(file).is_ok_and(|text| {
+                    text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).eq(["*"])
+                })
+        });
+        Ok(self.ignored(rest)?.into_iter().chain(own.into_iter().cloned()).collect())
+    }
+
     /// Removes `untracked`, except for ignored folders that are `warm`, which it returns.
     pub fn clean(
         &self,
@@ -174,8 +189,11 @@ impl<'a> Area<'a> {
         warm: &dyn Fn(&RepoPath) -> bool,
     ) -> Result<Vec<RepoPath>> {
         let candidates = untracked.iter().filter(|it| it.kind.is_dir() && warm(&it.path));
-        let kept = self.ignored(candidates.map(|it| &it.path))?;
-        let mut unwanted = untracked.iter().filter(|it| !kept.contains(&it.path));
+        let kept = self.ignored_folders(candidates.map(|it| &it.path))?;
+        let is_within =
+            |path: &RepoPath| path.parents().any(|it| kept.contains(&RepoPath::new(it)));
+        let mut unwanted =
+            untracked.iter().filter(|it| !kept.contains(&it.path) && !is_within(&it.path));
         unwanted.try_for_each(|it| disk::remove_all(&self.root.join(&it.path)))?;
         Ok(kept.into_iter().collect())
     }

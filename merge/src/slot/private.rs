@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::area::Area;
@@ -55,6 +55,11 @@ pub(super) fn create(
         if let Ok(contents) = fs::read(repo.common_dir.join(name)) {
             disk::write(&dir.join(name), contents)?;
         }
+    }
+    // git-crypt looks for its key in the git folder that calls it.
+    let keys = repo.common_dir.join("git-crypt");
+    if keys.is_dir() {
+        symlink(keys, dir.join("git-crypt")).to("write to", dir)?;
     }
     if let Some(patterns) = repo.sparse_patterns()? {
         disk::write(&dir.join("info/sparse-checkout"), patterns)?;

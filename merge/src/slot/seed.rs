@@ -59,7 +59,7 @@ impl Slot<'_> {
             let copied = copy.tree(&checkout.join(&folder), &staging);
             match copied.and_then(|()| fs::rename(&staging, &to)) {
                 // Were it not ignored here too, it would become part of a task's change.
-                Ok(()) if area.ignored([&folder])?.is_empty() => disk::remove_all(&to)?,
+                Ok(()) if area.ignored_folders([&folder])?.is_empty() => disk::remove_all(&to)?,
                 Ok(()) => seeded.push(folder),
                 Err(error) => {
                     tracing::debug!(%folder, %error, "a warm folder starts cold");

@@ -58,7 +58,7 @@ pub(crate) fn agent(settings: &Settings) -> Native {
     let mut agent = Native {
         providers: deepcode_harness::Providers(native.providers.clone()),
         model: native.native_model.clone().or(usual),
-        permissions: Permissions { mode, rules: native.rules.clone() },
+        permissions: Permissions::new(mode, native.rules.clone()),
         max_steps: native.max_steps,
         ..Native::default()
     };

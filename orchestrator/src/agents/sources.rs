@@ -100,6 +100,7 @@ impl Sources<'_> {
         let (name, preset) = preset(asked, self.settings)?;
         let mut setup = self.gather()?;
         self.home()?.add_claude_servers(&mut setup, self.checkout);
+        agent.permissions.guards = self.home()?.guards(self.checkout, &mut setup.problems)?;
         setup.problems.extend(self.standing.note(true));
         let inputs = PresetInputs { setup: setup.select(&preset), memory: memory(self.repo), only };
         agent.composition = Composition::of(&preset, inputs, self.settings.native.context);

@@ -47,6 +47,9 @@ impl<'a> SandboxedSlot<'a> {
         let (port, ports) = lease_ports(executor.pool.dir(), slot.id())?;
         let env = executor.envs.in_slot(&slot);
         let number = slot_number(slot.id());
+        // Compose would use the folder's name, which every repository's slots share.
+        let pool = executor.pool.dir().file_name().unwrap_or_default().to_string_lossy();
+        let project = format!("deepcode-{}-{}", pool.to_lowercase(), slot.id());
         let mut sandboxed =
             Self { executor, events, slot, timeout: settings.limits.timeout, settings, stop, env };
         sandboxed.env.scope = executor.layout.run(&executor.run).join("check");
@@ -54,6 +57,7 @@ impl<'a> SandboxedSlot<'a> {
         sandboxed.set("DEEPCODE_RUN", executor.run.as_str());
         sandboxed.set("DEEPCODE_SLOT", number.to_string());
         sandboxed.set("DEEPCODE_PORT", port.to_string());
+        sandboxed.set("COMPOSE_PROJECT_NAME", project);
         Ok(sandboxed)
     }
 

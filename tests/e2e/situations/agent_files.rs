@@ -138,3 +138,28 @@ fn deleting_every_file_is_refused() {
     world.swarm(plan).exits(1).ends("a=rejected").says("deleted every file");
     assert_eq!(world.sh("ls"), "README\nother");
 }
+
+#[test]
+fn a_warm_folder_that_ignores_itself_stays() {
+    let world = World::new();
+    let setup = "test -f .venv/lib/done || { signal installed; mkdir -p .venv/lib
+                 printf '# Made by venv\\n*\\n' >.venv/.gitignore; touch .venv/lib/done; }";
+    for name in ["a", "b"] {
+        let tasks = [1, 2].map(|n| task(&format!("{name}{n}"), "touch $DEEPCODE_TASK"));
+        world.swarm(json!({"setup": setup, "jobs": 1, "tasks": tasks})).exits(0);
+    }
+    assert_eq!(world.signals("installed").len(), 1);
+    assert_eq!(world.sh("git ls-files | xargs"), "README a1 a2 b1 b2");
+}
+
+#[test]
+fn compose_projects_differ_between_slots_and_between_repositories() {
+    let names = [World::new(), World::new()].map(|world| {
+        let script = "pause; echo $COMPOSE_PROJECT_NAME >$DEEPCODE_TASK";
+        world.side_by_side(2, json!({"tasks": [task("a", script), task("b", script)]})).exits(0);
+        // Compose refuses any other name.
+        world.sh("grep -hx '[a-z0-9][a-z0-9_-]*' a b")
+    });
+    let distinct: std::collections::HashSet<_> = names.iter().flat_map(|it| it.lines()).collect();
+    assert_eq!(distinct.len(), 4, "{names:?}");
+}

@@ -223,6 +223,21 @@ fn large_files_go_through_git_lfs() {
 }
 
 #[test]
+#[ignore = "needs git-crypt"]
+fn a_tasks_own_git_has_the_key_of_git_crypt() {
+    let world = World::new();
+    world.commit("git-crypt init; echo '*.enc filter=git-crypt diff=git-crypt' >.gitattributes");
+    world.commit("echo old >a.enc");
+    let script = "set -e; grep -q old a.enc; echo new >b.enc; git add .; git commit -qm new";
+    let tasks = [task("a", script), task("b", "echo more >>a.enc; git add a.enc")];
+    let plan = json!({"check": "grep -q old a.enc", "jobs": 1, "tasks": tasks});
+    world.swarm(plan).exits(0).ends("a=landed b=landed");
+    world.run(&["gc"]).exits(0);
+    assert_eq!(world.sh("git cat-file blob main:b.enc | head -c 9 | tail -c 8"), "GITCRYPT");
+    assert_eq!(world.sh("rm *.enc; git checkout -q .; cat a.enc b.enc"), "old\nmore\nnew");
+}
+
+#[test]
 fn without_an_identity_nothing_starts_and_a_conditional_one_counts() {
     let world = World::new();
     for key in ["email", "name"] {

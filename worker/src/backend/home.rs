@@ -15,7 +15,7 @@ use crate::ExecEnv;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot prepare {}: {source}", path.display())]
-pub(super) struct HomeError {
+pub struct HomeError {
     path: PathBuf,
     source: io::Error,
 }

@@ -26,9 +26,10 @@ pub use deepcode_types::{Conversation, MailId, Usage};
 
 use crate::{ExecEnv, ProcessError, Stop};
 pub use acp::Acp;
-pub use claude::Claude;
+pub use claude::{Claude, Guard, GuardPlaces};
 pub use codex::Codex;
 pub use command::CommandBackend;
+pub use home::HomeError;
 pub use mail::{Inbox, Mail};
 pub use template::Template;
 pub use turn::{Activity, McpServer, Turn, TurnEnd, TurnEvent};

@@ -1,5 +1,6 @@
 //! Claude Code, driven over `stream-json` in both directions.
 
+mod guards;
 mod login;
 mod meter;
 mod requests;
@@ -10,8 +11,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-
+pub use self::guards::{Guard, GuardPlaces};
 use self::login::Login;
 use self::session::Session;
 use self::setup::UserFiles;
@@ -112,11 +112,6 @@ impl Backend for Claude {
 }
 
 fn headless(claude: &Path, turn: &Turn, tools: &[&str]) -> Program {
-    // Settings files can set variables too, and only these settings outrank them.
-    let env: serde_json::Map<_, _> =
-        FORCED_VARIABLES.iter().map(|&(name, value)| (name.to_owned(), json!(value))).collect();
-    let settings = json!({ "sandbox": { "enabled": false }, "env": env });
-
     let mut program = Program::new([claude]);
     let fixed = [
         "--print",
@@ -135,7 +130,6 @@ fn headless(claude: &Path, turn: &Turn, tools: &[&str]) -> Program {
         // The user's own servers would add tools that the list does not name.
         turn.tools.is_some().then(|| "--strict-mcp-config".to_owned()),
         schema.map(|schema| format!("--json-schema={schema}")),
-        Some(format!("--settings={settings}")),
         turn.model.as_ref().map(|model| format!("--model={model}")),
         turn.conversation.as_ref().map(|earlier| format!("--resume={}", earlier.id())),
         // Claude Code refuses a budget of zero.

@@ -3,8 +3,10 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use deepcode_types::Decision;
 use serde_json::{Map, Value, json};
 
+use super::{FORCED_VARIABLES, GuardPlaces};
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::protocol::Loose;
 use crate::backend::{Turn, variables};
@@ -115,6 +117,19 @@ pub(super) fn for_login(
     Ok((program, home))
 }
 
+/// The settings that outrank every file, with the rules that a slot may lack the file for.
+fn forced_settings(env: &ExecEnv) -> Result<Value, HomeError> {
+    let home = variables::user_home(env);
+    let guards = GuardPlaces { home: &home, checkout: env.checkout.as_deref() }.of_checkout()?;
+    let [deny, ask] = [Decision::Deny, Decision::Ask].map(|decision| {
+        Vec::from_iter(guards.iter().filter(|it| it.decision == decision).map(ToString::to_string))
+    });
+    // Settings files can set variables too.
+    let variables = Value::from_iter(FORCED_VARIABLES);
+    let permissions = json!({ "deny": deny, "ask": ask });
+    Ok(json!({ "sandbox": { "enabled": false }, "env": variables, "permissions": permissions }))
+}
+
 /// Gives `program` a private home with everything that an agent works with.
 pub(super) fn for_turn(
     program: Program,
@@ -124,6 +139,7 @@ pub(super) fn for_turn(
 ) -> Result<(Program, Home), HomeError> {
     let folder = turn.state_dir.join("claude");
     let (mut program, home) = for_login(program, user, env, folder.join("home"))?;
+    program.argv.push(format!("--settings={}", forced_settings(env)?).into());
     let plugins = user.folder.join("plugins");
     home.show("plugins", &plugins, |name| !matches!(name, "store" | "data"))?;
 
