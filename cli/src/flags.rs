@@ -73,7 +73,7 @@ pub struct SettingFlags {
     /// A variable that tasks and checks are meant to go without (repeatable)
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     withhold_env: Vec<String>,
-    /// Where the tasks' worktrees are kept [default: in your XDG data folder]
+    /// Where the tasks' worktrees are kept [default: ~/deepcode-slots]
     #[arg(long, value_name = "DIR")]
     worktree_root: Option<PathBuf>,
     /// Skip the pre-commit and commit-msg hooks

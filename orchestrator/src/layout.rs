@@ -113,18 +113,26 @@ pub fn data_dir() -> Result<PathBuf> {
 pub(crate) fn slot_root(settings: &Settings) -> Result<PathBuf> {
     let root = match &settings.slots.worktree_root {
         Some(root) => root.clone(),
-        // A task's test suite may run deepcode on scratch repositories, with the data folder read-only.
+        // A task's test suite may run deepcode on scratch repositories, with the home folder read-only.
         None if !deepcode_worker::enclosing_scopes().is_empty()
-            && try_writing(&data_dir()?).is_err() =>
+            && try_writing(&default_slot_root()?).is_err() =>
         {
             std::env::temp_dir().join("deepcode-slots")
         }
-        None => data_dir()?.join("slots"),
+        None => default_slot_root()?,
     };
     let existing = nearest_existing(&root);
     let real = existing.canonicalize().map_err(Error::io("find", existing))?;
     let missing = root.strip_prefix(existing).unwrap_or(&root);
     Ok(missing.components().fold(real, |path, part| path.join(part)))
+}
+
+/// Not beneath a dot folder such as `~/.local`, as servers, globs and linters pass over what is there.
+fn default_slot_root() -> Result<PathBuf> {
+    let (data, home) = (data_dir()?, std::env::home_dir().ok_or(Error::NoHome)?);
+    let has_dot = |path: &Path| path.iter().any(|part| part.as_encoded_bytes().starts_with(b"."));
+    let is_hidden = data.strip_prefix(&home).is_ok_and(has_dot);
+    Ok(if is_hidden { home.join("deepcode-slots") } else { data.join("slots") })
 }
 
 fn nearest_existing(path: &Path) -> &Path {

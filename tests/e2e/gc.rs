@@ -27,7 +27,7 @@ fn gc_frees_slots_logs_and_landed_refs_and_keeps_unlanded_work_until_it_is_named
         (world.sh("git worktree list").lines().count(), saved_refs(&world).as_str()),
         (1, "b/1")
     );
-    assert_eq!(world.sh("find ~/.local/share/deepcode/slots -name README"), "");
+    assert_eq!(world.sh("find ~/deepcode-slots -name README"), "");
     world.run(&["logs", "old"]).says("42");
     world.run(&["gc", "--older-than", "0"]).exits(0);
     assert!(!world.run(&["logs", "old"]).exits(0).stdout.contains("42"));

@@ -207,10 +207,7 @@ fn a_repository_that_is_moved_in_mid_run_gets_nothing_at_its_old_path() {
         }
         world.run(&["gc"]).exits(0);
         assert!(!world.root.join("repo").exists());
-        assert_eq!(
-            world.sh("ls ~/.local/share/deepcode/slots; git worktree list | wc -l"),
-            "ports\n1"
-        );
+        assert_eq!(world.sh("ls ~/deepcode-slots; git worktree list | wc -l"), "ports\n1");
         assert!(
             world
                 .file(

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::{World, eventually, task};
 
-const SLOTS: &str = "~/.local/share/deepcode";
+const SLOTS: &str = "~/deepcode-slots";
 
 #[test]
 fn a_slot_that_was_deleted_while_idle_is_rebuilt() {
@@ -62,6 +62,23 @@ fn a_moved_repository_resumes_and_a_copy_leaves_the_original_alone() {
         "1"
     );
     world.assert_clean();
+}
+
+#[test]
+fn work_in_a_slot_beneath_a_dot_folder_is_saved_and_new_slots_are_elsewhere() {
+    let world = World::new();
+    let old = world.root.join("home/.local/share/deepcode/slots");
+    let plan = json!({"worktree_root": old, "tasks": [task("a", "echo unsaved >a; pause")]});
+    let swarm = world.start_swarm(plan);
+    world.await_signals("paused", 1);
+    swarm.kill();
+    eventually("the task has ended", || world.processes().is_empty());
+
+    world.solo("case ${PWD#$HOME} in */.*) exit 1; esac; touch b").exits(0);
+    world.run(&["gc"]).exits(0);
+    let saved = "git show $(git for-each-ref --format='%(refname)' 'refs/deepcode/*/a/1'):a";
+    assert_eq!(world.sh(saved), "unsaved");
+    assert_eq!(world.sh("git worktree list | wc -l"), "1");
 }
 
 /// Makes the next git command with `words` that is aimed at the checkout do `instead`, and then
