@@ -24,7 +24,10 @@ fn no_hook_of_the_config_runs_for_our_own_commands() {
             world.sh(&format!("git config {scope} --add 'hook.a=b c.event' {event}"));
         }
         world.sh(&format!("git config {scope} 'hook.a=b c.command' 'test ! -e tool || ./tool'"));
-        let tasks = json!([task("a", &plant(&world, "tool")), {"name": "b", "command": "touch b", "needs": "a"}]);
+        let tasks = json!([
+            {"name": "a", "command": plant(&world, "tool"), "paths": ["tool"]},
+            {"name": "b", "command": "touch b", "needs": "a"},
+        ]);
         world.swarm(json!({"check": "true", "push": true, "tasks": tasks})).exits(0);
         world.run(&["undo", "b"]).exits(0);
         world.run(&["gc"]).exits(0);
@@ -46,7 +49,8 @@ fn commit_hooks_of_the_config_run_exactly_where_git_would_run_them() {
     assert_eq!(world.sh(id), by_git);
     // Before 2.54, git itself knows no such hooks.
     let state = if by_git.is_empty() { "a=landed" } else { "a=rejected" };
-    world.solo("echo bad >a; echo true >lint").ends(state);
+    let command = "echo bad >a; echo true >lint";
+    world.swarm(json!([{"name": "a", "command": command, "paths": ["a", "lint"]}])).ends(state);
 }
 
 #[test]
