@@ -30,7 +30,9 @@ fn endless() -> Team {
 
 /// What one and a half responses cost.
 fn cost_limit(team: &Team, agent: Agent) -> f64 {
-    let ran = team.world.swarm(plan(json!([with(job("probe", agent), "isolate", false)])));
+    // A task that only reads is not asked why it changed nothing.
+    let probe = json!({"prompt": prompt("probe"), "agent": agent.name(), "isolate": false});
+    let ran = team.world.swarm(plan(json!([probe])));
     ran.json()["usage"]["cost_usd"].as_f64().unwrap() * 1.5
 }
 
