@@ -78,8 +78,7 @@ impl Context {
             Action::Land(from, commit) => self.move_target(from, commit)?,
             Action::Hold(hold) => {
                 self.keep_branch()?;
-                let held = RunEvent::Held { hold }.into();
-                self.journal.decide(|state| Vec::from_iter(state.holds_work().then_some(held)))?;
+                self.journal.decide(|state| merge_queue::held(state, hold))?;
                 return Ok(None);
             }
         }))

@@ -49,7 +49,7 @@ pub enum Action {
     MergeAlone(TaskId, Oid),
     /// Move the target from the first commit, or from nothing, to the second.
     Land(Option<Oid>, Oid),
-    /// Put the run branch where the user can see it, and record why it does not land.
+    /// Put the run branch where the user can see it, and record [`held`].
     Hold(Hold),
 }
 
@@ -63,6 +63,12 @@ pub fn next(state: &RunState) -> Vec<Action> {
         |actions| actions,
         |hold| Vec::from_iter(hold.filter(is_news).map(Action::Hold)),
     )
+}
+
+/// The event for `hold`, unless an approval or the like has overtaken it since it was decided.
+pub fn held(state: &RunState, hold: Hold) -> Vec<Event> {
+    let stands = matches!(&next(state)[..], [Action::Hold(now)] if *now == hold);
+    Vec::from_iter(stands.then(|| RunEvent::Held { hold }.into()))
 }
 
 /// Whether a round would have anything to merge.

@@ -4,7 +4,7 @@ use deepcode_config::plan::TaskName;
 use deepcode_merge::{Conflict, Oid};
 
 use super::{Simulation, failure, path};
-use crate::event::{RunEvent, TaskEvent};
+use crate::event::{Hold, RunEvent, TaskEvent};
 use crate::merge_queue::{self, Action};
 use crate::rejection::{Gate, Rejection};
 use crate::state::{Fact, Line, TaskId};
@@ -29,11 +29,25 @@ impl Simulation {
         panic!("the round never ends: {:?}", merge_queue::next(&self.state));
     }
 
+    /// An approval can arrive between the decision to hold and its record.
+    fn assert_approval_overtakes(&self, hold: &Hold) {
+        let mut state = self.state.clone();
+        for (task, _) in self.state.accepted() {
+            let Some(change) = task.change() else { continue };
+            state.apply(self.now, &task.event(TaskEvent::Approved { change }));
+        }
+        let is_stale = *hold == Hold::Review && !merge_queue::held(&state, hold.clone()).is_empty();
+        assert!(!is_stale, "approved work is held for review");
+    }
+
     fn carry_out(&mut self, action: Action, flaky: bool) -> Option<Fact> {
         match action {
             Action::Record(events) => self.record(events),
             Action::Check(commit, tasks) => self.check(commit, tasks, flaky),
-            Action::Hold(hold) => self.record([RunEvent::Held { hold }]),
+            Action::Hold(hold) => {
+                self.assert_approval_overtakes(&hold);
+                self.record(merge_queue::held(&self.state, hold));
+            }
             Action::Learn(fact) => return Some(fact),
             Action::ReadTree(commit) => return Some(Fact::Tree(commit, commit)),
             Action::Requeue => {
