@@ -37,8 +37,10 @@ impl Slot<'_> {
         disk::remove_all(&self.index())?;
         self.write_manifest()?;
         let lock = self.repo.base_lock()?;
+        // A reflog would go on naming this commit, which may be a merge that never lands.
+        let git = self.repo.git.clone().config(["core.logAllRefUpdates=false"]);
         // Forced twice to take over a registration whose folder is gone, even a half-made one.
-        let add = self.repo.git.call("worktree add -q -f -f --detach --no-checkout");
+        let add = git.call("worktree add -q -f -f --detach --no-checkout");
         add.arg(&self.dir).args([commit]).holding(&lock).run()?;
         drop(lock);
         let link = self.dir.join(".git");

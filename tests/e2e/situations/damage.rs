@@ -103,6 +103,7 @@ fn a_merge_that_is_pruned_before_it_lands_is_made_again() {
     let check = "if [ -e a ]; then git rev-parse HEAD >$SIGNALS/merge; pause; fi";
     let plan = json!({"check": check, "tasks": [task("a", "touch a")]});
     world.meanwhile(plan, "prune $(cat $SIGNALS/merge)").exits(0).ends("a=landed");
+    assert_eq!(world.sh("find .git/worktrees -path '*/logs/HEAD'"), "");
     world.assert_clean();
 }
 
