@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use rustix::process::{Signal, kill_process};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 use serde_json::{Value, json};
 
 use crate::model::Model;
@@ -35,6 +36,9 @@ pub struct Machine {
 impl Machine {
     /// With `home_apart`, slots are on another disk than the repository.
     pub fn new(kind: FileSystem, home_apart: bool) -> Self {
+        // A namespace that another test makes would keep these disks mounted, and so shut down.
+        // SAFETY: this thread gets mounts of its own, and shares its files as before.
+        unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.unwrap();
         let (mut world, mut user) = (World::new(), User::offline());
         let names = if home_apart { &["work", "other"][..] } else { &["work"] };
         let disks: Vec<_> = names.iter().map(|name| world.root.join(name)).collect();
@@ -103,6 +107,10 @@ impl Machine {
             let mut unmount = self.world.command("umount");
             unmount.arg(disk).current_dir(&self.world.root);
             eventually("the disk is free", || unmount.output().unwrap().status.success());
+            // A dying process may hold it a moment longer, and mounting would then find it as it was.
+            let mut devices = self.world.command("losetup");
+            devices.arg("-j").arg(disk.with_extension("img")).current_dir(&self.world.root);
+            eventually("its device is free", || devices.output().unwrap().stdout.is_empty());
         }
     }
 
