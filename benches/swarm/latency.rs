@@ -39,6 +39,32 @@ pub fn status() -> Vec<Figure> {
     vec![milliseconds("`status`, with 1,000 runs stored", times.collect(), 20.0)]
 }
 
+/// What confining a task costs, with this machine's own toolchains and caches to show.
+pub fn sandbox() -> Vec<Figure> {
+    const TASKS: u32 = 50;
+    let project = Project::with_files(100);
+    let tasks: Vec<_> =
+        (0..TASKS).map(|number| json!({"name": format!("t{number}"), "command": "true"})).collect();
+    let run = |mode: &str| {
+        timed(|| drop(project.swarm(&json!({"jobs": 1, "sandbox": mode, "tasks": tasks}), 0)))
+            / TASKS
+    };
+    run("workspace-write");
+    let (with, without): (Vec<_>, Vec<_>) =
+        (0..7).map(|_| (run("workspace-write"), run("danger-full-access"))).unzip();
+    let [with, without] = [with, without].map(|times| median(times) * 1000.0);
+    let machine = deepcode_worker::probe_sandbox(Default::default()).unwrap().unwrap();
+    vec![Figure {
+        work: format!("What the sandbox adds to a task, at {machine}"),
+        value: with - without,
+        unit: " ms",
+        goal: AtMost(10.0),
+        basis: format!(
+            "{with:.1} ms a task against {without:.1} ms; medians of 7 runs of {TASKS} tasks"
+        ),
+    }]
+}
+
 /// The processor time of a process and of the children that it has waited for, in seconds.
 fn processor_time(process: &Child) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();

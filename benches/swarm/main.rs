@@ -30,7 +30,7 @@ pub struct Figure {
 
 type Row = (&'static str, fn() -> Vec<Figure>);
 
-const ROWS: [Row; 9] = [
+const ROWS: [Row; 10] = [
     ("50000", throughput::large_repository),
     ("5000", throughput::small_repository),
     ("checks", throughput::check_runs),
@@ -39,6 +39,7 @@ const ROWS: [Row; 9] = [
     ("cargo", throughput::warm_builds),
     ("status", latency::status),
     ("idle", latency::background_cost),
+    ("sandbox", latency::sandbox),
     ("spawn", latency::spawn_and_wait),
 ];
 

@@ -187,7 +187,9 @@ Register it with:
     /// Show disk use, and free idle slots, old logs and the refs of landed work
     Gc(Gc),
     /// Check git, identity, the sandbox, the disk and each agent
-    Doctor,
+    Doctor(crate::commands::doctor::Args),
+    /// Let this repository's tasks reach a host, or use a path
+    Allow(crate::commands::allow::Args),
     /// Print a script that completes commands in your shell
     Completions(crate::commands::completions::Args),
     /// Print the JSON Schema of plans, for your editor

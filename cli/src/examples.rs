@@ -22,7 +22,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ("stop", &["stop", "stop api"]),
     ("undo", &["undo", "undo api"]),
     ("gc", &["gc --dry-run", "gc --older-than 3d"]),
-    ("doctor", &["doctor"]),
+    ("doctor", &["doctor", "doctor --check"]),
     ("demo", &["demo"]),
     ("replay", &["replay api", "replay api --step 2"]),
     ("fork", &["fork api --turn 1 -p \"try a smaller change\""]),

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use deepcode_orchestrator::SandboxMode;
 use deepcode_orchestrator::plan::Globs;
 use deepcode_orchestrator::settings::{
     AgentName, Layer, parse_cost, parse_duration, parse_size, parse_tokens,
 };
+use deepcode_orchestrator::{NetworkMode, SandboxMode};
 use deepcode_run::Amendment;
 
 use crate::commands::native::args::NativeFlags;
@@ -64,7 +64,13 @@ pub struct SettingFlags {
     /// read-only, workspace-write or danger-full-access [default: workspace-write]
     #[arg(long, value_name = "MODE")]
     sandbox: Option<SandboxMode>,
-    /// Another folder that tasks may write to (repeatable)
+    /// Another file or folder that tasks may read (repeatable)
+    #[arg(long, value_name = "PATH")]
+    readable: Vec<PathBuf>,
+    /// Another host that tasks may reach (repeatable), or open, or off
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    network: Vec<String>,
+    /// Another folder that tasks may write to, or a socket that they may use (repeatable)
     #[arg(long, value_name = "DIR")]
     writable: Vec<PathBuf>,
     /// A secret-looking variable to pass on (repeatable)
@@ -122,6 +128,7 @@ impl SettingFlags {
             globs.map_err(|error| Failure::usage(format!("--{flag}: {error}")))
         };
         let Amendment { check, setup, max_cost, max_tokens, .. } = self.overrides.into();
+        let network = given(self.network).map(|words| NetworkMode::parse(&words)).transpose();
         Ok(Layer {
             agent: self.agent,
             model: self.model,
@@ -138,6 +145,8 @@ impl SettingFlags {
             warm: globs("warm", self.warm)?,
             allow_secrets: globs("allow-secrets", self.allow_secrets)?,
             sandbox: self.sandbox,
+            readable: given(self.readable),
+            network: network.map_err(|error| Failure::usage(format!("--network: {error}")))?,
             writable: given(self.writable),
             pass_env: given(self.pass_env),
             withhold_env: given(self.withhold_env),

@@ -5,16 +5,22 @@ use std::thread;
 use std::time::Duration;
 
 use deepcode_orchestrator::report::Report;
-use deepcode_orchestrator::{Error, Handled, RunId, RunView, Workspace};
+use deepcode_orchestrator::settings::Grant;
+use deepcode_orchestrator::{Coordinator, Error, Handled, Host, RunId, RunView, Workspace};
+use tokio::sync::oneshot;
 
 use crate::failure::Failure;
+use crate::output::tell;
 use crate::progress::Progress;
-use crate::signals;
+use crate::{question, signals};
 
 /// How often the log is read for news.
 pub const POLL: Duration = Duration::from_millis(25);
 /// Our own run tells us when it ends, so only the display has to keep up.
 const REDRAW: Duration = Duration::from_millis(100);
+
+/// How long a task waits for an answer about a host.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Followed {
     pub report: Report,
@@ -35,10 +41,20 @@ pub fn follow(
         Handled::Here(coordinator) => thread::scope(|scope| {
             let (ended, end) = mpsc::channel();
             let stop = &stop;
+            let mut questions = question::is_anyone_there().then(|| questions_of(&coordinator));
             scope.spawn(move || ended.send(coordinator.drive(stop)));
             loop {
                 // The display must not end the run. If the store is broken, the parent says so.
                 progress.update(&mut view, stop.is_requested()).ok();
+                if let Some((host, answer)) = questions.as_ref().and_then(|it| it.try_recv().ok()) {
+                    let is_moot = || answer.is_closed() || stop.is_requested();
+                    match progress.while_hidden(|| ask_about(workspace, host, is_moot)) {
+                        Some(is_allowed) => drop(answer.send(is_allowed)),
+                        None if is_moot() => {}
+                        // Nobody is watching, so no other task is kept waiting.
+                        None => questions = None,
+                    }
+                }
                 match end.recv_timeout(REDRAW) {
                     Ok(outcome) => break outcome,
                     Err(RecvTimeoutError::Timeout) => {}
@@ -61,4 +77,24 @@ pub fn follow(
         report: report.map_err(|error| Failure::during(run, error))?,
         interrupted: stop.is_requested(),
     })
+}
+
+/// The hosts that tasks wait for, each with where its answer goes.
+fn questions_of(coordinator: &Coordinator) -> mpsc::Receiver<(Host, oneshot::Sender<bool>)> {
+    let (asked, questions) = mpsc::channel();
+    coordinator.ask_with(Box::new(move |host| {
+        let (answer, answered) = oneshot::channel();
+        asked.send((host, answer)).ok();
+        Box::pin(async { answered.await.unwrap_or_default() })
+    }));
+    questions
+}
+
+fn ask_about(workspace: &Workspace, host: Host, is_moot: impl Fn() -> bool) -> Option<bool> {
+    let text = format!("A task is waiting to reach {host}. Allow that for this repository?");
+    let is_allowed = question::ask(&text, PATIENCE, is_moot)?;
+    if is_allowed && let Err(error) = workspace.allow(&[Grant::Network(host)]) {
+        tell(format!("It is allowed for this run only: {}", deepcode_report::text::line(error)));
+    }
+    Some(is_allowed)
 }

@@ -10,6 +10,7 @@ mod hints;
 mod mcp;
 mod output;
 mod progress;
+mod question;
 mod signals;
 mod watch;
 

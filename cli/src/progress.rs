@@ -71,6 +71,14 @@ impl Progress {
         Ok(())
     }
 
+    /// Clears the live lines for as long as `work` uses the terminal.
+    pub fn while_hidden<T>(&self, work: impl FnOnce() -> T) -> T {
+        match &self.live {
+            Some(bar) => bar.suspend(work),
+            None => work(),
+        }
+    }
+
     fn say(&self, text: impl AsRef<str>) {
         match &self.live {
             Some(bar) => bar.println(text),
@@ -130,6 +138,14 @@ impl Progress {
             Event::Run(RunEvent::ParentMailed { from, text, .. }) => {
                 let text = text::short_line(text, 300);
                 self.say_after(style("mail").cyan().for_stderr(), format!("{from}: {text}"));
+            }
+            Event::Run(RunEvent::Denied { by, denial }) => {
+                let who = by.as_ref().map_or("the check".into(), ToString::to_string);
+                let remedy = denial.remedy().map(|command| format!(" (`{command}` allows it)"));
+                self.say_after(
+                    warning("refused"),
+                    line(format!("{who}: {denial}{}", remedy.unwrap_or_default())),
+                );
             }
             Event::Run(RunEvent::EditsSaved { edits }) => {
                 self.say_after(warning("saved"), saved_edits(edits));

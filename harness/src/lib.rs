@@ -46,4 +46,4 @@ pub use thread::{
 pub use tools::files::{FileError, Files};
 pub use tools::{Effect, Output, Subject, Tool, standard_tools};
 pub use turn::{CallContext, Goal, TurnContext, conversation};
-pub use web::{WebFetch, is_public};
+pub use web::WebFetch;

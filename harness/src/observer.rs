@@ -42,6 +42,8 @@ pub struct Equipment {
     pub context: Vec<(String, String)>,
     /// For the task's log.
     pub notices: Vec<String>,
+    /// Files and folders that the agent has to be able to read, such as a skill's scripts.
+    pub readable: Vec<std::path::PathBuf>,
 }
 
 impl Equipment {
@@ -49,6 +51,7 @@ impl Equipment {
         self.tools.extend(more.tools);
         self.context.extend(more.context);
         self.notices.extend(more.notices);
+        self.readable.extend(more.readable);
     }
 }
 

@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use deepcode_secrets::is_secret_git_setting;
+
 use crate::Result;
 use crate::git::Git;
 
@@ -86,7 +88,9 @@ impl Config {
     /// The text of a config file for a private git folder.
     pub fn for_private_folder(&self, checkout: &Path) -> String {
         let local = self.0.iter().filter(|setting| {
-            setting.local && !LAYOUT.iter().any(|prefix| setting.key.starts_with(prefix))
+            setting.local
+                && !is_secret_git_setting(&setting.key, &setting.value)
+                && !LAYOUT.iter().any(|prefix| setting.key.starts_with(prefix))
         });
         // The identity and hooks may come from an `includeIf` that matches only the real git folder.
         let identity =

@@ -129,7 +129,7 @@ impl RepoPath {
     }
 
     /// `file` as a path from `root`, if it is beneath that.
-    pub(crate) fn beneath(root: &Path, file: &Path) -> Option<Self> {
+    pub fn beneath(root: &Path, file: &Path) -> Option<Self> {
         Some(Self::new(file.strip_prefix(root).ok()?.as_os_str().as_bytes()))
     }
 

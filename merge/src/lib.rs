@@ -44,6 +44,7 @@ pub use lock::Lock;
 pub use message::{clean_message, squash_messages, with_trailers};
 pub use objects::{Change, Entry};
 pub use preview::{FileDiff, Preview};
+pub use programs::normalised;
 pub use remote::Upstream;
 pub use replay::Replay;
 pub use repo::{Repo, create_repository, git_version};

@@ -146,6 +146,36 @@ impl Repo {
         Ok(is_file || (self.version >= CONFIG_HOOKS && self.config()?.settings().any(is_named)))
     }
 
+    /// What git in a slot needs from outside it: objects, keys, and hooks and filters with their scripts.
+    pub fn needed_in_slots(&self) -> Result<Vec<PathBuf>> {
+        let mut found =
+            Vec::from(["lfs", "modules", "git-crypt"].map(|it| self.common_dir.join(it)));
+        let mut stores = vec![self.objects_dir.clone()];
+        while let Some(store) = stores.pop().filter(|_| found.len() < 64) {
+            let alternates =
+                std::fs::read_to_string(store.join("info/alternates")).unwrap_or_default();
+            stores.extend(alternates.lines().filter(|it| !it.is_empty()).map(|it| store.join(it)));
+            found.push(store);
+        }
+        let (config, hooks) = (self.config()?, self.hooks_dir()?);
+        // husky points git to `.husky/_`, whose scripts run those beside that folder.
+        found.extend(hooks.parent().filter(|_| hooks.ends_with("_")).map(Path::to_owned));
+        let present = HOOKS.split(' ').map(|name| hooks.join(name)).filter(|hook| hook.exists());
+        let present: Vec<_> = present.collect();
+        let commands = config.settings().filter(|(key, _)| parts(key) == ("hook", "command"));
+        let named = commands.chain(config.programs().filter(|(key, _)| parts(key).1 != "helper"));
+        let named = named.filter(|(key, _)| matches!(parts(key).0, "hook" | "filter" | "merge"));
+        let named =
+            named.flat_map(|(_, command)| words(command)).map(|it| self.programs_dir().join(it));
+        found.extend(named.filter(|file| file.is_file()));
+        for hook in present.iter().filter_map(|hook| hook.canonicalize().ok()) {
+            // A hook often loads its neighbours.
+            found.extend(hook.parent().filter(|it| *it != self.programs_dir()).map(Path::to_owned));
+        }
+        found.extend(present);
+        Ok(found)
+    }
+
     /// The paths of the checkout that git would run, its hooks included, or read its config from,
     /// whether or not there is a file there yet.
     pub fn program_paths(&self) -> Result<BTreeSet<RepoPath>> {
@@ -185,7 +215,7 @@ impl Repo {
 }
 
 /// `path` without `.` and `..`, for a file that may not exist.
-fn normalised(path: &Path) -> PathBuf {
+pub fn normalised(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut path, part| {
         match part {
             Component::ParentDir => _ = path.pop(),

@@ -51,6 +51,10 @@ pub enum Error {
     NothingToTrust,
     #[error("a task cannot start or change runs on the repository that it is working on")]
     Nested,
+    #[error("cannot allow `{target}`: {cause}")]
+    CannotAllow { target: String, cause: String },
+    #[error("a bare repository has no checkout to compare a slot with")]
+    NothingToCompare,
     #[error("this repository has no runs yet")]
     NoRuns,
     #[error("there is no run `{name}`")]

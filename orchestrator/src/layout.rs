@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use deepcode_config::plan::TaskName;
-use deepcode_config::settings::{self, Layer, Settings};
+use deepcode_config::settings::{self, Allowed, Layer, Settings};
 use deepcode_mailbox::RunId;
-use deepcode_merge::RefName;
+pub(crate) use deepcode_merge::normalised;
+use deepcode_merge::{RefName, Repo};
 use deepcode_run::{Task, TaskId};
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 use serde::{Deserialize, Serialize};
@@ -102,6 +103,18 @@ pub fn user_config() -> Option<PathBuf> {
 /// `flags`, laid over the config files of the user and of `checkout`.
 pub(crate) fn settings(flags: Layer, checkout: Option<&Path>) -> Result<Settings> {
     Ok(settings::resolve(flags, checkout, user_config().as_deref())?)
+}
+
+/// The name under which the user's config knows a repository and all its worktrees.
+pub(crate) fn repository_key(repo: &Repo) -> &Path {
+    let git_dir = repo.common_dir();
+    git_dir.parent().filter(|_| git_dir.ends_with(".git")).unwrap_or(git_dir)
+}
+
+/// What the user has allowed `repo` by now. A fault in their config allows nothing.
+pub(crate) fn allowed(repo: &Repo) -> Allowed {
+    let read = user_config().map(|config| Allowed::read(&config, repository_key(repo)));
+    read.and_then(Result::ok).unwrap_or_default()
 }
 
 /// The user's folder for deepcode's data.

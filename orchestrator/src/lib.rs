@@ -35,16 +35,19 @@ pub use deepcode_merge::slot::SavedEdits;
 pub use deepcode_merge::{Error as GitError, FileDiff, Oid, RefName, create_repository};
 pub use deepcode_run::request::{Refusal, Request};
 pub use deepcode_run::{Amendment, mail};
-pub use deepcode_worker::{Activity, SandboxMode, Stop, Usage, supervise_if_asked};
+pub use deepcode_worker::{
+    Activity, Denial, Host, NetworkMode, SandboxMode, Stop, Usage, supervise_if_asked,
+};
 
 pub use coordinator::Coordinator;
 pub use error::{AgentError, Error, Result};
+pub use executor::Asker;
 pub use ipc::ParentLink;
 pub use layout::{data_dir, user_config};
 pub use view::{
     Censor, Change, CheckOutcome, CheckRun, History, Line, Look, RunView, SlotSpan, report,
 };
 pub use workspace::{
-    Finding, Garbage, GcOptions, Handled, Health, Overview, Prepared, Spawned, Sweep, Wait, Waited,
-    Workspace, doctor,
+    Cause, Comparison, Finding, Garbage, GcOptions, Handled, Health, Overview, Prepared, Spawned,
+    Sweep, Trial, Wait, Waited, Workspace, doctor,
 };

@@ -10,6 +10,7 @@ use deepcode_run::{BaseTests, CheckFailure, Gate, Hold, ReviewVerdict};
 use deepcode_text::clip;
 use itertools::Itertools;
 
+use crate::sandbox::refusals;
 use crate::text::{self, count, line, quoted, status_style};
 
 /// Past this many tasks, those that need no attention are only counted.
@@ -205,6 +206,7 @@ impl Summary<'_> {
         let landed = || report.tasks.iter().filter(|task| task.state == Status::Landed);
         let mut notes = Vec::from_iter(report.left_out.iter().map(line));
         notes.extend(report.saved_edits.iter().map(|edits| format!("The {}.", saved_edits(edits))));
+        notes.extend(refusals(&report.refused));
         notes.extend(
             report
                 .silent_checks

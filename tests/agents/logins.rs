@@ -213,7 +213,6 @@ fn claude_renews_a_login_that_expires_during_the_turn() {
     });
     outcome.assert_answer("worked");
     outcome.assert_responses(2);
-    assert!(outcome.has_result("Permission denied"), "{outcome:#?}");
     assert_eq!(
         bench.stored(".claude/.credentials.json")["claudeAiOauth"]["refreshToken"],
         "second"

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use deepcode_worker::{Activity, SandboxMode, TurnEnd};
+use deepcode_worker::{Activity, Host, Network, NetworkMode, SandboxMode, TurnEnd};
 use serde_json::json;
 
 use crate::bench::Bench;
@@ -115,6 +115,8 @@ fn a_home_with_no_settings_gets_none(agent: Agent) {
         bench.program = bench.user.root.join("codex");
         write_script(&bench.program, &format!(r#"exec codex "$@" {flags}"#));
         bench.user.set("CODEX_API_KEY", KEY);
+        let listed = Vec::from_iter(Host::of_url(&bench.user.model.url()));
+        bench.exec_env.network = Network::new(NetworkMode::Hosts(listed), None);
     }
     bench.user.model.require_key(KEY);
     bench.user.model.on("work", [run("mkdir ~/.claude ~/.codex; env > seen")]);

@@ -81,9 +81,11 @@ fn the_same_hooks_allow_block_and_rewrite_under_both_agents() {
         let files =
             "after-write\nallowed\ndespite\nexported\nrewritten\nstarted\nstopped\nwritten\n";
         assert_eq!(landed(&user, flags), files, "{flags}");
+        let logs =
+            "cd; find deepcode-slots -name guard-log.txt | xargs cat | wc -l; ls *.log .claude";
         assert_eq!(
-            sh(&user, "wc -l <~/.claude/guard-log.txt; ls ~/*.log || true"),
-            "8\n",
+            sh(&user, &format!("{logs} || true")),
+            "8\n.claude:\nsettings.json\n",
             "{flags}"
         );
         let heard: String = user.model.requests().into_iter().map(|it| it.body).collect();

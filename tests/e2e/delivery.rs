@@ -146,6 +146,7 @@ fn a_pull_request_gets_its_own_branch_and_a_body_with_nothing_private() {
     world.env.push(("SERVICE_TOKEN".into(), "s3cr3t_of_the_shell".into()));
     world.commit("echo .env >.gitignore; echo DB_PASSWORD=s3cr3t_of_a_file >.env");
     let before = world.sh("git rev-parse main");
+    world.configure("readable = ['../repo/.env']");
     let talk = format!("pwd; echo $HOME $SERVICE_TOKEN; cat {}/.env", world.repo.display());
     let plan = json!({"pr": true, "pass_env": ["SERVICE_TOKEN"], "repairs": 0, "tasks": [
         {"name": "a", "command": format!("{talk}; echo a >a"), "message": "--Add a"},

@@ -16,6 +16,8 @@ mod refusals;
 mod report;
 mod review;
 mod runners;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod schedules;
 mod second_chances;
 mod situations;

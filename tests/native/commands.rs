@@ -158,7 +158,7 @@ fn commands_create_files_at_the_top_of_the_checkout_and_gc_frees_the_conversatio
     running.wait().exits(0);
     assert_eq!(world.sh("cat out/a hello; git status --short"), "built\nhi\n?? hello\n?? out/");
     world.run(&["gc"]).exits(0).says("recent");
-    world.run(&["replay", "parent"]).exits(0).says("Permission denied");
+    world.run(&["replay", "parent"]).exits(0).says(".git/config: ");
     world.run(&["gc", "--older-than", "0"]).exits(0);
     assert_eq!(world.sh("ls .git/deepcode/exec"), "");
 }

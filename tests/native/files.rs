@@ -15,8 +15,8 @@ use crate::server::{bash, read, write};
 #[tokio::test]
 async fn file_tools_write_exactly_where_commands_can() {
     for (mode, allowed) in [
-        (SandboxMode::ReadOnly, 1),
-        (SandboxMode::WorkspaceWrite, 3),
+        (SandboxMode::ReadOnly, 2),
+        (SandboxMode::WorkspaceWrite, 4),
         (SandboxMode::DangerFullAccess, 8),
     ] {
         let mut rig = Rig::offline();
@@ -27,13 +27,13 @@ async fn file_tools_write_exactly_where_commands_can() {
         symlink("../../checkout/new", rig.path("dangling")).unwrap();
         let places = [
             "../tmp/a",
+            "~/a",
             "a",
             "../../extra/a",
             "../a",
             "out/a",
             "dangling",
             "out/.git/config",
-            "~/a",
         ];
         let results = rig.call(&places.map(|place| write(place, "x"))).await;
         let by_tool = Vec::from_iter(results.iter().map(|result| result.starts_with("Wrote")));
@@ -212,4 +212,35 @@ async fn only_an_approval_lets_a_write_run_and_only_once() {
     let results = rig.call(&[append(), write("log", ""), read("log")]).await;
     assert!(results[0].contains("plan mode") && results[1].contains("plan mode"));
     assert_eq!(results[2], "1\tx\n");
+}
+
+#[tokio::test]
+async fn a_command_that_only_reads_does_not_see_what_read_file_would_refuse() {
+    let mut rig = Rig::offline();
+    for name in [".env", "deep/er/.env.local", "plain"] {
+        rig.write(name, format!("KEY=in-{name}\n"));
+    }
+    let results = rig.call(&[bash("grep -rs KEY ."), bash("cat .en*")]).await;
+    assert_has(&results[0], "KEY=in-plain");
+    assert!(
+        !results.concat().contains("KEY=in-.env") && !results.concat().contains("KEY=in-deep"),
+        "{results:?}"
+    );
+}
+
+#[tokio::test]
+async fn file_tools_and_commands_mean_the_same_by_tmpdir_and_home() {
+    let mut rig = Rig::offline();
+    rig.write("../../home/notes", "theirs");
+    let tmp = rig.call(&[bash("printf $TMPDIR")]).await.remove(0);
+    let notes = rig.path("../../home/notes").canonicalize().unwrap().display().to_string();
+    let calls = [
+        write(&format!("{tmp}/a"), "one"),
+        write("~/b", "two"),
+        bash("cat $TMPDIR/a ~/b"),
+        read(&notes),
+    ];
+    let results = rig.call(&calls).await;
+    assert_eq!(results[2], "onetwo");
+    assert_has(&results[3], &format!("`deepcode allow {notes}`"));
 }

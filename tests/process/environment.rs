@@ -30,7 +30,8 @@ async fn secrets_are_withheld_unless_asked_for() {
     assert_eq!(withheld.map(|name| seen.get(name)), [None; 5]);
     assert_eq!(kept.map(|name| &seen[name]), ["x"; 4]);
     assert_eq!(seen["DEEPCODE_TOKEN"], "ours");
-    assert_eq!([&seen["PWD"], &seen["TMPDIR"]], [&scratch.exec_env.dir, &scratch.exec_env.tmp]);
+    assert_eq!(seen["PWD"], scratch.exec_env.dir);
+    scratch.sh("test $TMPDIR -ef $ROOT/slots/1/tmp").await;
 }
 
 #[tokio::test]
@@ -93,7 +94,7 @@ async fn a_shared_cargo_target_becomes_an_ignored_folder_in_the_slot() {
 
     // The folder is made outside the sandbox, so a task must not be able to choose where.
     scratch.sh("rm -r target; ln -s $ROOT/checkout target").await;
-    scratch.sh("test $CARGO_BUILD_TARGET_DIR = $TMPDIR/target").await;
+    scratch.sh("mkdir $TMPDIR/target; test $CARGO_BUILD_TARGET_DIR -ef $TMPDIR/target").await;
     assert!(!scratch.path("checkout/cargo").exists());
 }
 

@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 #[cfg(target_os = "linux")]
-mod broker;
+mod checkout;
 mod environment;
 
 mod sandbox;

@@ -8,7 +8,8 @@ use crate::scratch::{SUCCESS, Scratch};
 
 #[tokio::test]
 async fn a_task_can_work_in_its_slot() {
-    let script = "mkdir -p a/b; echo x >a/b/f; mv a/b/f $TMPDIR; ln $TMPDIR/f g; ln -s g h; : >g
+    let script =
+        "mkdir -p a/b; echo x >a/b/f; mv a/b/f $TMPDIR; mv $TMPDIR/f a; ln a/f g; ln -s g h; : >g
         mkfifo p; rm -r a; mv g $ROOT/slots/1/git; mktemp; cp /bin/sh .; ./sh -c true
         echo >/dev/null; head -c1 /dev/urandom >/dev/zero; true <>/dev/ptmx
         if [ -d /dev/shm ]; then rm $(mktemp -p /dev/shm); fi
@@ -18,7 +19,8 @@ async fn a_task_can_work_in_its_slot() {
 
 #[tokio::test]
 async fn nothing_else_can_be_changed() {
-    let scratch = Scratch::new();
+    let mut scratch = Scratch::new();
+    scratch.exec_env.readable.push(scratch.path("checkout"));
     let file = scratch.write("checkout/file", "mine");
     scratch.write("checkout/.git/config", "");
     scratch.sh("cat $ROOT/checkout/file").await;
@@ -31,8 +33,8 @@ async fn nothing_else_can_be_changed() {
         "rm -r $ROOT/checkout/.git",
         "touch $ROOT/slots/2/file",
         "mv $ROOT/slots/1/tree $ROOT/slots/1/other",
-        "touch $HOME/.bashrc",
-        "touch $ROOT/in-the-system-tmp",
+        "chmod 0 $ROOT/checkout/file",
+        "touch $ROOT/checkout/file",
         "mknod device c 1 3",
     ];
     scratch.refuses(&commands).await;
@@ -40,55 +42,82 @@ async fn nothing_else_can_be_changed() {
 }
 
 #[tokio::test]
-async fn caches_work_on_a_fresh_home_but_programs_and_settings_are_closed() {
+async fn what_is_written_to_the_home_folder_and_its_caches_stays_in_the_layer() {
     let mut scratch = Scratch::new();
-    for marker in ["Cargo.toml", "package.json", "pyproject.toml", "go.mod", "pom.xml", "gradlew"] {
-        scratch.write(&format!("slots/1/tree/{marker}"), "");
-    }
+    let theirs = scratch.write("home/.cargo/registry/src/lib.rs", "theirs");
+    scratch.write("moved/uv/entry", "theirs");
     scratch.inherit("UV_CACHE_DIR", "$ROOT/moved/uv");
-    let script = "cd; echo >.cargo/.package-cache
-        for cache in .cargo/registry .cargo/git .npm .cache/pip .cache/go-build go/pkg/mod \
-            .m2/repository .gradle/caches $UV_CACHE_DIR $PNPM_HOME; do mkdir -p $cache/new/deep; done";
+    let script = "cd; for folder in .cargo/registry/src .cargo/bin .npm go/pkg/mod .local/state ${UV_CACHE_DIR:-.cache/uv}
+        do mkdir -p $folder; echo ours >$folder/lib.rs; done";
     scratch.sh(script).await;
-    assert!(!scratch.path("home/.cache/uv").exists());
-    let fresh =
-        ["mkdir ~/.cargo/bin", "touch ~/.cargo/config.toml", "mkdir ~/go/bin", "touch ~/.cache/x"];
-    scratch.refuses(&fresh).await;
+    assert_eq!(scratch.sh("cat ~/.cargo/registry/src/lib.rs ~/.npm/lib.rs").await, "ours\nours\n");
+    assert_eq!(fs::read_to_string(theirs).unwrap(), "theirs");
+    let count = |folder| fs::read_dir(scratch.path(folder)).unwrap().count();
+    assert_eq!(["home", "home/.cargo", "moved/uv"].map(count), [1, 1, 1]);
 }
 
 #[tokio::test]
-async fn no_cache_is_created_for_a_tool_that_is_not_in_use() {
+async fn a_toolchain_is_shown_with_its_libraries_and_a_project_with_only_its_programs() {
     let mut scratch = Scratch::new();
-    scratch.inherit("PATH", "$ROOT/bin");
-    scratch.sh(":").await;
-    assert_eq!(fs::read_dir(scratch.path("home")).unwrap().count(), 0);
-    scratch.write("bin/go", "");
-    scratch.sh(": >~/go/pkg/mod/file").await;
+    scratch.write(
+        "home/kit/bin/tool",
+        "#!/bin/sh\ncat \"$(dirname \"$(readlink -f \"$0\")\")/../share/text\"",
+    );
+    for name in [
+        "kit/lib/a",
+        "kit/share/text",
+        "work/bin/b",
+        "work/lib/c",
+        "work/.git/HEAD",
+        "work/notes",
+        ".local/share/d",
+    ] {
+        scratch.write(&format!("home/{name}"), "shown");
+    }
+    scratch.link("home/.local/bin/tool", "home/kit/bin/tool");
+    scratch.inherit("PATH", "$ROOT/home/.local/bin:$ROOT/home/work/bin:/usr/bin:/bin");
+    assert_eq!(scratch.sh("tool; cat $ROOT/home/work/lib/c").await, "shownshown");
+    scratch.refuses(&["cat $ROOT/home/work/notes", "cat $ROOT/home/.local/share/d"]).await;
 }
 
 #[tokio::test]
-async fn protected_folders_are_carved_out_of_caches_and_writable_folders() {
+async fn settings_come_without_their_logins_and_with_what_they_include() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "dotfiles/gitconfig",
+        "[include]\npath = ~/.git-more\n[http]\nextraheader = dummy\n",
+    );
+    scratch.link("home/.gitconfig", "dotfiles/gitconfig");
+    scratch.write("home/.git-more", "[user]\nname = Included\n");
+    let script =
+        "git config --global user.email a@example.com; git config --global --includes --list";
+    let listed = scratch.sh(script).await;
+    assert!(listed.contains("user.name=Included") && !listed.contains("dummy"), "{listed}");
+    scratch.refuses(&["cat $ROOT/dotfiles/gitconfig"]).await;
+    assert!(!fs::read_to_string(scratch.path("dotfiles/gitconfig")).unwrap().contains("email"));
+}
+
+#[tokio::test]
+async fn protected_folders_are_carved_out_of_writable_folders() {
     let mut scratch = Scratch::new();
-    for name in [".npm/work/checkout/f", ".npm/_cacache/f", ".local/bin/f", "tools/f", "notes/f"] {
+    for name in
+        ["work/checkout/f", ".local/bin/f", "tools/f", "notes/f", ".cargo/config.toml", ".ssh/id"]
+    {
         scratch.write(&format!("home/{name}"), "");
     }
-    scratch.write("home/.cargo/config.toml", "");
-    scratch.write("home/.ssh/id", "");
-    scratch.link("alias", "home/.npm/work/checkout");
+    scratch.link("alias", "home/work/checkout");
     scratch.exec_env.protected.push(scratch.path("alias"));
     scratch.inherit("PATH", "$ROOT/home/tools:/usr/bin:/bin");
-    scratch.sh("touch ~/.npm/_cacache/new").await;
-    scratch.refuses(&["touch ~/.npm/work/checkout/new", "touch ~/notes/new"]).await;
-
     scratch.exec_env.writable = ["", "checkout/sub"].map(|name| scratch.path(name)).to_vec();
     scratch.sh("touch ~/notes/new").await;
+    assert!(scratch.path("home/notes/new").exists());
     let commands = [
-        "touch ~/.npm/work/checkout/new",
-        "mv ~/.npm/work ~/notes",
-        "rm $ROOT/alias",
+        "touch ~/work/checkout/new",
+        "mv ~/work ~/notes",
         "mkdir $ROOT/checkout/sub",
         "touch $ROOT/slots/2/new",
         "touch ~/.local/bin/new",
+        "mv ~/.local ~/old",
         "touch ~/tools/new",
         "echo >~/.cargo/config.toml",
         "cat ~/.ssh/id",
@@ -101,11 +130,14 @@ async fn a_task_cannot_widen_the_next_sandbox_with_a_symlink() {
     let mut scratch = Scratch::new();
     scratch.write("victim/file", "");
     scratch.exec_env.writable.push(scratch.path("home/.cache"));
-    scratch.sh("rm -rf ~/.cache/pip; ln -s $ROOT/victim ~/.cache/pip").await;
-    scratch.refuses(&["touch $ROOT/victim/new"]).await;
+    scratch.inherit("PATH", "$ROOT/slots/1/tree/bin:/usr/bin:/bin");
+    let plant =
+        "ln -s $ROOT/victim $ROOT/home/.cache/pip; mkdir bin; ln -s $ROOT/victim/file bin/tool";
+    scratch.sh(plant).await;
+    scratch.refuses(&["cat $ROOT/victim/file", "cat ~/.cache/pip/file", "cat bin/tool"]).await;
 
     scratch.exec_env.writable.push(scratch.path("home/.cache/inner"));
-    scratch.sh("rm -rf ~/.cache/inner; ln -s $ROOT/victim ~/.cache/inner").await;
+    scratch.sh("cd $ROOT/home/.cache; rm -rf inner; ln -s $ROOT/victim inner").await;
     scratch.refuses(&["touch $ROOT/victim/new"]).await;
 }
 
@@ -128,6 +160,7 @@ async fn credentials_cannot_be_read_wherever_they_really_are() {
     for name in secrets.iter().chain(&plain) {
         scratch.write(name, "");
     }
+    scratch.exec_env.readable.push(scratch.path(""));
     scratch.link("home/.aws", "dotfiles/aws");
     scratch.link("home/.ssh/id", "dotfiles/id");
     scratch.inherit("GNUPGHOME", "$ROOT/moved/gnupg");
@@ -144,8 +177,8 @@ async fn credentials_cannot_be_read_wherever_they_really_are() {
     }
 
     scratch.exec_env.writable = vec![scratch.path("home/.aws"), scratch.path("home/.ssh")];
-    scratch.sh("cat ~/.aws/credentials ~/.ssh/id; touch ~/.aws/new").await;
-    scratch.refuses(&["cat ~/.netrc"]).await;
+    scratch.sh("cd $ROOT/home; cat .aws/credentials .ssh/id; touch .aws/new").await;
+    scratch.refuses(&["cat $ROOT/home/.netrc"]).await;
 }
 
 #[cfg(target_os = "linux")]
@@ -157,25 +190,24 @@ async fn processes_outside_are_out_of_reach() {
     scratch.refuses(&[&environment, "true </proc/$PPID/mem", "true </proc/$PPID/fd/0"]).await;
     scratch.sh("wc -c /proc/self/environ; sleep 300 & kill $!").await;
 
-    let description = probe_sandbox(SandboxMode::WorkspaceWrite).unwrap();
-    let abi: u32 = description.strip_prefix("Landlock ABI ").unwrap().parse().unwrap();
-    if abi >= 6 {
-        scratch.refuses(&["kill -0 $PPID", &format!("kill -0 {parent}")]).await;
+    let mechanism = &probe_sandbox(SandboxMode::WorkspaceWrite).unwrap().unwrap().mechanism;
+    if !["ABI 3 ", "ABI 4 ", "ABI 5 "].iter().any(|old| mechanism.contains(old)) {
+        scratch.refuses(&[&format!("kill -0 {parent}")]).await;
     }
 }
 
 #[tokio::test]
-async fn read_only_leaves_only_tmp_and_the_programs_state() {
+async fn read_only_leaves_only_tmp_the_layer_and_the_programs_state() {
     let mut scratch = Scratch::new();
     scratch.exec_env.mode = SandboxMode::ReadOnly;
     scratch.exec_env.writable.push(scratch.write("extra", ""));
-    scratch.write("home/.npm/f", "");
     scratch.write("checkout/.git/thread/f", "");
-    let commands = ["touch f", "touch $ROOT/slots/1/git/f", "echo >$ROOT/extra", "touch ~/.npm/g"];
+    let commands = ["touch f", "touch $ROOT/slots/1/git/f", "echo >$ROOT/extra"];
     scratch.refuses(&commands).await;
 
-    let mut program =
-        Program::shell("touch $TMPDIR/f $ROOT/checkout/.git/thread/g && echo >~/state.json");
+    let mut program = Program::shell(
+        "touch $TMPDIR/f $ROOT/checkout/.git/thread/g && echo >$ROOT/home/state.json",
+    );
     program.state =
         vec![scratch.path("checkout/.git/thread"), scratch.write("home/state.json", "")];
     assert_eq!(scratch.run(program).await, (SUCCESS, String::new()));

@@ -29,6 +29,7 @@ impl Scratch {
         let (dir, tmp) = (root.join("slots/1/tree"), root.join("slots/1/tmp"));
         let scope = root.join("checkout/.git/deepcode");
         let mut exec_env = ExecEnv::new(env!("CARGO_BIN_EXE_deepcode"), scope, dir, tmp);
+        exec_env.layer = Some(root.join("slots/1/layer"));
         exec_env.own = vec![root.join("slots/1/git")];
         exec_env.protected = vec![root.join("checkout"), root.join("slots")];
         exec_env.foreign = exec_env.protected.clone();
@@ -79,9 +80,18 @@ impl Scratch {
         output
     }
 
-    /// Asserts that each command fails for want of permission, and not for another reason.
+    /// Asserts that each command fails because of the sandbox, and not for another reason.
     pub async fn refuses(&self, commands: &[&str]) {
-        let causes = ["Permission denied", "Operation not permitted", "cross-device link"];
+        let causes = [
+            "Permission denied",
+            "Operation not permitted",
+            "cross-device link",
+            // At the full level, what is closed is a mount or is not there.
+            "Read-only file system",
+            "resource busy",
+            "No such",
+            "Directory nonexistent",
+        ];
         for command in commands {
             let (ended, output) = self.run(Program::shell(command)).await;
             let denied = causes.iter().any(|cause| output.contains(cause));

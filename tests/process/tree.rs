@@ -23,7 +23,7 @@ const STRAYS: &str = r#"
     setsid sh -c 'echo $$ >>pids; kill -STOP $$' &
     setsid sh -c 'trap "" TERM; echo $$ >>pids; while [ -e pids ]; do sleep 1 & sleep 0.02; done' &
     until [ $(wc -l <pids) = 5 ]; do sleep 0.01; done
-    echo $PPID >keeper; touch ready
+    touch ready
 "#;
 
 async fn until(what: &str, condition: impl Fn() -> bool) {
@@ -42,14 +42,27 @@ async fn start(scratch: &Scratch, script: &str) -> Process {
     process
 }
 
-fn pids(file: &Path) -> Vec<Pid> {
-    let text = fs::read_to_string(file).unwrap();
-    text.lines().map(|line| Pid::from_raw(line.parse().unwrap()).unwrap()).collect()
+/// The processes for which `is_meant` holds of their folder in `/proc`. The ids that a task sees
+/// mean nothing outside its namespace.
+fn processes(is_meant: impl Fn(&Path) -> bool) -> Vec<Pid> {
+    let all = fs::read_dir("/proc").unwrap().flatten().filter(|entry| is_meant(&entry.path()));
+    all.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
 }
 
 fn alive(dir: &Path) -> usize {
-    let strays = pids(&dir.join("pids"));
-    strays.into_iter().filter(|pid| rustix::process::test_kill_process(*pid).is_ok()).count()
+    processes(|it| fs::read_link(it.join("cwd")).is_ok_and(|cwd| cwd == dir)).len()
+}
+
+/// The guard and the keeper.
+fn supervisors(scratch: &Scratch) -> [Pid; 2] {
+    let line = format!("__supervise\0{}\0", scratch.exec_env.scope.display());
+    let own = format!("PPid:\t{}\n", std::process::id());
+    [true, false].map(|is_guard| {
+        let has = |it: &Path, file, text| {
+            fs::read_to_string(it.join(file)).is_ok_and(|all| all.contains(text))
+        };
+        processes(|it| has(it, "cmdline", &line) && has(it, "status", &own) == is_guard)[0]
+    })
 }
 
 fn lease(path: &Path) -> Arc<File> {
@@ -73,7 +86,7 @@ const ROLE: &str = "PROCESS_TEST_ROLE";
 #[tokio::test]
 async fn strays_end_with_the_program_and_a_bystander_does_not() {
     let (scratch, other) = (Scratch::new(), Scratch::new());
-    let _bystander = start(&other, "echo $$ >pids; touch ready; exec sleep 300").await;
+    let _bystander = start(&other, "touch ready; exec sleep 300").await;
     scratch.sh(STRAYS).await;
     assert_eq!((alive(&scratch.exec_env.dir), alive(&other.exec_env.dir)), (0, 1));
 }
@@ -171,8 +184,9 @@ async fn killing_either_half_of_the_supervisor_ends_the_tree() {
     for kill_guard in [false, true] {
         let scratch = Scratch::new();
         let mut process = start(&scratch, &format!("{STRAYS} wait")).await;
-        let keeper = pids(&scratch.exec_env.dir.join("keeper"))[0];
-        let guard = rustix::process::getsid(Some(keeper)).unwrap();
+        let [guard, keeper] = supervisors(&scratch);
+        assert_eq!(rustix::process::getsid(Some(guard)).unwrap(), guard);
+        assert!(alive(&scratch.exec_env.dir) >= 5);
         // SAFETY: it takes and returns a plain number. rustix's wrapper cannot return session 0,
         // which is ours wherever the session's leader is outside a container.
         assert_ne!(guard.as_raw_pid(), unsafe { libc::getsid(0) });
@@ -204,7 +218,8 @@ async fn a_descendant_finds_its_scope_with_no_environment_and_no_parent() {
     if std::env::var_os(ROLE).is_some() {
         return fs::write("scope", enclosing_scopes()[0].as_os_str().as_encoded_bytes()).unwrap();
     }
-    let scratch = Scratch::new();
+    let mut scratch = Scratch::new();
+    scratch.exec_env.readable.push(std::env::current_exe().unwrap());
     let script = format!(r#"(setsid env -i {ROLE}=child "$@" &) | cat"#);
     let mut program = Program::new(["sh", "-c", &script, "sh"]);
     program.argv.extend(again().into_iter().map(Into::into));

@@ -5,7 +5,8 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::SandboxMode;
+use crate::sandbox::FOR_HOOKS;
+use crate::{Denials, Network, SandboxMode};
 
 /// Where and under what confinement a process runs. All paths are absolute.
 #[derive(Clone, Default)]
@@ -18,13 +19,26 @@ pub struct ExecEnv {
     pub dir: PathBuf,
     /// The private `TMPDIR`. It must exist, and is writable in every mode.
     pub tmp: PathBuf,
+    /// Takes what is written to the home folder. `None`: a folder in `tmp`.
+    pub layer: Option<PathBuf>,
     pub mode: SandboxMode,
     /// Writable in `workspace-write` even beneath `protected`, as `dir` and `tmp` are.
     pub own: Vec<PathBuf>,
-    /// The user's extra folders.
+    /// Readable even beneath `protected`, but for the secret files at their top.
+    pub shown: Vec<PathBuf>,
+    /// deepcode's own sockets.
+    pub sockets: Vec<PathBuf>,
+    /// What the user has given: files, folders and, as writable, sockets.
+    pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
-    /// Never writable: carved out of `writable` and of the package caches.
+    /// Never writable, and readable only beneath `dir`.
     pub protected: Vec<PathBuf>,
+    /// Unreadable even beneath `dir`.
+    pub hidden: Vec<PathBuf>,
+    /// Whether files such as `.env` beneath `dir` are unreadable. Finding them takes a walk.
+    pub hides_secrets: bool,
+    pub network: Network,
+    pub denials: Denials,
     /// Variables and search-path entries that point beneath these, and not beneath `dir`, are dropped.
     pub foreign: Vec<PathBuf>,
     /// The checkout that `dir` stands in for. Python's editable installs of it are led to `dir`.
@@ -59,6 +73,27 @@ impl ExecEnv {
             inherited: std::env::vars_os().collect(),
             ..Self::default()
         }
+    }
+
+    /// The same sandbox with another layer, so that an agent cannot change what its hooks run.
+    pub fn for_hooks(&self) -> Self {
+        Self { layer: Some(self.layer().join(FOR_HOOKS)), ..self.clone() }
+    }
+
+    pub(crate) fn layer(&self) -> PathBuf {
+        self.layer.clone().unwrap_or_else(|| self.tmp.join(".layer"))
+    }
+
+    /// The user's own home folder.
+    pub(crate) fn home(&self) -> PathBuf {
+        let set = self.var("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
+        set.or_else(std::env::home_dir).unwrap_or_else(|| "/".into())
+    }
+
+    /// Java announces its options' variable on stderr, so only its projects get that.
+    pub(crate) fn uses_java(&self) -> bool {
+        let files = ["pom.xml", "gradlew", "build.gradle", "build.gradle.kts", "build.sbt"];
+        files.iter().any(|name| self.dir.join(name).exists())
     }
 
     /// A variable as it is before filtering: from `env`, else from `inherited`.

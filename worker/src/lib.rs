@@ -4,6 +4,7 @@ mod backend;
 mod environment;
 mod exec_env;
 mod host_command;
+mod network;
 mod output;
 mod paths;
 mod process;
@@ -17,12 +18,17 @@ pub use backend::{
     Guard, GuardPlaces, Health, HomeError, Inbox, Mail, MailId, McpServer, Template, Turn, TurnEnd,
     TurnEvent, Usage,
 };
+pub use deepcode_types::{Denial, Host, NetworkMode};
 pub use exec_env::ExecEnv;
 pub use host_command::{HOST_SCOPE, HostCommand};
+pub use network::{Authority, Network, NoRoute, Route, UserProxy, is_lock_file};
 pub use output::Captured;
 pub use paths::find_program;
 pub use process::{Process, ProcessError};
-pub use program::{Ended, Exit, Keepers, Program};
-pub use sandbox::{Access, SandboxError, SandboxMode, probe_sandbox};
+pub use program::{Ended, Exit, Program};
+pub use sandbox::{
+    Access, Denials, Level, Lifetime, Machine, SandboxError, SandboxMode, lifetime_in_layer,
+    probe_sandbox,
+};
 pub use stop::Stop;
 pub use supervisor::{enclosing_scopes, scope_of_descendant, supervise_if_asked};

@@ -40,7 +40,11 @@ impl ExecEnv {
         let process =
             self.start(program, nothing, writer.try_clone()?.into(), writer.into()).await?;
 
-        let mut pending = Vec::new();
+        let (mut pending, mut scanner) = (Vec::new(), process.scanner());
+        let output = &mut |text: &str| {
+            scanner.push(text);
+            output(text);
+        };
         let over = CancellationToken::new();
         let reading = pump(Some(reader), &over, |bytes| {
             pending.extend_from_slice(bytes);
@@ -68,7 +72,7 @@ impl ExecEnv {
         }
         let mut process = self.spawn(program).await?;
         let (stop, over) = (stop.child(), CancellationToken::new());
-        let mut too_large = false;
+        let (mut too_large, mut scanner) = (false, process.scanner());
 
         let stdin = process.stdin.take();
         let feeding = over.run_until_cancelled(async move {
@@ -91,7 +95,9 @@ impl ExecEnv {
         if too_large {
             return Err(ProcessError::OutputTooLarge { limit });
         }
-        Ok(Captured { ended, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned() })
+        let stderr = String::from_utf8_lossy(&stderr).into_owned();
+        scanner.scan(&stderr);
+        Ok(Captured { ended, stdout, stderr })
     }
 }
 

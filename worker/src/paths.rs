@@ -3,10 +3,16 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, Mode, OFlags};
 use rustix::io::Errno;
+
+#[cfg(target_os = "linux")]
+const AS_FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+#[cfg(not(target_os = "linux"))]
+const AS_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 /// The absolute path of the executable that `name` means on this process's `PATH`.
 pub fn find_program(name: &str) -> Option<PathBuf> {
@@ -37,26 +43,48 @@ pub(crate) fn resolve_parent(path: &Path) -> PathBuf {
     }
 }
 
-/// Creates `root/folders…/name` unless it exists, and returns its folder.
+/// `Path::starts_with` for tidy paths, at a fraction of its cost.
+pub(crate) fn is_within(path: &Path, root: &Path) -> bool {
+    let (path, root) = (path.as_os_str().as_encoded_bytes(), root.as_os_str().as_encoded_bytes());
+    path.strip_prefix(root)
+        .is_some_and(|rest| rest.first().is_none_or(|next| *next == b'/') || root.ends_with(b"/"))
+}
+
+/// Opens the folder `path` beneath `root`, and creates what is missing of it.
 ///
 /// Tasks can write beneath `root` and this runs outside the sandbox, so it follows no symlink.
-pub(crate) fn create_beneath(
-    root: &Path,
-    folders: &[&str],
-    name: &str,
-    text: &str,
-) -> io::Result<PathBuf> {
-    let as_folder = OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let mut at = rustix::fs::open(root, as_folder, Mode::empty())?;
-    let mut path = root.to_owned();
-    for folder in folders {
-        match rustix::fs::mkdirat(&at, *folder, Mode::from_raw_mode(0o777)) {
-            Ok(()) | Err(Errno::EXIST) => {}
-            Err(error) => return Err(error.into()),
+pub(crate) fn folder_beneath(root: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
+    let mut at = root.as_fd().try_clone_to_owned()?;
+    for name in path {
+        if name == ".." || name == "/" {
+            return Err(Errno::INVAL.into());
         }
-        at = rustix::fs::openat(&at, *folder, as_folder | OFlags::NOFOLLOW, Mode::empty())?;
-        path.push(folder);
+        let open = || rustix::fs::openat(&at, name, AS_FOLDER | OFlags::NOFOLLOW, Mode::empty());
+        at = match open() {
+            Err(Errno::NOENT) => match rustix::fs::mkdirat(&at, name, Mode::from_raw_mode(0o777)) {
+                Ok(()) | Err(Errno::EXIST) => open()?,
+                Err(error) => return Err(error.into()),
+            },
+            opened => opened?,
+        };
     }
+    Ok(at)
+}
+
+fn parent_beneath<'a>(root: &Path, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    Ok((folder_beneath(rustix::fs::open(root, AS_FOLDER, Mode::empty())?, folder)?, name))
+}
+
+/// Makes `path` beneath `root` a symlink, unless something is there.
+pub(crate) fn link_beneath(root: &Path, path: &Path, target: &Path) -> io::Result<()> {
+    let (at, name) = parent_beneath(root, path)?;
+    Ok(rustix::fs::symlinkat(target, at, name)?)
+}
+
+/// Creates the file `path` beneath `root` unless it exists, and returns its folder.
+pub(crate) fn create_beneath(root: &Path, path: &Path, text: &str) -> io::Result<PathBuf> {
+    let (at, name) = parent_beneath(root, path)?;
     let as_new = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     match rustix::fs::openat(&at, name, as_new, Mode::from_raw_mode(0o666)) {
         Ok(file) => File::from(file).write_all(text.as_bytes()).inspect_err(|_| {
@@ -66,7 +94,7 @@ pub(crate) fn create_beneath(
         Err(Errno::EXIST) => {}
         Err(error) => return Err(error.into()),
     }
-    Ok(path)
+    Ok(root.join(path.parent().unwrap_or(path)))
 }
 
 /// Serialises a path as its bytes. Serde's own way refuses one that is not UTF-8.

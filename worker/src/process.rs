@@ -4,17 +4,22 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::Arc;
 
+use itertools::Itertools;
 use tempfile::TempPath;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::program::SHELL;
-use crate::sandbox::Policy;
+use crate::sandbox::{OutputScanner, Policy};
 use crate::supervisor::wire::{self, Launch, Order, Report};
-use crate::{Ended, ExecEnv, Program, SandboxError, Stop, environment, supervisor};
+use crate::{
+    Denials, Ended, ExecEnv, Program, SandboxError, Stop, environment, network, supervisor,
+};
 
 /// Linux refuses one argument of 128 KB, so longer commands travel in a file.
 const LONGEST_INLINE_COMMAND: usize = 64 * 1024;
@@ -54,6 +59,10 @@ pub struct Process {
     orders: OwnedWriteHalf,
     ordered: Option<Order>,
     outcome: Option<Report>,
+    policy: Option<Arc<Policy>>,
+    dir: PathBuf,
+    denials: Denials,
+    gateway: Option<AbortOnDropHandle<()>>,
     _script: Option<TempPath>,
 }
 
@@ -75,11 +84,13 @@ impl ExecEnv {
         stderr: Stdio,
     ) -> Result<Process, ProcessError> {
         let name = program.argv.first().map(|name| name.to_string_lossy().into_owned());
-        let env = self.clone();
+        let (env, hosts) = (self.clone(), program.hosts.clone());
         let blocking = move || {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+            let (from_supervisor, to_gateway) = std::os::unix::net::UnixStream::pair()?;
             let leases = env.leases.iter().map(|lease| lease.as_fd());
-            let files: Vec<_> = [stdin.as_fd()].into_iter().chain(leases).collect();
+            let files: Vec<_> =
+                [stdin.as_fd(), to_gateway.as_fd()].into_iter().chain(leases).collect();
             wire::send_files(&ours, &files)?;
             // Started first, so that it loads while the launch is worked out.
             let supervisor = supervisor::command(&env.supervisor, &env.scope)
@@ -92,13 +103,14 @@ impl ExecEnv {
                     cause,
                 })?;
             let (launch, script) = prepare(&env, program)?;
-            Ok::<_, ProcessError>((supervisor, ours, launch.encode()?, script))
+            Ok::<_, ProcessError>((supervisor, ours, from_supervisor, launch, script))
         };
-        let (mut supervisor, channel, launch, script) =
+        let (mut supervisor, channel, from_supervisor, launch, script) =
             tokio::task::spawn_blocking(blocking).await.map_err(io::Error::other)??;
 
         channel.set_nonblocking(true)?;
         let (reports, orders) = UnixStream::from_std(channel)?.into_split();
+        let (encoded, Launch { policy, env: variables, .. }) = (launch.encode()?, launch);
         let mut process = Process {
             stdin: None,
             stdout: supervisor.stdout.take(),
@@ -108,12 +120,26 @@ impl ExecEnv {
             orders,
             ordered: None,
             outcome: None,
+            policy: policy.map(Arc::new),
+            dir: self.dir.clone(),
+            denials: self.denials.clone(),
+            gateway: None,
             _script: script,
         };
         // If this fails the supervisor is gone, and its report, or the lack of one, says why.
-        let _ = process.orders.write_all(&launch).await;
-        let report = next_report(&mut process.reports).await;
+        let _ = process.orders.write_all(&encoded).await;
+        let report = process.next_report().await;
         if let Some(Report::Started) = report {
+            if process.policy.is_some() {
+                // They were sent before that report, so this does not block.
+                let sockets = wire::receive_files(&from_supervisor)?;
+                // It may be dropped a moment after the program has ended, and must hold no lease then.
+                let (env, pid) =
+                    (ExecEnv { leases: Vec::new(), ..self.clone() }, process.supervisor.id());
+                let serving =
+                    async move { network::serve(sockets, env, hosts, &variables, pid).await };
+                process.gateway = Some(AbortOnDropHandle::new(tokio::spawn(serving)));
+            }
             return Ok(process);
         }
         process.outcome = report.clone();
@@ -146,26 +172,41 @@ fn prepare(
         script = Some(file.into_temp_path());
     }
     let mut variables = environment::build(env, &program)?;
-    let policy = Policy::new(env, &program, &mut variables);
+    let policy = Policy::new(env, &program, &mut variables)?;
     variables.0.extend(program.configured_env);
-    Ok((Launch { dir: env.dir.clone(), argv: program.argv, env: variables, policy }, script))
-}
-
-/// `None` once the supervisor is gone, which may also show as a reset connection.
-async fn next_report(reports: &mut Lines<BufReader<OwnedReadHalf>>) -> Option<Report> {
-    let line = reports.next_line().await.ok()??;
-    Some(serde_json::from_str(&line).unwrap_or_else(|error| Report::Failed(error.to_string())))
+    let local = program.hosts.iter().chain(env.network.listed()).filter(|host| host.is_local());
+    let open_ports = local.filter_map(|host| host.port()).unique().collect();
+    let (dir, uses_java) = (env.dir.clone(), env.uses_java());
+    Ok((Launch { dir, argv: program.argv, env: variables, policy, open_ports, uses_java }, script))
 }
 
 impl Process {
+    /// Reads what the program prints for the files that it was refused.
+    pub(crate) fn scanner(&self) -> OutputScanner {
+        OutputScanner::new(self.policy.clone(), self.dir.clone(), self.denials.clone())
+    }
+
+    /// `None` once the supervisor is gone, which may also show as a reset connection. Cancel-safe.
+    async fn next_report(&mut self) -> Option<Report> {
+        loop {
+            match serde_json::from_str(&self.reports.next_line().await.ok()??) {
+                Ok(Report::SocketRefused(path)) => self.scanner().note_socket(path.as_ref()),
+                report => {
+                    return Some(report.unwrap_or_else(|error| Report::Failed(error.to_string())));
+                }
+            }
+        }
+    }
+
     /// Resolves once the program has exited and every descendant is dead. Cancel-safe.
     ///
     /// On `stop` the tree gets SIGTERM, two seconds of grace and SIGKILL; a kill skips the grace.
     pub async fn wait(&mut self, stop: &Stop) -> Result<Ended, ProcessError> {
         loop {
+            let ordered = self.ordered;
             let order = tokio::select! {
                 biased;
-                report = next_report(&mut self.reports) => match report {
+                report = self.next_report() => match report {
                     Some(Report::Survivor(pid)) => return Err(ProcessError::Survivor { pid }),
                     Some(report) => {
                         self.outcome = Some(report);
@@ -173,13 +214,14 @@ impl Process {
                     }
                     None => break,
                 },
-                () = stop.killed(), if self.ordered < Some(Order::Kill) => Order::Kill,
-                () = stop.requested(), if self.ordered.is_none() => Order::Terminate,
+                () = stop.killed(), if ordered < Some(Order::Kill) => Order::Kill,
+                () = stop.requested(), if ordered.is_none() => Order::Terminate,
             };
             // A supervisor that has just finished takes no more orders, and needs none.
             let _ = self.orders.write_all(&[order as u8]).await;
             self.ordered = Some(order);
         }
+        self.gateway = None;
         let status = self.supervisor.wait().await?;
         match &self.outcome {
             Some(Report::Ended(Ended::Stopped)) if !status.success() && self.ordered.is_none() => {

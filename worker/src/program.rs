@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::PathBuf;
 
+use deepcode_types::Host;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const SHELL: [&str; 3] = ["/bin/sh", "-c", "--"];
@@ -20,20 +21,14 @@ pub struct Program {
     pub keep_env: Vec<String>,
     /// Existing files or folders that are writable in every mode, even beneath a protected folder.
     pub state: Vec<PathBuf>,
-    /// Who may keep logs and state outside the sandbox, as hooks and MCP servers expect to.
-    pub records: Option<Keepers>,
-    /// The folders of its own scripts, beside which it may keep logs too.
+    /// Its settings, and what they name.
+    pub readable: Vec<PathBuf>,
+    /// Like `readable`, but what it writes there goes to the layer.
     pub scripts: Vec<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Keepers {
-    /// The program and all that it starts.
-    #[default]
-    All,
-    /// The processes that have `CLAUDE_PROJECT_DIR`, which Claude Code gives to its hooks and
-    /// servers and not to the model's commands.
-    Hooks,
+    /// Its model's endpoints and its MCP servers, which it reaches whatever `network` says.
+    pub hosts: Vec<Host>,
+    /// Whether hooks that guard an agent run in the same sandbox as that agent's commands.
+    pub has_guards: bool,
 }
 
 impl Program {

@@ -4,14 +4,16 @@ use std::fs::Permissions;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::time::Duration;
 
 use deepcode_orchestrator::Project;
 use deepcode_report::text::{block, line};
 use serde_json::json;
 
-use super::Outcome;
+use super::{Outcome, doctor};
 use crate::failure::{Exit, Failure};
 use crate::output::{print, print_bytes, print_json};
+use crate::question;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -50,6 +52,13 @@ pub fn run(args: Args, json: bool) -> Outcome {
         print_bytes(text.as_bytes());
     } else {
         print(account(&project, &file).join("\n"));
+        let offer = "Run the check here and in a slot now, to see that both give the same?";
+        if project.check.is_some()
+            && question::is_anyone_there()
+            && question::ask(offer, Duration::from_secs(30), || false) == Some(true)
+        {
+            return doctor::run(doctor::Args { check: true }, false);
+        }
     }
     Ok(Exit::Success)
 }
@@ -81,6 +90,12 @@ fn account(project: &Project, file: &Path) -> Vec<String> {
             "Add {} to .gitignore and commit that, or work that leaves them behind goes back for repair.",
             line(project.unignored.join(" and "))
         ));
+    }
+    if project.check.is_some() {
+        lines.push(
+            "`deepcode doctor --check` shows whether the check gives the same in the sandbox."
+                .into(),
+        );
     }
     lines.push("Tasks start from your last commit. Next: deepcode swarm -p \"what to do\"".into());
     lines

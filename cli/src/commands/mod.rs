@@ -1,10 +1,11 @@
 //! One function for each command.
 
+pub mod allow;
 pub mod completions;
 mod control;
 mod deliver;
 mod demo;
-mod doctor;
+pub mod doctor;
 mod gc;
 mod goal;
 pub mod init;
@@ -94,7 +95,8 @@ pub fn run(Cli { dir, json, command }: Cli, matches: &ArgMatches) -> Outcome {
         Command::Init(args) => init::run(args, json),
         Command::Completions(args) => completions::run(args),
         Command::Schema(args) => schema::run(args),
-        Command::Doctor => doctor::run(json),
+        Command::Doctor(args) => doctor::run(args, json),
+        Command::Allow(args) => allow::run(&open()?.workspace, args, json),
         Command::Demo { sandbox } => demo::run(sandbox, json),
     }
 }

@@ -18,6 +18,8 @@ enum Kind {
     Agents,
     Folder,
     Folders,
+    /// Like `Folders`, or beside the checkout.
+    Paths,
     Count,
     Places,
     Boolean,
@@ -67,7 +69,9 @@ const SETTINGS: &[(&str, Kind, &str)] = &[
     ("max_file_size", Size, "A larger file goes back for repair. Default: 50MB."),
     ("reviewer", Agent, "An agent that reads each task's work before it may land."),
     ("sandbox", Sandbox, "What tasks may write to. Default: workspace-write."),
-    ("writable", Folders, "More folders that tasks may write to."),
+    ("readable", Paths, "More files and folders that tasks may read, such as ../sibling."),
+    ("writable", Folders, "More folders that tasks may write to, and sockets that they may use."),
+    ("network", Texts, "More hosts that tasks may reach, or \"open\" or \"off\"."),
     ("pass_env", Texts, "Secret-looking variables that tasks may see."),
     ("withhold_env", Texts, "Variables that tasks and checks are meant to go without."),
     ("worktree_root", Folder, "Where worktrees are kept."),
@@ -140,6 +144,10 @@ impl Kind {
             Agents => one_or_more(Agent),
             Folder => json!({"type": "string", "pattern": "^[/~]"}),
             Folders => one_or_more(Folder),
+            Paths => {
+                let path = json!({"type": "string", "pattern": "^([/~]|\\.\\.)"});
+                json!({"anyOf": [{"type": "array", "items": path}, path]})
+            }
             Count => json!({"type": "integer", "minimum": 0}),
             Places => json!({"type": "integer", "minimum": 1}),
             Boolean => json!({"type": "boolean"}),
@@ -224,6 +232,7 @@ mod tests {
             Agents => json!(["claude", "codex"]),
             Folder => json!("/a"),
             Folders => json!(["/a", "/b"]),
+            Paths => json!(["/a", "../b"]),
             Count => json!(0),
             Places => json!(1),
             Boolean => json!(true),

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use deepcode_types::Host;
 use serde::{Deserialize, Serialize};
 
 use super::{AgentName, read, validate};
 use crate::document::{Fault, Node, Value};
 
-const KEYS: &[&str] = &["command", "protocol", "env", "pass_env", "writable"];
+const KEYS: &[&str] = &["command", "protocol", "env", "pass_env", "writable", "network"];
 
 /// An agent CLI that the user's own config defines, as `[agents.NAME]`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,8 @@ pub struct CustomAgent {
     pub pass_env: Vec<String>,
     /// The agent's own state. Absolute.
     pub writable: Vec<PathBuf>,
+    /// Its model's endpoints, where its command, `env` and keys do not tell.
+    pub network: Vec<Host>,
 }
 
 /// How to hold a conversation with an agent that stays running.
@@ -59,6 +62,7 @@ fn agent(node: &Node) -> Result<CustomAgent, Fault> {
             "env" => agent.env = entry.read(environment)?.unwrap_or_default(),
             "pass_env" => agent.pass_env = entry.read(read::variables)?.unwrap_or_default(),
             "writable" => agent.writable = entry.read(read::folders)?.unwrap_or_default(),
+            "network" => agent.network = entry.read(read::hosts)?.unwrap_or_default(),
             key => return Err(read::unknown_key(key, KEYS).at(entry.at)),
         }
     }

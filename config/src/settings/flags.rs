@@ -36,6 +36,7 @@ pub(super) fn validate_flags(flags: &mut Layer) -> Result<(), Fault> {
     each("--max-tokens", flags.max_tokens, |tokens| Ok(parse_tokens(&tokens.to_string())?))?;
     each("--pass-env", flags.pass_env.iter().flatten(), |name| variable(name))?;
     each("--withhold-env", flags.withhold_env.iter().flatten(), |name| variable(name))?;
+    each("--readable", flags.readable.iter_mut().flatten(), absolute)?;
     each("--writable", flags.writable.iter_mut().flatten(), absolute)?;
     each("--worktree-root", flags.worktree_root.as_mut(), absolute)?;
     flags.context.map(validate_window).transpose()?;

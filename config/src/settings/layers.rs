@@ -6,7 +6,7 @@ use deepcode_types::Mode;
 
 use super::flags::validate_flags;
 use super::table::DEFAULT_MAX_AGENTS;
-use super::{KEYS, Layer, Settings, Unset, first_given, read};
+use super::{KEYS, Layer, Settings, Unset, allowed, first_given, read};
 use crate::document::{Entry, Fault, InputError, Source, Syntax};
 
 /// How far a layer's author is trusted.
@@ -78,7 +78,7 @@ pub(crate) fn resolve_with_plan(
     let mut levels = Vec::new();
     for (trust, source) in &configs {
         let Some(source) = source else { continue };
-        let written = read_config(&source.text).map_err(|fault| source.blame(fault))?;
+        let written = read_config(&source.text, *trust).map_err(|fault| source.blame(fault))?;
         levels.push(Level { trust: *trust, source: Some(source), written });
     }
     if let Some((source, written)) = plan {
@@ -91,14 +91,16 @@ pub(crate) fn resolve_with_plan(
     stack(&levels, &own_config)
 }
 
-fn read_config(text: &str) -> Result<Written, Fault> {
+fn read_config(text: &str, trust: Trust) -> Result<Written, Fault> {
     let mut written = Written::default();
     for entry in Syntax::Toml.parse(text, 0)?.entries("settings")? {
         if &*entry.key == "tasks" {
             let fault = Fault::new("a config file cannot hold tasks").at(entry.at);
             return Err(fault.hint("move them to a plan file, and run `deepcode swarm plan.toml`"));
         }
-        if !written.read(entry)? {
+        if &*entry.key == allowed::KEY && trust == Trust::Owner {
+            entry.read(allowed::repositories)?;
+        } else if !written.read(entry)? {
             return Err(read::unknown_key(&entry.key, KEYS).at(entry.at));
         }
     }
@@ -208,6 +210,21 @@ fn widened(layer: &Layer, allowed: [&Settings; 2]) -> Option<&'static str> {
     first_given([
         ("sandbox", layer.sandbox.is_some_and(|mode| beyond(&|it| mode <= it.slots.sandbox))),
         ("writable", folders.any(|folder| beyond(&|it| it.slots.writable.contains(folder)))),
+        (
+            "readable",
+            layer
+                .readable
+                .iter()
+                .flatten()
+                .any(|path| beyond(&|it| it.slots.readable.contains(path))),
+        ),
+        (
+            "network",
+            layer
+                .network
+                .as_ref()
+                .is_some_and(|mode| beyond(&|it| mode.is_within(&it.slots.network))),
+        ),
         ("pass_env", variables.any(|name| beyond(&|it| it.slots.pass_env.contains(name)))),
         ("worktree_root", root.is_some() && beyond(&|it| it.slots.worktree_root == *root)),
     ])

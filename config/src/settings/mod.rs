@@ -3,6 +3,7 @@
 //! A new setting is one row in `table`. If it can widen the sandbox, `layers::widened` names it too.
 
 mod agent;
+mod allowed;
 mod custom;
 mod extensions;
 mod flags;
@@ -14,6 +15,7 @@ mod table;
 mod validate;
 
 pub use agent::{AgentName, AgentNameError, NATIVE, Price, USUAL_AGENTS};
+pub use allowed::{Allowed, Grant};
 pub use custom::{CustomAgent, Protocol};
 pub use layers::resolve;
 pub(crate) use layers::{Written, resolve_with_plan};

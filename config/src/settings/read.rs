@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use deepcode_text::nearest;
-use deepcode_types::SandboxMode;
+use deepcode_types::{Host, NetworkMode, SandboxMode};
 
 use super::quantity::{
     parse_cost, parse_count, parse_duration, parse_price, parse_size, parse_tokens,
@@ -141,6 +141,23 @@ pub(super) fn folder(node: &Node) -> Result<PathBuf, Fault> {
 
 pub(super) fn folders(node: &Node) -> Result<Vec<PathBuf>, Fault> {
     node.list(folder)
+}
+
+pub(super) fn readable(node: &Node) -> Result<Vec<PathBuf>, Fault> {
+    node.list(|item| match Path::new(item.text()?.trim()) {
+        beside if beside.starts_with("..") => Ok(beside.into()),
+        _ => folder(item),
+    })
+}
+
+pub(super) fn network(node: &Node) -> Result<NetworkMode, Fault> {
+    let words = node.list(|item| Ok(item.text()?.to_owned()))?;
+    let hint = "`network` is \"open\", \"off\" or a list of hosts";
+    NetworkMode::parse(&words).map_err(|error| Fault::new(error).hint(hint))
+}
+
+pub(super) fn hosts(node: &Node) -> Result<Vec<Host>, Fault> {
+    node.list(|item| item.text()?.parse().map_err(Fault::new))
 }
 
 pub(super) fn variables(node: &Node) -> Result<Vec<String>, Fault> {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use deepcode_types::{Mode, PluginChoice, Preset, Provider, Rule, SandboxMode, Server};
+use deepcode_types::{
+    Mode, NetworkMode, PluginChoice, Preset, Provider, Rule, SandboxMode, Server,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{AgentName, CustomAgent, Price, USUAL_AGENTS, custom, extensions, native, read};
@@ -152,6 +154,10 @@ settings! {
         warm: Globs = default_warm(), from Globs = read::globs => Globs::append;
         /// How much a task may change.
         sandbox: SandboxMode = SandboxMode::default(), from SandboxMode = read::sandbox => replace;
+        /// Absolute, or beginning with `..` for a path beside the checkout.
+        readable: Vec<PathBuf> = Vec::new(), from Vec<PathBuf> = read::readable => replace;
+        /// The hosts that tasks may reach, besides those that are learned.
+        network: NetworkMode = NetworkMode::default(), from NetworkMode = read::network => replace;
         /// Absolute.
         writable: Vec<PathBuf> = Vec::new(), from Vec<PathBuf> = read::folders => replace;
         /// Variables that look secret and are passed to tasks anyway.

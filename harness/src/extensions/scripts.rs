@@ -38,6 +38,17 @@ pub(super) fn is_log(name: &str) -> bool {
     name == "logs" || name.ends_with(".log")
 }
 
+/// The scripts that a command has been pointed to, in `folder`. An argument has it filled in already.
+pub(super) fn pinned_in(command: &str, folder: &Path) -> Vec<PathBuf> {
+    let paths = command.split(VARIABLE).skip(1).filter_map(|rest| {
+        let path = rest.trim_start_matches(['"', '\'', '}']).strip_prefix('/')?;
+        path.split(|c: char| c.is_whitespace() || ";&|()<>`\"'$".contains(c)).next()
+    });
+    let whole =
+        Path::new(command).strip_prefix(folder).ok().filter(|it| !it.as_os_str().is_empty());
+    paths.map(Path::new).chain(whole).map(|path| folder.join(path)).collect()
+}
+
 pub(super) struct Scripts<'a> {
     pub checkout: &'a Path,
     /// Relative to the checkout.

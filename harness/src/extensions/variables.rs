@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use deepcode_secrets::is_secret;
-use deepcode_worker::{ExecEnv, Keepers, Program};
+use deepcode_worker::{ExecEnv, Program};
 use regex::{Captures, Regex};
+
+use super::scripts;
 
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\$\{((?:user_config\.)?[A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
@@ -36,7 +38,7 @@ impl<'a> Variables<'a> {
         Self { env, folders: [folders, &[project]].concat(), values, secrets: Vec::new() }
     }
 
-    /// Gives a hook or a server these variables, and the places where it expects to write.
+    /// Gives a hook or a server these variables, and the files and hosts that its command names.
     pub fn provide(&self, program: &mut Program) {
         let values = self.values.iter().map(|(name, value)| (name.into(), value.into()));
         program.configured_env.extend(values);
@@ -45,10 +47,26 @@ impl<'a> Variables<'a> {
             match name.as_str() {
                 PLUGIN_DATA => program.state.push(folder.clone()),
                 PROJECT => {}
+                // For the user's own hooks it is the checkout, which has more than scripts.
+                scripts::VARIABLE if folder.join(".git").exists() => {
+                    let words = program.argv.iter().map(|word| word.to_string_lossy());
+                    for path in words.flat_map(|word| scripts::pinned_in(&word, folder)) {
+                        program
+                            .scripts
+                            .extend(self.env.files_named_in(&format!("'{}'", path.display())));
+                        program.scripts.push(path);
+                    }
+                }
                 _ => program.scripts.push(folder.clone()),
             }
         }
-        program.records = Some(Keepers::All);
+        for word in &program.argv {
+            let filled = self.expand_own(&word.to_string_lossy());
+            program.scripts.extend(self.env.files_named_in(&filled));
+            // A hook often reports to an address, and a server is often a bridge to one.
+            let words = filled.split([' ', '"', '\'', '=']);
+            program.hosts.extend(words.filter_map(deepcode_worker::Host::of_url));
+        }
     }
 
     fn own(&self, name: &str) -> Option<String> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use deepcode_text::{clip, head_chars};
-use deepcode_worker::{Captured, ExecEnv, Program, SandboxMode, Stop};
+use deepcode_worker::{Captured, Denial, Denials, ExecEnv, Program, SandboxMode, Stop};
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -21,8 +21,6 @@ const LONGEST_TEXT: usize = 10_000;
 const CARRIED: (usize, usize) = (2000, 8000);
 /// Claude Code runs hooks with bash, and they are written for it.
 const SHELL: &str = r#"command -v bash >/dev/null && exec bash -c -- "$1"; exec sh -c -- "$1""#;
-
-const REFUSALS: [&str; 3] = ["permission denied", "operation not permitted", "cross-device link"];
 
 /// The files that an agent shares with its hooks.
 pub(super) struct Session {
@@ -82,8 +80,16 @@ async fn fire_one(
     stop: &Stop,
 ) -> HookOutput {
     let name = format!("the {} hook `{}`", hook.event, clip(&hook.line(), 120));
+    let (all_denials, env) =
+        (&env.denials, &ExecEnv { denials: Denials::default(), ..env.for_hooks() });
     let ran = run(hook, input, session, env, stop).await;
+    let denials = env.denials.all();
+    denials.iter().for_each(|denial| all_denials.note(denial.clone()));
+    let was_blind = is_guard(hook) && denials.iter().any(|it| matches!(it, Denial::Read(_)));
     let mut output = match ran.and_then(|ran| interpret(hook.event, ran)) {
+        Ok(output) if was_blind && output.advice.block.is_empty() => {
+            failure(hook, format!("{name} could not read all that it needs"), env)
+        }
         Ok(output) => output,
         Err(_) if stop.is_requested() => return HookOutput::default(),
         Err(cause) => failure(hook, format!("{name} failed: {cause}"), env),
@@ -98,19 +104,20 @@ async fn fire_one(
     output
 }
 
+fn is_guard(hook: &Hook) -> bool {
+    matches!(hook.event, PreToolUse | PermissionRequest | UserPromptSubmit)
+}
+
 /// A failure blocks nothing, unless the hook asks for that or it may be the sandbox's doing: a
 /// guard that works elsewhere must not be switched off by it.
 fn failure(hook: &Hook, mut notice: String, env: &ExecEnv) -> HookOutput {
-    let is_guard = matches!(hook.event, PreToolUse | PermissionRequest | UserPromptSubmit);
     // 126 is a script that cannot be run anywhere.
-    let was_confined = env.mode != SandboxMode::DangerFullAccess
-        && REFUSALS.iter().any(|words| notice.to_lowercase().contains(words))
-        && !notice.contains("failed: exit code 126");
-    if was_confined {
-        notice += "; if the sandbox refused it a path, list that in `writable` in your config";
-    }
+    let is_confined =
+        env.mode != SandboxMode::DangerFullAccess && !notice.contains("failed: exit code 126");
+    let remedy = env.denials.blame(&notice).filter(|_| is_confined);
+    notice.extend(remedy.iter().flat_map(|remedy| [". ", remedy]));
     // It would fail at every call, and a task that can do nothing must not pass for finished.
-    let halt = (is_guard && was_confined).then(|| notice.clone());
+    let halt = (is_guard(hook) && remedy.is_some()).then(|| notice.clone());
     let blocks = halt.is_some()
         || hook.fails_closed && !matches!(hook.event, HookEvent::Stop | SubagentStop);
     let block = Vec::from_iter(blocks.then(|| notice.clone()));

@@ -42,7 +42,7 @@ impl Connection {
             let client = client.map_err(|error| error.to_string())??;
             ().serve(StreamableHttpClientTransport::with_client(client, config)).await
         } else {
-            let process = env.spawn(program(server, variables)?).await;
+            let process = env.for_hooks().spawn(program(server, variables)?).await;
             let process = self.process.insert(process.map_err(|error| error.to_string())?);
             self.stderr = process.stderr.take().map(|stderr| tokio::spawn(tail(stderr)));
             let pipes = process.stdout.take().zip(process.stdin.take()).ok_or("it has no pipes")?;
@@ -72,7 +72,9 @@ fn program(server: &Server, variables: &mut Variables) -> Result<Program, String
     let mut program = Program::new(argv.collect::<Result<Vec<_>, _>>()?);
     variables.provide(&mut program);
     for (name, value) in &server.env {
-        program.configured_env.push((name.into(), variables.expand(value)?.into()));
+        let value = variables.expand(value)?;
+        program.hosts.extend(deepcode_worker::Host::of_url(&value));
+        program.configured_env.push((name.into(), value.into()));
     }
     Ok(program)
 }

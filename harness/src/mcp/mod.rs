@@ -37,7 +37,7 @@ impl Servers {
         let starting = self.servers.iter().map(|(name, it)| self.start_one(name, it, env, stop));
         let (mut all, mut names) = (Equipment::default(), HashSet::new());
         for ((name, server), started) in self.servers.iter().zip(join_all(starting).await) {
-            let Equipment { tools, context, notices } = match started {
+            let Equipment { tools, context, notices, .. } = match started {
                 Ok(equipment) => equipment,
                 Err(cause) if server.required => {
                     return Err(format!("the required MCP server `{name}` failed: {cause}"));

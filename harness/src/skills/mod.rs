@@ -37,6 +37,7 @@ pub(crate) fn equip(
     let text =
         format!("When a skill fits the work, load it with the skill tool and follow it.{listing}");
     Ok(Equipment {
+        readable: catalog.skills.iter().map(|skill| skill.dir.clone()).collect(),
         tools: vec![Arc::new(LoadSkill(Arc::new(catalog)))],
         context: vec![("skills".into(), text)],
         notices: Vec::new(),

@@ -54,7 +54,9 @@ async fn run(command: String, seconds: usize, cx: &CallContext) -> Output {
     let mut program = cx.blocking(move |cx| program(&command, cx)).await?;
     program.env.extend(cx.turn().shell_start().map(|script| ("BASH_ENV".into(), script.into())));
     let mut env = cx.turn().exec_env().clone();
-    // What was let through because it only reads is held to that.
+    let all_denials = std::mem::take(&mut env.denials);
+    // What was let through because it only reads is held to that, and to what `read_file` would show.
+    env.hides_secrets |= cx.effect() == Effect::Read;
     if cx.effect() == Effect::Read && env.mode == SandboxMode::WorkspaceWrite {
         env.mode = SandboxMode::ReadOnly;
     }
@@ -62,7 +64,9 @@ async fn run(command: String, seconds: usize, cx: &CallContext) -> Output {
     let mut keep = |text: &str| output.push(text);
     let running = env.run(program, &stop, &mut keep);
     let (ended, timed_out) = stop.after(Duration::from_secs(seconds as u64), running).await;
-    let output = output.finish(|lost| format!("\n[{lost} bytes were not kept]\n"));
+    let output = output.finish(|lost| format!("\n[{lost} bytes were not kept]\n"))
+        + &env.denials.explained();
+    env.denials.all().into_iter().for_each(|denial| all_denials.note(denial));
     let ending = match ended.map_err(|error| error.to_string())? {
         _ if timed_out => format!("timed out after {seconds} seconds"),
         Ended::Exited(exit) if exit.success() => return Ok(output),

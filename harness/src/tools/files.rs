@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use deepcode_worker::{Access, ExecEnv};
+use deepcode_worker::{Access, Denial, ExecEnv};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -45,6 +45,8 @@ enum Cause {
     Unreadable,
     #[error("the sandbox does not allow writing there")]
     Unwritable,
+    #[error("{}", .0.explained())]
+    Denied(Denial),
     #[error("it is a folder")]
     Folder,
     #[error("it is not a regular file")]
@@ -91,11 +93,14 @@ impl Files {
 
     /// The real path that `name` means, which need not exist.
     pub fn locate(&self, name: &str) -> Result<PathBuf, FileError> {
-        let written = match (Path::new(name).strip_prefix("~"), &self.home) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.dir.join(name),
+        let written = match Path::new(name).strip_prefix("~") {
+            Ok(rest) => self.access.home().join(rest),
+            Err(_) => self.dir.join(name),
         };
-        let cause = match resolve(&written, LINKS) {
+        // What the sandbox hides is named, rather than said not to exist.
+        let outside = self.access.outside(&written);
+        let is_hidden = !outside.exists() && written.is_file();
+        let cause = match resolve(if is_hidden { &written } else { &outside }, LINKS) {
             _ if self.is_sensitive(&written) => Cause::Sensitive,
             Ok(real) if self.is_sensitive(&real) => Cause::Sensitive,
             Ok(real) => return Ok(real),
@@ -125,6 +130,11 @@ impl Files {
         Argument::Path { real, dir: &self.dir, home: self.home.as_deref() }
     }
 
+    /// Whether the names in a folder may be shown.
+    pub(crate) fn may_list(&self, real: &Path) -> bool {
+        self.access.may_read(real)
+    }
+
     pub(crate) fn is_sensitive(&self, path: &Path) -> bool {
         let is_virtualenv = || path.ends_with(".env") && path.is_dir();
         sensitive::by_name(path.strip_prefix(&self.dir).unwrap_or(path)) && !is_virtualenv()
@@ -138,7 +148,10 @@ impl Files {
             return Err(Cause::Sensitive);
         }
         if !self.access.may_read(real) {
-            return Err(Cause::Unreadable);
+            return Err(self
+                .access
+                .note_failure(real, false)
+                .map_or(Cause::Unreadable, Cause::Denied));
         }
         let (folder, name) = self.open_parent(real, false)?;
         let (file, about) = regular(&folder, name, OFlags::RDONLY)?;
@@ -161,7 +174,10 @@ impl Files {
             return Err(Cause::Sensitive);
         }
         if !self.access.may_write(real) {
-            return Err(Cause::Unwritable);
+            return Err(self
+                .access
+                .note_failure(real, true)
+                .map_or(Cause::Unwritable, Cause::Denied));
         }
         let (folder, name) = self.open_parent(real, true)?;
         // Opened for writing, so that a read-only file refuses as it would refuse a command.

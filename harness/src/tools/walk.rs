@@ -28,7 +28,8 @@ fn descend(
     rules: &mut Vec<Gitignore>,
     visit: Visit<'_>,
 ) -> ControlFlow<()> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let entries = fs::read_dir(folder).ok().filter(|_| turn.files().may_list(folder));
+    let entries = entries.into_iter().flatten().flatten();
     let mut entries: Vec<_> =
         entries.filter_map(|entry| Some((entry.path(), entry.file_type().ok()?))).collect();
     entries.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));

@@ -25,7 +25,10 @@ impl Loop {
         let mut env = env.clone();
         let secrets = agent.providers.withhold_keys(&mut env);
         let composition = &agent.composition;
+        // Long results are kept there, and hooks read the conversation there.
+        env.shown.push(request.state_dir.clone());
         let equipment = equip(agent, &env, stop).await?;
+        env.shown.extend_from_slice(&equipment.readable);
 
         let (tools, fixed) = tools(agent, request, &equipment);
         let (offers, wire) = (composition.offers, endpoint.wire.clone());
@@ -36,10 +39,10 @@ impl Loop {
         let opening = tokio::task::spawn_blocking(move || {
             let is_offered = |name: &str| offers(name) || fixed.iter().any(|it| it == name);
             let registry = Registry::new(tools, is_offered).map_err(failed)?;
-            let files = Files::new(&files_env).map_err(failed)?;
             let client = Client::new(endpoint).map_err(failed)?;
             let inherited = seed.map(|seed| items_at(&seed)).transpose().map_err(failed)?;
             let (log, history) = Log::open(&state_dir).map_err(failed)?;
+            let files = Files::new(&files_env).map_err(failed)?;
             Ok::<_, TurnEnd>((registry, files, client, inherited.unwrap_or_default(), log, history))
         });
         let (registry, files, client, inherited, log, history) =

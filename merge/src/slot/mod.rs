@@ -137,6 +137,11 @@ impl Slot<'_> {
         self.home.join("tmp")
     }
 
+    /// Takes what tasks write to the home folder. After a power cut it goes with the warm folders.
+    pub fn layer_dir(&self) -> PathBuf {
+        self.home.join("layer")
+    }
+
     /// For files that the task may read and not write.
     pub fn notes_dir(&self) -> PathBuf {
         self.home.join("notes")

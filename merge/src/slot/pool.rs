@@ -197,6 +197,12 @@ impl Slot<'_> {
             disk::remove_all(&registered)?;
         }
         disk::remove_all(&self.home)?;
+        // After the last slot, only the links to the checkout's siblings may be left.
+        let left: Vec<_> =
+            self.dir.parent().into_iter().flat_map(disk::entries).map(|it| it.path()).collect();
+        if left.iter().all(|entry| entry.is_symlink()) {
+            left.iter().for_each(|link| drop(fs::remove_file(link)));
+        }
         self.dir.parent().map(fs::remove_dir);
         Ok(true)
     }
@@ -205,9 +211,9 @@ impl Slot<'_> {
 impl Repo {
     /// Whether this was found from inside a slot, and so is only a task's private git folder.
     pub fn is_slot(&self) -> bool {
-        self.checkout().map(home_of).is_some_and(|home| {
-            home.join("git") == self.common_dir && home.join("manifest.json").exists()
-        })
+        self.checkout()
+            .map(home_of)
+            .is_some_and(|home| home.join("git") == self.common_dir && home.join("notes").exists())
     }
 }
 

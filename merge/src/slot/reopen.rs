@@ -95,6 +95,7 @@ impl Slot<'_> {
             // Nothing can tell whether its warm folders are whole.
             disk::remove_all(&self.dir)?;
             disk::remove_all(&self.index())?;
+            disk::remove_all(&self.layer_dir())?;
             self.recent_scan = None;
         }
         if in_doubt {

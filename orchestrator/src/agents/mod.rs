@@ -61,9 +61,10 @@ pub(crate) fn backend(
         let argv = found(custom.command.iter().map(OsString::from).collect())?;
         let env = custom.env.clone().into_iter().collect();
         let (keep_env, state) = (custom.pass_env.clone(), custom.writable.clone());
+        let hosts = custom.network.clone();
         return Ok(match custom.protocol {
-            Some(Protocol::Acp) => Box::new(Acp { argv, env, keep_env, state }),
-            None => Box::new(Template { argv, env, keep_env, state }),
+            Some(Protocol::Acp) => Box::new(Acp { argv, env, keep_env, state, hosts }),
+            None => Box::new(Template { argv, env, keep_env, state, hosts }),
         });
     }
     Ok(match (agent.as_str(), Acp::preset(agent.as_str())) {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Sender, bounded};
 use deepcode_merge::{Lock, Oid};
-use deepcode_run::{Brief, Event, Progress, Task, TaskId};
-use deepcode_worker::{Activity, Stop};
+use deepcode_run::{Brief, Event, Progress, RunEvent, Task, TaskId};
+use deepcode_worker::{Activity, Denial, Stop};
 use parking_lot::Mutex;
 
 use super::Context;
@@ -78,6 +78,16 @@ impl Events for Sink<'_> {
 
     fn note(&self, event: Event) {
         self.journal.note(event);
+    }
+
+    fn denied(&self, denial: Denial) {
+        const MOST: usize = 1000;
+        let entry = (self.task.map(|task| task.thread_of.1.clone()), denial);
+        if self.journal.read(|state| state.denials.len() < MOST && !state.denials.contains(&entry))
+        {
+            self.log(Activity::Notice { text: entry.1.explained() });
+            self.journal.note(RunEvent::Denied { by: entry.0, denial: entry.1 });
+        }
     }
 
     fn begin_step(&self, tool: &str, summary: &str) {

@@ -92,5 +92,5 @@ impl Context {
 /// All that makes one run of the check the same as another.
 fn recipe(tree: Oid, settings: &Settings) -> String {
     let Settings { checks, slots, .. } = settings;
-    serde_json::json!([tree, checks.check, checks.setup, slots.sandbox]).to_string()
+    serde_json::json!([tree, checks.check, checks.setup, slots.sandbox, slots.network]).to_string()
 }

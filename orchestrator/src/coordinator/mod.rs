@@ -30,7 +30,7 @@ use deepcode_worker::Stop;
 
 pub(crate) use self::journal::Journal;
 use crate::Result;
-use crate::executor::Executor;
+use crate::executor::{Asker, Executor};
 use crate::layout::Layout;
 use crate::receipt::{not_saved_whole, read_receipt};
 
@@ -77,8 +77,14 @@ impl Coordinator {
     ) -> Result<Self> {
         repo.recover()?;
         let (run, RunSpec { target, branch, .. }) = (state.id.clone(), state.spec.clone());
-        let executor =
-            Executor::new(Arc::clone(&repo), supervisor, &run, &state.settings, &target)?;
+        let executor = Executor::new(
+            Arc::clone(&repo),
+            supervisor,
+            &run,
+            &state.settings,
+            Some(&target),
+            state.spec.base,
+        )?;
         let (layout, journal) = (Layout::new(&repo.state_dir()), Journal::new(state, lease)?);
         let cx = Context { run, target, branch, repo, layout, journal, executor };
         Ok(Self { cx, store, lands: true })
@@ -87,6 +93,11 @@ impl Coordinator {
     /// The run that it holds.
     pub fn run(&self) -> &RunId {
         &self.cx.run
+    }
+
+    /// Has `asker` decide on a host that the sandbox would refuse, while the task waits.
+    pub fn ask_with(&self, asker: Asker) {
+        self.cx.executor.envs().ask_with(asker);
     }
 
     /// Acts on this process's own request, if `validate` passes the state that it would lead to.

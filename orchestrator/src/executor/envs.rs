@@ -3,44 +3,78 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use deepcode_config::plan::Globs;
 use deepcode_config::settings::Settings;
 use deepcode_merge::slot::{Inspector, Slot};
-use deepcode_merge::{Repo, RepoPath};
-use deepcode_worker::{Captured, Ended, ExecEnv, Program, Stop};
+use deepcode_merge::{Oid, Repo, RepoPath};
+use deepcode_worker::{Captured, Denials, Ended, ExecEnv, Network, Program, Stop};
 use tokio::runtime::{Builder, Runtime};
 
+use super::hosts::{Asker, RepoHosts};
+use super::layer;
 use crate::{Error, Result, layout};
 
 /// Makes the sandboxes of one repository, and drives the processes in them.
 pub(crate) struct ExecEnvs {
     template: ExecEnv,
+    repo: Arc<Repo>,
+    hosts: Arc<RepoHosts>,
+    /// What git in a slot needs.
+    for_git: OnceLock<Vec<PathBuf>>,
     runtime: Runtime,
 }
 
 impl ExecEnvs {
-    pub fn new(repo: &Repo, supervisor: PathBuf, settings: &Settings) -> Result<Self> {
-        let mut foreign = repo.worktree_roots()?;
-        foreign.extend([repo.common_dir().into(), layout::slot_root(settings)?]);
-        let mut protected = foreign.clone();
-        protected
-            .extend(layout::user_config().as_deref().and_then(Path::parent).map(Path::to_owned));
-        protected.extend(layout::data_dir().ok());
+    /// `base` is the commit whose lock files name the project's registries.
+    pub fn new(
+        repo: &Arc<Repo>,
+        supervisor: PathBuf,
+        settings: &Settings,
+        base: Option<Oid>,
+    ) -> Result<Self> {
+        let (mut foreign, slot_root) = (repo.worktree_roots()?, layout::slot_root(settings)?);
+        foreign.extend([repo.common_dir().into(), slot_root.clone()]);
+        let mut hidden = vec![slot_root, repo.state_dir()];
+        hidden.extend(layout::user_config().as_deref().and_then(Path::parent).map(Path::to_owned));
+        hidden.extend(layout::data_dir().ok());
+        let hosts = Arc::new(RepoHosts { repo: Arc::clone(repo), base, asker: OnceLock::new() });
         let template = ExecEnv {
             mode: settings.slots.sandbox,
+            readable: settings.slots.readable.clone(),
             writable: settings.slots.writable.clone(),
+            network: Network::new(settings.slots.network.clone(), Some(hosts.clone())),
             pass_env: settings.slots.pass_env.clone(),
             withhold_env: settings.slots.withhold_env.clone(),
             checkout: repo.checkout().map(Path::to_owned),
-            protected,
+            protected: [&foreign[..], &hidden].concat(),
+            hidden,
             foreign,
             ..ExecEnv::new(supervisor, repo.state_dir(), "", "")
         };
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.map_err(Error::io("start threads for", repo.common_dir()))?;
-        Ok(Self { template, runtime })
+        Ok(Self { template, repo: Arc::clone(repo), hosts, for_git: OnceLock::new(), runtime })
+    }
+
+    /// Has a person asked about a host that would be refused. The first asker stays.
+    pub fn ask_with(&self, asker: Asker) {
+        self.hosts.asker.set(asker).ok();
+    }
+
+    /// With what the user has allowed by now.
+    fn current(&self) -> ExecEnv {
+        let (mut env, allowed) = (self.template.clone(), layout::allowed(&self.repo));
+        env.readable.extend(allowed.readable);
+        env.writable.extend(allowed.writable);
+        let checkout = self.repo.checkout().unwrap_or(self.repo.common_dir());
+        for path in env.readable.iter_mut().chain(&mut env.writable) {
+            *path = layout::normalised(&checkout.join(&path));
+        }
+        let needed = self.for_git.get_or_init(|| self.repo.needed_in_slots().unwrap_or_default());
+        ExecEnv { shown: needed.clone(), denials: Denials::default(), ..env }
     }
 
     pub fn runtime(&self) -> &Runtime {
@@ -53,19 +87,28 @@ impl ExecEnvs {
     }
 
     pub fn in_slot(&self, slot: &Slot) -> ExecEnv {
+        let mut env = self.current();
+        env.shown.push(slot.notes_dir());
+        if let Some(checkout) = self.repo.checkout() {
+            let given = [&env.readable[..], &env.writable].concat();
+            env.shown.extend(layer::link_siblings(slot.dir(), checkout, &given));
+        }
         ExecEnv {
             dir: slot.dir().into(),
             tmp: slot.tmp_dir(),
+            layer: Some(slot.layer_dir()),
             own: vec![slot.private_git_dir()],
             leases: vec![slot.lock().file()],
-            ..self.template.clone()
+            ..env
         }
     }
 
     /// For an agent that works in the checkout itself. It cannot change what git or deepcode obey.
-    pub fn in_checkout(&self, checkout: &Path, tmp: &Path) -> ExecEnv {
-        let mut env = self.template.clone();
-        (env.dir, env.tmp, env.checkout) = (checkout.into(), tmp.into(), None);
+    pub fn in_checkout(&self, checkout: &Path, tmp: &Path, layer: &Path) -> ExecEnv {
+        let mut env = self.current();
+        (env.dir, env.tmp, env.layer, env.checkout) =
+            (checkout.into(), tmp.into(), Some(layer.into()), None);
+        env.shown.insert(0, self.repo.common_dir().into());
         env.protected.extend([".git", "deepcode.toml"].map(|name| checkout.join(name)));
         env.env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
         env

@@ -21,7 +21,7 @@ pub(crate) enum Verdict {
 }
 
 /// A command, as the user knows it, and how long it may take.
-pub(super) struct Judge {
+pub(crate) struct Judge {
     pub gate: Gate,
     pub command: String,
     pub timeout: Duration,
@@ -49,7 +49,8 @@ impl Judge {
             }
             _ => return Ok(Verdict::Stopped),
         };
-        let (command, output) = (self.command.clone(), excerpt.finish(|_| "\n[…]\n".into()));
+        let (command, output) =
+            (self.command.clone(), excerpt.finish(|_| "\n[…]\n".into()) + &env.denials.explained());
         Ok(Verdict::Failed(CheckFailure { gate: self.gate, command, ending, unrunnable, output }))
     }
 }

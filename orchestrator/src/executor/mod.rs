@@ -7,13 +7,15 @@
 mod attempt;
 mod envs;
 mod hooks;
+mod hosts;
 mod judge;
+mod layer;
 mod ports;
 mod salvage;
 mod slot;
 mod spec;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,15 +23,16 @@ use std::time::Duration;
 use std::{fs, io};
 
 use deepcode_config::settings::Settings;
-use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotKind, SlotReader};
-use deepcode_merge::{Branch, Repo};
+use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotId, SlotKind, SlotReader};
+use deepcode_merge::{Branch, Oid, Repo};
 use deepcode_run::TaskId;
 use deepcode_types::RunId;
 use deepcode_worker::{Activity, Stop};
 use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::envs::ExecEnvs;
-pub(crate) use self::judge::Verdict;
+pub use self::hosts::Asker;
+pub(crate) use self::judge::{Judge, Verdict};
 pub(crate) use self::salvage::salvage;
 use self::slot::SandboxedSlot;
 pub(crate) use self::spec::{AttemptSpec, Channel, CheckSpec, Events, Finish};
@@ -48,6 +51,10 @@ pub(crate) struct Executor {
     attempts: Arc<Mutex<BTreeMap<TaskId, Live>>>,
     /// Checks take turns, so that they share one warm slot and never meet on a port.
     checking: Mutex<()>,
+    /// The tree that the run started from, which is the user's own code.
+    base_tree: Option<Oid>,
+    /// The slots in which other code than that has run.
+    used: Mutex<HashSet<SlotId>>,
 }
 
 struct Live {
@@ -64,13 +71,15 @@ impl Executor {
         program: PathBuf,
         run: &RunId,
         settings: &Settings,
-        target: &Branch,
+        target: Option<&Branch>,
+        base: Oid,
     ) -> Result<Self> {
-        let envs = ExecEnvs::new(&repo, program, settings)?;
-        let pool = pool(&repo, settings, Some(target.clone()))?;
+        let (envs, base_tree) =
+            (ExecEnvs::new(&repo, program, settings, Some(base))?, repo.tree_of(base).ok());
+        let pool = pool(&repo, settings, target.cloned())?;
         let layout = Layout::new(&repo.state_dir());
-        let (attempts, checking) = Default::default();
-        Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts, checking })
+        let (attempts, checking, used) = Default::default();
+        Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts, checking, base_tree, used })
     }
 
     /// Runs one slot session of an attempt. An error means that the run cannot go on, and leaves
@@ -232,7 +241,7 @@ impl Executor {
         let mut sandboxed =
             SandboxedSlot::open(self, spec.settings, events, SlotKind::Check, None, stop)?;
         sandboxed.slot.keep_target_at(spec.target_tip);
-        sandboxed.slot.prepare(&self.pool, spec.commit, spec.tree)?;
+        sandboxed.prepare(spec.commit, spec.tree)?;
         sandboxed.setup().map(|verdict| (sandboxed, verdict))
     }
 

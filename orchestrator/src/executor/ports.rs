@@ -3,9 +3,13 @@
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
+use std::time::Duration;
 
 use deepcode_merge::slot::{SlotId, SlotKind};
+use deepcode_worker::Stop;
 
+use super::judge::Verdict;
+use crate::poll::wait_for;
 use crate::{Error, Result};
 
 /// The number that a slot goes by in `DEEPCODE_SLOT`. No two of a repository's slots share one.
@@ -38,4 +42,36 @@ pub(super) fn lease_ports(pool_dir: &Path, id: SlotId) -> Result<(u16, File)> {
         }
     }
     Err(Error::io("find free ports in", dir)(std::io::ErrorKind::AddrInUse.into()))
+}
+
+/// Runs a check where ports are shared. If it found its port taken, it runs again once no other of
+/// the user's checks is running, and a few times more in case an agent's own test run has the port.
+pub(super) fn take_turns(
+    pool_dir: &Path,
+    stop: &Stop,
+    run: impl Fn() -> Result<Verdict>,
+) -> Result<Verdict> {
+    const PAUSES: [u64; 4] = [0, 1, 4, 10];
+    let path = pool_dir.with_file_name("ports").join("checks");
+    let turn =
+        File::options().append(true).create(true).open(&path).map_err(Error::io("open", &path))?;
+    let run_when = |is_free: &dyn Fn() -> bool| {
+        let verdict = wait_for(stop, || Ok(is_free().then_some(())))?
+            .map_or(Ok(Verdict::Stopped), |()| run());
+        turn.unlock().map_err(Error::io("unlock", &path)).and(verdict)
+    };
+    let mut verdict = run_when(&|| turn.try_lock_shared().is_ok())?;
+    for pause in PAUSES.map(Duration::from_secs) {
+        let Verdict::Failed(failure) = &verdict else { break };
+        let output = failure.output.to_lowercase();
+        if !["already in use", "addrinuse", "address in use", "bindexception"]
+            .iter()
+            .any(|it| output.contains(it))
+        {
+            break;
+        }
+        let due = std::time::Instant::now() + pause;
+        verdict = run_when(&|| std::time::Instant::now() >= due && turn.try_lock().is_ok())?;
+    }
+    Ok(verdict)
 }

@@ -7,14 +7,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deepcode_config::settings::Settings;
+use deepcode_merge::Oid;
 use deepcode_merge::slot::{Slot, SlotId, SlotKind};
 use deepcode_run::{Gate, RunEvent, TaskId};
-use deepcode_worker::{Activity, ExecEnv, Program, SandboxMode, Stop};
+use deepcode_worker::{
+    Activity, Denials, ExecEnv, Level, Program, SandboxMode, Stop, probe_sandbox,
+};
 
 use super::Executor;
 use super::envs::SandboxedGit;
 use super::judge::{Judge, Verdict};
-use super::ports::{lease_ports, slot_number};
+use super::layer;
+use super::ports::{lease_ports, slot_number, take_turns};
 use super::salvage::salvage;
 use super::spec::Events;
 use crate::Result;
@@ -28,6 +32,8 @@ pub(super) struct SandboxedSlot<'a> {
     pub timeout: Duration,
     pub stop: &'a Stop,
     env: ExecEnv,
+    /// Whether it holds the run's base, and no task's code has run in it during this run.
+    is_untouched: bool,
 }
 
 impl<'a> SandboxedSlot<'a> {
@@ -50,9 +56,18 @@ impl<'a> SandboxedSlot<'a> {
         // Compose would use the folder's name, which every repository's slots share.
         let pool = executor.pool.dir().file_name().unwrap_or_default().to_string_lossy();
         let project = format!("deepcode-{}-{}", pool.to_lowercase(), slot.id());
-        let mut sandboxed =
-            Self { executor, events, slot, timeout: settings.limits.timeout, settings, stop, env };
+        let mut sandboxed = Self {
+            executor,
+            events,
+            slot,
+            timeout: settings.limits.timeout,
+            settings,
+            stop,
+            env,
+            is_untouched: false,
+        };
         sandboxed.env.scope = executor.layout.run(&executor.run).join("check");
+        sandboxed.env.sockets.push(crate::ipc::socket(&executor.layout.run(&executor.run)));
         sandboxed.hold(Arc::new(ports));
         sandboxed.set("DEEPCODE_RUN", executor.run.as_str());
         sandboxed.set("DEEPCODE_SLOT", number.to_string());
@@ -64,6 +79,15 @@ impl<'a> SandboxedSlot<'a> {
     pub fn close(self) {
         drop(self.env);
         self.executor.pool.release(self.slot);
+    }
+
+    /// Leaves the files of `tree` in the slot, and of the last task's home folder only the caches.
+    pub fn prepare(&mut self, parent: Oid, tree: Oid) -> Result<()> {
+        let executor = self.executor;
+        self.is_untouched =
+            Some(tree) == executor.base_tree && !executor.used.lock().contains(&self.slot.id());
+        layer::clear(&self.slot.layer_dir())?;
+        Ok(self.slot.prepare(&executor.pool, parent, tree)?)
     }
 
     /// Makes whatever runs here known to the coordinator as `task`, and lets it find `deepcode`.
@@ -78,9 +102,14 @@ impl<'a> SandboxedSlot<'a> {
     }
 
     /// Runs commands in the checkout from now on, unable to write to it or to the slot.
-    pub fn look_at(&mut self, checkout: &Path) {
+    pub fn look_at(&mut self, checkout: &Path) -> Result<()> {
+        layer::clear(&self.slot.layer_dir())?;
+        self.slot.prepare_scratch()?;
         (self.env.dir, self.env.own, self.env.checkout) = (checkout.into(), Vec::new(), None);
+        self.env.shown.insert(0, self.executor.repo.common_dir().into());
+        self.env.hides_secrets = true;
         self.forbid_writes();
+        Ok(())
     }
 
     /// Keeps whatever runs from now on from writing to the slot.
@@ -102,10 +131,12 @@ impl<'a> SandboxedSlot<'a> {
         self.env.leases.push(lease);
     }
 
-    /// The sandbox, for something that may write to the slot.
+    /// The sandbox, for a task's code, which may write to the slot.
     pub fn env(&mut self) -> ExecEnv {
+        self.is_untouched = false;
+        self.executor.used.lock().insert(self.slot.id());
         self.slot.mark_used();
-        self.env.clone()
+        ExecEnv { denials: Denials::default(), ..self.env.clone() }
     }
 
     pub fn inspector(&self) -> SandboxedGit<'a> {
@@ -123,11 +154,31 @@ impl<'a> SandboxedSlot<'a> {
 
     /// Runs `program`, which the user knows as `command`.
     pub fn judge(&mut self, gate: Gate, command: &str, program: Program) -> Result<Verdict> {
-        let (env, events) = (self.build_env(), self.events);
+        let (env, events) = (self.judging_env(gate), self.events);
         events.begin_step(gate.label(), command);
         let judge = Judge { gate, command: command.into(), timeout: self.timeout };
         let show = |text: &str| events.log(Activity::Output { text: text.into() });
-        self.executor.envs.runtime().block_on(judge.run(&env, program, self.stop, show))
+        let run = || {
+            self.executor.envs.runtime().block_on(judge.run(&env, program.clone(), self.stop, show))
+        };
+        let has_own_ports = probe_sandbox(env.mode)?.is_some_and(|it| it.level == Level::Full);
+        let verdict = match has_own_ports {
+            true => run(),
+            false => take_turns(self.executor.pool.dir(), self.stop, run),
+        };
+        env.denials.all().into_iter().for_each(|denial| events.denied(denial));
+        verdict
+    }
+
+    /// The hosts that the user's own set-up and tests reach are those that the project uses.
+    fn judging_env(&mut self, gate: Gate) -> ExecEnv {
+        if !self.is_untouched || !matches!(gate, Gate::Setup | Gate::RunCheck) {
+            return self.build_env();
+        }
+        self.slot.mark_used();
+        let (mode, network) =
+            (self.env.mode.max(SandboxMode::WorkspaceWrite), self.env.network.learning());
+        ExecEnv { mode, network, denials: Denials::default(), ..self.env.clone() }
     }
 
     /// The sandbox for a build, which has to write to its slot even beside read-only agents.

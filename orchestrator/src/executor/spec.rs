@@ -12,7 +12,7 @@ use deepcode_run::scheduler::Throttle;
 use deepcode_run::{
     Ending, Event, Gate, Rejection, RunState, StopReason, Task, TaskEvent, Thread, TrustState,
 };
-use deepcode_worker::{Activity, SandboxMode};
+use deepcode_worker::{Activity, Denial, SandboxMode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -120,6 +120,9 @@ pub(crate) trait Events: Sync {
 
     /// Like [`Self::record`], without waiting.
     fn note(&self, event: Event);
+
+    /// Notes that the sandbox has refused something, unless that is known.
+    fn denied(&self, denial: Denial);
 
     /// Begins the transcript of one turn or command, which has a bound of its own.
     fn begin_step(&self, tool: &str, summary: &str);

@@ -6,7 +6,6 @@
 mod client;
 pub(crate) mod server;
 
-use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -16,6 +15,7 @@ use std::{io, thread};
 use deepcode_run::mail::{LONGEST, MailId, Mode, Receipt};
 use deepcode_run::request::Refusal;
 use deepcode_worker::Stop;
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::client::ring;
@@ -76,6 +76,10 @@ impl ParentLink {
 
 const SOCKET: &str = "socket";
 
+pub(crate) fn socket(run_dir: &Path) -> std::path::PathBuf {
+    run_dir.join(SOCKET)
+}
+
 /// A socket's path may have about 100 bytes, and a repository's may have more. Linux can name a
 /// folder by a descriptor instead.
 fn with_socket_path<T>(
@@ -85,6 +89,11 @@ fn with_socket_path<T>(
     if !cfg!(target_os = "linux") {
         return using(&run_dir.join(SOCKET));
     }
-    let dir = File::open(run_dir)?;
+    // A task may pass through the folder, and may not list it.
+    #[cfg(target_os = "linux")]
+    let purpose = OFlags::PATH;
+    #[cfg(not(target_os = "linux"))]
+    let purpose = OFlags::RDONLY;
+    let dir = rustix::fs::open(run_dir, purpose | OFlags::CLOEXEC, rustix::fs::Mode::empty())?;
     using(Path::new(&format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd())))
 }

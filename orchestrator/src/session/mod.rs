@@ -26,6 +26,7 @@ pub use self::history::{Fork, Trajectory};
 use crate::agents::{self, Sources, ToolsetRecorder, native};
 use crate::delegation::{ControllerTools, Tool, Toolbox};
 use crate::executor::ExecEnvs;
+use crate::view::report::Refused;
 use crate::view::report::TaskReport;
 use crate::{AgentError, Error, Workspace, layout};
 
@@ -74,6 +75,8 @@ pub struct SessionReport {
     pub equipped: Option<Toolset>,
     /// What was left out for want of trust.
     pub left_out: Option<String>,
+    /// What the sandbox refused it.
+    pub refused: Vec<Refused>,
     /// The tasks that it started or woke.
     pub tasks: Vec<TaskReport>,
 }
@@ -119,13 +122,19 @@ impl Workspace {
         }
         deepcode_worker::probe_sandbox(settings.slots.sandbox)?;
 
-        let envs = ExecEnvs::new(repo, self.program().into(), &settings)?;
+        let envs =
+            ExecEnvs::new(&self.repo, self.program().into(), &settings, repo.resolve("HEAD").ok())?;
+        if let Some(approver) = approver.clone() {
+            envs.ask_with(Box::new(move |host| Box::pin(ask_about(Arc::clone(&approver), host))));
+        }
         let scratch =
             tempfile::tempdir().map_err(Error::io("create a folder in", std::env::temp_dir()))?;
         let state_dir = earlier.map_or_else(|| self.new_exec(checkout), Ok)?;
         let lock = conversations::lock(&state_dir)?;
         let scope = state_dir.join("parent");
-        let env = ExecEnv { scope, ..envs.in_checkout(checkout, scratch.path()) };
+        let (tmp, layer) = (scratch.path().join("tmp"), scratch.path().join("layer"));
+        std::fs::create_dir(&tmp).map_err(Error::io("create", &tmp))?;
+        let env = ExecEnv { scope, ..envs.in_checkout(checkout, &tmp, &layer) };
         let flags = for_children(flags, &settings, &agent);
         let tools = ControllerTools::new(checkout.into(), self.program().into(), flags);
         let children = Arc::new(Children::open(self.clone(), tools, state_dir.clone())?);
@@ -197,7 +206,18 @@ impl Session {
         };
         let (equipped, left_out, tasks) =
             (self.toolset.toolset(), self.left_out.clone(), self.children.reports()?);
-        Ok(SessionReport { version: 1, state, answer, reason, usage, equipped, left_out, tasks })
+        let refused = Refused::all(&self.env.denials.all());
+        Ok(SessionReport {
+            version: 1,
+            state,
+            answer,
+            reason,
+            usage,
+            equipped,
+            left_out,
+            refused,
+            tasks,
+        })
     }
 
     fn take_turns(
@@ -237,6 +257,12 @@ impl Session {
             }
         }
     }
+}
+
+async fn ask_about(approver: Arc<dyn Approver>, host: deepcode_worker::Host) -> bool {
+    let (tool, reason) = ("network".into(), "the sandbox does not allow this host".into());
+    let question = Question { tool, arguments: serde_json::json!({ "host": host }), reason };
+    approver.ask(&question).await == Approval::AllowedOnce
 }
 
 /// Tasks get the parent's agent and model unless the user has chosen others.

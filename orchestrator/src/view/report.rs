@@ -13,6 +13,7 @@ use deepcode_run::{
     AgentReview, BaseTests, CheckFailure, Hold, Limit, Millis, Phase, RunState, Task, TestChange,
     Toolset, approval, scheduler,
 };
+use deepcode_types::Denial;
 use deepcode_worker::Usage;
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -132,8 +133,27 @@ pub struct Report {
     pub left_out: Option<String>,
     /// Edits that it found in slots that no task was in.
     pub saved_edits: Vec<SavedEdits>,
+    /// What the sandbox refused to its tasks and checks.
+    pub refused: Vec<Refused>,
     /// In the order of the plan.
     pub tasks: Vec<TaskReport>,
+}
+
+/// Something that the sandbox refused.
+#[derive(Clone, Debug, Serialize)]
+pub struct Refused {
+    /// Its `kind` and `target`.
+    #[serde(flatten)]
+    pub denial: Denial,
+    /// The command that allows it, if one does.
+    pub allow: Option<String>,
+}
+
+impl Refused {
+    pub(crate) fn all<'a>(denials: impl IntoIterator<Item = &'a Denial>) -> Vec<Self> {
+        let each = itertools::Itertools::unique(denials.into_iter());
+        each.map(|denial| Self { denial: denial.clone(), allow: denial.remedy() }).collect()
+    }
 }
 
 /// One task of a [`Report`].
@@ -180,6 +200,8 @@ pub struct TaskReport {
     pub base_tests: Option<BaseTests>,
     /// What its reviewer made of its newest work.
     pub review: Option<AgentReview>,
+    /// What the sandbox refused it.
+    pub refused: Vec<Refused>,
     /// The files that keep it from merging.
     pub conflicts: Vec<String>,
     /// New files that were kept out of its commit as secrets.
@@ -288,6 +310,7 @@ impl RunView {
             unpriced_tokens: state.unpriced_tokens(),
             left_out: state.left_out(),
             saved_edits: state.saved_edits.clone(),
+            refused: Refused::all(state.denials.iter().map(|(_, denial)| denial)),
             spent: scheduler::run_limit(state).map(Limit::setting),
             delivery,
             tasks: state.planned().map(|task| self.task_report(state, task, now)).collect(),
@@ -327,6 +350,13 @@ impl RunView {
             name: task.name().clone(),
             run: state.id.clone(),
             state: status,
+            refused: Refused::all(
+                state
+                    .denials
+                    .iter()
+                    .filter(|(by, _)| by.as_ref() == Some(task.name()))
+                    .map(|it| &it.1),
+            ),
             agent: task.agent.clone().filter(|_| !task.is_racing()),
             equipped: thread.equipped.clone().filter(|_| is_native),
             attempts: thread.attempts,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use deepcode_config::settings::{AgentName, Layer, Settings};
 use deepcode_mailbox::Store;
 use deepcode_merge::Repo;
-use deepcode_worker::{ExecEnv, probe_sandbox};
+use deepcode_worker::{ExecEnv, Machine, probe_sandbox};
 
 use super::start::LEAST_SPACE;
 use crate::error::AgentError;
@@ -48,7 +48,12 @@ pub fn doctor(dir: &Path, program: PathBuf) -> Vec<Finding> {
     let checkout = repo.as_ref().and_then(Repo::checkout);
     let settings = layout::settings(Layer::default(), checkout);
     let settings = settings.map_err(|error| note("settings", Err(error))).unwrap_or_default();
-    note("sandbox", probe_sandbox(settings.slots.sandbox).map_err(Error::from));
+    let level = |machine: Option<&Machine>| match machine {
+        Some(machine @ Machine { to_unlock: Some(step), .. }) => format!("{machine}; {step}"),
+        Some(machine) => machine.to_string(),
+        None => "none".into(),
+    };
+    note("sandbox", probe_sandbox(settings.slots.sandbox).map(level).map_err(Error::from));
     note("disk", room(&settings, repo.as_ref()));
 
     for agent in agents::known(&settings) {
@@ -84,6 +89,7 @@ fn examine(agent: &AgentName, settings: &Settings, program: &Path) -> Result<Str
     let env = ExecEnv {
         mode: settings.slots.sandbox,
         pass_env: settings.slots.pass_env.clone(),
+        readable: settings.slots.readable.clone(),
         ..ExecEnv::new(program, scratch.path(), scratch.path(), scratch.path())
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

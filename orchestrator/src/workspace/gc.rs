@@ -119,7 +119,7 @@ impl Workspace {
     fn sweep_slots(&self, options: &GcOptions) -> Result<Vec<Sweep>> {
         let settings = layout::settings(Layer::default(), self.repo.checkout())?;
         let pool = executor::pool(&self.repo, &settings, None)?;
-        let envs = ExecEnvs::new(&self.repo, self.program.clone(), &settings)?;
+        let envs = ExecEnvs::new(&self.repo, self.program.clone(), &settings, None)?;
         let (mut swept, mut aside_dirs) = (Vec::new(), HashSet::from([pool.aside_dir()]));
         for listed in pool.list() {
             let (name, bytes) = (listed.dir.display().to_string(), listed.size());

@@ -1,5 +1,7 @@
 //! The control API: everything that a command, a script or another agent can ask of deepcode.
 
+mod allow;
+mod comparison;
 mod conversations;
 mod default_check;
 mod doctor;
@@ -21,6 +23,7 @@ use deepcode_run::RunState;
 use deepcode_run::mail::Receipt;
 use deepcode_run::request::Reply;
 
+pub use self::comparison::{Cause, Comparison, Trial};
 pub(crate) use self::conversations::reason_to_keep;
 pub use self::doctor::{Finding, Health, doctor};
 pub use self::gc::{Garbage, GcOptions, Sweep};

@@ -100,6 +100,11 @@ pub enum RunEvent {
         reason: String,
         out_of_quota: bool,
     },
+    /// The sandbox refused something to a task or, with none, to the run's check.
+    Denied {
+        by: Option<TaskName>,
+        denial: deepcode_types::Denial,
+    },
     CheckStarted {
         tree: Oid,
         tasks: Vec<TaskName>,

@@ -65,6 +65,8 @@ pub struct RunState {
     duplicates: Vec<TaskId>,
     pub hold: Option<Hold>,
     pub saved_edits: Vec<SavedEdits>,
+    /// What the sandbox has refused, and to which task.
+    pub denials: Vec<(Option<TaskName>, deepcode_types::Denial)>,
     pub usage: Usage,
     /// How many times the run's check has run, and how many failures did not come back.
     pub checks: u32,
@@ -114,6 +116,7 @@ impl RunState {
             duplicates: Vec::new(),
             hold: None,
             saved_edits: Vec::new(),
+            denials: Vec::new(),
             usage: Usage::default(),
             checks: 0,
             flaky: 0,

@@ -96,6 +96,7 @@ impl RunState {
                     self.note_all_landed();
                 }
             }
+            RunEvent::Denied { by, denial } => self.denials.push((by.clone(), denial.clone())),
             RunEvent::EditsSaved { edits } => self.saved_edits.push(edits.clone()),
             RunEvent::Held { hold } => self.hold = Some(hold.clone()),
             RunEvent::ParentMailed { id, from, text } => {

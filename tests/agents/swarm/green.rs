@@ -39,6 +39,6 @@ fn a_reviewer_cannot_write_sends_work_back_and_is_paid_for(agent: Agent) {
     let ran =
         team.world.swarm(json!([with(job("a", agent), "reviewer", reviewer.name())])).exits(0);
     team.assert_file("work", "two");
-    team.world.run(&["logs", "a"]).says("Permission denied").says("Make it two.");
+    team.world.run(&["logs", "a"]).says("cannot touch").says("Make it two.");
     assert_responses(&ran, "a", 7);
 }

@@ -8,6 +8,7 @@ mod limits;
 mod mail;
 mod refusals;
 mod repairs;
+mod sandbox;
 #[path = "../../e2e/support/mod.rs"]
 #[allow(dead_code, reason = "the end-to-end tests use the rest")]
 mod support;

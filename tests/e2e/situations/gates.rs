@@ -6,6 +6,7 @@ use crate::support::{World, task};
 
 /// Waits, in a task, until the target has `file`.
 fn after_landing(world: &World, file: &str) -> String {
+    world.configure(&format!("readable = [{:?}]", world.repo));
     format!("until [ -e {}/{file} ]; do sleep 0.02; done", world.repo.display())
 }
 

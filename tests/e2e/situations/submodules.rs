@@ -90,6 +90,7 @@ fn a_submodule_that_the_user_left_empty_stays_empty_and_in_the_tree() {
     world.sh("git clone -q $PWD ../clone");
     world.repo = world.root.join("clone");
     world.solo("ls -A libs/lib >a").exits(0);
+    world.configure(&format!("readable = [{:?}]", world.root));
     world.solo("git submodule update --init && cp libs/lib/f b").exits(0);
     assert_eq!(world.sh("cat a b; git diff --name-only main~2"), "lib\na\nb");
 }

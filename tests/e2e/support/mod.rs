@@ -1,6 +1,8 @@
 //! A scratch user with a repository, and what a run of `deepcode` gives back.
 
 mod ran;
+#[cfg(target_os = "linux")]
+mod seccomp;
 mod world;
 
 use std::thread;

@@ -33,6 +33,8 @@ pub struct World {
     program: PathBuf,
     /// Whom commands run as, if not ourselves.
     user: Option<u32>,
+    /// The system calls that this machine refuses.
+    pub refused_calls: Vec<libc::c_long>,
 }
 
 /// A `command` task, for [`World::plan`].
@@ -67,7 +69,15 @@ impl World {
         let mut env: Vec<_> = env.into_iter().map(|(name, value)| (name.into(), value)).collect();
         env.push(("GIT_CONFIG_NOSYSTEM".into(), "1".into()));
         let program = env!("CARGO_BIN_EXE_deepcode").into();
-        let world = Self { _dir: dir, repo: root.join("repo"), root, env, program, user: None };
+        let world = Self {
+            _dir: dir,
+            repo: root.join("repo"),
+            root,
+            env,
+            program,
+            user: None,
+            refused_calls: Vec::new(),
+        };
         let identity =
             "[user]\nname = Test\nemail = test@example.com\n[protocol \"file\"]\nallow = always\n";
         fs::write(world.root.join("home/.gitconfig"), identity).unwrap();
@@ -134,6 +144,10 @@ impl World {
         };
         // SAFETY: `signal` is async-signal-safe.
         unsafe { command.pre_exec(heed_signals) };
+        #[cfg(target_os = "linux")]
+        if !self.refused_calls.is_empty() {
+            super::seccomp::refuse(&mut command, &self.refused_calls);
+        }
         command
     }
 

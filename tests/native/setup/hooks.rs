@@ -73,6 +73,7 @@ async fn handlers_run_at_once_and_one_that_fails_stops_no_other() {
 async fn the_last_rewrite_to_finish_wins_and_policy_judges_it() {
     let mut rig = Rig::offline();
     // The second hook's supervisor outlives its command, and is reaped once it has been heard.
+    rig.exec_env.mode = deepcode_worker::SandboxMode::DangerFullAccess;
     let late =
         "until [ -s pid ] && [ ! -e /proc/$(cat pid) ]; do sleep 0.02; done; rm pid; sleep 1";
     let (late, early) = (format!("{late}; {}", rewrite("echo late")), rewrite("echo early"));
@@ -114,7 +115,8 @@ async fn a_guard_keeps_its_log_and_one_that_the_sandbox_breaks_fails_the_turn() 
     let mut rig = Rig::offline();
     let logs =
         "set -e; tee -a ~/.claude/bash-command-log.txt | grep -q forbidden || exit 0; exit 2";
-    let broken = "set -e; echo x >>~/.bashrc";
+    let broken = "set -e; echo x >>../../checkout/a.log";
+    rig.write("../../home/.claude/settings.json", "{}");
     let strict = json!({ "type": "command", "command": "exit 1", "onFailure": "block" });
     let hooks = json!([on("Bash", &[logs]), on("Write", &[broken]), { "matcher": "^(?!Bash|Write|Read)", "hooks": [strict] }]);
     compose(&mut rig, "standard", json!({ "PreToolUse": hooks }));
@@ -124,14 +126,15 @@ async fn a_guard_keeps_its_log_and_one_that_the_sandbox_breaks_fails_the_turn() 
     assert_has(&results[1], "Blocked: a hook objects");
     assert_has(&results[2], "Blocked: the PreToolUse hook `exit 1` failed");
     assert!(!results[3].contains("Blocked"));
-    assert_eq!(rig.read("../../home/.claude/bash-command-log.txt").lines().count(), 2);
+    assert_eq!(
+        rig.read("../tmp/.layer/hooks/home/.claude/bash-command-log.txt").lines().count(),
+        2
+    );
+    assert!(!rig.path("../../home/.claude/bash-command-log.txt").exists());
 
     let server = Server::playing([calls(&[write("a", "")])]);
     rig.talk_to(&server);
-    assert_has(
-        &failure(rig.turn("go").await),
-        "Permission denied; if the sandbox refused it a path",
-    );
+    assert_has(&failure(rig.turn("go").await), "The sandbox refused writing to");
     assert!(!rig.path("a").exists());
 }
 

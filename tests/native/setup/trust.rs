@@ -71,18 +71,20 @@ fn an_agent_cannot_edit_its_way_past_a_guard_however_that_is_named() {
 }
 
 #[test]
-fn a_trusted_script_logs_beside_its_copy_and_never_in_the_checkout() {
+fn a_trusted_script_logs_in_the_layer_and_never_in_its_copy_or_the_checkout() {
     let mut world = guarded(&["sh .claude/hooks/log.sh"]);
-    let logging = "set -e; cd \"$(dirname \"$0\")\"; mkdir -p ../../logs; tee -a hook.log >>../../logs/a.jsonl
-        ! echo >>words.sh";
+    let logging = "set -e; cd \"$(dirname \"$0\")\"; mkdir -p ../../logs; tee -a hook.log >>../../logs/a.jsonl";
     put(&world, ".claude/hooks/log.sh", logging);
     world.commit("mkdir logs; touch logs/a.jsonl");
     world.run(&["trust", "--yes"]).exits(0);
-    assert_eq!(attempt(&mut world), ("forbidden\n".to_owned(), false));
-    assert_eq!(
-        world.sh("grep -rl forbidden ../my\\ data/deepcode/trusted/*/*/tree/ | grep -c log"),
-        "2"
-    );
+    if world.run(&["doctor"]).stdout.contains("full (") {
+        assert_eq!(attempt(&mut world), ("forbidden\n".to_owned(), false));
+        assert_eq!(world.sh("find ../my\\ data/deepcode/trusted -name '*.log' -o -name logs"), "");
+    } else {
+        // There is no layer over it, and the guard must not be passed over for that.
+        script(&mut world, [calls(&[bash("echo forbidden")])]);
+        work(&world, json!({})).exits(1).says("Permission denied");
+    }
     assert_eq!(world.sh("git status --short"), "");
 }
 
@@ -157,7 +159,8 @@ fn a_repositorys_servers_and_plugins_need_trust_and_run_in_the_sandbox() {
     work(&world, json!({})).exits(0);
     assert_has(&server.bodies()[0], "kit:knit");
     assert_eq!(server.results(1)[0], "hello None [redacted]");
-    assert_has(&server.results(1)[1], "Permission denied");
+    assert_has(&server.results(1)[1], "[Errno");
+    assert!(!world.repo.join("outside").exists());
     assert!(world.file("main", "inside").is_some());
     assert_eq!(world.processes(), [""; 0]);
 }

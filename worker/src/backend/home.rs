@@ -9,9 +9,10 @@ use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
-use crate::ExecEnv;
+use crate::{ExecEnv, Program};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot prepare {}: {source}", path.display())]
@@ -27,6 +28,8 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> HomeError {
 
 pub(super) struct Home {
     pub(super) path: PathBuf,
+    /// The user's files that its links lead to.
+    linked: Mutex<Vec<PathBuf>>,
 }
 
 impl Home {
@@ -34,7 +37,7 @@ impl Home {
     pub(super) fn create(path: PathBuf) -> Result<Self, HomeError> {
         unless_missing(fs::remove_dir_all(&path)).map_err(at(&path))?;
         create_private(&path)?;
-        Ok(Self { path })
+        Ok(Self { path, linked: Mutex::default() })
     }
 
     pub(super) fn write(&self, name: &str, content: &str) -> Result<PathBuf, HomeError> {
@@ -45,7 +48,16 @@ impl Home {
 
     pub(super) fn link(&self, name: &str, target: &Path) -> Result<(), HomeError> {
         let path = self.path.join(name);
+        self.linked.lock().push(target.into());
         symlink(target, &path).map_err(at(&path))
+    }
+
+    /// Lets `program` write here, and read what is linked so far.
+    pub(super) fn give_to(&self, program: &mut Program, env: &ExecEnv) {
+        program.state.push(self.path.clone());
+        for path in self.linked.lock().drain(..) {
+            program.readable.extend(env.with_what_it_refers_to(&path));
+        }
     }
 
     /// Copies a file of the user's, if it exists.
@@ -80,6 +92,7 @@ impl Home {
                 unless_missing(fs::copy(&from, &to)).map_err(at(&from))?;
             } else {
                 symlink(&from, &to).map_err(at(&to))?;
+                self.linked.lock().push(from);
             }
         }
         Ok(())

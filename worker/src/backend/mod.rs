@@ -4,6 +4,7 @@ mod acp;
 mod claude;
 mod codex;
 mod command;
+mod endpoints;
 mod home;
 mod limits;
 mod lines;

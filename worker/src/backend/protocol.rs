@@ -53,6 +53,8 @@ pub(super) enum Effect {
     /// Nothing more will be sent, and the program should exit.
     Close,
     RenewLogin,
+    /// A hook that could have blocked the agent has failed with these words, and the agent goes on.
+    GuardFailed(String),
 }
 
 #[derive(Default)]

@@ -52,11 +52,11 @@ impl Pump<'_> {
         let mut stdout = Lines::new(process.stdout.take(), LONGEST_MESSAGE);
         let mut stderr = Lines::new(process.stderr.take(), ENTRY);
         // The caller's stop goes to the protocol first, and reaches the tree only through this one.
-        let halt = Stop::new();
+        let (halt, mut scanner) = (Stop::new(), process.scanner());
         let mut waiting = pin!(process.wait(&halt));
         let mut ended = None;
         let mut deadline: Option<Instant> = None;
-        let mut renewal = None;
+        let (mut renewal, mut broken_guard) = (None, None);
         let (mut stopping, mut killing) = (false, false);
         let mut last_output = Excerpt::new(0, REASON / 2);
         let mut out = Effects::default();
@@ -71,8 +71,14 @@ impl Pump<'_> {
                 match effect {
                     Effect::Event(usage @ TurnEvent::Usage(_)) => unreported.push(usage),
                     Effect::Event(event) => {
-                        if let TurnEvent::Activity(Activity::Output { text }) = &event {
-                            last_output.push(text);
+                        match &event {
+                            TurnEvent::Activity(Activity::Output { text }) => {
+                                last_output.push(text)
+                            }
+                            TurnEvent::Activity(Activity::ToolResult { text, .. }) => {
+                                scanner.scan(text)
+                            }
+                            _ => {}
                         }
                         events(event);
                     }
@@ -81,6 +87,10 @@ impl Pump<'_> {
                     Effect::Close => {
                         input.close();
                         bring_forward(&mut deadline, EXIT);
+                    }
+                    Effect::GuardFailed(words) => {
+                        broken_guard = broken_guard.or_else(|| scanner.broke_guard(&words));
+                        broken_guard.iter().for_each(|_| halt.kill());
                     }
                     Effect::RenewLogin => {
                         renewal = renewal.or_else(|| renew_login.map(|renew| renew()));
@@ -135,6 +145,9 @@ impl Pump<'_> {
             Some(Ended::Exited(exit)) => format!("ended with {exit}"),
             _ => "closed its output".to_owned(),
         };
+        if let Some(reason) = broken_guard {
+            return Ok(TurnEnd::Failed { reason });
+        }
         Ok(protocol.end().unwrap_or_else(|| {
             if stop.is_requested() {
                 return TurnEnd::Stopped;

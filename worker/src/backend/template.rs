@@ -8,11 +8,13 @@ use deepcode_text::{Excerpt, clip};
 use itertools::Itertools;
 use tokio::io::AsyncWriteExt;
 
+use super::endpoints;
+use super::home::blocking;
 use super::limits::{ENTRY, REASON};
 use super::lines::{Line, Lines};
 use super::pump::DRAIN;
 use super::{Activity, Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent};
-use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
+use crate::{Ended, ExecEnv, Host, ProcessError, Program, Stop};
 
 const PROMPT: &str = "{{prompt}}";
 const MODEL: &str = "{{model}}";
@@ -29,6 +31,8 @@ pub struct Template {
     pub keep_env: Vec<String>,
     /// Its own files and folders, which are writable in every mode.
     pub state: Vec<PathBuf>,
+    /// Its model's endpoints, besides those that `env` names.
+    pub hosts: Vec<Host>,
 }
 
 impl Template {
@@ -94,6 +98,16 @@ impl Backend for Template {
             };
             program.set_env(self.env.clone());
             (program.keep_env, program.state) = (self.keep_env.clone(), self.state.clone());
+            program.hosts = self.hosts.clone();
+            let argv = self.argv.clone();
+            let set_up = move |env| {
+                endpoints::for_custom_agent(&mut program, &argv, &env);
+                Ok::<_, String>(program)
+            };
+            let program = match blocking(env, set_up).await {
+                Ok(program) => program,
+                Err(reason) => return Ok(TurnEnd::Failed { reason }),
+            };
             if stop.is_requested() {
                 return Ok(TurnEnd::Stopped);
             }
@@ -109,6 +123,7 @@ impl Backend for Template {
             let mut stderr = Lines::new(process.stderr.take(), LONGEST_LINE);
             let (mut answer, mut last_output) =
                 (Excerpt::new(0, ENTRY), Excerpt::new(0, REASON / 2));
+            let mut scanner = process.scanner();
             let mut waiting = pin!(process.wait(stop));
             let (mut fed, mut ended) = (false, None);
             while ended.is_none() || stdout.is_open() || stderr.is_open() {
@@ -129,6 +144,7 @@ impl Backend for Template {
                     Some(Line::Text(line)) => {
                         let line = line + "\n";
                         last_output.push(&line);
+                        scanner.scan(&line);
                         if is_answer {
                             answer.push(&line);
                         }

@@ -21,10 +21,6 @@ pub(super) fn file_text(env: &ExecEnv, name: &str) -> Result<String, HomeError> 
     path(env, name).map_or(Ok(String::new()), |path| read_settings(&path))
 }
 
-pub(super) fn user_home(env: &ExecEnv) -> PathBuf {
-    path(env, "HOME").or_else(std::env::home_dir).unwrap_or_else(|| "/".into())
-}
-
 /// The inherited variables for which `is_needed` holds, and that no other program here gets.
 ///
 /// These are the ones to pass to a CLI, and to hide from the commands that its model runs.

@@ -8,9 +8,6 @@ use super::Environment;
 use crate::paths::{create_beneath, resolve};
 use crate::{ExecEnv, ProcessError, SandboxMode};
 
-/// The longest path that a Unix socket can have on every platform.
-const LONGEST_SOCKET: usize = 103;
-
 pub fn keep_in_slot(
     exec_env: &ExecEnv,
     inherited: &Environment,
@@ -25,10 +22,6 @@ pub fn keep_in_slot(
     }
     // A daemon that one task starts has that task's sandbox and lifetime, so no other may use it.
     env.add_option("GRADLE_OPTS", "-Dorg.gradle.daemon=false");
-    let socket = exec_env.tmp.join("sccache");
-    if socket.as_os_str().len() <= LONGEST_SOCKET {
-        env.set("SCCACHE_SERVER_UDS", socket);
-    }
     Ok(())
 }
 
@@ -60,7 +53,7 @@ fn redirect_editable_installs(
     if uses_python {
         let hook = include_str!("sitecustomize.py");
         let mut search: OsString =
-            create_beneath(&exec_env.tmp, &[".python"], "sitecustomize.py", hook)?.into();
+            create_beneath(&exec_env.tmp, ".python/sitecustomize.py".as_ref(), hook)?.into();
         if let Some(rest) = env.get("PYTHONPATH").filter(|rest| !rest.is_empty()) {
             search.push(":");
             search.push(rest);
@@ -88,6 +81,6 @@ fn cargo_builds_elsewhere(exec_env: &ExecEnv, env: &Environment) -> bool {
 /// elsewhere may never have told git about `target`.
 fn cargo_target(exec_env: &ExecEnv) -> PathBuf {
     let in_slot = (exec_env.mode != SandboxMode::ReadOnly)
-        .then(|| create_beneath(&exec_env.dir, &["target", "cargo"], ".gitignore", "*\n").ok());
+        .then(|| create_beneath(&exec_env.dir, "target/cargo/.gitignore".as_ref(), "*\n").ok());
     in_slot.flatten().unwrap_or_else(|| exec_env.tmp.join("target"))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,25 @@ impl Environment {
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
         self.0.insert(name.into(), value.into());
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(OsStr::new(name));
+    }
+
+    pub fn set_tmp(&mut self, tmp: &Path) {
+        /// The longest path that a Unix socket can have on every platform.
+        const LONGEST_SOCKET: usize = 103;
+        for name in ["TMPDIR", "TMP", "TEMP", "CLAUDE_CODE_TMPDIR"] {
+            self.set(name, tmp);
+        }
+        // zsh puts its here-documents there, whatever TMPDIR says.
+        self.set("TMPPREFIX", tmp.join("zsh"));
+        // A daemon that one task starts has that task's sandbox and lifetime, so no other may use it.
+        let socket = tmp.join("sccache");
+        if socket.as_os_str().len() <= LONGEST_SOCKET {
+            self.set("SCCACHE_SERVER_UDS", socket);
+        }
     }
 
     /// Appends to a variable that holds options separated by spaces.

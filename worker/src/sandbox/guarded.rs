@@ -1,7 +1,9 @@
-//! What a task may not read, and what it may not change even beneath a writable folder.
+//! What stays hidden even beneath a folder that is shown, and read-only even beneath a writable one.
 
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use deepcode_secrets::is_secret_name;
 
 use crate::ExecEnv;
 use crate::environment::Environment;
@@ -66,8 +68,6 @@ const CREDENTIALS: &[&str] = &[
     "$NETRC",
 ];
 
-pub const CLAUDE_CODE: &str = "$CLAUDE_CONFIG_DIR|~/.claude";
-
 const PROGRAMS_AND_SETTINGS: &[&str] = &[
     "~/bin",
     "~/.local/bin",
@@ -93,7 +93,7 @@ const PROGRAMS_AND_SETTINGS: &[&str] = &[
     "~/.zprofile",
     "~/.zshrc",
     "~/.zshenv",
-    CLAUDE_CODE,
+    "$CLAUDE_CONFIG_DIR|~/.claude",
     "~/.claude.json",
     "$CODEX_HOME|~/.codex",
     "~/.gemini",
@@ -101,8 +101,8 @@ const PROGRAMS_AND_SETTINGS: &[&str] = &[
     "$XDG_CONFIG_HOME/fish",
 ];
 
-/// The credentials that exist, resolved, but for those that the user `listed` as writable.
-pub fn credentials(exec_env: &ExecEnv, env: &mut Environment, listed: &[PathBuf]) -> Vec<PathBuf> {
+/// The credentials that exist, resolved, but for those that the user has `listed`.
+pub fn credentials(exec_env: &ExecEnv, listed: &[PathBuf]) -> Vec<PathBuf> {
     // The filter has withheld some of the variables that say where credentials are.
     let user: Environment = exec_env.inherited.iter().chain(&exec_env.env).cloned().collect();
     let named = CREDENTIALS.iter().filter_map(|pattern| user.expand(pattern));
@@ -121,32 +121,39 @@ pub fn credentials(exec_env: &ExecEnv, env: &mut Environment, listed: &[PathBuf]
     });
     found.sort();
     found.dedup();
-
-    // Some tools give up on a netrc file that exists and cannot be read.
-    let netrc = env.expand("$NETRC").or_else(|| env.expand("~/.netrc")).and_then(real);
-    if netrc.is_some_and(|path| found.contains(&path)) {
-        env.set("NETRC", "/dev/null");
-    }
     found
 }
 
 /// Where credentials would be that do not exist yet.
 pub fn missing_credentials(exec_env: &ExecEnv) -> Vec<PathBuf> {
-    missing(exec_env, CREDENTIALS)
-}
-
-pub fn missing_settings(exec_env: &ExecEnv) -> Vec<PathBuf> {
-    missing(exec_env, PROGRAMS_AND_SETTINGS)
-}
-
-fn missing(exec_env: &ExecEnv, patterns: &[&str]) -> Vec<PathBuf> {
     let user: Environment = exec_env.inherited.iter().chain(&exec_env.env).cloned().collect();
-    let named = patterns.iter().filter_map(|pattern| user.expand(pattern));
+    let named = CREDENTIALS.iter().filter_map(|pattern| user.expand(pattern));
     named.filter(|path| !path.exists()).map(|path| resolve_parent(&path)).collect()
 }
 
+/// The files that hold secrets by their names, down to `depth` folders beneath `root`.
+pub fn secret_files(root: &Path, depth: usize) -> Vec<PathBuf> {
+    const GENERATED: [&str; 6] = [".git", "node_modules", "target", ".venv", "venv", "__pycache__"];
+    let (mut found, mut folders) = (Vec::new(), vec![(root.to_owned(), depth)]);
+    while let Some((folder, depth)) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() && depth > 1 && !GENERATED.contains(&&*name) => {
+                    folders.push((entry.path(), depth - 1));
+                }
+                Ok(kind) if kind.is_file() && (is_secret_name(&name) || name == ".envrc") => {
+                    found.push(entry.path());
+                }
+                _ => {}
+            }
+        }
+    }
+    found
+}
+
 /// Dotfile managers often link the files in `~/.ssh`, not the folder.
-fn link_targets(folder: &Path, depth: u8, found: &mut Vec<PathBuf>) {
+pub fn link_targets(folder: &Path, depth: u8, found: &mut Vec<PathBuf>) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         match entry.file_type() {
             Ok(kind) if kind.is_symlink() => found.extend(real(entry.path())),

@@ -1,4 +1,4 @@
-//! Enforcing a policy with Landlock.
+//! The path rules of the `basic` level.
 //!
 //! Landlock can only allow. An area with exceptions is therefore granted entry by entry, down the
 //! folders that lead to them, and those folders themselves take no new entries.
@@ -9,9 +9,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
 
 use landlock::{
     ABI, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
@@ -19,36 +17,23 @@ use landlock::{
 };
 use rustix::fs::{CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::thread::CapabilitySet;
 
-use super::{NOT_ENFORCED, Policy};
-use crate::supervisor::wire::{Launch, Report};
+use super::Policy;
+use super::policy::Right;
 
 /// Before this, any file could be truncated.
 const OLDEST_ABI: i64 = 3;
 const SIGNAL_SCOPE_ABI: i64 = 6;
 
-pub fn probe() -> Result<String, String> {
+/// The kernel's version of Landlock, if that works.
+pub fn probe() -> Result<i64, String> {
     let abi = abi()?;
-    let rules = build(&Policy::default(), abi).map_err(|error| error.to_string())?;
+    let rules = ruleset(AccessFs::from_write(ABI::V3), abi).map_err(|error| error.to_string())?;
     // Landlock binds one thread, so a spare one can try it out.
     match std::thread::spawn(move || enforce(rules)).join() {
-        Ok(Ok(())) => Ok(format!("Landlock ABI {abi}")),
+        Ok(Ok(())) => Ok(abi),
         _ => Err("the kernel has Landlock but did not enforce its rules".to_owned()),
     }
-}
-
-pub fn confined(program: &OsStr, policy: &Policy, _: &Launch) -> Result<Command, Report> {
-    let rules = build(policy, abi().map_err(Report::NoSandbox)?);
-    let mut rules = Some(rules.map_err(|error| Report::NoSandbox(error.to_string()))?);
-    let confine = move || match rules.take().map(enforce) {
-        Some(Ok(())) => Ok(()),
-        _ => Err(io::Error::from_raw_os_error(NOT_ENFORCED)),
-    };
-    let mut command = Command::new(program);
-    // SAFETY: the supervisor has one thread, so the forked child is not limited in what it calls.
-    unsafe { command.pre_exec(confine) };
-    Ok(command)
 }
 
 fn abi() -> Result<i64, String> {
@@ -75,18 +60,24 @@ fn judge(abi: io::Result<i64>) -> Result<i64, String> {
     }
 }
 
-fn build(policy: &Policy, abi: i64) -> Result<RulesetCreated, Box<dyn Error>> {
-    let handled = AccessFs::from_write(ABI::V3) | AccessFs::ReadFile;
+fn ruleset(handled: BitFlags<AccessFs>, abi: i64) -> Result<RulesetCreated, Box<dyn Error>> {
     let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let mut ruleset = strict.handle_access(handled)?;
     if abi >= SIGNAL_SCOPE_ABI {
         ruleset = ruleset.scope(Scope::Signal)?;
     }
-    let mut rules = ruleset.create()?;
-    let write = handled & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-    for (areas, access) in [(&policy.read, AccessFs::ReadFile.into()), (&policy.write, write)] {
-        for area in areas {
-            let holes = area.except.iter().filter_map(|hole| hole.strip_prefix(&area.root).ok());
+    Ok(ruleset.create()?)
+}
+
+pub fn build(policy: &Policy) -> Result<RulesetCreated, Box<dyn Error>> {
+    let (read, write) = (BitFlags::from(AccessFs::ReadFile), AccessFs::from_write(ABI::V3));
+    // Programs list the folders above their own, which only the broker can allow without all the rest.
+    let list = if policy.machine.has_broker { AccessFs::ReadDir.into() } else { BitFlags::empty() };
+    let mut rules = ruleset(read | write | list, abi()?)?;
+    let write = write & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+    for (right, access) in [(Right::Read, read | list), (Right::Write, write)] {
+        for area in policy.areas(right) {
+            let holes = area.except.iter().filter_map(|hole| hole.strip_prefix(area.root).ok());
             if let Some(root) = open(CWD, area.root.as_os_str())? {
                 grant(&mut rules, root, &holes.collect::<Vec<_>>(), access)?;
             }
@@ -169,31 +160,11 @@ fn open(at: impl AsFd, name: &OsStr) -> io::Result<Option<OwnedFd>> {
     }
 }
 
-fn enforce(rules: RulesetCreated) -> io::Result<()> {
-    let status = rules.restrict_self().map_err(io::Error::other)?;
-    if status.ruleset != RulesetStatus::FullyEnforced || !status.no_new_privs {
-        return Err(io::Error::from_raw_os_error(NOT_ENFORCED));
+pub fn enforce(rules: RulesetCreated) -> io::Result<()> {
+    match rules.restrict_self().map_err(io::Error::other)?.ruleset {
+        RulesetStatus::FullyEnforced => Ok(()),
+        _ => Err(io::ErrorKind::Unsupported.into()),
     }
-    // Root's other powers reach around Landlock: one reads any process's environment, another
-    // loads kernel modules. With no new privileges, `exec` does not bring them back.
-    let harmless = CapabilitySet::CHOWN
-        | CapabilitySet::DAC_OVERRIDE
-        | CapabilitySet::FOWNER
-        | CapabilitySet::FSETID
-        | CapabilitySet::KILL
-        | CapabilitySet::SETGID
-        | CapabilitySet::SETUID
-        | CapabilitySet::SETFCAP
-        | CapabilitySet::NET_BIND_SERVICE
-        | CapabilitySet::SYS_CHROOT;
-    let mut sets = rustix::thread::capabilities(None)?;
-    if !harmless.contains(sets.permitted) {
-        sets.effective &= harmless;
-        sets.permitted &= harmless;
-        sets.inheritable &= harmless;
-        rustix::thread::set_capabilities(None, sets)?;
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -1,147 +1,160 @@
 //! What a program may read and write, whatever enforces it.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Records, caches, guarded};
-use crate::environment::Environment;
-use crate::paths::{resolve, resolve_parent};
-use crate::{ExecEnv, Program, SandboxMode};
+use super::Machine;
+use crate::paths::{is_within, raw, raw_list};
 
-const DEVICES: [&str; 8] = [
-    "/dev/null",
-    "/dev/zero",
-    "/dev/full",
-    "/dev/random",
-    "/dev/urandom",
-    "/dev/tty",
-    "/dev/ptmx",
-    "/dev/pts",
-];
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Right {
+    Hidden,
+    Read,
+    /// At the `full` level, writes succeed and go to the layer. At `basic` it is [`Self::Read`].
+    Layered,
+    Write,
+}
 
-/// A file, or a folder and all beneath it but the exceptions. Symlinks are resolved.
+/// Holds for a path and all beneath it, but for what a longer rule covers. Symlinks are resolved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Area {
-    #[serde(with = "crate::paths::raw")]
-    pub root: PathBuf,
+pub struct Rule {
+    #[serde(with = "raw")]
+    pub path: PathBuf,
+    pub right: Right,
+    /// What is shown there. It differs from `path` only at the `full` level.
+    #[serde(with = "raw")]
+    pub source: PathBuf,
+}
+
+impl Rule {
+    /// Whether the program finds the machine's own files there.
+    pub fn shows_itself(&self) -> bool {
+        self.right != Right::Hidden && self.source.as_os_str() == self.path.as_os_str()
+    }
+}
+
+/// A symlink on the way to something that is shown.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    #[serde(with = "raw")]
+    pub path: PathBuf,
+    #[serde(with = "raw")]
+    pub target: PathBuf,
+}
+
+/// A file, or a folder and all beneath it but the exceptions.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Area<'a> {
+    pub root: &'a Path,
     /// Each lies strictly beneath `root`.
-    #[serde(with = "crate::paths::raw_list")]
-    pub except: Vec<PathBuf>,
+    pub except: Vec<&'a Path>,
 }
 
-impl Area {
-    fn new(root: PathBuf, holes: &[&[PathBuf]]) -> Self {
-        let holes = holes.iter().copied().flatten();
-        let except =
-            holes.filter(|hole| is_within(hole, &root) && **hole != root).cloned().collect();
-        Self { root, except }
-    }
-
-    fn covers(&self, path: &Path) -> bool {
-        path.starts_with(&self.root) && !self.except.iter().any(|hole| path.starts_with(hole))
-    }
-}
-
-/// All that is allowed. What may be written may be read.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
-    pub read: Vec<Area>,
-    pub write: Vec<Area>,
-    pub records: Option<Records>,
+    pub machine: Machine,
+    /// In the order of their paths, so the first is for `/`.
+    pub rules: Vec<Rule>,
+    pub links: Vec<Link>,
+    /// Other programs' sockets that may be used.
+    #[serde(with = "raw_list")]
+    pub sockets: Vec<PathBuf>,
+    /// Those that may not, and that lie in a folder that is shown.
+    #[serde(with = "raw_list")]
+    pub closed_sockets: Vec<PathBuf>,
+    /// The folders that nothing but this task writes to.
+    #[serde(with = "raw_list")]
+    pub private: Vec<PathBuf>,
+    /// What no setting makes writable.
+    #[serde(with = "raw_list")]
+    pub protected: Vec<PathBuf>,
+    /// The user's real home folder.
+    #[serde(with = "raw")]
+    pub home: PathBuf,
+    #[serde(with = "raw")]
+    pub layer: PathBuf,
+    /// Empty if the program does not work in a copy of one.
+    #[serde(with = "raw")]
+    pub checkout: PathBuf,
 }
 
 impl Policy {
-    /// `None` when there is no sandbox. Creates the caches that are missing, and adds to `env`
-    /// what tools need to work within the policy.
-    pub fn new(exec_env: &ExecEnv, program: &Program, env: &mut Environment) -> Option<Self> {
-        let builds = match exec_env.mode {
-            SandboxMode::DangerFullAccess => return None,
-            mode => mode == SandboxMode::WorkspaceWrite,
-        };
-        // A symlink is protected both where it is and where it leads.
-        let both = |path: &PathBuf| [resolve_parent(path), resolve(path)];
-        let mut protected: Vec<_> = exec_env.protected.iter().flat_map(both).collect();
-        protected.dedup();
-        let steady = |path: &Path| !may_be_planted(path, &exec_env.writable);
-        let listed: Vec<_> =
-            exec_env.writable.iter().filter(|p| steady(p)).map(|p| resolve(p)).collect();
-        let hidden = guarded::credentials(exec_env, env, &listed);
-        let is_open = |root: &PathBuf| !protected.iter().any(|path| is_within(root, path));
-
-        let mut own = vec![&exec_env.tmp];
-        own.extend(&program.state);
-        let mut shared = vec![resolve("/dev/shm".as_ref())];
-        let mut programs = Vec::new();
-        if builds {
-            own.extend([&exec_env.dir].into_iter().chain(&exec_env.own));
-            programs = guarded::programs_and_settings(exec_env, env);
-            for folder in listed.iter().filter(|folder| is_open(folder)) {
-                // A file of that name is granted as it is, and an impossible path is no loss.
-                let _ = fs::create_dir_all(folder);
-                shared.push(folder.clone());
-            }
-            let allowed = |root: &PathBuf| {
-                is_open(root)
-                    && !programs.contains(root)
-                    && !hidden.iter().any(|h| is_within(root, h))
-            };
-            shared.extend(caches::provide(&exec_env.dir, env, &steady, &allowed));
-            caches::redirect_tools(exec_env, env);
-        }
-
-        let own = own.into_iter().map(|root| Area::new(resolve(root), &[&protected]));
-        let shared = shared.into_iter().filter(is_open);
-        let shared = shared.map(|root| Area::new(root, &[&protected, &hidden, &programs]));
-        let devices = DEVICES.map(|device| Area::new(device.into(), &[]));
-        let write = own.chain(shared).chain(devices).collect();
-
-        // The others matter where a folder on the way to a credential cannot be listed.
-        let known = protected.iter().chain(&listed).cloned();
-        let known = known
-            .filter(|root| listed.contains(root) || !hidden.iter().any(|h| is_within(root, h)));
-        let read = ["/".into()].into_iter().chain(known).map(|root| Area::new(root, &[&hidden]));
-        let records = program.records.map(|keepers| {
-            Records::new(keepers, &program.scripts, exec_env, env, &[&protected, &hidden])
-        });
-        Some(Self { read: read.collect(), write, records })
+    pub fn rule(&self, path: &Path) -> Option<&Rule> {
+        self.rules.iter().rfind(|rule| is_within(path, &rule.path))
     }
 
+    /// Whether the program can read the machine's own file at `path`.
     pub fn may_read(&self, path: &Path) -> bool {
-        self.read.iter().chain(&self.write).any(|area| area.covers(path))
+        self.rule(path).is_some_and(Rule::shows_itself) || is_within(path, &self.layer)
     }
 
     pub fn may_write(&self, path: &Path) -> bool {
-        self.write.iter().any(|area| area.covers(path))
+        self.rule(path).is_some_and(|rule| rule.right == Right::Write && rule.shows_itself())
+            || self.rules.iter().any(|it| {
+                it.right == Right::Write && !it.shows_itself() && is_within(path, &it.source)
+            })
+    }
+
+    /// The folder that stands in for the user's home.
+    pub fn own_home(&self) -> PathBuf {
+        self.layer.join(super::home::HOME)
+    }
+
+    /// Where the changes to what is [`Right::Layered`] go.
+    pub fn upper(&self) -> PathBuf {
+        self.layer.join(super::home::UPPER)
+    }
+
+    /// All that has at least `right`.
+    pub fn areas(&self, right: Right) -> Vec<Area<'_>> {
+        let granted = self.rules.iter().enumerate().filter(|(_, rule)| rule.right >= right);
+        let area = |(index, rule): (usize, &'_ Rule)| {
+            let beneath = self.rules[index + 1..].iter();
+            let beneath = beneath.take_while(|other| is_within(&other.path, &rule.path));
+            let except = beneath.filter(|other| other.right < right).map(|other| &*other.path);
+            Area { root: &self.rules[index].path, except: except.collect() }
+        };
+        granted.map(area).collect()
     }
 }
 
-/// Whether `path` goes through a symlink beneath a writable folder. A task could have put it there,
-/// to have its target granted next time.
-fn may_be_planted(path: &Path, writable: &[PathBuf]) -> bool {
-    let is_writable = |link: &Path| {
-        let link = resolve_parent(link);
-        writable.iter().any(|folder| link.parent().is_some_and(|p| is_within(p, &resolve(folder))))
-    };
-    !writable.is_empty() && path.ancestors().any(|step| step.is_symlink() && is_writable(step))
-}
-
-/// `Path::starts_with` for tidy paths, at a fraction of its cost: every pair of paths is compared.
-fn is_within(path: &Path, root: &Path) -> bool {
-    let (path, root) = (path.as_os_str().as_encoded_bytes(), root.as_os_str().as_encoded_bytes());
-    path.strip_prefix(root)
-        .is_some_and(|rest| rest.first().is_none_or(|next| *next == b'/') || root.ends_with(b"/"))
+#[cfg(test)]
+impl Policy {
+    pub fn of(rules: &[(&str, Right)]) -> Self {
+        let rule =
+            |&(path, right): &(&str, _)| Rule { path: path.into(), right, source: path.into() };
+        let (level, mechanism) = (super::Level::Basic, String::new());
+        Self {
+            machine: Machine { level, mechanism, to_unlock: None, has_broker: false },
+            rules: rules.iter().map(rule).collect(),
+            links: Vec::new(),
+            sockets: Vec::new(),
+            closed_sockets: Vec::new(),
+            private: Vec::new(),
+            protected: Vec::new(),
+            home: "/me".into(),
+            layer: "/layer".into(),
+            checkout: PathBuf::new(),
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Right::{Hidden, Read, Write};
     use super::*;
 
     #[test]
-    fn an_area_keeps_only_the_holes_beneath_it() {
-        let holes = ["/a", "/a/b", "/a/b/c", "/a/bc", "/d"].map(PathBuf::from);
-        assert_eq!(Area::new("/a/b".into(), &[&holes]).except, [Path::new("/a/b/c")]);
-        assert_eq!(Area::new("/".into(), &[&holes]).except, holes);
+    fn the_longest_rule_decides() {
+        let policy =
+            Policy::of(&[("/", Hidden), ("/a", Write), ("/a/b", Read), ("/a/b/c", Hidden)]);
+        let rights = |path: &str| (policy.may_read(path.as_ref()), policy.may_write(path.as_ref()));
+        assert_eq!(rights("/a/bc"), (true, true));
+        assert_eq!(rights("/a/b/d"), (true, false));
+        assert_eq!(rights("/a/b/c/d"), (false, false));
+        assert_eq!(rights("/ab"), (false, false));
+        let except = ["/a/b", "/a/b/c"].map(Path::new).into();
+        assert_eq!(policy.areas(Write), [Area { root: "/a".as_ref(), except }]);
     }
 }

@@ -2,26 +2,28 @@
 //!
 //! It is two processes in a session of their own, both subreapers and both outside the sandbox.
 //! The *keeper* runs the program and talks to the parent; the *guard* is the keeper's parent.
-//! Both hold the leases, and when either is killed the other ends the tree.
+//! Both hold the leases, and when either is killed the other ends the tree. At the `full` level the
+//! keeper is process 1 of the program's namespace, and the tree cannot outlive it.
 
+mod start;
 mod table;
 mod tree;
 mod watch;
 pub(crate) mod wire;
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use rustix::process::{Pid, Signal};
 
 use self::tree::Tree;
 use self::watch::Watch;
-use self::wire::{Launch, Order, Report};
-use crate::{Ended, sandbox};
+use self::wire::{Launch, Order, Report, Reporter};
+use crate::Ended;
+use crate::sandbox::platform;
 
 const ARGUMENT: &str = "__supervise";
 
@@ -40,8 +42,9 @@ pub fn supervise_if_asked() {
     let Ok(channel) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
         std::process::exit(2)
     };
+    let channel = Reporter(Arc::new(channel));
     if let Err(error) = supervise(&channel) {
-        report(&channel, &Report::Failed(error.to_string()));
+        channel.send(&Report::Failed(error.to_string()));
         std::process::exit(2);
     }
     std::process::exit(0)
@@ -64,6 +67,13 @@ pub fn scope_of_descendant(pid: i32) -> Option<PathBuf> {
     table::operand(ancestors.find(|pid| table::parent(*pid) == own)?, ARGUMENT)
 }
 
+/// The command lines of the processes beneath the supervisor `pid`.
+pub(crate) fn commands_beneath(pid: u32) -> Vec<String> {
+    let Some(pid) = Pid::from_raw(pid as i32) else { return Vec::new() };
+    let members = tree::select(table::list().unwrap_or_default(), pid, pid);
+    members.iter().filter_map(|member| table::command_line(member.pid)).collect()
+}
+
 /// The command that starts a supervisor; its stdin must be the socket.
 pub(crate) fn command(binary: &Path, scope: &Path) -> tokio::process::Command {
     // The running image outlives an upgrade or a `cargo clean` of its file.
@@ -79,20 +89,26 @@ pub(crate) fn command(binary: &Path, scope: &Path) -> tokio::process::Command {
     command
 }
 
-fn supervise(channel: &UnixStream) -> io::Result<()> {
-    let mut leases = wire::receive_files(channel)?.into_iter();
-    let stdin = leases.next().ok_or_else(|| io::Error::other("no stdin was sent"))?;
+fn supervise(channel: &Reporter) -> io::Result<()> {
+    let mut leases = wire::receive_files(&channel.0)?.into_iter();
+    let files =
+        leases.next().zip(leases.next()).ok_or_else(|| io::Error::other("no stdin was sent"))?;
+    let launch = Launch::decode(&mut &*channel.0)?;
     let guard = rustix::process::getpid();
     adopt_orphans()?;
+    if let Some(Err(error)) = launch.policy.as_ref().map(platform::before_fork) {
+        channel.send(&Report::NoSandbox(error.to_string()));
+        return Ok(());
+    }
     // SAFETY: this process has one thread, so the child may do all that the parent could.
     let forked = unsafe { libc::fork() };
     if forked < 0 {
         return Err(io::Error::last_os_error());
     }
     let outcome = match Pid::from_raw(forked) {
-        None => keep(channel, stdin, guard),
+        None => keep(channel, launch, files, guard),
         Some(keeper) => {
-            drop(stdin);
+            drop(files);
             stand_guard(keeper)
         }
     };
@@ -117,19 +133,28 @@ fn stand_guard(keeper: Pid) -> io::Result<()> {
     tree.end(&mut watch, |_| {})
 }
 
-fn keep(channel: &UnixStream, stdin: OwnedFd, guard: Pid) -> io::Result<()> {
+fn keep(
+    channel: &Reporter,
+    launch: Launch,
+    files: (OwnedFd, OwnedFd),
+    guard: Pid,
+) -> io::Result<()> {
     adopt_orphans()?;
-    let launch = Launch::decode(&mut &*channel)?;
-    let mut watch = Watch::new(Some(channel))?;
-    follow_parent(guard, Signal::TERM)?;
-    let program = match start(launch, stdin) {
+    let mut watch = Watch::new(Some(&channel.0))?;
+    // The first process of a namespace can see neither its parent nor its parent's session.
+    let is_first = rustix::process::getpid() == Pid::INIT;
+    if is_first {
+        rustix::process::setsid()?;
+    }
+    follow_parent((!is_first).then_some(guard), Signal::TERM)?;
+    let program = match start::start(launch, files, channel) {
         Ok(program) => program,
         Err(refusal) => {
-            report(channel, &refusal);
+            channel.send(&refusal);
             return Ok(());
         }
     };
-    report(channel, &Report::Started);
+    channel.send(&Report::Started);
     release_streams()?;
 
     let mut tree = Tree::new(program);
@@ -140,33 +165,9 @@ fn keep(channel: &UnixStream, stdin: OwnedFd, guard: Pid) -> io::Result<()> {
             None => watch.wait(None)?,
         }
     };
-    tree.end(&mut watch, |pid| report(channel, &Report::Survivor(pid.as_raw_pid())))?;
-    report(channel, &Report::Ended(ended));
+    tree.end(&mut watch, |pid| channel.send(&Report::Survivor(pid.as_raw_pid())))?;
+    channel.send(&Report::Ended(ended));
     Ok(())
-}
-
-fn start(launch: Launch, stdin: OwnedFd) -> Result<Pid, Report> {
-    let mut command = sandbox::command(&launch)?;
-    // In a group of its own, a script's `kill 0` does not reach the supervisor.
-    command.current_dir(&launch.dir).env_clear().envs(&launch.env.0).stdin(stdin).process_group(0);
-    let keeper = rustix::process::getpid();
-    // SAFETY: the supervisor has one thread, so the forked child is not limited in what it calls.
-    unsafe { command.pre_exec(move || follow_parent(keeper, Signal::KILL)) };
-    match sandbox::spawn(command, launch) {
-        Ok(child) => Ok(Pid::from_child(&child)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Report::NotFound),
-        Err(error) if error.raw_os_error() == Some(sandbox::NOT_ENFORCED) => {
-            Err(Report::NoSandbox("the kernel did not enforce the rules".to_owned()))
-        }
-        Err(error) => Err(Report::CannotExecute(error.to_string())),
-    }
-}
-
-fn report(mut channel: &UnixStream, report: &Report) {
-    if let Ok(line) = serde_json::to_string(report) {
-        // A dead parent needs no report, and the tree must be ended all the same.
-        let _ = channel.write_all((line + "\n").as_bytes());
-    }
 }
 
 /// Files that the user's shell left open would be a way around the sandbox.
@@ -182,9 +183,10 @@ fn close_inherited_files() {
 
 /// Lets the parent see the end of the program's output when the program closes it.
 fn release_streams() -> io::Result<()> {
-    let null = std::fs::File::open("/dev/null")?;
-    rustix::stdio::dup2_stdout(&null)?;
-    Ok(rustix::stdio::dup2_stderr(&null)?)
+    // Not `/dev/null`, which is out of reach while the keeper changes the root.
+    let (unread, _) = io::pipe()?;
+    rustix::stdio::dup2_stdout(&unread)?;
+    Ok(rustix::stdio::dup2_stderr(&unread)?)
 }
 
 #[cfg(target_os = "linux")]
@@ -201,10 +203,10 @@ fn adopt_orphans() -> io::Result<()> {
 
 /// Has `signal` sent to this process when `parent` dies, where the system can do that.
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-fn follow_parent(parent: Pid, signal: Signal) -> io::Result<()> {
+fn follow_parent(parent: Option<Pid>, signal: Signal) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(signal))?;
-    if rustix::process::getppid() != Some(parent) {
+    if rustix::process::getppid() != parent {
         return Err(io::Error::other("it was killed while starting"));
     }
     Ok(())

@@ -3,9 +3,9 @@
 use rustix::process::Pid;
 
 #[cfg(target_os = "linux")]
-pub use self::procfs::{list, operand, parent, signal};
+pub use self::procfs::{command_line, list, operand, parent, signal};
 #[cfg(not(target_os = "linux"))]
-pub use self::ps::{list, operand, parent, signal};
+pub use self::ps::{command_line, list, operand, parent, signal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Entry {
@@ -41,6 +41,11 @@ mod procfs {
 
     pub fn parent(pid: Pid) -> Option<Pid> {
         read(pid)?.parent
+    }
+
+    pub fn command_line(pid: Pid) -> Option<String> {
+        let line = fs::read(format!("/proc/{}/cmdline", pid.as_raw_pid())).ok()?;
+        Some(String::from_utf8_lossy(&line).replace('\0', " "))
     }
 
     /// The second argument of a process whose first is `argument`.
@@ -113,8 +118,12 @@ mod ps {
         parse_pid(&field(pid, "ppid=")?)
     }
 
+    pub fn command_line(pid: Pid) -> Option<String> {
+        field(pid, "args=")
+    }
+
     pub fn operand(pid: Pid, argument: &str) -> Option<PathBuf> {
-        let line = field(pid, "args=")?;
+        let line = command_line(pid)?;
         Some(line.trim_end_matches('\n').split_once(&format!(" {argument} "))?.1.into())
     }
 

@@ -130,7 +130,7 @@ fn descendants() -> io::Result<Vec<Entry>> {
 }
 
 /// The children of `me`, the rest of the session that the guard leads, and all beneath them.
-fn select(entries: Vec<Entry>, me: Pid, guard: Pid) -> Vec<Entry> {
+pub fn select(entries: Vec<Entry>, me: Pid, guard: Pid) -> Vec<Entry> {
     let mut found = Vec::new();
     let mut by_parent: HashMap<Option<Pid>, Vec<Entry>> = HashMap::new();
     for entry in entries.into_iter().filter(|entry| entry.pid != me && entry.pid != guard) {

@@ -1,15 +1,19 @@
 //! What a parent and its supervisor say over their socket.
 //!
 //! The parent sends open files, a [`Launch`], and then [`Order`]s; the supervisor answers with
-//! [`Report`]s, one a line. Nothing travels in the supervisor's arguments or environment, which
+//! [`Report`]s, one a line. The files are the program's stdin, a socket over which the gateway's
+//! sockets come back, and the leases.
+//!
+//! Nothing travels in the supervisor's arguments or environment, which
 //! other programs can see.
 
 use std::ffi::OsString;
-use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rustix::io::FdFlags;
 use rustix::net::{
@@ -24,8 +28,8 @@ use crate::sandbox::Policy;
 
 /// Raise this with any change here: where a running binary cannot start its own image, an upgrade
 /// pairs an old parent with a new supervisor.
-const VERSION: u8 = 3;
-const MOST_FILES: usize = 32;
+const VERSION: u8 = 4;
+const MOST_FILES: usize = 64;
 
 /// A program, ready to start.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +39,9 @@ pub struct Launch {
     pub argv: Vec<OsString>,
     pub env: Environment,
     pub policy: Option<Policy>,
+    /// The ports of this machine's loopback that it may reach.
+    pub open_ports: Vec<u16>,
+    pub uses_java: bool,
 }
 
 /// Closing the socket counts as `Terminate`.
@@ -53,21 +60,44 @@ pub enum Report {
     Failed(String),
     /// A descendant that may not be signalled. The supervisor stays, with the leases, until it dies.
     Survivor(i32),
+    SocketRefused(String),
     Ended(Ended),
 }
 
-/// Sends the program's stdin and the leases. A lock stays held while its file is in flight.
+impl Report {
+    pub fn not_started(error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::NotFound,
+            _ => Self::CannotExecute(error.to_string()),
+        }
+    }
+}
+
+/// The supervisor's end of the socket, for any of its threads.
+#[derive(Clone)]
+pub struct Reporter(pub Arc<UnixStream>);
+
+impl Reporter {
+    pub fn send(&self, report: &Report) {
+        if let Ok(line) = serde_json::to_string(report) {
+            // A dead parent needs no report, and the tree must be ended all the same.
+            let _ = (&*self.0).write_all((line + "\n").as_bytes());
+        }
+    }
+}
+
+/// A lock stays held while its file is in flight.
 pub fn send_files(socket: &UnixStream, files: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_FILES))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if files.len() > MOST_FILES || !control.push(SendAncillaryMessage::ScmRights(files)) {
-        return Err(io::Error::other("too many leases"));
+        return Err(io::Error::other("too many open files to pass on"));
     }
     rustix::net::sendmsg(socket, &[IoSlice::new(&[VERSION])], &mut control, SendFlags::empty())?;
     Ok(())
 }
 
-pub fn receive_files(socket: &UnixStream) -> io::Result<Vec<OwnedFd>> {
+pub fn receive_files(socket: impl AsFd) -> io::Result<Vec<OwnedFd>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_FILES))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut version = [0];
@@ -110,23 +140,18 @@ mod tests {
     use std::os::unix::ffi::OsStringExt;
 
     use super::*;
-    use crate::Keepers;
-    use crate::sandbox::{Area, Records};
 
     #[test]
     fn a_launch_survives_the_trip_and_leaves_orders_unread() {
         let odd = OsString::from_vec(b"/a \xff\n".to_vec());
-        let area = Area { root: "/".into(), except: vec![odd.clone().into()] };
-        let records = Records {
-            keepers: Keepers::Hooks,
-            temp: vec![odd.clone().into()],
-            ..Records::default()
-        };
+        let policy = Policy { private: vec![odd.clone().into()], ..Policy::of(&[]) };
         let launch = Launch {
             dir: odd.clone().into(),
             argv: vec!["".into(), odd.clone()],
             env: [("A".into(), odd)].into_iter().collect(),
-            policy: Some(Policy { read: vec![area], write: Vec::new(), records: Some(records) }),
+            policy: Some(policy),
+            open_ports: vec![1],
+            uses_java: false,
         };
         let bytes = [launch.encode().unwrap(), vec![Order::Kill as u8]].concat();
         let mut source = bytes.as_slice();

@@ -107,7 +107,7 @@ impl Progress {
     }
 }
 
-fn summarise(SessionReport { state, answer, reason, usage, tasks, .. }: &SessionReport) {
+fn summarise(SessionReport { state, answer, reason, usage, refused, tasks, .. }: &SessionReport) {
     if let Some(answer) = answer {
         print(text::block(answer));
     }
@@ -119,6 +119,7 @@ fn summarise(SessionReport { state, answer, reason, usage, tasks, .. }: &Session
         ]
     });
     text::table(&rows.collect::<Vec<_>>()).into_iter().for_each(tell);
+    deepcode_report::sandbox::refusals(refused).into_iter().for_each(tell);
     if tasks.iter().any(|task| !task.state.is_at_rest()) {
         tell("Its tasks go on in the background; `deepcode stop` ends them.");
     }

@@ -50,6 +50,7 @@ fn only_the_users_own_config_defines_agents() {
                 pass_env = 'X_KEY'\nwritable = '/x'\n";
     let settings = files(text, "", "").unwrap();
     let expected = CustomAgent {
+        network: Vec::new(),
         command: vec!["x".into(), "{{prompt}}".into()],
         protocol: Some(Protocol::Acp),
         env: [("N".into(), "1".into())].into(),

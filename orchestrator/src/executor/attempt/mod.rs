@@ -103,8 +103,7 @@ impl<'a> Attempt<'a> {
         } else if let Some(checkout) =
             self.executor.repo.checkout().filter(|_| !self.spec.task.isolate)
         {
-            self.sandboxed.slot.prepare_scratch()?;
-            self.sandboxed.look_at(checkout);
+            self.sandboxed.look_at(checkout)?;
             return self.take_turns()?.map_or_else(|| self.answered(), Ok);
         }
         match self.prepare()? {
@@ -160,7 +159,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn set_up(&mut self, tree: Oid) -> Result<Verdict> {
-        self.sandboxed.slot.prepare(&self.executor.pool, self.base.parent, tree)?;
+        self.sandboxed.prepare(self.base.parent, tree)?;
         let verdict = self.sandboxed.setup()?;
         if self.sandboxed.settings.checks.setup.is_some() && matches!(verdict, Verdict::Passed) {
             let inspector = self.sandboxed.inspector();

@@ -9,7 +9,9 @@ use deepcode_config::settings::Price;
 use deepcode_run::mail::{Mail, MailId, Mode};
 use deepcode_run::scheduler::Throttle;
 use deepcode_run::{Brief, Gate, Inbox, Progress, TaskEvent, Thread};
-use deepcode_worker::{Activity, Backend, Capabilities, McpServer, Turn, TurnEnd, TurnEvent};
+use deepcode_worker::{
+    Activity, Backend, Capabilities, Denials, McpServer, Turn, TurnEnd, TurnEvent,
+};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
@@ -105,7 +107,16 @@ impl Attempt<'_> {
         let price =
             spec.agent.as_ref().and_then(|it| spec.settings.price(it, spec.model.as_deref()));
         let last = waiting.last().map(|mail| mail.id);
-        let forwarding = forward_mail(self.channel.inbox.clone(), last, can.steer.then_some(post));
+        // The built-in agent is told in the result of the call that was refused.
+        let is_told = can.steer && spec.agent.as_ref().is_some_and(|agent| !agent.is_native());
+        let denials = forward_denials(&env.denials, events, is_told.then(|| post.clone()));
+        let mail = forward_mail(self.channel.inbox.clone(), last, can.steer.then_some(post));
+        let forwarding = async {
+            tokio::select! {
+                () = mail => {}
+                () = denials => {}
+            }
+        };
         let mut listener = Listener {
             spec: &mut self.spec,
             events,
@@ -119,6 +130,7 @@ impl Attempt<'_> {
         let stop = self.sandboxed.stop.child();
         let running = limits.run(&*backend, &env, turn, &stop, forwarding, |it| listener.hear(it));
         let (end, overrun) = executor.envs.runtime().block_on(running);
+        env.denials.all().into_iter().for_each(|denial| events.denied(denial));
         if let Some(with) = toolset.and_then(|recorder| recorder.toolset()) {
             listener.note(TaskEvent::Equipped { with });
         }
@@ -253,6 +265,24 @@ async fn forward_mail(
     inbox.wait_for(must_end).await.ok();
 }
 
+/// No mail of the run has this id.
+const FROM_THE_SANDBOX: MailId = MailId(u64::MAX);
+
+/// Records what the sandbox refuses as it happens, and tells the agent. It never returns.
+async fn forward_denials(
+    denials: &Denials,
+    events: &dyn Events,
+    post: Option<UnboundedSender<deepcode_worker::Mail>>,
+) {
+    for known in 0.. {
+        let denial = denials.after(known).await;
+        let mail =
+            deepcode_worker::Mail { id: FROM_THE_SANDBOX, text: denial.explained(), wakes: false };
+        post.as_ref().map(|post| post.send(mail));
+        events.denied(denial);
+    }
+}
+
 /// Turns what a backend reports into events and a transcript.
 struct Listener<'a> {
     spec: &'a mut AttemptSpec,
@@ -284,6 +314,7 @@ impl Listener<'_> {
                 let usage = self.price.map_or(usage, |price| price.apply(usage));
                 self.note(TaskEvent::Spent { usage });
             }
+            TurnEvent::Delivered(FROM_THE_SANDBOX) => {}
             TurnEvent::Delivered(id) => {
                 self.took_input();
                 let summary =

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::protocol::Loose;
-use crate::backend::variables;
+use crate::backend::{endpoints, variables};
 use crate::{ExecEnv, Program};
 
 const KEYS: [&str; 4] = [
@@ -37,7 +37,7 @@ pub(super) fn set_up(
     env: &ExecEnv,
     folder: &Path,
 ) -> Result<Home, HomeError> {
-    let user = variables::path(env, "GEMINI_CLI_HOME").unwrap_or_else(|| variables::user_home(env));
+    let user = variables::path(env, "GEMINI_CLI_HOME").unwrap_or_else(|| env.home());
     let home = Home::create(folder.join("home"))?;
     home.show("", &user, |name| matches!(name, ".agents" | ".env"))?;
     home.show(".gemini", &user.join(".gemini"), |name| !PRIVATE.contains(&name))?;
@@ -59,6 +59,8 @@ pub(super) fn set_up(
     });
     let mut settings = home::parse_settings(&text, &path)?;
     *entry(&mut settings, &["experimental", "enableAgents"]) = false.into();
+    // The sandbox would refuse its host, and name that in every summary.
+    *entry(&mut settings, &["privacy", "usageStatisticsEnabled"]) = false.into();
     let excluded = entry(&mut settings, &["tools", "exclude"]);
     *excluded = excluded.items().iter().cloned().chain([json!("invoke_agent")]).collect();
     // A key alone is enough for a new conversation, but not for loading one.
@@ -78,7 +80,16 @@ pub(super) fn set_up(
     program.set_env(FORCED_VARIABLES);
     program.env.push(("GEMINI_CLI_HOME".into(), home.path.clone().into()));
     program.keep_env.extend(secrets);
-    program.state.extend([home.path.clone(), chats]);
+    program.state.push(chats);
+    home.give_to(program, env);
+    program.readable.extend(env.files_named_by(&settings));
+    program.has_guards = !settings["hooks"].is_null();
+    program.hosts.extend(endpoints::of_provider("gemini"));
+    program.hosts.extend(endpoints::in_settings(&settings["mcpServers"], env));
+    program.hosts.extend(endpoints::in_variables(env, &["GOOGLE_*", "GEMINI_*", "CODE_ASSIST_*"]));
+    if let Some(region) = variables::value(env, "GOOGLE_CLOUD_LOCATION") {
+        program.hosts.extend(endpoints::of_vertex(&region.to_string_lossy()));
+    }
     Ok(home)
 }
 

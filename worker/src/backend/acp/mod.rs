@@ -14,8 +14,10 @@ use std::path::{Path, PathBuf};
 use self::session::Session;
 use super::home::{Home, HomeError, blocking};
 use super::pump::Pump;
-use super::{Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent, probe};
-use crate::{ExecEnv, ProcessError, Program, Stop};
+use super::{
+    Backend, BoxFuture, Capabilities, Health, McpServer, Turn, TurnEnd, TurnEvent, endpoints, probe,
+};
+use crate::{ExecEnv, Host, ProcessError, Program, Stop};
 
 #[derive(Clone, Debug, Default)]
 pub struct Acp {
@@ -25,6 +27,8 @@ pub struct Acp {
     pub keep_env: Vec<String>,
     /// Its own files and folders, which are writable in every mode.
     pub state: Vec<PathBuf>,
+    /// Its model's endpoints, besides those that `env` and its own settings name.
+    pub hosts: Vec<Host>,
 }
 
 /// The agents whose files and quirks we know, by the name of their program.
@@ -60,17 +64,17 @@ impl Acp {
         }
     }
 
-    /// The program, and its private home if it has one. The conversation is kept in `state_dir`.
-    async fn prepare(
-        &self,
-        env: &ExecEnv,
-        state_dir: &Path,
-    ) -> Result<(Program, Option<Home>), String> {
-        let Self { argv, env: variables, keep_env, state } = self.clone();
-        let mut program = Program { argv, keep_env, state, ..Program::default() };
+    /// The program, and its private home if it has one. The conversation is kept in the turn's folder.
+    async fn prepare(&self, env: &ExecEnv, turn: &Turn) -> Result<(Program, Option<Home>), String> {
+        let Self { argv, env: variables, keep_env, state, hosts } = self.clone();
+        let mut program =
+            Program { argv: argv.clone(), keep_env, state, hosts, ..Program::default() };
+        let servers = turn.servers.iter().map(McpServer::to_json).collect();
         program.set_env(variables);
-        let (kind, folder) = (self.kind(), state_dir.join(self.name()));
+        let (kind, folder) = (self.kind(), turn.state_dir.join(self.name()));
         blocking(env, move |mut env| {
+            endpoints::for_custom_agent(&mut program, &argv, &env);
+            program.readable.extend(env.files_named_by(&servers));
             // The set-up has to see the agent's own variables as if they had been inherited.
             env.inherited.extend_from_slice(&program.env);
             env.pass_env.extend_from_slice(&program.keep_env);
@@ -92,7 +96,7 @@ impl Acp {
         stop: &Stop,
         events: &mut (dyn FnMut(TurnEvent) + Send),
     ) -> Result<TurnEnd, ProcessError> {
-        let (program, home) = match self.prepare(env, &turn.state_dir).await {
+        let (program, home) = match self.prepare(env, turn).await {
             Ok(prepared) => prepared,
             Err(reason) => return Ok(TurnEnd::Failed { reason }),
         };

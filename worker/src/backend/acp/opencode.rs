@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::protocol::Loose;
-use crate::backend::{probe, variables};
+use crate::backend::{endpoints, probe, variables};
 use crate::{ExecEnv, Program, Stop};
 
 const KEYS: [&str; 11] = [
@@ -46,7 +46,7 @@ pub(super) fn set_up(
 ) -> Result<Home, HomeError> {
     let xdg = |variable: &str, default: &str| {
         let base = variables::path(env, variable);
-        base.unwrap_or_else(|| variables::user_home(env).join(default)).join("opencode")
+        base.unwrap_or_else(|| env.home().join(default)).join("opencode")
     };
     let (config, data) = (xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_DATA_HOME", ".local/share"));
     let (home, database) = (Home::create(folder.join("home"))?, folder.join("database"));
@@ -62,9 +62,24 @@ pub(super) fn set_up(
     let stored: Value = serde_json::from_str(&home::read_settings(&logins)?).unwrap_or_default();
     if stored.as_object().is_some_and(|all| all.values().any(|login| login["type"] == "oauth")) {
         program.state.push(logins);
+    } else {
+        program.readable.push(logins);
     }
+    program.scripts.extend([config.clone(), xdg("XDG_CACHE_HOME", ".cache")]);
+    program.readable.extend(variables::path(env, "OPENCODE_CONFIG"));
 
-    let secrets = secrets(env, &config)?;
+    let texts = settings_texts(env, &config)?;
+    let secrets = secrets(env, &texts.concat());
+    let mut providers = [&secrets[..], &["opencode".into()]].concat();
+    providers.extend(stored.as_object().into_iter().flat_map(|all| all.keys().cloned()));
+    for settings in texts.iter().filter_map(|text| home::parse_settings(text, &config).ok()) {
+        program.readable.extend(env.files_named_by(&settings));
+        program.hosts.extend(endpoints::in_settings(&settings, env));
+        providers.extend(
+            settings["provider"].as_object().into_iter().flat_map(|all| all.keys().cloned()),
+        );
+    }
+    program.hosts.extend(providers.iter().flat_map(|name| endpoints::of_provider(name)));
     let mut hidden = secrets.clone();
     hidden.extend([PASSWORD, DATABASE].map(str::to_owned));
     program.keep_env.extend(secrets);
@@ -99,18 +114,20 @@ pub(super) fn set_up(
     Ok(home)
 }
 
+fn settings_texts(env: &ExecEnv, config: &Path) -> Result<Vec<String>, HomeError> {
+    let inline = env.var(SETTINGS).unwrap_or_default().to_string_lossy().into_owned();
+    let files = ["config.json", "opencode.json", "opencode.jsonc"];
+    let files = files.map(|name| home::read_settings(&config.join(name)));
+    [Ok(inline), variables::file_text(env, "OPENCODE_CONFIG")].into_iter().chain(files).collect()
+}
+
 /// The usual keys of model providers, and those that the user's own settings name.
-fn secrets(env: &ExecEnv, config: &Path) -> Result<Vec<String>, HomeError> {
-    let mut settings = env.var(SETTINGS).unwrap_or_default().to_string_lossy().into_owned();
-    for name in ["config.json", "opencode.json", "opencode.jsonc"] {
-        settings += &home::read_settings(&config.join(name))?;
-    }
-    settings += &variables::file_text(env, "OPENCODE_CONFIG")?;
+fn secrets(env: &ExecEnv, settings: &str) -> Vec<String> {
     let mut secrets = variables::secrets(env, |name| {
         KEYS.contains(&name) || settings.contains(&format!("{{env:{name}}}"))
     });
     secrets.push(SETTINGS.to_owned());
-    Ok(secrets)
+    secrets
 }
 
 /// Moves a conversation to the working directory. Resuming alone leaves it in the old one.

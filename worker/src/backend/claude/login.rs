@@ -1,10 +1,10 @@
 //! Keeps the user's Claude login fresh without letting an agent write to it.
 //!
-//! Claude Code renews a token only after taking a lock beside the credentials. In the sandbox it
-//! cannot, so it never uses up a refresh token whose successor it could not save. The renewal is
-//! left to a second Claude Code, which runs no model and may write there. It takes the same locks
-//! as the user's own sessions, and the agent picks up the new token at its next request.
+//! An agent gets a copy of the login without its refresh tokens, so it cannot use one up. The
+//! renewal is left to a second Claude Code, which runs no model and may write to the user's folder.
+//! It takes the same locks as the user's own sessions, and the agent gets the new token.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -68,6 +68,26 @@ impl Login<'_> {
         }
     }
 
+    /// Puts the user's access tokens in an agent's private `home`.
+    pub(super) async fn hand_over(&self, home: &Path) {
+        const FILE: &str = ".credentials.json";
+        let mut stored = read_json(self.user.logins.join(FILE)).await;
+        if !setup::copies_login(self.env) || !stored.is_object() {
+            return;
+        }
+        remove_refresh_tokens(&mut stored);
+        let home = home.to_owned();
+        let write = move |_| {
+            // By renaming, as the agent may have put a link there.
+            let mut file = tempfile::NamedTempFile::new_in(&home)?;
+            file.write_all(stored.to_string().as_bytes())?;
+            file.persist(home.join(FILE)).map_err(|error| error.error)
+        };
+        if let Err(cause) = blocking(self.env, write).await {
+            tracing::warn!(cause, "cannot give an agent the Claude login");
+        }
+    }
+
     async fn ask(&self, args: &[&str]) -> Result<Reply, String> {
         let mut program = Program::new([self.program]);
         program.argv.extend(args.iter().map(Into::into));
@@ -78,9 +98,16 @@ impl Login<'_> {
             program.state.push(self.user.logins.clone());
         }
         let folder = self.folder.clone();
-        let env = ExecEnv { dir: folder.clone(), tmp: folder, ..self.env.clone() };
+        // Its own layer, since it must run nothing that an agent has changed.
+        let env = ExecEnv { dir: folder.clone(), tmp: folder, layer: None, ..self.env.clone() };
         let reply = probe::ask(&env, program, self.stop).await;
         home.remove().await;
         reply
+    }
+}
+
+fn remove_refresh_tokens(stored: &mut Value) {
+    for (key, value) in stored.as_object_mut().into_iter().flatten() {
+        if key == "refreshToken" { *value = Value::Null } else { remove_refresh_tokens(value) }
     }
 }

@@ -5,6 +5,7 @@ mod login;
 mod meter;
 mod requests;
 mod session;
+mod settings;
 mod setup;
 #[cfg(test)]
 mod tests;
@@ -23,7 +24,7 @@ use crate::{ExecEnv, ProcessError, Program, Stop};
 
 const HOW_TO_LOG_IN: &str = "run `claude auth login`, or set ANTHROPIC_API_KEY";
 
-const FORCED_VARIABLES: [(&str, &str); 5] = [
+const FORCED_VARIABLES: [(&str, &str); 7] = [
     ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
     ("CLAUDE_CODE_NO_MODEL_FALLBACK", "1"),
     // This starts bubblewrap, which cannot run inside our sandbox.
@@ -31,6 +32,9 @@ const FORCED_VARIABLES: [(&str, &str); 5] = [
     // This would leave no conversation to continue.
     ("CLAUDE_CODE_SKIP_PROMPT_HISTORY", "0"),
     ("DISABLE_AUTOUPDATER", "1"),
+    // The sandbox would refuse these hosts, and name them in every summary.
+    ("DISABLE_TELEMETRY", "1"),
+    ("DISABLE_ERROR_REPORTING", "1"),
 ];
 
 #[derive(Clone, Debug)]
@@ -84,10 +88,12 @@ impl Backend for Claude {
             if !stop.is_requested() {
                 login.renew_expired().await;
             }
+            login.hand_over(&home.path).await;
 
             let renew = || -> BoxFuture<'_, _> {
                 Box::pin(async {
                     login.renew().await;
+                    login.hand_over(&home.path).await;
                     None
                 })
             };

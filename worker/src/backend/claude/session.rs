@@ -185,6 +185,17 @@ impl Session {
                 out.notice(&format!("a hook stepped in: {reason}"));
                 self.blocked = Some(reason);
             }
+            "hook_response"
+                if message["outcome"] == "error"
+                    && !matches!(message["exit_code"].as_i64(), Some(2 | 126)) =>
+            {
+                if matches!(
+                    message["hook_event"].text(),
+                    "PreToolUse" | "PermissionRequest" | "UserPromptSubmit"
+                ) {
+                    out.push(Effect::GuardFailed(message["output"].text().into()));
+                }
+            }
             "api_retry" => self.retry(message, out),
             "compact_boundary" => out.notice("the conversation was summarised to make room"),
             kind if kind.ends_with("fallback") => out.notice(&format!(

@@ -1,16 +1,16 @@
 //! Where Claude Code finds the user's settings and login, and what it is allowed to write.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use deepcode_types::Decision;
 use serde_json::{Map, Value, json};
 
+use super::settings::Settings;
 use super::{FORCED_VARIABLES, GuardPlaces};
 use crate::backend::home::{self, Home, HomeError};
-use crate::backend::protocol::Loose;
 use crate::backend::{Turn, variables};
-use crate::{ExecEnv, Keepers, Program};
+use crate::{ExecEnv, Program, SandboxMode};
 
 const STORAGE: &str = "CLAUDE_SECURESTORAGE_CONFIG_DIR";
 
@@ -61,7 +61,7 @@ pub(super) struct UserFiles {
 
 impl UserFiles {
     pub(super) fn locate(env: &ExecEnv) -> Self {
-        let home = variables::user_home(env);
+        let home = env.home();
         let chosen = variables::path(env, "CLAUDE_CONFIG_DIR");
         let storage = match env.var(STORAGE) {
             Some(_) => variables::path(env, STORAGE),
@@ -74,30 +74,19 @@ impl UserFiles {
             storage: storage.unwrap_or_default().into(),
         }
     }
+}
 
-    /// The secrets that the user's login and the user's own MCP servers depend on.
-    fn secrets(&self, env: &ExecEnv) -> Result<Vec<String>, HomeError> {
-        // Claude Code passes over a file that does not parse, and so do we.
-        let read = |path: &Path| {
-            home::read_settings(path).map(|text| serde_json::from_str(&text).unwrap_or(Value::Null))
-        };
-        let settings = read(&self.folder.join("settings.json"))?;
-        let servers = read(&self.profile)?["mcpServers"].to_string();
-        let is_on = |switch: &str| {
-            let inherited = env.var(switch).unwrap_or_default().to_string_lossy();
-            [settings["env"][switch].text(), &inherited]
-                .iter()
-                .any(|value| matches!(value.to_lowercase().as_str(), "1" | "true" | "yes" | "on"))
-        };
-        let clouds = CLOUDS.iter().filter(|(switch, _)| is_on(switch));
-        let prefixes: Vec<_> = clouds.flat_map(|(_, prefixes)| *prefixes).collect();
-        Ok(variables::secrets(env, |name| {
-            LOGIN_VARIABLES.contains(&name)
-                || prefixes.iter().any(|prefix| name.starts_with(**prefix))
-                || servers.contains(&format!("${{{name}}}"))
-                || servers.contains(&format!("${{{name}:-"))
-        }))
-    }
+/// The secrets that the user's login and the user's own MCP servers depend on.
+fn secrets(settings: &Settings, env: &ExecEnv) -> Vec<String> {
+    let servers = settings.servers.to_string();
+    let clouds = CLOUDS.iter().filter(|(switch, _)| settings.is_on(switch, env));
+    let prefixes: Vec<_> = clouds.flat_map(|(_, prefixes)| *prefixes).collect();
+    variables::secrets(env, |name| {
+        LOGIN_VARIABLES.contains(&name)
+            || prefixes.iter().any(|prefix| name.starts_with(**prefix))
+            || servers.contains(&format!("${{{name}}}"))
+            || servers.contains(&format!("${{{name}:-"))
+    })
 }
 
 /// Gives `program` a private home with the user's account, provider and MCP servers.
@@ -112,14 +101,21 @@ pub(super) fn for_login(
     home.copy(".claude.json", &user.profile)?;
     program.env.push(("CLAUDE_CONFIG_DIR".into(), home.path.clone().into()));
     program.env.push((STORAGE.into(), user.storage.clone()));
-    program.keep_env = user.secrets(env)?;
-    program.state.push(home.path.clone());
+    let mut settings = Settings::read(&user.folder, &user.profile, env)?;
+    program.keep_env = secrets(&settings, env);
+    settings.provide(&mut program, &home, env)?;
+    home.give_to(&mut program, env);
     Ok((program, home))
+}
+
+/// Whether an agent gets a copy of the login. Otherwise it is in the keychain, or nothing is hidden.
+pub(super) fn copies_login(env: &ExecEnv) -> bool {
+    cfg!(target_os = "linux") && env.mode != SandboxMode::DangerFullAccess
 }
 
 /// The settings that outrank every file, with the rules that a slot may lack the file for.
 fn forced_settings(env: &ExecEnv) -> Result<Value, HomeError> {
-    let home = variables::user_home(env);
+    let home = env.home();
     let guards = GuardPlaces { home: &home, checkout: env.checkout.as_deref() }.of_checkout()?;
     let [deny, ask] = [Decision::Deny, Decision::Ask].map(|decision| {
         Vec::from_iter(guards.iter().filter(|it| it.decision == decision).map(ToString::to_string))
@@ -140,28 +136,27 @@ pub(super) fn for_turn(
     let folder = turn.state_dir.join("claude");
     let (mut program, home) = for_login(program, user, env, folder.join("home"))?;
     program.argv.push(format!("--settings={}", forced_settings(env)?).into());
+    program.argv.extend(program.has_guards.then(|| "--include-hook-events".into()));
     let plugins = user.folder.join("plugins");
+    super::settings::provide_plugins(&mut program, &plugins, env)?;
     home.show("plugins", &plugins, |name| !matches!(name, "store" | "data"))?;
 
     let conversations = folder.join("projects");
     home::create_private(&conversations)?;
     home.link("projects", &conversations)?;
     program.state.push(conversations);
-
-    // Serving hooks slows every write a little, so it is done only if there can be any.
-    let here = ["settings.json", "settings.local.json"].map(|it| env.dir.join(".claude").join(it));
-    let has_hooks = here.into_iter().chain([user.folder.join("settings.json")]).any(|file| {
-        let text = if file.is_file() { home::read_settings(&file).ok() } else { None };
-        text.is_some_and(|text| text.contains("\"hooks\"") || text.contains("\"enabledPlugins\""))
-    });
-    program.records = has_hooks.then_some(Keepers::Hooks);
+    home.give_to(&mut program, env);
+    if copies_login(env) {
+        program.env.push((STORAGE.into(), home.path.clone().into()));
+    } else {
+        program.readable.push(env.home().join("Library/Keychains"));
+    }
 
     // Claude Code runs this script ahead of each of the model's commands.
     let mut script = variables::file_text(env, "CLAUDE_ENV_FILE")?;
     script += &variables::unsetting(&program.keep_env);
     let script = home.write("before-commands.sh", &(script + "\n"))?;
     program.env.push(("CLAUDE_ENV_FILE".into(), script.into()));
-    program.env.push(("CLAUDE_CODE_TMPDIR".into(), env.tmp.clone().into()));
 
     if let Some(persona) = &turn.persona {
         let file = home.write("persona.txt", persona)?;
@@ -169,6 +164,7 @@ pub(super) fn for_turn(
     }
     let mut servers = Map::new();
     for server in &turn.servers {
+        program.readable.extend(env.files_named_by(&server.to_json()));
         let mut entry = server.to_json();
         // Or the model would have to search for the tools before it knew of them.
         entry["alwaysLoad"] = true.into();

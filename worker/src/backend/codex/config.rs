@@ -2,7 +2,11 @@
 
 use std::path::Path;
 
+use serde_json::json;
 use toml::{Table, Value};
+
+use crate::backend::endpoints;
+use crate::{ExecEnv, Host};
 
 #[derive(Clone)]
 pub(super) struct Config(Table);
@@ -15,6 +19,30 @@ impl Config {
     fn get(&self, path: &[&str]) -> Option<&Value> {
         let (first, rest) = path.split_first()?;
         rest.iter().try_fold(self.0.get(*first)?, |value, key| value.get(*key))
+    }
+
+    pub(super) fn to_json(&self) -> serde_json::Value {
+        serde_json::to_value(&self.0).unwrap_or_default()
+    }
+
+    /// The endpoints of the provider in use, and the MCP servers.
+    pub(super) fn hosts(&self, env: &ExecEnv) -> Vec<Host> {
+        let (all, provider) = (self.to_json(), self.provider());
+        let urls = json!({ "a_url": all["openai_base_url"], "b_url": all["chatgpt_base_url"] });
+        let named = json!([urls, all["model_providers"][provider], all["mcp_servers"]]);
+        let mut hosts = endpoints::in_settings(&named, env);
+        hosts.extend(endpoints::in_variables(env, &["OPENAI_*", "CODEX_*"]));
+        hosts.extend(endpoints::of_provider(if self.needs_openai_login() {
+            "openai"
+        } else {
+            provider
+        }));
+        if provider.starts_with("amazon-bedrock") {
+            let set = all["model_providers"][provider]["aws"]["region"].as_str();
+            let region = set.or_else(|| env.var("AWS_REGION")?.to_str());
+            hosts.extend(endpoints::of_bedrock(region.unwrap_or("us-east-1")));
+        }
+        hosts
     }
 
     pub(super) fn provider(&self) -> &str {

@@ -156,12 +156,18 @@ impl<'a> Login<'a> {
         program.env.push(("CODEX_HOME".into(), folder.into()));
         program.state.push(folder.clone());
         program.state.extend(self.user.databases.clone());
+        program.hosts = self.user.config.hosts(self.env);
+        // A keyring is a service on the session's bus.
+        let bus = self.env.var("DBUS_SESSION_BUS_ADDRESS").and_then(|it| it.to_str());
+        let bus = bus.and_then(|address| address.strip_prefix("unix:path=")?.split(',').next());
+        let sockets = bus.map(Into::into).into_iter().collect();
+        program.readable.push(self.env.home().join("Library/Keychains"));
         let mode = match self.env.mode {
             SandboxMode::WorkspaceWrite => SandboxMode::ReadOnly,
             mode => mode,
         };
-        // Away from the agent's folder, whose settings it would read.
-        let env = ExecEnv { dir: folder.clone(), mode, ..self.env.clone() };
+        // Away from the agent's folder and layer, whose settings and programs it would use.
+        let env = ExecEnv { dir: folder.clone(), mode, sockets, ..self.env.for_hooks() };
 
         let mut protocol = OneRequest { method, params, result: Value::Null };
         let mail = &Inbox::default();

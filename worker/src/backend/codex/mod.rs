@@ -16,10 +16,12 @@ use self::login::{Credential, Login};
 use self::session::Session;
 use self::setup::UserFiles;
 use self::thread::ThreadOptions;
-use super::home::blocking;
+use super::home::{HomeError, blocking};
 use super::pump::Pump;
 use super::schema::{self, Dialect};
-use super::{Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent, probe, variables};
+use super::{
+    Backend, BoxFuture, Capabilities, Health, McpServer, Turn, TurnEnd, TurnEvent, probe, variables,
+};
 use crate::{ExecEnv, ProcessError, Program, Stop};
 
 #[derive(Clone, Debug)]
@@ -66,7 +68,13 @@ impl Backend for Codex {
             let set_up = {
                 let (codex, user, folder) =
                     (self.program.clone(), user.clone(), turn.state_dir.join("codex"));
-                move |env| setup::app_server(&codex, &user, &env, &folder, own_login, server_tokens)
+                let servers = turn.servers.iter().map(McpServer::to_json).collect();
+                move |env| {
+                    let (mut program, home) =
+                        setup::app_server(&codex, &user, &env, &folder, own_login, server_tokens)?;
+                    program.readable.extend(env.files_named_by(&servers));
+                    Ok::<_, HomeError>((program, home))
+                }
             };
             let (program, home) = match blocking(env, set_up).await {
                 Ok(prepared) => prepared,

@@ -270,7 +270,12 @@ impl Session {
                 self.verdict.get_or_insert(TurnEnd::Failed { reason });
             }
             "blocked" | "stopped" | "failed" => {
-                out.notice(&format!("a {event} hook {status}: {said}"))
+                out.notice(&format!("a {event} hook {status}: {said}"));
+                if status == "failed"
+                    && matches!(event, "preToolUse" | "permissionRequest" | "userPromptSubmit")
+                {
+                    out.push(Effect::GuardFailed(said));
+                }
             }
             _ => {}
         }

@@ -36,7 +36,9 @@ const SPECIAL: [&str; 11] = [
     ".tmp",
 ];
 
-const SWITCHED_OFF: [&str; 7] = [
+const SWITCHED_OFF: [&str; 8] = [
+    // The sandbox would refuse its host, and name that in every summary.
+    "analytics.enabled",
     "agents.enabled",
     "features.multi_agent_v2",
     // These two start turns and agents of their own.
@@ -74,7 +76,7 @@ impl UserFiles {
     pub(super) fn read(env: ExecEnv) -> Result<Self, SetupError> {
         let folder = match variables::path(&env, "CODEX_HOME") {
             Some(chosen) => chosen.canonicalize().unwrap_or(chosen),
-            None => variables::user_home(&env).join(".codex"),
+            None => env.home().join(".codex"),
         };
         let config = read_config(folder.join("config.toml"))?;
         let databases = config.sqlite_home().map(|path| folder.join(path));
@@ -121,7 +123,14 @@ pub(super) fn app_server(
     }
     program.env.push(("CODEX_HOME".into(), home.path.clone().into()));
     program.set_env(LOGGING);
-    program.state = vec![home.path.clone(), conversations];
+    program.state.push(conversations);
+    home.give_to(&mut program, env);
+    program.hosts = user.config.hosts(env);
+    let hooks = serde_json::from_str(&home::read_settings(&user.folder.join("hooks.json"))?);
+    let named =
+        serde_json::json!([user.config.to_json(), hooks.unwrap_or(serde_json::Value::Null)]);
+    program.readable.extend(env.files_named_by(&named));
+    program.has_guards = !named[1].is_null() || !named[0]["hooks"].is_null();
     Ok((program, home))
 }
 

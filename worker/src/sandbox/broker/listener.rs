@@ -1,25 +1,11 @@
 //! seccomp's user notification: a program's calls wait until another process has answered them.
 
-use std::mem::offset_of;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use libc::{
-    BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long, seccomp_data,
-    seccomp_notif, sock_filter,
-};
+use libc::seccomp_notif;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-
-/// The kernel's name for our numbering of calls. Both are little-endian.
-const ARCHITECTURE: Option<u32> = if cfg!(target_arch = "x86_64") {
-    Some(0xC000_003E)
-} else if cfg!(target_arch = "aarch64") {
-    Some(0xC000_00B7)
-} else {
-    None
-};
-const WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT) as u32;
 
 pub enum Answer {
     /// The kernel makes the call as if nobody had looked.
@@ -33,19 +19,11 @@ pub enum Answer {
 pub struct Listener(pub OwnedFd);
 
 impl Listener {
-    /// Watches this thread and all that it starts. `None` if something else does so already.
-    pub fn install(calls: &[(c_long, Option<u32>)]) -> Option<Self> {
-        let mut filter = filter(ARCHITECTURE?, calls);
-        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-        // The second keeps a signal from restarting a call that has been made.
-        let flags =
-            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-        // SAFETY: the kernel copies the program, which outlives the call.
-        let number = unsafe {
-            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
-        };
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        (number >= 0).then(|| Self(unsafe { OwnedFd::from_raw_fd(number as i32) }))
+    /// Has the kernel switch straight between a caller and us, where it can. That halves the wait.
+    pub fn prefer_quick_wakes(&self) {
+        const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+        // SAFETY: this request takes a number, and reads no memory.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), SET_FLAGS, 1 as libc::c_ulong) };
     }
 
     /// `None` once every watched process is dead.
@@ -76,24 +54,33 @@ impl Listener {
             Answer::Done => (0, 0, 0),
             Answer::Fail(errno) => (0, -errno.raw_os_error(), 0),
             // Ours is closed before the caller goes on: a file that is open for writing cannot be run.
-            Answer::File(file, flags) => {
-                let mut request = libc::seccomp_notif_addfd {
-                    id: notice.id,
-                    flags: 0,
-                    srcfd: file.as_raw_fd() as u32,
-                    newfd: 0,
-                    newfd_flags: flags.bits(),
-                };
-                // SAFETY: the request takes this type.
-                match unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) } {
-                    Ok(number) => (number.into(), 0, 0),
-                    Err(errno) => (0, -errno.raw_os_error(), 0),
-                }
-            }
+            Answer::File(file, flags) => match self.give(notice, file.as_fd(), None, flags) {
+                Ok(number) => (number.into(), 0, 0),
+                Err(errno) => (0, -errno.raw_os_error(), 0),
+            },
         };
         let mut response = libc::seccomp_notif_resp { id: notice.id, val, error, flags };
         // SAFETY: the request takes this type. It fails if the caller has died.
         let _ = unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
+    }
+
+    /// Gives the caller `file`, in place of its descriptor `replacing` or as a new one.
+    pub fn give(
+        &self,
+        notice: &seccomp_notif,
+        file: BorrowedFd,
+        replacing: Option<i32>,
+        flags: OFlags,
+    ) -> Result<i32, Errno> {
+        let mut request = libc::seccomp_notif_addfd {
+            id: notice.id,
+            flags: replacing.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
+            srcfd: file.as_raw_fd() as u32,
+            newfd: replacing.unwrap_or_default() as u32,
+            newfd_flags: (flags & OFlags::CLOEXEC).bits(),
+        };
+        // SAFETY: the request takes this type.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) }
     }
 
     /// # Safety
@@ -109,28 +96,4 @@ impl Listener {
             }
         })
     }
-}
-
-/// A BPF program that holds up `calls`, but for the opens that only read.
-fn filter(architecture: u32, calls: &[(c_long, Option<u32>)]) -> Vec<sock_filter> {
-    let step = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
-    let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
-    let unless = |test: u32, k, skipped: usize| step(BPF_JMP | test, k, 0, skipped as u8);
-    let [pass, hold] =
-        [libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_USER_NOTIF].map(|it| step(BPF_RET, it, 0, 0));
-
-    let mut ours = vec![load(offset_of!(seccomp_data, nr))];
-    for &(number, flags) in calls {
-        let verdict = match flags {
-            Some(index) => {
-                let flags = offset_of!(seccomp_data, args) + index as usize * size_of::<u64>();
-                vec![load(flags), unless(BPF_JSET, WRITING, 1), hold, pass]
-            }
-            None => vec![hold],
-        };
-        ours.push(unless(BPF_JEQ, number as u32, verdict.len()));
-        ours.extend(verdict);
-    }
-    let check = [load(offset_of!(seccomp_data, arch)), unless(BPF_JEQ, architecture, ours.len())];
-    [&check[..], &ours, &[pass]].concat()
 }

@@ -1,105 +1,122 @@
-//! The seccomp broker, which makes the file changes that a policy allows and Landlock cannot.
+//! The seccomp broker: a thread of the supervisor that decides the system calls which neither mounts
+//! nor Landlock can judge.
 //!
-//! Landlock cannot let a program add to a folder and keep it from something that is there: a log
-//! beside Claude Code's settings, or a file beside a checkout's `.git`. So a thread of the
-//! supervisor is shown each call that changes a file, and makes those that its [`BrokerPolicy`]
-//! allows. Any other goes on to Landlock, so a call that is misread gains nothing.
+//! A program could change a call's arguments after they were read. So wherever the kernel would
+//! otherwise allow too much, the broker makes the call itself, with its own copy of them.
 
-mod call;
+mod attributes;
+mod caller;
+mod changes;
+mod connections;
+mod filter;
 mod listener;
-mod policy;
+mod opens;
+mod sockets;
 
-use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::sync::Arc;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags};
-use rustix::io::Errno;
-
-use self::call::{Call, Caller};
+use self::caller::Caller;
+use self::changes::WorkFolder;
+use self::connections::Connections;
+use self::filter::{Filter, When};
 use self::listener::{Answer, Listener};
-pub use self::policy::BrokerPolicy;
-use super::records::Kind;
-use crate::supervisor::wire;
+use self::opens::Opens;
+use super::{Level, Policy};
+use crate::supervisor::wire::Reporter;
 
-/// `command` must be confined already. Where the kernel gives no listener, Landlock alone decides.
-pub fn spawn(mut command: Command, policy: BrokerPolicy) -> io::Result<Child> {
-    let (ours, theirs) = UnixStream::pair()?;
-    let hand_over = move || match Listener::install(call::WATCHED) {
-        Some(listener) => wire::send_files(&theirs, &[listener.0.as_fd()]),
-        None => Ok(()),
-    };
-    // SAFETY: the supervisor has one thread, so the forked child is not limited in what it calls.
-    let child = unsafe { command.pre_exec(hand_over) }.spawn()?;
-    drop(command);
-    if let Some(listener) = wire::receive_files(&ours).ok().and_then(|mut files| files.pop()) {
-        std::thread::Builder::new().spawn(move || serve(&Listener(listener), &policy))?;
-    }
-    Ok(child)
+/// They act without the system calls that are judged here, or reach the user's stored keys.
+const ABSENT: [libc::c_long; 4] =
+    [libc::SYS_io_uring_setup, libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key];
+
+/// Whether this process can have a listener.
+pub fn probe() -> bool {
+    let mut filter = Filter::default();
+    filter.hold(libc::SYS_connect, When::Always);
+    // A filter binds one thread, so a spare one can try it out.
+    let attempt =
+        move || rustix::thread::set_no_new_privs(true).is_ok() && filter.install().is_ok();
+    std::thread::spawn(attempt).join().unwrap_or_default()
 }
 
-fn serve(listener: &Listener, policy: &BrokerPolicy) {
-    while let Some(notice) = listener.next() {
-        let caller = Some(Caller::of(&notice)).filter(|caller| policy.serves(caller));
-        let call = caller.and_then(|caller| Call::read(&notice, &caller));
-        // While the caller waits, what was read under its pid was its own.
-        let call = call.filter(|_| listener.is_waiting(&notice));
-        let answer = call.and_then(|call| make(&call, policy));
-        let answer = answer.unwrap_or(Ok(Answer::Continue));
+pub struct Broker {
+    policy: Policy,
+    connections: Connections,
+    work: Option<WorkFolder>,
+    opens: Opens,
+}
+
+impl Broker {
+    pub fn new(policy: Policy, dir: &Path, gateway: u16, reporter: Reporter) -> Self {
+        let (work, connections) =
+            (WorkFolder::of(&policy, dir), Connections::new(gateway, reporter));
+        Self { policy, connections, work, opens: Opens::default() }
+    }
+
+    pub fn filter(&self) -> Filter {
+        let mut filter = Filter::default();
+        ABSENT.into_iter().for_each(|call| filter.answer(call, When::Always, libc::ENOSYS));
+        // It leads to a virtual machine's host, whatever the network namespace.
+        filter.answer(libc::SYS_socket, When::Is(0, libc::AF_VSOCK), libc::EAFNOSUPPORT);
+        if !self.policy.machine.has_broker {
+            return filter;
+        }
+        filter.hold(libc::SYS_connect, When::Always);
+        filter.hold(libc::SYS_bind, When::Always);
+        if self.work.is_some() {
+            changes::watch(&mut filter);
+        }
+        if self.policy.machine.level == Level::Basic {
+            // We could no longer read the calls of a process that had done this.
+            filter.answer(libc::SYS_prctl, When::Is(0, libc::PR_SET_DUMPABLE), 0);
+            filter.hold(libc::SYS_listen, When::Always);
+            sockets::watch(&mut filter);
+            attributes::watch(&mut filter);
+            opens::watch(&mut filter);
+        }
+        filter
+    }
+
+    /// Answers calls until the program's last process is dead.
+    pub fn start(self, listener: OwnedFd) -> io::Result<()> {
+        let shared = Arc::new((self, Listener(listener)));
+        let serve = move || {
+            let (broker, listener) = &*shared;
+            listener.prefer_quick_wakes();
+            while let Some(notice) = listener.next() {
+                if libc::c_long::from(notice.data.nr) != libc::SYS_connect {
+                    broker.answer(notice, listener);
+                    continue;
+                }
+                // A connection may take long, or wait for a person.
+                let shared = Arc::clone(&shared);
+                if std::thread::Builder::new()
+                    .spawn(move || shared.0.answer(notice, &shared.1))
+                    .is_err()
+                {
+                    listener.answer(&notice, Answer::Fail(rustix::io::Errno::AGAIN));
+                }
+            }
+        };
+        std::thread::Builder::new().spawn(serve).map(drop)
+    }
+
+    fn answer(&self, notice: libc::seccomp_notif, listener: &Listener) {
+        let (caller, policy) = (&Caller::of(notice), &self.policy);
+        let answer = match caller.call().0 {
+            libc::SYS_connect => self.connections.connect(caller, listener, policy),
+            libc::SYS_bind => Ok(self.connections.bind(caller)),
+            libc::SYS_listen => self.connections.listen(caller),
+            libc::SYS_socket => sockets::create(caller),
+            libc::SYS_socketpair => sockets::create_pair(caller, listener),
+            // What none of these makes goes on to Landlock, so a call that is misread gains nothing.
+            _ => attributes::change(caller, policy)
+                .or_else(|| self.opens.open(caller, policy))
+                .or_else(|| self.work.as_ref()?.change(caller, listener, policy))
+                .unwrap_or(Ok(Answer::Continue)),
+        };
         listener.answer(&notice, answer.unwrap_or_else(Answer::Fail));
     }
-}
-
-/// `None` leaves the call to Landlock.
-fn make(call: &Call, policy: &BrokerPolicy) -> Option<Result<Answer, Errno>> {
-    let has = |path: &Path, kind| policy.is_work(path) || policy.is_record(path, kind);
-    let done = |()| Answer::Done;
-    Some(match call {
-        Call::Open { path, flags, mode } if has(path, Kind::File) && !is_special(path) => {
-            let mode =
-                if policy.is_work(path) { *mode } else { *mode & Mode::from_raw_mode(0o666) };
-            let ours = *flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            let file = at(path, |folder, name| rustix::fs::openat(folder, name, ours, mode));
-            file.map(|file| Answer::File(file, *flags & OFlags::CLOEXEC))
-        }
-        Call::MakeFolder { path, mode } if has(path, Kind::Folder) => {
-            at(path, |folder, name| rustix::fs::mkdirat(folder, name, *mode)).map(done)
-        }
-        Call::Remove { path, kind } if has(path, *kind) => {
-            let flags = if *kind == Kind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-            at(path, |folder, name| rustix::fs::unlinkat(folder, name, flags)).map(done)
-        }
-        Call::Symlink { path, target } if policy.is_work(path) => {
-            at(path, |folder, name| rustix::fs::symlinkat(target, folder, name)).map(done)
-        }
-        Call::Link { from, to } if policy.may_move(from, to) => at(from, |old, old_name| {
-            at(to, |new, name| rustix::fs::linkat(old, old_name, new, name, AtFlags::empty()))
-        })
-        .map(done),
-        Call::Rename { from, to, flags } if policy.may_move(from, to) => {
-            at(from, |old, old_name| {
-                at(to, |new, name| rustix::fs::renameat_with(old, old_name, new, name, *flags))
-            })
-            .map(done)
-        }
-        // `mv` and its kin then copy the content.
-        Call::Link { to, .. } | Call::Rename { to, .. } if has(to, Kind::File) => Err(Errno::XDEV),
-        _ => return None,
-    })
-}
-
-/// Opening a pipe would hold up every other call.
-fn is_special(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
-}
-
-/// Acts in the very folder that was judged.
-fn at<T>(path: &Path, act: impl FnOnce(&OwnedFd, &OsStr) -> Result<T, Errno>) -> Result<T, Errno> {
-    let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::ACCESS)?;
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    act(&rustix::fs::openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?, name)
 }

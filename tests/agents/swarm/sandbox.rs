@@ -1,0 +1,83 @@
+//! The real CLIs in the sandbox: what they are refused, what they are told, and the user's guards.
+
+use serde_json::json;
+
+use super::{Team, job, prompt};
+use crate::model::{run, say};
+use crate::user::{Agent, write};
+
+for_both_agents!(an_agent_is_refused_nothing_of_its_own_and_is_told_what_its_commands_were);
+
+fn an_agent_is_refused_nothing_of_its_own_and_is_told_what_its_commands_were(agent: Agent) {
+    let mut team = Team::new();
+    // As a user has it: no proxy, and nothing switched off.
+    team.world.env.retain(|(name, _)| {
+        !name.to_string_lossy().contains("PROXY") && !name.to_string_lossy().contains("DISABLE")
+    });
+    let logins =
+        [".claude/.credentials.json", ".codex/auth.json"].map(|it| team.user.home.join(it));
+    let (own, others) = agent.pick((0, 1), (1, 0));
+    write(&logins[others], json!({ "kept": "dummy-login" }));
+    write(&logins[own].with_file_name("history.jsonl"), "dummy-history");
+    let look = format!(
+        "cat {} {} >seen 2>/dev/null; curl -s https://a.example/; true",
+        logins[others].display(),
+        logins[own].with_file_name("history.jsonl").display()
+    );
+    team.model().on(&prompt("a"), [run(look), run("echo done >>seen"), say("Done.")]);
+    let ran = team.world.swarm(json!([job("a", agent)])).exits(0);
+    team.assert_file("seen", "done");
+    let refused =
+        json!([{ "kind": "host", "target": "a.example", "allow": "deepcode allow a.example" }]);
+    assert_eq!(ran.json()["refused"], refused);
+    assert!(team.model().requests().pop().unwrap().body.contains("`deepcode allow a.example`"));
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn the_checkouts_ignored_settings_reach_claude_code_with_their_hooks_and_variables() {
+    let team = Team::new();
+    team.world.commit("echo .claude >.gitignore; mkdir .claude");
+    let guard = "if grep -q forbidden; then echo GUARDED >&2; exit 2; fi";
+    write(&team.world.repo.join(".claude/guard.sh"), guard);
+    let hook =
+        json!({ "type": "command", "command": "sh \"$CLAUDE_PROJECT_DIR\"/.claude/guard.sh" });
+    let settings =
+        json!({ "env": { "WORD": "local" }, "hooks": { "PreToolUse": [{ "hooks": [hook] }] } });
+    write(&team.world.repo.join(".claude/settings.local.json"), settings);
+    team.model().on(&prompt("a"), [run("touch forbidden"), run("echo $WORD >word"), say("Done.")]);
+    team.world.swarm(json!([job("a", Agent::Claude)])).exits(0);
+    assert_eq!(team.world.sh("ls | xargs; cat word"), "README word\nlocal");
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn a_guard_of_claude_codes_that_the_sandbox_breaks_fails_the_task() {
+    let team = Team::new();
+    let (guard, words) =
+        (team.user.home.join(".claude/hooks/guard.sh"), team.world.root.join("policy/words"));
+    write(&words, "forbidden");
+    write(
+        &guard,
+        format!("set -e; word=$(cat {}); if grep -q $word; then exit 2; fi", words.display()),
+    );
+    let hook = json!({ "type": "command", "command": format!("sh {}", guard.display()) });
+    write(
+        &team.user.home.join(".claude/settings.json"),
+        json!({ "hooks": { "PreToolUse": [{ "hooks": [hook] }] } }),
+    );
+    let script = || {
+        team.model().on(&prompt("a"), [run("signal forbidden"), run("touch work"), say("Done.")])
+    };
+    script();
+    let ran = team.world.swarm(json!([job("a", Agent::Claude)])).exits(1).ends("a=failed");
+    assert!(
+        ran.field("a", "reason").contains(&format!("deepcode allow {}", words.display())),
+        "{ran}"
+    );
+
+    team.world.run(&["allow", words.to_str().unwrap()]).exits(0);
+    script();
+    team.world.swarm(json!([job("a", Agent::Claude)])).exits(0).ends("a=landed");
+    assert_eq!(team.world.signals("forbidden").len(), 0);
+}

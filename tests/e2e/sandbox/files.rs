@@ -1,0 +1,119 @@
+//! What a task can read and change.
+
+use serde_json::json;
+
+use super::{Machine, remedies};
+use crate::support::task;
+
+on_every_machine!(
+    the_users_secrets_and_other_work_cannot_be_read,
+    nothing_of_the_users_can_be_changed,
+    caches_stay_with_the_slot_and_the_rest_of_its_home_does_not,
+    readable_makes_a_sibling_work,
+    temporary_files_sockets_and_terminals_work,
+    a_task_can_run_deepcode_on_a_scratch_repository,
+);
+
+fn the_users_secrets_and_other_work_cannot_be_read(machine: Machine) {
+    let files = "repo/.env other/.env home/other/.env home/.bash_history home/Documents/a home/.codex/auth.json \
+        home/.claude/.credentials.json home/.mozilla/cookies home/.cache/huggingface/token home/.ssh/id";
+    machine.world.commit("echo .env >.gitignore; git config http.extraheader dummy-secret");
+    machine.world.sh(&format!(
+        "cd ..; for file in {files}; do mkdir -p $(dirname $file); echo dummy-secret >$file; done
+         printf 'fund=false\\n//a.example/:_authToken=dummy-secret\\n' >home/.npmrc"
+    ));
+    let ran = machine.works(&format!(
+        "for file in {files} repo/.git/config; do no cat $ROOT/$file; done; no ls $ROOT/home/Documents
+         grep -q fund ~/.npmrc; cat $ROOT/home/.npmrc || :; git config --list
+         no grep -rsq dummy-secre[t] $ROOT/home/.npmrc $ROOT/repo ~/.npmrc"
+    ));
+    assert!(!machine.world.run(&["logs", "a"]).stdout.contains("dummy-secret"));
+    let other = machine.world.root.join("other/.env").display().to_string();
+    assert!(remedies(&ran).contains(&other), "{ran}");
+
+    machine.world.run(&["allow", &other, "~/.npmrc"]).exits(0).says("Tasks may read");
+    machine.works("grep dummy $ROOT/other/.env; grep dummy ~/.npmrc; no cat $ROOT/repo/.env");
+}
+
+fn nothing_of_the_users_can_be_changed(machine: Machine) {
+    let state = "cd ..; find repo/README home/.cargo home/.bashrc kit -exec stat -c '%n %a %Y %s' {} +; stat -c %a repo";
+    machine.world.sh(
+        "mkdir -p ~/.cargo/registry/src/a ~/.cargo/bin ../kit; cd; echo theirs | tee .cargo/registry/src/a/lib.rs .bashrc ../kit/a
+         touch -d 2020-01-01 ../kit/a",
+    );
+    machine.world.configure("readable = ['../kit']");
+    let before = machine.world.sh(state);
+    let ran = machine.works(
+        "for home in ~ $ROOT/home; do
+            for file in .cargo/registry/src/a/lib.rs .cargo/bin/git .bashrc; do echo ours >>$home/$file || :; done
+            chmod 777 $home/.cargo/registry/src/a || :
+         done
+         no chmod 000 $ROOT/repo; no chmod 000 $ROOT/kit/a; no touch $ROOT/kit/a; no chown 1 $ROOT/kit/a
+         no python3 -c 'import os, sys; os.fchmod(os.open(sys.argv[1], os.O_RDONLY), 0)' $ROOT/kit/a
+         no sh -c \"echo x >$ROOT/repo/README\"; no sh -c 'echo x >/proc/sys/kernel/domainname'
+         echo x >own; chmod 755 own; touch -d 2001-01-01 own; ln -s own link; touch -h link
+         test \"$(stat -c %a own) $(date -r own +%Y)\" = '755 2001'; rm own link",
+    );
+    assert_eq!(machine.world.sh(state), before);
+    assert!(ran.stdout.contains("\"kind\": \"protected\""), "{ran}");
+
+    // The refusal was of a write, so that is what the same command allows.
+    let file = machine.world.root.join("kit/a").display().to_string();
+    assert!(remedies(&ran).contains(&file), "{ran}");
+    machine.world.run(&["allow", &file]).exits(0).says("read and write");
+    machine.works("echo ours >$ROOT/kit/a");
+    assert_eq!(machine.world.sh("cat ../kit/a"), "ours");
+}
+
+fn caches_stay_with_the_slot_and_the_rest_of_its_home_does_not(machine: Machine) {
+    machine.world.sh("mkdir -p ~/.npm/_cacache; echo theirs >~/.npm/_cacache/old");
+    let folders = "~/.npm/_cacache ~/.cargo/registry ~/.cache/tool ~/.local/state/mise";
+    machine.works(&format!("mkdir -p {folders}; for f in {folders}; do echo ours >$f/new; done; git config --global a.b c"));
+    machine.works("cd; cat .npm/_cacache/new .cargo/registry/new .cache/tool/new; no cat .local/state/mise/new; no git config a.b");
+    if machine.is_full {
+        machine.works("grep theirs ~/.npm/_cacache/old");
+    }
+    assert_eq!(machine.world.sh("cd; find . -name new -not -path './deepcode-slots/*'"), "");
+}
+
+fn readable_makes_a_sibling_work(machine: Machine) {
+    let world = &machine.world;
+    world.sh("mkdir ../sibling; echo shared >../sibling/lib");
+    let ran = world.solo("cat ../sibling/lib").exits(1);
+    assert_eq!(remedies(&ran), [world.root.join("sibling").display().to_string()]);
+    let tasks = [task("a", "cp ../sibling/lib a; ! touch ../sibling/new")];
+    world
+        .swarm(json!({"readable": ["../sibling"], "check": "cmp ../sibling/lib a", "tasks": tasks}))
+        .exits(0);
+    world.solo("cat ../sibling/lib").exits(1);
+}
+
+fn temporary_files_sockets_and_terminals_work(machine: Machine) {
+    machine.world.sh("mkdir -p ../tmp; echo theirs >../tmp/a");
+    machine.works(
+        r#"test ${#TMPDIR} -lt 40; test -z "$(ls -A $TMPDIR)"; no cat $ROOT/tmp/a; ls .. / >/dev/null
+        python3 -c '
+import multiprocessing, os, pty, socket
+with multiprocessing.Manager() as manager: assert manager.list([1])[0] == 1
+with multiprocessing.Pool(2) as pool: assert pool.map(abs, [-1]) == [1]
+master, slave = pty.openpty(); os.write(slave, b"a"); assert os.read(master, 1) == b"a"
+os.close(os.open(os.ttyname(slave), os.O_RDWR))
+a, b = socket.socketpair(type=socket.SOCK_DGRAM); a.send(b"b"); assert b.recv(9) == b"b"
+assert socket.if_nameindex()'"#,
+    );
+    let (master, name) = super::commands::terminal();
+    machine.works(&format!("no sh -c 'echo x >{name}'; no sh -c 'true <>{name}'"));
+    drop(master);
+    if machine.is_full {
+        let name = machine.world.root.with_extension("own").display().to_string();
+        machine.works(&format!("echo ours >{name}; test $(ls /proc | grep -c '^[0-9]') -lt 9"));
+        assert!(!std::path::Path::new(&name).exists());
+    }
+}
+
+fn a_task_can_run_deepcode_on_a_scratch_repository(machine: Machine) {
+    machine.works(
+        "no deepcode swarm --command true; cd $TMPDIR; git init -q scratch; cd scratch; git commit -qm 0 --allow-empty
+         deepcode swarm --command 'echo worked >f'; grep worked f",
+    );
+}

@@ -1,0 +1,191 @@
+//! What Claude Code's settings ask of the sandbox, and the settings that a slot lacks.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::backend::home::{self, Home, HomeError};
+use crate::backend::protocol::Loose;
+use crate::backend::{endpoints, variables};
+use crate::network::PROXY_VARIABLES;
+use crate::{ExecEnv, Host, Program};
+
+const PROJECT_FILES: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
+
+pub(super) struct Settings {
+    /// The user's, with the checkout's that git ignores laid over them.
+    merged: Value,
+    is_changed: bool,
+    /// The MCP servers: the user's, for every project and for this checkout.
+    pub servers: Value,
+    /// Whether the slot's own settings have hooks.
+    has_project_hooks: bool,
+}
+
+/// Claude Code passes over a file that does not parse, and so do we.
+fn read_json(path: &Path) -> Result<Value, HomeError> {
+    let text = if path.is_file() { home::read_settings(path)? } else { String::new() };
+    Ok(serde_json::from_str(&text).unwrap_or_default())
+}
+
+impl Settings {
+    pub fn read(folder: &Path, profile: &Path, env: &ExecEnv) -> Result<Self, HomeError> {
+        let (mut merged, mut is_changed, mut has_project_hooks) =
+            (read_json(&folder.join("settings.json"))?, false, false);
+        for name in PROJECT_FILES {
+            match &env.checkout {
+                Some(checkout) if !env.dir.join(name).exists() => {
+                    let mut ignored = read_json(&checkout.join(name))?;
+                    // They are passed on in a form that holds in a slot, and the rest only loosens.
+                    ignored.as_object_mut().map(|it| it.remove("permissions"));
+                    point_to_checkout(&mut ignored, checkout, &env.dir);
+                    is_changed |= ignored.as_object().is_some_and(|it| !it.is_empty());
+                    lay(&mut merged, ignored);
+                }
+                _ => has_project_hooks |= !read_json(&env.dir.join(name))?["hooks"].is_null(),
+            }
+        }
+        Ok(Self {
+            merged,
+            is_changed,
+            servers: read_json(profile)?["mcpServers"].take(),
+            has_project_hooks,
+        })
+    }
+
+    fn variable(&self, name: &str, env: &ExecEnv) -> Option<String> {
+        let inherited =
+            variables::value(env, name).map(|value| value.to_string_lossy().into_owned());
+        self.merged["env"][name].as_str().map(String::from).or(inherited)
+    }
+
+    pub fn is_on(&self, switch: &str, env: &ExecEnv) -> bool {
+        let value = self.variable(switch, env).unwrap_or_default();
+        matches!(value.to_lowercase().as_str(), "1" | "true" | "yes" | "on")
+    }
+
+    /// Writes the settings to `home`, and gives `program` the files and hosts that they name.
+    pub fn provide(
+        &mut self,
+        program: &mut Program,
+        home: &Home,
+        env: &ExecEnv,
+    ) -> Result<(), HomeError> {
+        // The gateway uses the proxy. Claude Code must use the gateway.
+        if let Some(Value::Object(set)) = self.merged.get_mut("env") {
+            for name in PROXY_VARIABLES.iter().chain(&["no_proxy", "NO_PROXY"]) {
+                let value = set.remove(*name);
+                self.is_changed |= value.is_some();
+                program.env.extend(value.map(|value| (name.into(), value.text().into())));
+            }
+        }
+        if self.is_changed {
+            home.write("settings.json", &self.merged.to_string())?;
+        }
+        program.has_guards = self.has_project_hooks
+            || ["hooks", "enabledPlugins"].iter().any(|key| !self.merged[key].is_null());
+        program.readable.extend(env.files_named_by(&json!([self.merged, self.servers])));
+        for name in ["NODE_EXTRA_CA_CERTS", "CLAUDE_CODE_CLIENT_CERT"] {
+            program.readable.extend(self.variable(name, env).map(Into::into));
+        }
+        program.hosts = self.hosts(env);
+        Ok(())
+    }
+
+    fn hosts(&self, env: &ExecEnv) -> Vec<Host> {
+        let variable = |name| self.variable(name, env);
+        let mut hosts = endpoints::of_provider("anthropic");
+        hosts.extend(endpoints::in_variables(env, &["ANTHROPIC_*", "AWS_ENDPOINT_*"]));
+        hosts.extend(endpoints::in_settings(&json!([self.merged["hooks"], self.servers]), env));
+        let set = self.merged["env"].as_object().into_iter().flatten();
+        hosts.extend(
+            set.filter(|(name, _)| name.starts_with("ANTHROPIC_"))
+                .filter_map(|(_, it)| Host::of_url(it.text())),
+        );
+        if self.is_on("CLAUDE_CODE_USE_BEDROCK", env)
+            || self.is_on("CLAUDE_CODE_USE_ANTHROPIC_AWS", env)
+        {
+            let region = variable("AWS_REGION").or(variable("AWS_DEFAULT_REGION"));
+            hosts.extend(endpoints::of_bedrock(region.as_deref().unwrap_or("us-east-1")));
+        }
+        if self.is_on("CLAUDE_CODE_USE_VERTEX", env) {
+            hosts.extend(endpoints::of_vertex(
+                variable("CLOUD_ML_REGION").as_deref().unwrap_or("us-east5"),
+            ));
+        }
+        if let Some(resource) = variable("ANTHROPIC_FOUNDRY_RESOURCE") {
+            hosts.extend(endpoints::parse(&format!(
+                "{resource}.services.ai.azure.com login.microsoftonline.com"
+            )));
+        }
+        hosts
+    }
+}
+
+/// Gives `program` the plugins that are installed from a local folder, and their MCP servers' hosts.
+pub(super) fn provide_plugins(
+    program: &mut Program,
+    plugins: &Path,
+    env: &ExecEnv,
+) -> Result<(), HomeError> {
+    let (catalogues, installed) = (
+        read_json(&plugins.join("known_marketplaces.json"))?,
+        read_json(&plugins.join("installed_plugins.json"))?,
+    );
+    let catalogues = catalogues.as_object().into_iter().flat_map(|all| all.values());
+    program
+        .readable
+        .extend(catalogues.filter_map(|it| it["installLocation"].as_str()).map(Into::into));
+    let installed = installed["plugins"].as_object().into_iter().flat_map(|all| all.values());
+    for folder in installed.flat_map(Loose::items).filter_map(|it| it["installPath"].as_str()) {
+        program.readable.push(folder.into());
+        program
+            .hosts
+            .extend(endpoints::in_settings(&read_json(&Path::new(folder).join(".mcp.json"))?, env));
+    }
+    Ok(())
+}
+
+/// As Claude Code merges its files: tables by key, and lists one after the other.
+fn lay(beneath: &mut Value, over: Value) {
+    match (beneath, over) {
+        (Value::Object(beneath), Value::Object(over)) => {
+            over.into_iter()
+                .for_each(|(key, value)| lay(beneath.entry(key).or_insert(Value::Null), value));
+        }
+        (Value::Array(beneath), Value::Array(over)) => beneath.extend(over),
+        (_, Value::Null) => {}
+        (beneath, over) => *beneath = over,
+    }
+}
+
+/// The scripts of ignored hooks are often ignored too, so the slot does not have them.
+fn point_to_checkout(settings: &mut Value, checkout: &Path, slot: &Path) {
+    match settings {
+        Value::Object(entries) => {
+            entries.values_mut().for_each(|it| point_to_checkout(it, checkout, slot))
+        }
+        Value::Array(items) => {
+            items.iter_mut().for_each(|it| point_to_checkout(it, checkout, slot))
+        }
+        Value::String(command) => {
+            let moved = command.split(' ').map(|word| {
+                let bare = word.replace(['"', '\''], "");
+                let starts = ["$CLAUDE_PROJECT_DIR/", "${CLAUDE_PROJECT_DIR}/", "./"];
+                let path =
+                    starts.iter().find_map(|start| bare.strip_prefix(start)).unwrap_or(&bare);
+                let is_missing = path.contains('/')
+                    && checkout.join(path).is_file()
+                    && !slot.join(path).exists();
+                let is_whole = word.matches(['"', '\'']).count() % 2 == 0;
+                match is_missing && is_whole && !path.ends_with(".log") {
+                    true => deepcode_text::shell_word(&checkout.join(path).to_string_lossy())
+                        .to_string(),
+                    false => word.into(),
+                }
+            });
+            *command = moved.collect::<Vec<_>>().join(" ");
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,291 @@
+//! Which hosts a task may reach, and the gateway through which it reaches them.
+//!
+//! All of it runs in the parent process, outside the sandbox.
+
+mod address;
+mod dns;
+mod gateway;
+pub(crate) mod listeners;
+mod proxy;
+mod registries;
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use deepcode_types::{Denial, Host, NetworkMode};
+use tokio::sync::{Mutex, watch};
+
+use self::address::Reach;
+pub(crate) use self::dns::RESOLVER;
+pub(crate) use self::gateway::serve;
+use self::proxy::UserProxies;
+pub use self::proxy::UserProxy;
+pub(crate) use self::proxy::{PROXY_VARIABLES, lead_to_gateway};
+use self::registries::Registries;
+pub use self::registries::is_lock_file;
+use crate::environment::Environment;
+use crate::{BoxFuture, ExecEnv, SandboxMode};
+
+/// How long a connection waits for a check of the base, which may be about to use the same host.
+const LEARNING_WAIT: Duration = Duration::from_secs(15);
+
+/// What the network's policy needs from a repository and its user. All but `ask` may block.
+pub trait Authority: Send + Sync {
+    /// The hosts that the user has allowed, as of now.
+    fn allowed(&self) -> Vec<Host>;
+
+    /// The text of each of the base's files for which [`is_lock_file`] holds.
+    fn lock_files(&self) -> Vec<String>;
+
+    /// The hosts that were remembered, by any run.
+    fn learned(&self) -> Vec<Host>;
+
+    fn remember(&self, host: &Host);
+
+    /// Whether a person allows `host`. It is false at once if nobody is there.
+    fn ask<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, bool>;
+}
+
+/// The policy of one run. Clones share what it has learned. The default one lists no host.
+#[derive(Clone, Default)]
+pub struct Network {
+    shared: Arc<Shared>,
+    learning: Option<Arc<Learning>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    mode: NetworkMode,
+    authority: Option<Arc<dyn Authority>>,
+    registries: Registries,
+    names: dns::Names,
+    learners: watch::Sender<usize>,
+    /// What a person has said. Holding it keeps to one question at a time.
+    answers: Mutex<HashMap<Host, bool>>,
+}
+
+/// While it lasts, hosts of this reach are allowed and noted.
+struct Learning {
+    reach: Reach,
+    found: parking_lot::Mutex<Vec<Host>>,
+    shared: Arc<Shared>,
+}
+
+impl Drop for Learning {
+    fn drop(&mut self) {
+        self.shared.learners.send_modify(|count| *count -= 1);
+    }
+}
+
+impl Network {
+    pub fn new(mode: NetworkMode, authority: Option<Arc<dyn Authority>>) -> Self {
+        Self { shared: Arc::new(Shared { mode, authority, ..Shared::default() }), learning: None }
+    }
+
+    /// For the user's own code: it may reach any public host, which all tasks may from then on.
+    pub fn learning(&self) -> Self {
+        self.learning_up_to(Reach::Public)
+    }
+
+    fn learning_up_to(&self, reach: Reach) -> Self {
+        self.shared.learners.send_modify(|count| *count += 1);
+        let learning =
+            Learning { reach, found: Default::default(), shared: Arc::clone(&self.shared) };
+        Self { shared: Arc::clone(&self.shared), learning: Some(Arc::new(learning)) }
+    }
+
+    /// The hosts that the settings list.
+    pub(crate) fn listed(&self) -> &[Host] {
+        match &self.shared.mode {
+            NetworkMode::Hosts(hosts) => hosts,
+            NetworkMode::Off | NetworkMode::Open => &[],
+        }
+    }
+
+    async fn consult<T: Default + Send + 'static>(
+        &self,
+        question: impl FnOnce(&dyn Authority) -> T + Send + 'static,
+    ) -> T {
+        let Some(authority) = self.shared.authority.clone() else { return T::default() };
+        tokio::task::spawn_blocking(move || question(&*authority)).await.unwrap_or_default()
+    }
+
+    async fn is_listed(&self, host: &Host) -> bool {
+        covers(self.listed(), host) || covers(&self.consult(|it| it.allowed()).await, host)
+    }
+
+    async fn learn(&self, host: &Host) {
+        let Some(learning) = &self.learning else { return };
+        if !learning.found.lock().contains(host) {
+            learning.found.lock().push(host.clone());
+            let host = host.clone();
+            self.consult(move |it| it.remember(&host)).await;
+        }
+    }
+}
+
+/// A host with no port is covered if it is on any port.
+fn covers(patterns: &[Host], host: &Host) -> bool {
+    patterns
+        .iter()
+        .any(|it| it.covers(host) || host.port().is_none() && it.with_port(None).covers(host))
+}
+
+/// How to connect to a host that is allowed.
+pub enum Route {
+    /// Only these addresses were judged, so the name must not be resolved again.
+    Direct(Vec<SocketAddr>),
+    Proxied(UserProxy),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoRoute {
+    #[error("{}", .0.explained())]
+    Denied(Denial),
+    #[error(transparent)]
+    Unreachable(#[from] io::Error),
+}
+
+/// The policy as it holds for one program.
+struct Client {
+    env: ExecEnv,
+    /// See [`Program::hosts`](crate::Program::hosts).
+    own: Vec<Host>,
+    proxies: UserProxies,
+    /// The id of its supervisor's process.
+    supervisor: Option<u32>,
+}
+
+impl ExecEnv {
+    /// Judges a connection that this process makes for a task, and notes it if it is refused.
+    pub async fn route(&self, host: &Host, is_tls: bool) -> Result<Route, NoRoute> {
+        let variables: Environment = self.inherited.iter().chain(&self.env).cloned().collect();
+        let proxies = UserProxies::of(&variables);
+        let proxy = proxies.for_host(host, is_tls);
+        Client { env: self.clone(), own: Vec::new(), proxies, supervisor: None }
+            .route(host, proxy)
+            .await
+    }
+}
+
+impl Client {
+    fn network(&self) -> &Network {
+        &self.env.network
+    }
+
+    /// `proxy` is the user's own for that host, if they have one.
+    async fn route(&self, host: &Host, proxy: Option<UserProxy>) -> Result<Route, NoRoute> {
+        let port = host.port().unwrap_or_default();
+        let mut reach = self.known_reach(host).await;
+        if reach < Some(Reach::Any) && host.is_local() && listeners::is_closed(port) {
+            return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
+        } else if reach.is_none() && self.network().shared.mode == NetworkMode::Off {
+            return Err(self.deny(Denial::Offline(named(host))));
+        }
+        // A name that is not allowed is never resolved, since the query would carry it out.
+        let is_new = reach.is_none();
+        reach = reach.or(self.network().learning.as_ref().map(|learning| learning.reach));
+        let reach = match reach {
+            Some(reach) => reach,
+            None => self.find_reach(host).await?,
+        };
+        let addresses = match resolve(host).await {
+            // Where a proxy is the only way out, it alone can resolve names.
+            Err(_) if proxy.is_some() => Vec::new(),
+            addresses => addresses?,
+        };
+        for address in &addresses {
+            match Reach::needed_for(address.ip()) {
+                needed if needed <= reach => {}
+                Reach::Any => self.require(&Host::at(address.ip(), port)).await?,
+                _ => self.require(host).await?,
+            }
+        }
+        if is_new && addresses.iter().all(|it| Reach::needed_for(it.ip()) <= reach) {
+            self.network().learn(host).await;
+        }
+        Ok(proxy.map_or(Route::Direct(addresses), Route::Proxied))
+    }
+
+    /// What is allowed without running or asking anything.
+    async fn known_reach(&self, host: &Host) -> Option<Reach> {
+        let network = self.network();
+        match network.shared.mode {
+            _ if covers(&self.own, host) => return Some(Reach::Any),
+            NetworkMode::Open => return Some(Reach::Any),
+            NetworkMode::Off => return None,
+            NetworkMode::Hosts(_) => {}
+        }
+        let listed = network.is_listed(host).await.then(|| Reach::of_listed(host));
+        if listed.is_some() && host.is_local() {
+            return listed;
+        }
+        let mut reach = listed.max(network.shared.registries.reach(host, &self.env).await);
+        if reach.is_none() {
+            let is_unconfined = self.env.mode == SandboxMode::DangerFullAccess;
+            let is_learned =
+                is_unconfined || covers(&network.consult(|it| it.learned()).await, host);
+            reach = is_learned.then_some(Reach::Public);
+        }
+        reach
+    }
+
+    /// Asks the package tools that are running, waits for the base's check, and asks a person.
+    async fn find_reach(&self, host: &Host) -> Result<Reach, NoRoute> {
+        let shared = &self.network().shared;
+        if !self.env.denials.all().contains(&Denial::Host(named(host))) {
+            shared.registries.ask_running_tools(self).await;
+            let mut learners = shared.learners.subscribe();
+            let deadline = tokio::time::Instant::now() + LEARNING_WAIT;
+            loop {
+                let may_be_learned = *learners.borrow_and_update() > 0 && !host.is_local();
+                if let Some(reach) = self.known_reach(host).await {
+                    return Ok(reach);
+                } else if !may_be_learned || tokio::time::Instant::now() > deadline {
+                    break;
+                }
+                tokio::time::timeout(Duration::from_millis(200), learners.changed()).await.ok();
+            }
+        }
+        self.require(host).await.map(|()| Reach::of_listed(host))
+    }
+
+    /// Passes if the user has listed `host`, or allows it now.
+    async fn require(&self, host: &Host) -> Result<(), NoRoute> {
+        let (network, named) = (self.network(), named(host));
+        if network.is_listed(host).await {
+            return Ok(());
+        }
+        let mut answers = network.shared.answers.lock().await;
+        let is_allowed = match (answers.get(&named), &network.shared.authority) {
+            (Some(answer), _) => *answer,
+            (None, Some(authority)) => authority.ask(&named).await,
+            (None, None) => false,
+        };
+        answers.insert(named.clone(), is_allowed);
+        if is_allowed { Ok(()) } else { Err(self.deny(Denial::Host(named))) }
+    }
+
+    fn deny(&self, denial: Denial) -> NoRoute {
+        self.env.denials.note(denial.clone());
+        NoRoute::Denied(denial)
+    }
+}
+
+/// As a person would list it: a web site by its name alone.
+fn named(host: &Host) -> Host {
+    let is_site = Reach::of_listed(host) != Reach::Any && matches!(host.port(), Some(80 | 443));
+    host.with_port(host.port().filter(|_| !is_site))
+}
+
+async fn resolve(host: &Host) -> io::Result<Vec<SocketAddr>> {
+    let port = host.port().unwrap_or_default();
+    if host.is_local() {
+        let addresses = [IpAddr::from(Ipv4Addr::LOCALHOST), std::net::Ipv6Addr::LOCALHOST.into()];
+        return Ok(addresses.map(|address| (address, port).into()).into());
+    }
+    Ok(tokio::net::lookup_host((host.name(), port)).await?.collect())
+}

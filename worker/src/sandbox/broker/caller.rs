@@ -1,0 +1,102 @@
+//! The thread that waits in a system call, as seen through `/proc`.
+
+use std::ffi::{CStr, OsStr};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use libc::{AT_FDCWD, seccomp_notif};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+
+pub struct Caller {
+    pub notice: seccomp_notif,
+    folder: PathBuf,
+}
+
+pub fn errno(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
+
+/// A path by which we can reach what `file` is, whatever has been renamed since.
+pub fn path_to(file: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+impl Caller {
+    pub fn of(notice: seccomp_notif) -> Self {
+        Self { notice, folder: format!("/proc/{}", notice.pid).into() }
+    }
+
+    pub fn call(&self) -> (libc::c_long, [u64; 6]) {
+        (self.notice.data.nr.into(), self.notice.data.args)
+    }
+
+    pub fn entry(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    pub fn descriptor(&self, number: u64) -> PathBuf {
+        self.entry(&format!("fd/{}", number as i32))
+    }
+
+    /// The value of a line in one of its files, such as `status`.
+    pub fn field(&self, file: &str, name: &str) -> Option<String> {
+        let text = fs::read(self.entry(file)).ok()?;
+        let text = String::from_utf8_lossy(&text);
+        text.lines()
+            .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
+    }
+
+    pub fn read(&self, address: u64, length: usize) -> Result<Vec<u8>, Errno> {
+        let mut bytes = vec![0; length];
+        let memory = File::open(self.entry("mem")).map_err(errno)?;
+        memory.read_exact_at(&mut bytes, address).map_err(|_| Errno::FAULT)?;
+        Ok(bytes)
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+        let memory = File::options().write(true).open(self.entry("mem")).map_err(errno)?;
+        memory.write_all_at(bytes, address).map_err(|_| Errno::FAULT)
+    }
+
+    pub fn name(&self, address: u64) -> Result<PathBuf, Errno> {
+        let mut bytes = [0; libc::PATH_MAX as usize];
+        let memory = File::open(self.entry("mem")).map_err(errno)?;
+        let count = memory.read_at(&mut bytes, address).map_err(|_| Errno::FAULT)?;
+        let name = CStr::from_bytes_until_nul(&bytes[..count]).map_err(|_| Errno::NAMETOOLONG)?;
+        Ok(OsStr::from_bytes(name.to_bytes()).into())
+    }
+
+    /// What `name` means to the caller, relative to its descriptor `folder`. An empty one is `folder`.
+    pub fn find(&self, folder: u64, name: &Path, follows: bool) -> Result<OwnedFd, Errno> {
+        let start =
+            if folder as i32 == AT_FDCWD { self.entry("cwd") } else { self.descriptor(folder) };
+        let is_empty = name.as_os_str().is_empty();
+        let path = match (name.strip_prefix("/proc/self"), name.strip_prefix("/dev/fd")) {
+            _ if is_empty => start,
+            (Ok(rest), _) => self.folder.join(rest),
+            (_, Ok(rest)) => self.folder.join("fd").join(rest),
+            _ => start.join(name),
+        };
+        let last = if follows || is_empty { OFlags::empty() } else { OFlags::NOFOLLOW };
+        rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC | last, Mode::empty())
+    }
+
+    /// Its very descriptor. Docker's default profile refuses this.
+    pub fn borrow(&self, number: u64) -> Result<OwnedFd, Errno> {
+        let open = |id: Option<i32>| {
+            rustix::process::pidfd_open(
+                id.and_then(Pid::from_raw).ok_or(Errno::SRCH)?,
+                PidfdFlags::empty(),
+            )
+        };
+        let process = open(Some(self.notice.pid as i32))
+            .or_else(|_| open(self.field("status", "Tgid").and_then(|id| id.parse().ok())))?;
+        rustix::process::pidfd_getfd(process, number as i32, PidfdGetfdFlags::empty())
+    }
+}
