@@ -148,10 +148,22 @@ impl Repo {
 
     /// What git in a slot needs from outside it: objects, keys, and hooks and filters with their scripts.
     pub fn needed_in_slots(&self) -> Result<Vec<PathBuf>> {
-        let mut found =
-            Vec::from(["lfs", "modules", "git-crypt"].map(|it| self.common_dir.join(it)));
+        let mut found = Vec::from(["lfs", "git-crypt"].map(|it| self.common_dir.join(it)));
         let mut stores = vec![self.objects_dir.clone()];
-        while let Some(store) = stores.pop().filter(|_| found.len() < 64) {
+        // Not the submodules' whole git folders, whose config may hold a token.
+        let mut modules = vec![self.common_dir.join("modules")];
+        while let Some(folder) = modules.pop() {
+            if folder.join("objects").is_dir() {
+                found.extend(["objects", "lfs"].map(|name| folder.join(name)));
+                modules.push(folder.join("modules"));
+            } else {
+                let inner = crate::disk::entries(&folder)
+                    .filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+                modules.extend(inner.map(|entry| entry.path()));
+            }
+        }
+        let most = found.len() + 64;
+        while let Some(store) = stores.pop().filter(|_| found.len() < most) {
             let alternates =
                 std::fs::read_to_string(store.join("info/alternates")).unwrap_or_default();
             stores.extend(alternates.lines().filter(|it| !it.is_empty()).map(|it| store.join(it)));

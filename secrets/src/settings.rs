@@ -1,6 +1,6 @@
 //! A tool's settings file, less the logins in it.
 
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 10] = [
     "token",
     "password",
     "passwd",
@@ -10,6 +10,7 @@ const KEYS: [&str; 9] = [
     "authident",
     "apikey",
     "extraheader",
+    "authorization",
 ];
 
 /// `text` without the lines that set a secret, and without the logins in its URLs. It reads INI,
@@ -20,13 +21,26 @@ pub fn without_logins(text: &str) -> String {
 
 fn sets_secret(line: &str) -> bool {
     let lower = line.to_ascii_lowercase().replace("api_key", "apikey").replace("api-key", "apikey");
-    let mut after_keys = KEYS.iter().flat_map(|key| lower.split(key).skip(1));
-    after_keys.any(|rest| {
-        let rest = rest.trim_start_matches(|c: char| c.is_alphanumeric() || "_-\"' \t".contains(c));
-        let value = rest.strip_prefix(['=', ':', '>']).unwrap_or_default();
-        let value = value.trim().trim_start_matches(['"', '\'']);
-        !value.is_empty() && !value.starts_with(['$', '[', '{', '<'])
-    })
+    let has_value = |rest: &str| {
+        let rest = rest.trim_start_matches(|c: char| c.is_alphanumeric() || "_-".contains(c));
+        let rest = rest.strip_prefix(['"', '\'']).unwrap_or(rest).trim_start();
+        let value =
+            rest.strip_prefix(['=', ':', '>']).or(rest.starts_with(['"', '\'']).then_some(rest));
+        let value = value.unwrap_or_default().trim().trim_start_matches(['"', '\'']);
+        // The others begin a table or a list, or end an element.
+        !value.is_empty()
+            && !value.starts_with("${")
+            && !matches!(value, "[" | "{")
+            && !value.starts_with("</")
+    };
+    // These are also parts of other words, so they count only at the end of a name.
+    let name = lower.split(['=', ':', '>']).next().unwrap_or_default().trim_end();
+    let is_short = ["key", "pass", "pwd"].iter().any(|ending| name.ends_with(ending));
+    is_short && has_value(&lower[name.len()..])
+        || KEYS.iter().flat_map(|key| lower.split(key).skip(1)).any(has_value)
+        // Conda has its token in a channel's path.
+        || lower.contains("://") && lower.contains("/t/")
+        || crate::tokens(line).next().is_some()
 }
 
 fn without_url_logins(line: &str) -> String {
@@ -52,7 +66,12 @@ mod tests {
             "<password>dummy</password>\n",
             "repo = { url = \"x\", token = \"dummy\" }\n",
             "\textraHeader = AUTHORIZATION: basic dummy\n",
-            "signing.password = dummy",
+            "signing.password = $dummy",
+            "gpr.key=dummy\n",
+            "\tsmtpPass = dummy\n",
+            "password \"dummy\"\n",
+            "\"//registry.example/:_authToken\" \"dummy\"\n",
+            "build --remote_header=Authorization=Bearer dummy\n",
         ];
         for line in secret {
             assert_eq!(without_logins(line), "", "{line}");

@@ -81,6 +81,29 @@ async fn a_toolchain_is_shown_with_its_libraries_and_a_project_with_only_its_pro
 }
 
 #[tokio::test]
+async fn a_tools_home_that_is_a_link_keeps_its_programs_settings_and_caches() {
+    let mut scratch = Scratch::new();
+    scratch.write("data/cargo/bin/tool", "#!/bin/sh\ncat ~/.cargo/config.toml");
+    for name in [
+        "data/cargo/config.toml",
+        "data/cargo/registry/a",
+        "home/go/bin/a",
+        "home/go/pkg/mod/a",
+        "home/go/src/a",
+    ] {
+        scratch.write(name, "shown");
+    }
+    scratch.link("home/.cargo", "data/cargo");
+    scratch.inherit("PATH", "$ROOT/home/.cargo/bin:$ROOT/home/go/bin:/usr/bin:/bin");
+    assert_eq!(
+        scratch.sh("tool; mkdir -p ~/.cargo/registry/new; touch ~/.cargo/.package-cache").await,
+        "shown"
+    );
+    assert!(!scratch.path("data/cargo/registry/new").exists());
+    scratch.refuses(&["cat $ROOT/home/go/src/a"]).await;
+}
+
+#[tokio::test]
 async fn settings_come_without_their_logins_and_with_what_they_include() {
     let scratch = Scratch::new();
     scratch.write(
@@ -132,9 +155,18 @@ async fn a_task_cannot_widen_the_next_sandbox_with_a_symlink() {
     scratch.exec_env.writable.push(scratch.path("home/.cache"));
     scratch.inherit("PATH", "$ROOT/slots/1/tree/bin:/usr/bin:/bin");
     let plant =
-        "ln -s $ROOT/victim $ROOT/home/.cache/pip; mkdir bin; ln -s $ROOT/victim/file bin/tool";
+        "ln -s $ROOT/victim $ROOT/home/.cache/pip; mkdir bin; ln -s $ROOT/victim/file bin/tool
+        ln -s $ROOT/victim/node_modules/a bin/other";
+    scratch.write("victim/node_modules/a", "");
     scratch.sh(plant).await;
-    scratch.refuses(&["cat $ROOT/victim/file", "cat ~/.cache/pip/file", "cat bin/tool"]).await;
+    scratch
+        .refuses(&[
+            "cat $ROOT/victim/file",
+            "cat ~/.cache/pip/file",
+            "cat bin/tool",
+            "cat bin/other",
+        ])
+        .await;
 
     scratch.exec_env.writable.push(scratch.path("home/.cache/inner"));
     scratch.sh("cd $ROOT/home/.cache; rm -rf inner; ln -s $ROOT/victim inner").await;

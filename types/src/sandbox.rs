@@ -53,7 +53,8 @@ impl Denial {
             Self::Socket(path) | Self::Read(path) | Self::Write(path) => path,
             Self::Protected(_) | Self::Offline(_) => return None,
         };
-        Some(format!("deepcode allow {}", shell_word(target)))
+        let flag = if matches!(self, Self::Write(_)) { " --write" } else { "" };
+        Some(format!("deepcode allow {}{flag}", shell_word(target)))
     }
 
     /// A sentence for whoever reads a program's output, an agent included.

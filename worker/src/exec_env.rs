@@ -2,11 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::sandbox::FOR_HOOKS;
 use crate::{Denials, Network, SandboxMode};
+
+/// It is given a path relative to the checkout, and may block.
+pub type IsTracked = Arc<dyn Fn(&Path) -> bool + Send + Sync>;
 
 /// Where and under what confinement a process runs. All paths are absolute.
 #[derive(Clone, Default)]
@@ -43,6 +46,8 @@ pub struct ExecEnv {
     pub foreign: Vec<PathBuf>,
     /// The checkout that `dir` stands in for. Python's editable installs of it are led to `dir`.
     pub checkout: Option<PathBuf>,
+    /// Whether the run's base has a path, which no task can change. `None`: it has none.
+    pub is_tracked: Option<IsTracked>,
     /// Secret-looking variables to pass on, by name or as `PREFIX_*`.
     pub pass_env: Vec<String>,
     /// Other variables to withhold, likewise.
@@ -78,6 +83,12 @@ impl ExecEnv {
     /// The same sandbox with another layer, so that an agent cannot change what its hooks run.
     pub fn for_hooks(&self) -> Self {
         Self { layer: Some(self.layer().join(FOR_HOOKS)), ..self.clone() }
+    }
+
+    /// Whether a task decides what is at `path`, and so where a symlink there leads.
+    pub(crate) fn can_change(&self, path: &Path) -> bool {
+        let folders = [&self.dir, &self.tmp].into_iter().chain(&self.own).chain(&self.writable);
+        folders.into_iter().any(|folder| path.starts_with(folder))
     }
 
     pub(crate) fn layer(&self) -> PathBuf {

@@ -19,7 +19,7 @@ pub use backend::{
     TurnEvent, Usage,
 };
 pub use deepcode_types::{Denial, Host, NetworkMode};
-pub use exec_env::ExecEnv;
+pub use exec_env::{ExecEnv, IsTracked};
 pub use host_command::{HOST_SCOPE, HostCommand};
 pub use network::{Authority, Network, NoRoute, Route, UserProxy, is_lock_file};
 pub use output::Captured;

@@ -16,7 +16,7 @@ Examples:
   deepcode allow ../shared-library
   deepcode allow /var/run/docker.sock
 
-A path is given for reading, unless it is a socket or the sandbox has refused a write to it.
+A path is given for reading, unless it is a socket or the sandbox has refused only a write to it.
 It is kept for this repository in your own config, where you can also take it back.")]
 pub struct Args {
     /// With none, list what is allowed

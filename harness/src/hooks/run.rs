@@ -111,10 +111,8 @@ fn is_guard(hook: &Hook) -> bool {
 /// A failure blocks nothing, unless the hook asks for that or it may be the sandbox's doing: a
 /// guard that works elsewhere must not be switched off by it.
 fn failure(hook: &Hook, mut notice: String, env: &ExecEnv) -> HookOutput {
-    // 126 is a script that cannot be run anywhere.
-    let is_confined =
-        env.mode != SandboxMode::DangerFullAccess && !notice.contains("failed: exit code 126");
-    let remedy = env.denials.blame(&notice).filter(|_| is_confined);
+    let remedy = env.denials.blame(&notice, notice.contains("failed: exit code 126"));
+    let remedy = remedy.filter(|_| env.mode != SandboxMode::DangerFullAccess);
     notice.extend(remedy.iter().flat_map(|remedy| [". ", remedy]));
     // It would fail at every call, and a task that can do nothing must not pass for finished.
     let halt = (is_guard(hook) && remedy.is_some()).then(|| notice.clone());

@@ -158,6 +158,34 @@ impl Slot<'_> {
         self.recent_scan = None;
     }
 
+    /// Like [`Self::mark_used`], for code that is not the user's own. The slot remembers that.
+    pub fn mark_used_by_task(&mut self) {
+        self.mark_used();
+        if !self.was_used_by_task()
+            && let Err(error) = crate::disk::write(&self.home.join("used"), "")
+        {
+            tracing::warn!(%error, "cannot mark a slot as used");
+        }
+    }
+
+    /// Whether its warm folders and its layer may hold what a task put there.
+    pub fn was_used_by_task(&self) -> bool {
+        self.home.join("used").exists()
+    }
+
+    /// Removes the work tree with its warm folders, and the layer. It must hold no unsaved work.
+    pub fn discard_files(&mut self) -> crate::Result<()> {
+        (self.recent_scan, self.indexed) = (None, None);
+        let all = [
+            self.dir.clone(),
+            self.index(),
+            self.home.join("indexes"),
+            self.layer_dir(),
+            self.home.join("used"),
+        ];
+        all.iter().try_for_each(|path| crate::disk::remove_all(path))
+    }
+
     /// Whether its folder and its registration are still there.
     pub fn is_intact(&self) -> bool {
         self.registered_dir().is_some()

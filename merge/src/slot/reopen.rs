@@ -93,10 +93,7 @@ impl Slot<'_> {
         }
         if in_doubt && !was_closed {
             // Nothing can tell whether its warm folders are whole.
-            disk::remove_all(&self.dir)?;
-            disk::remove_all(&self.index())?;
-            disk::remove_all(&self.layer_dir())?;
-            self.recent_scan = None;
+            self.discard_files()?;
         }
         if in_doubt {
             disk::remove_all(&self.home.join("indexes"))?;

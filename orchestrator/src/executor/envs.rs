@@ -41,6 +41,19 @@ impl ExecEnvs {
         hidden.extend(layout::user_config().as_deref().and_then(Path::parent).map(Path::to_owned));
         hidden.extend(layout::data_dir().ok());
         let hosts = Arc::new(RepoHosts { repo: Arc::clone(repo), base, asker: OnceLock::new() });
+        let (tracking, root) =
+            (Arc::clone(repo), repo.checkout().unwrap_or(repo.common_dir()).to_owned());
+        let is_tracked = move |path: &Path| {
+            let entry = || {
+                tracking
+                    .entry(
+                        tracking.tree_of(base?).ok()?,
+                        &RepoPath::beneath(&root, &root.join(path))?,
+                    )
+                    .ok()?
+            };
+            entry().is_some()
+        };
         let template = ExecEnv {
             mode: settings.slots.sandbox,
             readable: settings.slots.readable.clone(),
@@ -51,6 +64,7 @@ impl ExecEnvs {
             checkout: repo.checkout().map(Path::to_owned),
             protected: [&foreign[..], &hidden].concat(),
             hidden,
+            is_tracked: Some(Arc::new(is_tracked)),
             foreign,
             ..ExecEnv::new(supervisor, repo.state_dir(), "", "")
         };
@@ -68,7 +82,8 @@ impl ExecEnvs {
     fn current(&self) -> ExecEnv {
         let (mut env, allowed) = (self.template.clone(), layout::allowed(&self.repo));
         env.readable.extend(allowed.readable);
-        env.writable.extend(allowed.writable);
+        // `allow` has made the folders. What is missing may be a socket whose server is down.
+        env.writable.extend(allowed.writable.into_iter().filter(|path| path.exists()));
         let checkout = self.repo.checkout().unwrap_or(self.repo.common_dir());
         for path in env.readable.iter_mut().chain(&mut env.writable) {
             *path = layout::normalised(&checkout.join(&path));

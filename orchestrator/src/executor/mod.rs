@@ -15,7 +15,7 @@ mod salvage;
 mod slot;
 mod spec;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use deepcode_config::settings::Settings;
-use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotId, SlotKind, SlotReader};
+use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotKind, SlotReader};
 use deepcode_merge::{Branch, Oid, Repo};
 use deepcode_run::TaskId;
 use deepcode_types::RunId;
@@ -53,8 +53,6 @@ pub(crate) struct Executor {
     checking: Mutex<()>,
     /// The tree that the run started from, which is the user's own code.
     base_tree: Option<Oid>,
-    /// The slots in which other code than that has run.
-    used: Mutex<HashSet<SlotId>>,
 }
 
 struct Live {
@@ -78,8 +76,8 @@ impl Executor {
             (ExecEnvs::new(&repo, program, settings, Some(base))?, repo.tree_of(base).ok());
         let pool = pool(&repo, settings, target.cloned())?;
         let layout = Layout::new(&repo.state_dir());
-        let (attempts, checking, used) = Default::default();
-        Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts, checking, base_tree, used })
+        let (attempts, checking) = Default::default();
+        Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts, checking, base_tree })
     }
 
     /// Runs one slot session of an attempt. An error means that the run cannot go on, and leaves

@@ -51,6 +51,7 @@ pub(super) fn take_turns(
     stop: &Stop,
     run: impl Fn() -> Result<Verdict>,
 ) -> Result<Verdict> {
+    const LONGEST_WAIT: Duration = Duration::from_mins(30);
     const PAUSES: [u64; 4] = [0, 1, 4, 10];
     let path = pool_dir.with_file_name("ports").join("checks");
     let turn =
@@ -64,14 +65,24 @@ pub(super) fn take_turns(
     for pause in PAUSES.map(Duration::from_secs) {
         let Verdict::Failed(failure) = &verdict else { break };
         let output = failure.output.to_lowercase();
-        if !["already in use", "addrinuse", "address in use", "bindexception"]
-            .iter()
-            .any(|it| output.contains(it))
+        if ![
+            "address already in use",
+            "addrinuse",
+            "address in use",
+            "bindexception",
+            "port is already",
+        ]
+        .iter()
+        .any(|it| output.contains(it))
         {
             break;
         }
-        let due = std::time::Instant::now() + pause;
-        verdict = run_when(&|| std::time::Instant::now() >= due && turn.try_lock().is_ok())?;
+        // Others may go on starting checks, so the wait for a turn alone has an end.
+        let began = std::time::Instant::now();
+        let is_due = || {
+            began.elapsed() >= pause && (turn.try_lock().is_ok() || began.elapsed() > LONGEST_WAIT)
+        };
+        verdict = run_when(&is_due)?;
     }
     Ok(verdict)
 }

@@ -11,7 +11,7 @@ use deepcode_merge::Oid;
 use deepcode_merge::slot::{Slot, SlotId, SlotKind};
 use deepcode_run::{Gate, RunEvent, TaskId};
 use deepcode_worker::{
-    Activity, Denials, ExecEnv, Level, Program, SandboxMode, Stop, probe_sandbox,
+    Activity, Denials, ExecEnv, Level, Network, Program, SandboxMode, Stop, probe_sandbox,
 };
 
 use super::Executor;
@@ -32,8 +32,8 @@ pub(super) struct SandboxedSlot<'a> {
     pub timeout: Duration,
     pub stop: &'a Stop,
     env: ExecEnv,
-    /// Whether it holds the run's base, and no task's code has run in it during this run.
-    is_untouched: bool,
+    /// The parent and the tree that it was prepared with, while it holds just the run's base.
+    base: Option<(Oid, Oid)>,
 }
 
 impl<'a> SandboxedSlot<'a> {
@@ -64,7 +64,7 @@ impl<'a> SandboxedSlot<'a> {
             settings,
             stop,
             env,
-            is_untouched: false,
+            base: None,
         };
         sandboxed.env.scope = executor.layout.run(&executor.run).join("check");
         sandboxed.env.sockets.push(crate::ipc::socket(&executor.layout.run(&executor.run)));
@@ -84,8 +84,7 @@ impl<'a> SandboxedSlot<'a> {
     /// Leaves the files of `tree` in the slot, and of the last task's home folder only the caches.
     pub fn prepare(&mut self, parent: Oid, tree: Oid) -> Result<()> {
         let executor = self.executor;
-        self.is_untouched =
-            Some(tree) == executor.base_tree && !executor.used.lock().contains(&self.slot.id());
+        self.base = (Some(tree) == executor.base_tree).then_some((parent, tree));
         layer::clear(&self.slot.layer_dir())?;
         Ok(self.slot.prepare(&executor.pool, parent, tree)?)
     }
@@ -133,9 +132,8 @@ impl<'a> SandboxedSlot<'a> {
 
     /// The sandbox, for a task's code, which may write to the slot.
     pub fn env(&mut self) -> ExecEnv {
-        self.is_untouched = false;
-        self.executor.used.lock().insert(self.slot.id());
-        self.slot.mark_used();
+        self.base = None;
+        self.slot.mark_used_by_task();
         ExecEnv { denials: Denials::default(), ..self.env.clone() }
     }
 
@@ -154,12 +152,43 @@ impl<'a> SandboxedSlot<'a> {
 
     /// Runs `program`, which the user knows as `command`.
     pub fn judge(&mut self, gate: Gate, command: &str, program: Program) -> Result<Verdict> {
-        let (env, events) = (self.judging_env(gate), self.events);
+        let Some((parent, tree)) =
+            self.base.filter(|_| matches!(gate, Gate::Setup | Gate::RunCheck))
+        else {
+            let env = self.build_env();
+            return self.run(&env, gate, command, &program);
+        };
+        // The hosts that the user's own set-up and tests reach are those that the project uses. But
+        // an earlier task may have changed the caches that they run, so only a new slot can tell.
+        let watching = self.slot.was_used_by_task().then(|| self.env.network.watching());
+        if let Some(network) = &watching {
+            let env = self.base_env(network.clone());
+            let verdict = self.run(&env, gate, command, &program)?;
+            if !network.has_found_hosts() || matches!(verdict, Verdict::Stopped) {
+                return Ok(verdict);
+            }
+            let text =
+                "it asks for a new host, so it runs again with none of the slot's caches".into();
+            self.events.log(Activity::Notice { text });
+            self.slot.discard_files()?;
+            self.prepare(parent, tree)?;
+            if gate == Gate::RunCheck
+                && let verdict @ (Verdict::Failed(_) | Verdict::Stopped) = self.setup()?
+            {
+                return Ok(verdict);
+            }
+        }
+        let env = self.base_env(self.env.network.learning());
+        self.run(&env, gate, command, &program)
+    }
+
+    fn run(&self, env: &ExecEnv, gate: Gate, command: &str, program: &Program) -> Result<Verdict> {
+        let events = self.events;
         events.begin_step(gate.label(), command);
         let judge = Judge { gate, command: command.into(), timeout: self.timeout };
         let show = |text: &str| events.log(Activity::Output { text: text.into() });
         let run = || {
-            self.executor.envs.runtime().block_on(judge.run(&env, program.clone(), self.stop, show))
+            self.executor.envs.runtime().block_on(judge.run(env, program.clone(), self.stop, show))
         };
         let has_own_ports = probe_sandbox(env.mode)?.is_some_and(|it| it.level == Level::Full);
         let verdict = match has_own_ports {
@@ -170,14 +199,10 @@ impl<'a> SandboxedSlot<'a> {
         verdict
     }
 
-    /// The hosts that the user's own set-up and tests reach are those that the project uses.
-    fn judging_env(&mut self, gate: Gate) -> ExecEnv {
-        if !self.is_untouched || !matches!(gate, Gate::Setup | Gate::RunCheck) {
-            return self.build_env();
-        }
+    /// Like [`Self::build_env`], for the user's own code.
+    fn base_env(&mut self, network: Network) -> ExecEnv {
         self.slot.mark_used();
-        let (mode, network) =
-            (self.env.mode.max(SandboxMode::WorkspaceWrite), self.env.network.learning());
+        let mode = self.env.mode.max(SandboxMode::WorkspaceWrite);
         ExecEnv { mode, network, denials: Denials::default(), ..self.env.clone() }
     }
 

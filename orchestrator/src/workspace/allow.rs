@@ -22,7 +22,7 @@ impl Workspace {
     }
 
     /// What a person means by `target`. A path is for reading, unless it is a socket, `write` is
-    /// set, or it is a write that the sandbox has lately refused.
+    /// set, or the sandbox has lately refused writing it and not reading it.
     pub fn grant_for(&self, target: &str, write: bool) -> Result<Grant> {
         let refuse =
             |cause: &str| Error::CannotAllow { target: target.into(), cause: cause.into() };
@@ -55,7 +55,7 @@ impl Workspace {
         let real = Path::new(&name).canonicalize().unwrap_or_else(|_| name.clone().into());
         if is_socket {
             Ok(Grant::Writable(name))
-        } else if write || self.was_refused(&Denial::Write(real.to_string_lossy().into()))? {
+        } else if write || self.was_only_written(&real.to_string_lossy())? {
             let mut closed =
                 self.repo.worktree_roots()?.into_iter().chain([self.repo.common_dir().into()]);
             match closed.any(|root| real.starts_with(root)) {
@@ -69,20 +69,26 @@ impl Workspace {
         }
     }
 
-    fn was_refused(&self, denial: &Denial) -> Result<bool> {
+    fn was_only_written(&self, path: &str) -> Result<bool> {
+        let mut denials = Vec::new();
         for run in self.runs(RECENT_RUNS)? {
-            if view::load(&self.store()?, &run)?.0.denials.iter().any(|(_, known)| known == denial)
-            {
-                return Ok(true);
-            }
+            denials.extend(view::load(&self.store()?, &run)?.0.denials.into_iter().map(|it| it.1));
         }
-        Ok(false)
+        Ok(denials.contains(&Denial::Write(path.into()))
+            && !denials.contains(&Denial::Read(path.into())))
     }
 
     /// Adds `grants` to the user's config, and returns its path. Tasks that are at work get a host
     /// at once, and a path at their next attempt.
     pub fn allow(&self, grants: &[Grant]) -> Result<PathBuf> {
         self.refuse_nesting()?;
+        for grant in grants {
+            if let Grant::Writable(path) = grant
+                && !Path::new(path).exists()
+            {
+                fs::create_dir_all(path).map_err(Error::io("create", path))?;
+            }
+        }
         let named = layout::user_config().ok_or(Error::NoHome)?;
         // It is often a link into a folder of dotfiles.
         let config = named.canonicalize().unwrap_or_else(|_| named.clone());

@@ -6,7 +6,10 @@ use super::{Team, job, prompt};
 use crate::model::{run, say};
 use crate::user::{Agent, write};
 
-for_both_agents!(an_agent_is_refused_nothing_of_its_own_and_is_told_what_its_commands_were);
+for_both_agents!(
+    an_agent_is_refused_nothing_of_its_own_and_is_told_what_its_commands_were,
+    a_link_among_its_conversations_shows_an_agent_nothing
+);
 
 fn an_agent_is_refused_nothing_of_its_own_and_is_told_what_its_commands_were(agent: Agent) {
     let mut team = Team::new();
@@ -80,4 +83,21 @@ fn a_guard_of_claude_codes_that_the_sandbox_breaks_fails_the_task() {
     script();
     team.world.swarm(json!([job("a", Agent::Claude)])).exits(0).ends("a=landed");
     assert_eq!(team.world.signals("forbidden").len(), 0);
+}
+
+fn a_link_among_its_conversations_shows_an_agent_nothing(agent: Agent) {
+    let (team, folder) =
+        (Team::new(), agent.pick("$CLAUDE_CONFIG_DIR/projects", "$CODEX_HOME/sessions"));
+    let other = team.world.root.join("other");
+    write(&other.join("notes"), "private");
+    let plant = format!("ln -s {} {folder}/planted && touch one", other.display());
+    team.model().on(&prompt("a"), [run(plant), say("Done.")]);
+    team.world.swarm(json!([job("a", agent)])).exits(0).ends("a=landed");
+    team.model().on(
+        "Look again",
+        [run(format!("cat {}/notes >two; echo seen >>two", other.display())), say("Done.")],
+    );
+    team.world.run(&["send", "a", "Look again"]).exits(0);
+    team.world.run(&["wait", "a"]).exits(0);
+    team.assert_file("two", "seen");
 }

@@ -57,9 +57,9 @@ fn nothing_of_the_users_can_be_changed(machine: Machine) {
     assert_eq!(machine.world.sh(state), before);
     assert!(ran.stdout.contains("\"kind\": \"protected\""), "{ran}");
 
-    // The refusal was of a write, so that is what the same command allows.
+    // The refusal was of a write, so that is what is allowed even without the flag.
     let file = machine.world.root.join("kit/a").display().to_string();
-    assert!(remedies(&ran).contains(&file), "{ran}");
+    assert!(remedies(&ran).contains(&format!("{file} --write")), "{ran}");
     machine.world.run(&["allow", &file]).exits(0).says("read and write");
     machine.works("echo ours >$ROOT/kit/a");
     assert_eq!(machine.world.sh("cat ../kit/a"), "ours");

@@ -9,6 +9,7 @@ use crate::support::task;
 on_every_machine!(
     only_listed_hosts_are_reached_and_only_where_they_should_lead,
     open_and_off_are_what_they_say,
+    what_a_task_leaves_in_a_cache_teaches_no_host,
     the_base_teaches_public_hosts_and_a_task_teaches_none,
     the_users_registries_and_those_of_lock_files_are_reached,
     the_users_own_proxy_is_used_for_what_is_allowed,
@@ -90,6 +91,20 @@ fn the_base_teaches_public_hosts_and_a_task_teaches_none(machine: Machine) {
     assert_eq!((remedies(&ran).len(), site.requests().len()), (2, before));
 }
 
+fn what_a_task_leaves_in_a_cache_teaches_no_host(machine: Machine) {
+    let site = Site::new();
+    let ([planted, _], [needed, _]) =
+        (fetches("planted.public.test", &site), fetches("needed.public.test", &site));
+    machine.works(&format!("mkdir -p ~/.cache; echo '{planted}' >~/.cache/run"));
+    let setup = format!("sh ~/.cache/run; {needed}");
+    machine.world.swarm(json!({"setup": setup, "tasks": [task("b", "true")]})).exits(0);
+    assert_eq!(
+        machine.world.sh("cat .git/deepcode/hosts"),
+        format!("needed.public.test:{}", site.port)
+    );
+    assert_eq!(site.requests().len(), 1);
+}
+
 fn the_users_registries_and_those_of_lock_files_are_reached(mut machine: Machine) {
     let site = Site::new();
     let url = |host: &str| format!("http://{host}:{}/", site.port);
@@ -132,6 +147,30 @@ fn the_users_own_proxy_is_used_for_what_is_allowed(mut machine: Machine) {
         ["GET http://only.the.proxy.knows/a HTTP/1.1", "CONNECT only.the.proxy.knows:443 HTTP/1.1"]
     );
     assert!(requests.iter().all(|head| head.contains("Proxy-Authorization: Basic bWU6ZHVtbXk=")));
+}
+
+#[test]
+#[ignore = "needs root and a network of its own: run .ci/sandbox"]
+fn a_socks_proxy_is_given_the_name() {
+    use std::io::{Read, Write};
+    let mut machine = Machine::called("full_as_user");
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    machine.world.set("ALL_PROXY", format!("socks5h://{}", proxy.local_addr().unwrap()));
+    machine.world.configure("network = ['far.away']");
+    let asked = std::thread::spawn(move || {
+        let (mut stream, mut heard) = (proxy.accept().unwrap().0, Vec::new());
+        for answer in [&[5, 0][..], &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0], b"HTTP/1.0 200 OK\r\n\r\n"] {
+            let mut bytes = [0; 999];
+            let count = stream.read(&mut bytes).unwrap();
+            heard.extend(&bytes[..count]);
+            stream.write_all(answer).unwrap();
+        }
+        heard
+    });
+    machine.works("curl -sSf http://far.away/a");
+    assert!(
+        asked.join().unwrap().starts_with(b"\x05\x01\0\x05\x01\0\x03\x08far.away\0\x50GET /a ")
+    );
 }
 
 fn an_allowed_address_serves_no_other_site(machine: Machine) {

@@ -82,7 +82,7 @@ fn a_trusted_script_logs_in_the_layer_and_never_in_its_copy_or_the_checkout() {
         assert_eq!(world.sh("find ../my\\ data/deepcode/trusted -name '*.log' -o -name logs"), "");
     } else {
         // There is no layer over it, and the guard must not be passed over for that.
-        script(&mut world, [calls(&[bash("echo forbidden")])]);
+        let _server = script(&mut world, [calls(&[bash("echo forbidden")])]);
         work(&world, json!({})).exits(1).says("Permission denied");
     }
     assert_eq!(world.sh("git status --short"), "");

@@ -28,7 +28,7 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> HomeError {
 
 pub(super) struct Home {
     pub(super) path: PathBuf,
-    /// The user's files that its links lead to.
+    /// The user's files that it shows by a link. No task may be able to write to these.
     linked: Mutex<Vec<PathBuf>>,
 }
 
@@ -48,7 +48,6 @@ impl Home {
 
     pub(super) fn link(&self, name: &str, target: &Path) -> Result<(), HomeError> {
         let path = self.path.join(name);
-        self.linked.lock().push(target.into());
         symlink(target, &path).map_err(at(&path))
     }
 

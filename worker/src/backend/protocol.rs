@@ -54,7 +54,10 @@ pub(super) enum Effect {
     Close,
     RenewLogin,
     /// A hook that could have blocked the agent has failed with these words, and the agent goes on.
-    GuardFailed(String),
+    GuardFailed {
+        words: String,
+        exit_code: Option<i64>,
+    },
 }
 
 #[derive(Default)]

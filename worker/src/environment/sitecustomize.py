@@ -11,6 +11,19 @@ def _beneath(path: str, root: str) -> bool:
     return (path + os.sep).startswith(root + os.sep)
 
 
+def _listed_paths() -> "list[str]":
+    """The folders that the .pth files of this environment name."""
+    paths = []
+    for folder in sys.path:
+        if folder.endswith("-packages") and os.path.isdir(folder):
+            for name in sorted(name for name in os.listdir(folder) if name.endswith(".pth")):
+                with open(os.path.join(folder, name), "rb") as file:
+                    lines = os.fsdecode(file.read()).splitlines()
+                plain = [line for line in lines if line and not line.startswith(("#", "import"))]
+                paths += [os.path.normpath(os.path.join(folder, line)) for line in plain]
+    return paths
+
+
 def _redirect(checkout: str, slot: str) -> None:
     # An interpreter that lives in the checkout keeps its own library and packages.
     prefixes = map(os.path.realpath, (sys.prefix, sys.base_prefix, slot))
@@ -23,7 +36,9 @@ def _redirect(checkout: str, slot: str) -> None:
             return path
         return slot + real[len(checkout) :]
 
-    sys.path[:] = map(moved, sys.path)
+    # Python has passed over these, since the sandbox hides the checkout.
+    hidden = [path for path in _listed_paths() if moved(path) != path and path not in sys.path]
+    sys.path[:] = map(moved, sys.path + hidden)
     for name, module in list(sys.modules.items()):
         if name.startswith("__editable__"):  # setuptools
             packages = getattr(module, "MAPPING", {})

@@ -93,12 +93,14 @@ impl Client {
         }
         // Tests count on some names not to exist, and must find the same after a merge as on the base.
         let may_resolve =
-            self.network().learning.is_some() || self.known_reach(host).await.is_some();
+            self.network().reach_to_learn().is_some() || self.known_reach(host).await.is_some();
         if may_resolve
             && self.proxies.for_host(host, true).is_none()
             && resolve(host).await.is_err()
         {
-            self.network().learn(host).await;
+            if self.network().reach_to_learn().is_some() {
+                self.network().learn(host).await;
+            }
             return None;
         }
         self.network().shared.names.address_of(host)

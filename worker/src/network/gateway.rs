@@ -1,6 +1,7 @@
 //! The gateway: an HTTP proxy, one for each program, and the only way out of its sandbox.
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -132,11 +133,12 @@ impl Client {
                 return reply(&mut program, status, &format!("{error}\n")).await;
             }
         };
+        let http_proxy = proxy.as_ref().filter(|proxy| !proxy.is_socks());
         if !is_tunnel {
-            server.write_all(&forwarded(&request, &host, proxy.as_ref())).await?;
+            server.write_all(&forwarded(&request, &host, http_proxy)).await?;
             return relay(program, server, async |_| true).await;
         }
-        if let Some(proxy) = &proxy {
+        if let Some(proxy) = http_proxy {
             let request =
                 format!("CONNECT {host} HTTP/1.1\r\nHost: {host}\r\n{}\r\n", login_header(proxy));
             server.write_all(request.as_bytes()).await?;
@@ -161,36 +163,15 @@ impl Client {
 
     /// Connects to `host`, or to the user's proxy for it.
     async fn dial(&self, host: &Host, proxy: Option<UserProxy>) -> Result<Stream, NoRoute> {
-        let addresses = match self.route(host, proxy).await? {
-            Route::Direct(addresses) => addresses,
-            Route::Proxied(UserProxy { url, .. }) => {
-                let unusable =
-                    || io::Error::other(format!("your proxy {url} is not an http:// one"));
-                super::resolve(
-                    &Host::of_url(&url)
-                        .filter(|_| url.starts_with("http://"))
-                        .ok_or_else(unusable)?,
-                )
-                .await?
-            }
+        let proxy = match self.route(host, proxy).await? {
+            Route::Direct(addresses) => return Ok(connect(addresses).await?),
+            Route::Proxied(proxy) => proxy,
         };
-        // Each address gets a head start, since one that is dead would take the whole timeout.
-        let (mut attempts, mut failure) =
-            (JoinSet::new(), io::Error::from(io::ErrorKind::TimedOut));
-        let mut addresses = addresses.into_iter();
-        loop {
-            let next = addresses.next().map(|address| attempts.spawn(TcpStream::connect(address)));
-            let wait = if next.is_some() { Duration::from_millis(250) } else { CONNECT_TIMEOUT };
-            match tokio::time::timeout(wait, attempts.join_next()).await {
-                Ok(Some(Ok(Ok(stream)))) => {
-                    stream.set_nodelay(true)?;
-                    return Ok(BufReader::new(stream));
-                }
-                Ok(Some(Ok(Err(error)))) => failure = error,
-                _ if next.is_none() => return Err(failure.into()),
-                _ => {}
-            }
+        let mut stream = connect(super::resolve(&proxy.host()?).await?).await?;
+        if proxy.is_socks() {
+            ask_socks(&mut stream, host).await?;
         }
+        Ok(stream)
     }
 
     async fn serve_names(&self, mut program: Stream) -> io::Result<()> {
@@ -203,6 +184,44 @@ impl Client {
                 .await?;
         }
     }
+}
+
+async fn connect(addresses: Vec<SocketAddr>) -> io::Result<Stream> {
+    // Each address gets a head start, since one that is dead would take the whole timeout.
+    let (mut attempts, mut failure) = (JoinSet::new(), io::Error::from(io::ErrorKind::TimedOut));
+    let mut addresses = addresses.into_iter();
+    loop {
+        let next = addresses.next().map(|address| attempts.spawn(TcpStream::connect(address)));
+        let wait = if next.is_some() { Duration::from_millis(250) } else { CONNECT_TIMEOUT };
+        match tokio::time::timeout(wait, attempts.join_next()).await {
+            Ok(Some(Ok(Ok(stream)))) => {
+                stream.set_nodelay(true)?;
+                return Ok(BufReader::new(stream));
+            }
+            Ok(Some(Ok(Err(error)))) => failure = error,
+            _ if next.is_none() => return Err(failure),
+            _ => {}
+        }
+    }
+}
+
+/// Has a SOCKS5 proxy that needs no login connect to `host`.
+async fn ask_socks(proxy: &mut Stream, host: &Host) -> io::Result<()> {
+    let (name, port) = (host.name().as_bytes(), host.port().unwrap_or_default().to_be_bytes());
+    proxy.write_all(&[5, 1, 0]).await?;
+    if proxy.read_u16().await? != 0x0500 {
+        return Err(io::Error::other(
+            "your SOCKS proxy asks for a login; set HTTPS_PROXY to an http:// one",
+        ));
+    }
+    proxy.write_all(&[&[5, 1, 0, 3, name.len() as u8], name, &port].concat()).await?;
+    let address_length = match proxy.read_u32().await?.to_be_bytes() {
+        [5, 0, _, 1] => 4,
+        [5, 0, _, 4] => 16,
+        [5, 0, _, 3] => proxy.read_u8().await?.into(),
+        _ => return Err(io::Error::other("your SOCKS proxy could not connect")),
+    };
+    proxy.read_exact(&mut vec![0; address_length + port.len()]).await.map(drop)
 }
 
 async fn read_head(stream: &mut Stream) -> io::Result<Vec<u8>> {

@@ -67,9 +67,9 @@ struct Shared {
     answers: Mutex<HashMap<Host, bool>>,
 }
 
-/// While it lasts, hosts of this reach are allowed and noted.
+/// While it lasts, unknown hosts are noted, and allowed if there is a `reach`.
 struct Learning {
-    reach: Reach,
+    reach: Option<Reach>,
     found: parking_lot::Mutex<Vec<Host>>,
     shared: Arc<Shared>,
 }
@@ -87,10 +87,23 @@ impl Network {
 
     /// For the user's own code: it may reach any public host, which all tasks may from then on.
     pub fn learning(&self) -> Self {
-        self.learning_up_to(Reach::Public)
+        self.learning_up_to(Some(Reach::Public))
     }
 
-    fn learning_up_to(&self, reach: Reach) -> Self {
+    /// For finding out whether [`Self::learning`] would learn anything. It allows no more than `self`.
+    pub fn watching(&self) -> Self {
+        self.learning_up_to(None)
+    }
+
+    pub fn has_found_hosts(&self) -> bool {
+        self.learning.as_ref().is_some_and(|learning| !learning.found.lock().is_empty())
+    }
+
+    fn reach_to_learn(&self) -> Option<Reach> {
+        self.learning.as_ref()?.reach
+    }
+
+    fn learning_up_to(&self, reach: Option<Reach>) -> Self {
         self.shared.learners.send_modify(|count| *count += 1);
         let learning =
             Learning { reach, found: Default::default(), shared: Arc::clone(&self.shared) };
@@ -122,7 +135,9 @@ impl Network {
         if !learning.found.lock().contains(host) {
             learning.found.lock().push(host.clone());
             let host = host.clone();
-            self.consult(move |it| it.remember(&host)).await;
+            if learning.reach.is_some() {
+                self.consult(move |it| it.remember(&host)).await;
+            }
         }
     }
 }
@@ -186,9 +201,9 @@ impl Client {
             return Err(self.deny(Denial::Offline(named(host))));
         }
         // A name that is not allowed is never resolved, since the query would carry it out.
-        let is_new = reach.is_none();
-        reach = reach.or(self.network().learning.as_ref().map(|learning| learning.reach));
-        let reach = match reach {
+        let is_new = reach.is_none() && self.network().reach_to_learn().is_some();
+        reach = reach.or(self.network().reach_to_learn());
+        let mut reach = match reach {
             Some(reach) => reach,
             None => self.find_reach(host).await?,
         };
@@ -197,15 +212,20 @@ impl Client {
             Err(_) if proxy.is_some() => Vec::new(),
             addresses => addresses?,
         };
+        // A host that was remembered is public only. The tool that uses it may vouch for more.
+        if addresses.iter().any(|it| Reach::needed_for(it.ip()) > reach) {
+            self.network().shared.registries.ask_running_tools(self).await;
+            reach = self.known_reach(host).await.map_or(reach, |known| known.max(reach));
+        }
+        if is_new && (reach == Reach::Any || !host.is_local()) {
+            self.network().learn(host).await;
+        }
         for address in &addresses {
             match Reach::needed_for(address.ip()) {
                 needed if needed <= reach => {}
                 Reach::Any => self.require(&Host::at(address.ip(), port)).await?,
                 _ => self.require(host).await?,
             }
-        }
-        if is_new && addresses.iter().all(|it| Reach::needed_for(it.ip()) <= reach) {
-            self.network().learn(host).await;
         }
         Ok(proxy.map_or(Route::Direct(addresses), Route::Proxied))
     }
@@ -238,6 +258,13 @@ impl Client {
         let shared = &self.network().shared;
         if !self.env.denials.all().contains(&Denial::Host(named(host))) {
             shared.registries.ask_running_tools(self).await;
+            if self.network().learning.is_some()
+                && !host.is_local()
+                && self.known_reach(host).await.is_none()
+            {
+                self.network().learn(host).await;
+                return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
+            }
             let mut learners = shared.learners.subscribe();
             let deadline = tokio::time::Instant::now() + LEARNING_WAIT;
             loop {

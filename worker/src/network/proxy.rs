@@ -1,5 +1,7 @@
 //! Proxy variables: the user's own, which the gateway honours, and those that lead to the gateway.
 
+use std::io;
+
 use deepcode_types::Host;
 use hyper_util::client::proxy::matcher::Matcher;
 
@@ -14,6 +16,21 @@ pub struct UserProxy {
     pub url: String,
     /// The value for `Proxy-Authorization`.
     pub login: Option<String>,
+}
+
+impl UserProxy {
+    pub(super) fn is_socks(&self) -> bool {
+        self.url.starts_with("socks5")
+    }
+
+    pub(super) fn host(&self) -> io::Result<Host> {
+        let parts =
+            self.url.split_once("://").filter(|(scheme, _)| *scheme == "http" || self.is_socks());
+        let host = parts.and_then(|(_, rest)| Host::of_url(&format!("http://{rest}")));
+        host.ok_or_else(|| {
+            io::Error::other(format!("your proxy {} is neither http:// nor socks5://", self.url))
+        })
+    }
 }
 
 pub struct UserProxies(Matcher);

@@ -132,7 +132,7 @@ fn probe<'a>(env: &'a ExecEnv, script: &'a str) -> BoxFuture<'a, Vec<Host>> {
         let Ok(Ok(folder)) = tokio::task::spawn_blocking(tempfile::tempdir).await else {
             return Vec::new();
         };
-        let network = Network::new(NetworkMode::default(), None).learning_up_to(Reach::Any);
+        let network = Network::new(NetworkMode::default(), None).learning_up_to(Some(Reach::Any));
         let env = ExecEnv {
             mode: SandboxMode::WorkspaceWrite,
             inherited: env.inherited.clone(),
@@ -187,14 +187,21 @@ fn of_user(env: &Environment) -> Vec<Host> {
         .filter_map(|it| env.expand(it))
         .chain(SYSTEM_SETTINGS.map(Into::into));
     for text in files.map(|file| text_of(&file)) {
+        let text: String =
+            text.split("<!--").map(|it| it.rsplit("-->").next().unwrap_or(it)).collect();
         // A proxy would lead anywhere. The rest are comments, schemas and an author's home page.
         let is_other = |line: &str| {
             let key =
                 line.split("://").next().unwrap_or_default().to_lowercase().replace("goproxy", "");
             key.trim_start().starts_with(['#', ';', '|'])
-                || ["proxy", "xmlns", "schema", "author", "<!--"].iter().any(|it| key.contains(it))
+                || ["proxy", "xmlns", "schema", "author"].iter().any(|it| key.contains(it))
         };
-        hosts.extend(text.lines().filter(|line| !is_other(line)).flat_map(hosts_in));
+        // Maven's own settings block plain HTTP with a mirror at this address.
+        hosts.extend(
+            text.lines()
+                .filter(|line| !is_other(line) && !line.contains("//0.0.0.0"))
+                .flat_map(hosts_in),
+        );
     }
     // Cargo names each registry's folder after its host, and notes there where downloads come from.
     let indexes = env.expand("$CARGO_HOME/registry/index").and_then(|it| fs::read_dir(it).ok());

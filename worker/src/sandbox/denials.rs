@@ -51,14 +51,16 @@ impl Denials {
     }
 
     /// What to tell the user, if the sandbox may be why a program failed with these `words`.
-    pub fn blame(&self, words: &str) -> Option<String> {
+    pub fn blame(&self, words: &str, is_unrunnable: bool) -> Option<String> {
         let causes = [
             "permission denied",
             "read-only file system",
             "operation not permitted",
             "cross-device link",
         ];
-        let sounds_refused = causes.iter().any(|cause| words.to_lowercase().contains(cause));
+        // A script that lacks its executable bit is refused anywhere.
+        let sounds_refused =
+            !is_unrunnable && causes.iter().any(|cause| words.to_lowercase().contains(cause));
         let guess = || "If the sandbox refused it a path, give that with `deepcode allow`.".into();
         self.all().first().map(Denial::explained).or_else(|| sounds_refused.then(guess))
     }
@@ -177,7 +179,7 @@ impl OutputScanner {
     }
 
     /// Why the agent must stop, if the sandbox may be what made a guard fail with these `words`.
-    pub fn broke_guard(&self, words: &str) -> Option<String> {
+    pub fn broke_guard(&self, words: &str, is_unrunnable: bool) -> Option<String> {
         let found = Denials::default();
         Self::new(Some(self.policy.clone()?), self.dir.clone(), found.clone()).scan(words);
         found.all().into_iter().for_each(|denial| self.denials.note(denial));
@@ -191,7 +193,7 @@ impl OutputScanner {
             .into_iter()
             .filter(|it| asks_server && is_offline(it))
             .for_each(|it| found.note(it));
-        let remedy = found.blame(words)?;
+        let remedy = found.blame(words, is_unrunnable)?;
         Some(format!(
             "a hook that guards the agent failed: {}. {remedy}",
             deepcode_text::tail(words.trim(), 500)

@@ -152,15 +152,11 @@ pub(super) fn redirect(
         let Some(source) = rules.follow_unlisted(&cache) else { continue };
         if rules.right(&source) == Right::Write {
             entries.extend((!is_in_place).then_some(Entry::Link(place, source)));
-        } else if is_in_place {
-            // A link on the way would lead the mount out of the home folder.
-            let place = real.join(place);
-            rules.policy.links.retain(|link| {
-                !is_within(&place, &link.path) || !is_within(&link.path, &real) || link.path == real
-            });
-            rules.substitute(place, Right::Layered, source);
+        } else if is_in_place && rules.right(&source) != Right::Read {
+            rules.substitute(real.join(place), Right::Layered, source);
         }
     }
+    rules.split_links_in_home();
     if !is_in_place && rules.right(&real) != Right::Hidden {
         let all = fs::read_dir(&real).into_iter().flatten().flatten();
         let is_plain =

@@ -75,12 +75,18 @@ pub fn build(policy: &Policy) -> Result<RulesetCreated, Box<dyn Error>> {
     let list = if policy.machine.has_broker { AccessFs::ReadDir.into() } else { BitFlags::empty() };
     let mut rules = ruleset(read | write | list, abi()?)?;
     let write = write & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-    for (right, access) in [(Right::Read, read | list), (Right::Write, write)] {
+    for (right, access) in [(Right::Read, read), (Right::Write, write)] {
         for area in policy.areas(right) {
             let holes = area.except.iter().filter_map(|hole| hole.strip_prefix(area.root).ok());
             if let Some(root) = open(CWD, area.root.as_os_str())? {
                 grant(&mut rules, root, &holes.collect::<Vec<_>>(), access)?;
             }
+        }
+    }
+    // With no exceptions, since `grep -r` and its kin could not even open a folder above one.
+    for area in policy.areas(Right::Read).iter().filter(|_| !list.is_empty()) {
+        if let Some(root) = open(CWD, area.root.as_os_str())?.filter(|_| area.root.is_dir()) {
+            grant(&mut rules, root, &[], list)?;
         }
     }
     Ok(rules)

@@ -34,7 +34,8 @@ impl ExecEnv {
                 }
             }
         }
-        named.retain(|path| path.is_absolute() && !written.contains(path));
+        named
+            .retain(|path| path.is_absolute() && !written.contains(path) && !self.can_change(path));
         named.iter().flat_map(|path| self.with_package(path, &home)).collect()
     }
 

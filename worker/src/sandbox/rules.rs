@@ -156,6 +156,39 @@ impl<'a> Rules<'a> {
         Some(real)
     }
 
+    /// For a folder that may be a project's.
+    fn show_without_secrets(&mut self, path: &Path, right: Right) {
+        let known = self.by_path.len();
+        if let Some(real) = self.show(path, right).filter(|_| self.by_path.len() > known) {
+            self.credentials.extend(guarded::secret_files(&real, 1));
+        }
+    }
+
+    /// Where a folder such as `~/.cargo` is a link to one that is only partly shown, links those
+    /// parts instead. The program's home needs that folder for its own settings and caches.
+    pub fn split_links_in_home(&mut self) {
+        for link in std::mem::take(&mut self.policy.links) {
+            let is_in_home = link.path.parent().is_some_and(|it| is_within(it, &self.policy.home));
+            if !is_in_home
+                || self.right(&link.path) != Right::Hidden
+                || self.right(&link.target) != Right::Hidden
+            {
+                self.policy.links.push(link);
+                continue;
+            }
+            for (target, (right, source)) in &self.by_path {
+                if let Ok(rest) = target.strip_prefix(&link.target)
+                    && *right != Right::Hidden
+                    && source == target
+                {
+                    self.policy
+                        .links
+                        .push(Link { path: link.path.join(rest), target: target.clone() });
+                }
+            }
+        }
+    }
+
     fn show_system(&mut self) {
         for folder in system::FOLDERS {
             if let Some(real) = self.follow(folder.as_ref()) {
@@ -165,6 +198,23 @@ impl<'a> Rules<'a> {
         if rustix::process::geteuid().is_root() {
             let present = system::FOR_ROOT_ONLY.iter().map(PathBuf::from).filter(|it| it.exists());
             self.credentials.extend(present);
+        }
+        // A home folder or the user's projects may lie among the system's files, as in `/opt/app`.
+        let projects =
+            self.exec_env.checkout.as_deref().unwrap_or(&self.exec_env.dir).parent().map(resolve);
+        let is_prefix = |it: &PathBuf| ["bin", "lib"].iter().any(|name| it.join(name).exists());
+        for folder in
+            projects.filter(|it| !is_prefix(it)).into_iter().chain([self.policy.home.clone()])
+        {
+            if folder.iter().count() > 2
+                && self.right(&folder) == Right::Read
+                && !folder.ends_with("sbin")
+            {
+                self.set(folder, Right::Hidden);
+            }
+        }
+        for socket in system::SOCKETS {
+            self.follow(socket.as_ref()).into_iter().for_each(|socket| self.give_socket(socket));
         }
         let home = self.exec_env.home();
         self.follow(&home);
@@ -182,16 +232,26 @@ impl<'a> Rules<'a> {
     fn show_toolchains(&mut self, program: &Program, user: &Environment) {
         // An agent must not be able to change the tools that its own guards run.
         let right = if program.has_guards { Right::Read } else { Right::Layered };
-        let installed = toolchains::INSTALLED.iter().filter_map(|pattern| user.expand(pattern));
-        let named =
-            toolchains::VARIABLES.split_whitespace().flat_map(|name| user.search_path(name));
-        for path in installed.chain(named).chain(user.search_path("PATH")) {
+        for path in toolchains::INSTALLED.iter().filter_map(|pattern| user.expand(pattern)) {
             self.show(&path, right);
         }
+        // What a task can change says nothing about the user's toolchains. WSL adds Windows's own
+        // folders, which are slow to list and whose programs run outside any sandbox.
+        let is_windows = |path: &Path| {
+            path.starts_with("/mnt") && path.iter().nth(2).is_some_and(|it| it.len() == 1)
+        };
+        let is_users = |path: &PathBuf| !is_windows(path) && !self.exec_env.can_change(path);
+        let search: Vec<_> = user.search_path("PATH").filter(is_users).collect();
+        let first =
+            program.argv.first().map(PathBuf::from).filter(|it| it.is_absolute() && is_users(it));
+        let named =
+            toolchains::VARIABLES.split_whitespace().flat_map(|name| user.search_path(name));
+        for path in named.chain(search.clone()) {
+            self.show_without_secrets(&path, right);
+        }
         let is_shown = |path: &Path| path.is_absolute() && self.right(path) != Right::Hidden;
-        let mut behind = toolchains::behind_search_path(user, is_shown);
-        let first = program.argv.first().map(Path::new).filter(|path| path.is_absolute());
-        behind.extend(first.into_iter().flat_map(toolchains::installation));
+        let mut behind = toolchains::behind_search_path(&search, is_shown);
+        behind.extend(first.iter().flat_map(|program| toolchains::installation(program)));
         behind.sort();
         behind.dedup();
         for path in behind {
@@ -248,10 +308,7 @@ impl<'a> Rules<'a> {
         for (path, right) in
             needed.iter().flat_map(|(paths, right)| paths.iter().map(|it| (it, *right)))
         {
-            let is_new = self.right(path) == Right::Hidden;
-            if let Some(real) = self.show(path, right).filter(|_| is_new) {
-                self.credentials.extend(guarded::secret_files(&real, 1));
-            }
+            self.show_without_secrets(path, right);
         }
         self.show(&exec_env.supervisor, Right::Read);
     }
@@ -280,8 +337,15 @@ impl<'a> Rules<'a> {
         if !is_socket && is_closed(&resolve(path)) {
             return;
         }
-        // A file of that name is granted as it is, and an impossible path is no loss.
-        if builds && path.extension().is_none_or(|it| it != "sock") {
+        // A folder in place of a socket would keep its server from starting.
+        let words = path.iter().rev().take(2).map(|part| part.to_string_lossy());
+        let may_be_socket = ["/run", "/var/run"].iter().any(|it| path.starts_with(it))
+            || words
+                .into_iter()
+                .any(|it| it.contains("sock") || it.starts_with(".s.") || it.starts_with("tmux-"));
+        let existing = path.ancestors().find(|it| it.exists()).filter(|it| *it != path);
+        if builds && !may_be_socket && existing.is_some_and(|it| self.follow(it).is_some()) {
+            // An impossible path is no loss.
             let _ = fs::create_dir_all(path);
         }
         match self.follow(path) {

@@ -43,6 +43,10 @@ pub const FOLDERS: &[&str] = &[
     "/var/run/resolv.conf",
 ];
 
+/// Where a company's machines look up users, who are not in `/etc/passwd` there.
+pub const SOCKETS: [&str; 3] =
+    ["/var/lib/sss/pipes/nss", "/run/nslcd/socket", "/run/systemd/userdb/io.systemd.Multiplexer"];
+
 /// The machine's own secrets, which file modes do not keep from root.
 pub const FOR_ROOT_ONLY: &[&str] = &[
     "/etc/shadow",

@@ -1,11 +1,9 @@
 //! What a program is shown of the user's own files: toolchains, their settings and their caches.
 //!
-//! Paths are written as [`Environment::expand`] reads them.
+//! Paths are written as [`Environment::expand`](crate::environment::Environment::expand) reads them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
-
-use crate::environment::Environment;
 
 /// Installed programs and libraries.
 pub const INSTALLED: &[&str] = &[
@@ -134,14 +132,14 @@ pub const PNPM_STORE: &str =
 
 /// What belongs to the programs in the folders on `PATH`, beyond those folders themselves.
 /// `is_shown` spares looking into what needs nothing more.
-pub fn behind_search_path(env: &Environment, is_shown: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+pub fn behind_search_path(folders: &[PathBuf], is_shown: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
     let mut found = Vec::new();
-    for folder in env.search_path("PATH") {
+    for folder in folders {
         // The system's package manager links only to its own files, and has thousands of them.
         if ["/bin", "/sbin", "/usr/bin", "/usr/sbin"].iter().any(|it| folder == Path::new(it)) {
             continue;
         }
-        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
             let target = is_link.then(|| fs::read_link(entry.path()).ok()).flatten();
             let leads_away = |target: &PathBuf| target.iter().nth(1).is_some() && !is_shown(target);
@@ -149,7 +147,7 @@ pub fn behind_search_path(env: &Environment, is_shown: impl Fn(&Path) -> bool) -
                 found.extend(installation(&entry.path()));
             }
         }
-        found.extend(beside(&folder));
+        found.extend(beside(folder));
     }
     found
 }
@@ -173,11 +171,20 @@ fn beside(folder: &Path) -> Vec<PathBuf> {
     match folder.file_name().and_then(|name| name.to_str()) {
         Some(".bin") if prefix.ends_with("node_modules") => vec![prefix.into()],
         Some("bin" | "sbin" | "condabin") if !prefix.ends_with(".local") => {
-            let libraries = ["lib", "lib64", "libexec", "pkg"].into_iter().filter(|name| has(name));
-            let libraries: Vec<_> = libraries.map(|name| prefix.join(name)).collect();
-            // A project or a home folder has more in it than a toolchain.
-            let is_toolchain = !libraries.is_empty() && !has(".git") && !has(".config");
-            let mut found = if is_toolchain { vec![prefix.into()] } else { libraries };
+            // A project, a home folder or a GOPATH has more in it than a toolchain.
+            let is_mixed = has(".git") || has(".config");
+            let is_whole = !is_mixed
+                && ["pyvenv.cfg", "conda-meta", "pkg/tool", "lib/modules"].into_iter().any(has);
+            let usual = ["lib", "lib64", "libexec", "include", "share", "conf", "boot"];
+            let parts = usual
+                .into_iter()
+                .take(if is_mixed { 3 } else { usual.len() })
+                .filter(|name| has(name));
+            let mut found = if is_whole {
+                vec![prefix.into()]
+            } else {
+                parts.map(|name| prefix.join(name)).collect()
+            };
             found.push(folder.into());
             found
         }

@@ -47,8 +47,8 @@ impl Attempt<'_> {
     /// Work that the reviewer neither approves nor can send back goes on to be held.
     pub(super) fn review(&mut self, tree: Oid) -> Step<()> {
         let Some(agent) = self.spec.reviewer.clone() else { return Ok(()) };
-        // The author's ignored files could hold instructions for the reviewer.
-        self.sandboxed.slot.prepare(&self.executor.pool, self.base.parent, tree)?;
+        // The author's ignored files and home folder could hold instructions for the reviewer.
+        self.sandboxed.prepare(self.base.parent, tree)?;
         self.sandboxed.forbid_writes();
         let ending = match self.ask_reviewer(&agent, tree) {
             Err(error @ Error::Store(_)) => return Err(error.into()),

@@ -185,15 +185,15 @@ impl Session {
                 out.notice(&format!("a hook stepped in: {reason}"));
                 self.blocked = Some(reason);
             }
-            "hook_response"
-                if message["outcome"] == "error"
-                    && !matches!(message["exit_code"].as_i64(), Some(2 | 126)) =>
-            {
+            "hook_response" if message["outcome"] == "error" && message["exit_code"] != 2 => {
                 if matches!(
                     message["hook_event"].text(),
                     "PreToolUse" | "PermissionRequest" | "UserPromptSubmit"
                 ) {
-                    out.push(Effect::GuardFailed(message["output"].text().into()));
+                    out.push(Effect::GuardFailed {
+                        words: message["output"].text().into(),
+                        exit_code: message["exit_code"].as_i64(),
+                    });
                 }
             }
             "api_retry" => self.retry(message, out),

@@ -16,8 +16,10 @@ pub(super) struct Settings {
     /// The user's, with the checkout's that git ignores laid over them.
     merged: Value,
     is_changed: bool,
-    /// The MCP servers: the user's, for every project and for this checkout.
+    /// The MCP servers: the user's, for every project.
     pub servers: Value,
+    /// `.claude.json`, without what it has on other projects.
+    profile: Value,
     /// Whether the slot's own settings have hooks.
     has_project_hooks: bool,
 }
@@ -28,17 +30,29 @@ fn read_json(path: &Path) -> Result<Value, HomeError> {
     Ok(serde_json::from_str(&text).unwrap_or_default())
 }
 
+fn is_tracked(env: &ExecEnv, path: &str) -> bool {
+    env.is_tracked.as_ref().is_some_and(|is_tracked| is_tracked(path.as_ref()))
+}
+
 impl Settings {
     pub fn read(folder: &Path, profile: &Path, env: &ExecEnv) -> Result<Self, HomeError> {
+        let mut profile = read_json(profile)?;
+        if let Some(Value::Object(projects)) = profile.get_mut("projects") {
+            projects.retain(|path, _| Path::new(path) == env.dir);
+        }
         let (mut merged, mut is_changed, mut has_project_hooks) =
             (read_json(&folder.join("settings.json"))?, false, false);
         for name in PROJECT_FILES {
             match &env.checkout {
-                Some(checkout) if !env.dir.join(name).exists() => {
+                // `.worktreeinclude` may have put it in the slot.
+                Some(checkout)
+                    if !is_tracked(env, name)
+                        && read_json(&env.dir.join(name))? != read_json(&checkout.join(name))? =>
+                {
                     let mut ignored = read_json(&checkout.join(name))?;
                     // They are passed on in a form that holds in a slot, and the rest only loosens.
                     ignored.as_object_mut().map(|it| it.remove("permissions"));
-                    point_to_checkout(&mut ignored, checkout, &env.dir);
+                    point_to_checkout(&mut ignored, checkout, env);
                     is_changed |= ignored.as_object().is_some_and(|it| !it.is_empty());
                     lay(&mut merged, ignored);
                 }
@@ -48,7 +62,8 @@ impl Settings {
         Ok(Self {
             merged,
             is_changed,
-            servers: read_json(profile)?["mcpServers"].take(),
+            servers: profile["mcpServers"].clone(),
+            profile,
             has_project_hooks,
         })
     }
@@ -78,6 +93,9 @@ impl Settings {
                 self.is_changed |= value.is_some();
                 program.env.extend(value.map(|value| (name.into(), value.text().into())));
             }
+        }
+        if self.profile.is_object() {
+            home.write(".claude.json", &self.profile.to_string())?;
         }
         if self.is_changed {
             home.write("settings.json", &self.merged.to_string())?;
@@ -160,14 +178,12 @@ fn lay(beneath: &mut Value, over: Value) {
 }
 
 /// The scripts of ignored hooks are often ignored too, so the slot does not have them.
-fn point_to_checkout(settings: &mut Value, checkout: &Path, slot: &Path) {
+fn point_to_checkout(settings: &mut Value, checkout: &Path, env: &ExecEnv) {
     match settings {
         Value::Object(entries) => {
-            entries.values_mut().for_each(|it| point_to_checkout(it, checkout, slot))
+            entries.values_mut().for_each(|it| point_to_checkout(it, checkout, env))
         }
-        Value::Array(items) => {
-            items.iter_mut().for_each(|it| point_to_checkout(it, checkout, slot))
-        }
+        Value::Array(items) => items.iter_mut().for_each(|it| point_to_checkout(it, checkout, env)),
         Value::String(command) => {
             let moved = command.split(' ').map(|word| {
                 let bare = word.replace(['"', '\''], "");
@@ -176,7 +192,8 @@ fn point_to_checkout(settings: &mut Value, checkout: &Path, slot: &Path) {
                     starts.iter().find_map(|start| bare.strip_prefix(start)).unwrap_or(&bare);
                 let is_missing = path.contains('/')
                     && checkout.join(path).is_file()
-                    && !slot.join(path).exists();
+                    && !path.starts_with('/')
+                    && !is_tracked(env, path);
                 let is_whole = word.matches(['"', '\'']).count() % 2 == 0;
                 match is_missing && is_whole && !path.ends_with(".log") {
                     true => deepcode_text::shell_word(&checkout.join(path).to_string_lossy())

@@ -98,7 +98,6 @@ pub(super) fn for_login(
 ) -> Result<(Program, Home), HomeError> {
     let home = Home::create(path)?;
     home.show("", &user.folder, |name| SETTINGS.contains(&name) || name.ends_with(".md"))?;
-    home.copy(".claude.json", &user.profile)?;
     program.env.push(("CLAUDE_CONFIG_DIR".into(), home.path.clone().into()));
     program.env.push((STORAGE.into(), user.storage.clone()));
     let mut settings = Settings::read(&user.folder, &user.profile, env)?;

@@ -274,7 +274,7 @@ impl Session {
                 if status == "failed"
                     && matches!(event, "preToolUse" | "permissionRequest" | "userPromptSubmit")
                 {
-                    out.push(Effect::GuardFailed(said));
+                    out.push(Effect::GuardFailed { words: said, exit_code: None });
                 }
             }
             _ => {}

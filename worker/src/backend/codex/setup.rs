@@ -124,6 +124,7 @@ pub(super) fn app_server(
     program.env.push(("CODEX_HOME".into(), home.path.clone().into()));
     program.set_env(LOGGING);
     program.state.push(conversations);
+    program.readable.push(user.folder.join(".tmp"));
     home.give_to(&mut program, env);
     program.hosts = user.config.hosts(env);
     let hooks = serde_json::from_str(&home::read_settings(&user.folder.join("hooks.json"))?);

@@ -63,11 +63,11 @@ impl Opens {
     }
 }
 
-/// The folders above what is shown, and those that are shown but for something in them.
+/// The folders above what is shown.
 fn listable(policy: &Policy) -> HashSet<(u64, u64)> {
     let areas = policy.areas(Right::Read);
-    let ends = areas.iter().flat_map(|area| area.except.iter().chain([&area.root]));
-    let folders: HashSet<&Path> = ends.flat_map(|end| end.ancestors().skip(1)).collect();
+    let folders: HashSet<&Path> =
+        areas.iter().flat_map(|area| area.root.ancestors().skip(1)).collect();
     folders.iter().filter_map(|it| it.metadata().ok()).map(|it| (it.dev(), it.ino())).collect()
 }
 
