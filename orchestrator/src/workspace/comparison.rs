@@ -194,7 +194,11 @@ impl Observer {
         let mut text = self.unfinished.lock();
         *text += output;
         let end = text.rfind(['\n', '\r']).map_or(0, |at| at + 1);
-        let lines: String = text.drain(..end).collect();
+        let colored: String = text.drain(..end).collect();
+        let mut pieces = colored.split("\x1b[");
+        let first = pieces.next().into_iter();
+        let lines: String =
+            first.chain(pieces.map(|it| it.split_once('m').map_or(it, |it| it.1))).collect();
         let words: Vec<_> =
             lines.split([' ', '\n', ',', ';', '(', ')', '|']).filter(|it| !it.is_empty()).collect();
         for pair in words.windows(2) {

@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use deepcode_types::Host;
 use parking_lot::Mutex;
 
-use super::{Client, resolve};
+use super::Client;
 
 /// Where it listens at the `full` level.
 pub const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 53), 53);
@@ -96,7 +96,7 @@ impl Client {
             self.network().reach_to_learn().is_some() || self.known_reach(host).await.is_some();
         if may_resolve
             && self.proxies.for_host(host, true).is_none()
-            && resolve(host).await.is_err()
+            && self.network().shared.resolver.resolve(host).await.is_err()
         {
             if self.network().reach_to_learn().is_some() {
                 self.network().learn(host).await;

@@ -167,7 +167,8 @@ impl Client {
             Route::Direct(addresses) => return Ok(connect(addresses).await?),
             Route::Proxied(proxy) => proxy,
         };
-        let mut stream = connect(super::resolve(&proxy.host()?).await?).await?;
+        let mut stream =
+            connect(self.network().shared.resolver.resolve(&proxy.host()?).await?).await?;
         if proxy.is_socks() {
             ask_socks(&mut stream, host).await?;
         }

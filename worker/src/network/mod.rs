@@ -8,10 +8,11 @@ mod gateway;
 pub(crate) mod listeners;
 mod proxy;
 mod registries;
+mod resolver;
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -62,6 +63,7 @@ struct Shared {
     authority: Option<Arc<dyn Authority>>,
     registries: Registries,
     names: dns::Names,
+    resolver: resolver::Resolver,
     learners: watch::Sender<usize>,
     /// What a person has said. Holding it keeps to one question at a time.
     answers: Mutex<HashMap<Host, bool>>,
@@ -207,7 +209,7 @@ impl Client {
             Some(reach) => reach,
             None => self.find_reach(host).await?,
         };
-        let addresses = match resolve(host).await {
+        let addresses = match self.network().shared.resolver.resolve(host).await {
             // Where a proxy is the only way out, it alone can resolve names.
             Err(_) if proxy.is_some() => Vec::new(),
             addresses => addresses?,
@@ -306,13 +308,4 @@ impl Client {
 fn named(host: &Host) -> Host {
     let is_site = Reach::of_listed(host) != Reach::Any && matches!(host.port(), Some(80 | 443));
     host.with_port(host.port().filter(|_| !is_site))
-}
-
-async fn resolve(host: &Host) -> io::Result<Vec<SocketAddr>> {
-    let port = host.port().unwrap_or_default();
-    if host.is_local() {
-        let addresses = [IpAddr::from(Ipv4Addr::LOCALHOST), std::net::Ipv6Addr::LOCALHOST.into()];
-        return Ok(addresses.map(|address| (address, port).into()).into());
-    }
-    Ok(tokio::net::lookup_host((host.name(), port)).await?.collect())
 }
