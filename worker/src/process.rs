@@ -15,7 +15,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::program::SHELL;
-use crate::sandbox::{OutputScanner, Policy};
+use crate::sandbox::{Level, OutputScanner, Policy};
 use crate::supervisor::wire::{self, Launch, Order, Report};
 use crate::{
     Denials, Ended, ExecEnv, Program, SandboxError, Stop, environment, network, supervisor,
@@ -93,15 +93,11 @@ impl ExecEnv {
                 [stdin.as_fd(), to_gateway.as_fd()].into_iter().chain(leases).collect();
             wire::send_files(&ours, &files)?;
             // Started first, so that it loads while the launch is worked out.
-            let supervisor = supervisor::command(&env.supervisor, &env.scope)
-                .stdin(OwnedFd::from(theirs))
-                .stdout(stdout)
-                .stderr(stderr)
-                .spawn()
-                .map_err(|cause| ProcessError::SupervisorStart {
-                    path: env.supervisor.clone(),
-                    cause,
-                })?;
+            let mut command = supervisor::command(&env.supervisor, &env.scope);
+            command.stdin(OwnedFd::from(theirs)).stdout(stdout).stderr(stderr);
+            let supervisor = supervisor::shielded(move || command.spawn()).map_err(|cause| {
+                ProcessError::SupervisorStart { path: env.supervisor.clone(), cause }
+            })?;
             let (launch, script) = prepare(&env, program)?;
             Ok::<_, ProcessError>((supervisor, ours, from_supervisor, launch, script))
         };
@@ -223,6 +219,10 @@ impl Process {
         }
         self.gateway = None;
         let status = self.supervisor.wait().await?;
+        if let Some(policy) = self.policy.clone().filter(|it| it.machine.level == Level::Full) {
+            // Nothing has to wait for this.
+            tokio::task::spawn_blocking(move || std::fs::remove_dir_all(&policy.scratch));
+        }
         match &self.outcome {
             Some(Report::Ended(Ended::Stopped)) if !status.success() && self.ordered.is_none() => {
                 Err(ProcessError::SupervisorLost)

@@ -8,7 +8,8 @@ use crate::user::{Agent, write};
 
 for_both_agents!(
     an_agent_is_refused_nothing_of_its_own_and_is_told_what_its_commands_were,
-    a_link_among_its_conversations_shows_an_agent_nothing
+    a_link_among_its_conversations_shows_an_agent_nothing,
+    a_guard_that_the_sandbox_breaks_fails_the_task
 );
 
 fn an_agent_is_refused_nothing_of_its_own_and_is_told_what_its_commands_were(agent: Agent) {
@@ -53,36 +54,39 @@ fn the_checkouts_ignored_settings_reach_claude_code_with_their_hooks_and_variabl
     assert_eq!(team.world.sh("ls | xargs; cat word"), "README word\nlocal");
 }
 
-#[test]
-#[ignore = "needs the real CLIs: run .ci/agents"]
-fn a_guard_of_claude_codes_that_the_sandbox_breaks_fails_the_task() {
-    let team = Team::new();
-    let (guard, words) =
-        (team.user.home.join(".claude/hooks/guard.sh"), team.world.root.join("policy/words"));
+fn a_guard_that_the_sandbox_breaks_fails_the_task(agent: Agent) {
+    let (team, words) = (Team::new(), "policy/words");
+    let (folder, words) =
+        (team.user.home.join(format!(".{}", agent.name())), team.world.root.join(words));
     write(&words, "forbidden");
-    write(
-        &guard,
-        format!("set -e; word=$(cat {}); if grep -q $word; then exit 2; fi", words.display()),
+    let guard = format!(
+        "set -e; word=$(cat {}); if grep -q $word; then echo no >&2; exit 2; fi",
+        words.display()
     );
-    let hook = json!({ "type": "command", "command": format!("sh {}", guard.display()) });
-    write(
-        &team.user.home.join(".claude/settings.json"),
-        json!({ "hooks": { "PreToolUse": [{ "hooks": [hook] }] } }),
+    write(&folder.join("hooks/guard.sh"), guard);
+    let hook =
+        json!({ "type": "command", "command": format!("sh ~/.{}/hooks/guard.sh", agent.name()) });
+    let file = folder.join(agent.pick("settings.json", "hooks.json"));
+    write(&file, json!({ "hooks": { "PreToolUse": [{ "hooks": [hook] }] } }));
+    // As Codex saves it when the user approves the hook.
+    let hash = "a5159540146650a0b2fc6467f1b8ef7bada7eecc328fd2fe06e6e055c29b54b0";
+    let approval = format!(
+        "[hooks.state.'{}:pre_tool_use:0:0']\ntrusted_hash = 'sha256:{hash}'",
+        file.display()
     );
-    let script = || {
-        team.model().on(&prompt("a"), [run("signal forbidden"), run("touch work"), say("Done.")])
+    team.user.configure_codex(&approval, "env_key = 'SCRIPTED_API_KEY'");
+    let script = |name| {
+        team.model().on(&prompt(name), [run("touch forbidden"), run("touch work"), say("Done.")])
     };
-    script();
-    let ran = team.world.swarm(json!([job("a", Agent::Claude)])).exits(1).ends("a=failed");
-    assert!(
-        ran.field("a", "reason").contains(&format!("deepcode allow {}", words.display())),
-        "{ran}"
-    );
+    script("a");
+    let ran = team.world.swarm(json!([job("a", agent)])).exits(1).ends("a=failed");
+    let remedy = agent.pick(format!("deepcode allow {}", words.display()), "deepcode allow".into());
+    assert!(ran.field("a", "reason").contains(&remedy), "{ran}");
 
     team.world.run(&["allow", words.to_str().unwrap()]).exits(0);
-    script();
-    team.world.swarm(json!([job("a", Agent::Claude)])).exits(0).ends("a=landed");
-    assert_eq!(team.world.signals("forbidden").len(), 0);
+    script("b");
+    team.world.swarm(json!([job("b", agent)])).exits(0).ends("b=landed");
+    assert_eq!(team.world.sh("ls | xargs"), "README work");
 }
 
 fn a_link_among_its_conversations_shows_an_agent_nothing(agent: Agent) {

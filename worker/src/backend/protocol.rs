@@ -54,6 +54,7 @@ pub(super) enum Effect {
     Close,
     RenewLogin,
     /// A hook that could have blocked the agent has failed with these words, and the agent goes on.
+    /// With no `exit_code`, the words are the CLI's own and do not say why.
     GuardFailed {
         words: String,
         exit_code: Option<i64>,

@@ -89,8 +89,8 @@ impl Pump<'_> {
                         bring_forward(&mut deadline, EXIT);
                     }
                     Effect::GuardFailed { words, exit_code } => {
-                        broken_guard = broken_guard
-                            .or_else(|| scanner.broke_guard(&words, exit_code == Some(126)));
+                        broken_guard =
+                            broken_guard.or_else(|| scanner.broke_guard(&words, exit_code));
                         broken_guard.iter().for_each(|_| halt.kill());
                     }
                     Effect::RenewLogin => {

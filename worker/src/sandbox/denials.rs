@@ -179,7 +179,7 @@ impl OutputScanner {
     }
 
     /// Why the agent must stop, if the sandbox may be what made a guard fail with these `words`.
-    pub fn broke_guard(&self, words: &str, is_unrunnable: bool) -> Option<String> {
+    pub fn broke_guard(&self, words: &str, exit_code: Option<i64>) -> Option<String> {
         let found = Denials::default();
         Self::new(Some(self.policy.clone()?), self.dir.clone(), found.clone()).scan(words);
         found.all().into_iter().for_each(|denial| self.denials.note(denial));
@@ -193,7 +193,12 @@ impl OutputScanner {
             .into_iter()
             .filter(|it| asks_server && is_offline(it))
             .for_each(|it| found.note(it));
-        let remedy = found.blame(words, is_unrunnable)?;
+        let unknown = || {
+            "It is not known why. If it needs a file or a host, give that with `deepcode allow`."
+                .into()
+        };
+        let remedy =
+            found.blame(words, exit_code == Some(126)).or(exit_code.is_none().then(unknown))?;
         Some(format!(
             "a hook that guards the agent failed: {}. {remedy}",
             deepcode_text::tail(words.trim(), 500)

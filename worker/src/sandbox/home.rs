@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use deepcode_secrets::without_logins;
+use itertools::Itertools;
 
 use super::policy::{Policy, Right};
 use super::rules::Rules;
@@ -24,6 +25,8 @@ use crate::paths::{
 /// The folders of a layer.
 pub(super) const HOME: &str = "home";
 pub(super) const UPPER: &str = "upper";
+/// What is in it is removed by whoever made it.
+pub(super) const MOUNTS: &str = "mounts";
 /// The layer of hooks and MCP servers, which their agent cannot write to.
 pub(crate) const FOR_HOOKS: &str = "hooks";
 
@@ -59,27 +62,29 @@ pub enum Lifetime {
     Task,
     /// It is a cache, and stays.
     Slot,
-    /// It is a folder on the way to a cache.
+    /// If it is a folder it stays, and each of its entries has a lifetime of its own.
     Mixed,
 }
 
 /// `path` is relative to the layer.
 pub fn lifetime_in_layer(path: &Path) -> Lifetime {
-    static KEPT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    fn places(tops: &[&str], patterns: &[&str]) -> Vec<PathBuf> {
         let env = Environment::from_iter([("HOME".into(), "/".into())]);
-        let caches = CACHES.iter().chain(&["$XDG_CACHE_HOME"]).filter_map(|it| env.expand(it));
-        let caches: Vec<PathBuf> = caches.map(|cache| cache.iter().skip(1).collect()).collect();
-        let tops = [
-            HOME.into(),
-            UPPER.into(),
-            Path::new(FOR_HOOKS).join(HOME),
-            Path::new(FOR_HOOKS).join(UPPER),
-        ];
-        tops.iter().flat_map(|top| caches.iter().map(|cache| top.join(cache))).collect()
-    });
-    if KEPT.iter().any(|kept| is_within(path, kept)) {
+        let paths = patterns.iter().filter_map(|pattern| env.expand(pattern));
+        let place = |(top, path): (&&str, PathBuf)| {
+            Path::new(top).iter().chain(path.iter().skip(1)).collect()
+        };
+        tops.iter().cartesian_product(paths).map(place).collect()
+    }
+    static CACHED: LazyLock<Vec<PathBuf>> =
+        LazyLock::new(|| places(&[HOME, UPPER], &[CACHES, &["$XDG_CACHE_HOME"]].concat()));
+    // Removing a folder and making it again would take longer than the mount on it does.
+    static MOUNT_POINTS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| places(&[HOME], INSTALLED));
+
+    let path = path.strip_prefix(FOR_HOOKS).unwrap_or(path);
+    if path == MOUNTS || CACHED.iter().any(|cache| is_within(path, cache)) {
         Lifetime::Slot
-    } else if KEPT.iter().any(|kept| is_within(kept, path)) {
+    } else if path == "" || CACHED.iter().chain(&*MOUNT_POINTS).any(|it| is_within(it, path)) {
         Lifetime::Mixed
     } else {
         Lifetime::Task

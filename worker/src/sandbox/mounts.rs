@@ -28,8 +28,7 @@ const KERNEL_SETTINGS: [&str; 7] = ["sys", "sysrq-trigger", "irq", "bus", "fs", 
 
 /// Builds the root and moves this process into it.
 pub fn enter(policy: &Policy) -> io::Result<()> {
-    let scratch = policy.layer.join(format!("mounts/{:016x}", fastrand::u64(..)));
-    let mut root = Root { policy, scratch, placed: Vec::new(), to_seal: Vec::new(), home: None };
+    let mut root = Root { policy, placed: Vec::new(), to_seal: Vec::new(), home: None };
     for (index, rule) in policy.rules.iter().enumerate() {
         let at = |error: io::Error| {
             io::Error::other(format!("cannot show {}: {error}", rule.path.display()))
@@ -57,8 +56,6 @@ pub fn enter(policy: &Policy) -> io::Result<()> {
 
 struct Root<'a> {
     policy: &'a Policy,
-    /// For this process alone, since an overlay cannot share its work folder.
-    scratch: PathBuf,
     /// Each mount, by the path at which the program sees it.
     placed: Vec<(PathBuf, OwnedFd)>,
     /// The empty file systems, which become read-only once the mounts in them are made.
@@ -138,6 +135,7 @@ impl Root<'_> {
     /// Mounts an overlay of `lower` outside the new root, and returns where.
     fn overlay(&self, lower: &Path, within: &Path) -> io::Result<PathBuf> {
         let work = self
+            .policy
             .scratch
             .join(self.placed.len().to_string() + if within == "" { "-home" } else { "" });
         fs::create_dir_all(&work)?;

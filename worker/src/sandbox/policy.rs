@@ -74,6 +74,9 @@ pub struct Policy {
     pub home: PathBuf,
     #[serde(with = "raw")]
     pub layer: PathBuf,
+    /// In the layer and for this program alone, since an overlay cannot share its work folder.
+    #[serde(with = "raw")]
+    pub scratch: PathBuf,
     /// Empty if the program does not work in a copy of one.
     #[serde(with = "raw")]
     pub checkout: PathBuf,
@@ -135,6 +138,7 @@ impl Policy {
             protected: Vec::new(),
             home: "/me".into(),
             layer: "/layer".into(),
+            scratch: PathBuf::new(),
             checkout: PathBuf::new(),
         }
     }

@@ -5,6 +5,8 @@ use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::policy::{Link, Policy, Right, Rule};
 use super::{Level, Machine, guarded, home, system, toolchains};
 use crate::environment::Environment;
@@ -70,6 +72,7 @@ impl<'a> Rules<'a> {
             private,
             protected,
             home: resolve(&exec_env.home()),
+            scratch: layer.join(home::MOUNTS).join(format!("{:016x}", fastrand::u64(..))),
             layer,
             checkout: exec_env.checkout.clone().unwrap_or_default(),
         };
@@ -241,12 +244,12 @@ impl<'a> Rules<'a> {
             path.starts_with("/mnt") && path.iter().nth(2).is_some_and(|it| it.len() == 1)
         };
         let is_users = |path: &PathBuf| !is_windows(path) && !self.exec_env.can_change(path);
-        let search: Vec<_> = user.search_path("PATH").filter(is_users).collect();
+        let search: Vec<_> = user.search_path("PATH").filter(is_users).unique().collect();
         let first =
             program.argv.first().map(PathBuf::from).filter(|it| it.is_absolute() && is_users(it));
         let named =
             toolchains::VARIABLES.split_whitespace().flat_map(|name| user.search_path(name));
-        for path in named.chain(search.clone()) {
+        for path in named.chain(search.clone()).unique() {
             self.show_without_secrets(&path, right);
         }
         let is_shown = |path: &Path| path.is_absolute() && self.right(path) != Right::Hidden;

@@ -5,6 +5,7 @@
 //! Both hold the leases, and when either is killed the other ends the tree. At the `full` level the
 //! keeper is process 1 of the program's namespace, and the tree cannot outlive it.
 
+mod session;
 mod start;
 mod table;
 mod tree;
@@ -19,6 +20,7 @@ use std::sync::{Arc, LazyLock};
 
 use rustix::process::{Pid, Signal};
 
+pub(crate) use self::session::shielded;
 use self::tree::Tree;
 use self::watch::Watch;
 use self::wire::{Launch, Order, Report, Reporter};
@@ -74,15 +76,13 @@ pub(crate) fn commands_beneath(pid: u32) -> Vec<String> {
     members.iter().filter_map(|member| table::command_line(member.pid)).collect()
 }
 
-/// The command that starts a supervisor; its stdin must be the socket.
+/// The command that starts a supervisor; its stdin must be the socket, and it must be [`shielded`].
 pub(crate) fn command(binary: &Path, scope: &Path) -> tokio::process::Command {
     // The running image outlives an upgrade or a `cargo clean` of its file.
     let own = cfg!(target_os = "linux") && OWN_PATH.as_deref() == Some(binary);
     let mut command =
         tokio::process::Command::new(if own { Path::new("/proc/self/exe") } else { binary });
     command.arg0(binary).arg(ARGUMENT).arg(scope).env_clear();
-    // SAFETY: `setsid` is async-signal-safe. Before `exec`, it leaves Ctrl-C no time to strike.
-    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
     for name in ["LD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH"] {
         command.envs(std::env::var_os(name).map(|value| (name, value)));
     }
@@ -90,6 +90,7 @@ pub(crate) fn command(binary: &Path, scope: &Path) -> tokio::process::Command {
 }
 
 fn supervise(channel: &Reporter) -> io::Result<()> {
+    session::leave_parents()?;
     let mut leases = wire::receive_files(&channel.0)?.into_iter();
     let files =
         leases.next().zip(leases.next()).ok_or_else(|| io::Error::other("no stdin was sent"))?;
