@@ -237,12 +237,12 @@ async fn read_only_leaves_only_tmp_the_layer_and_the_programs_state() {
     let commands = ["touch f", "touch $ROOT/slots/1/git/f", "echo >$ROOT/extra"];
     scratch.refuses(&commands).await;
 
-    let mut program = Program::shell(
-        "touch $TMPDIR/f $ROOT/checkout/.git/thread/g && echo >$ROOT/home/state.json",
-    );
+    let mut program =
+        Program::shell("touch $TMPDIR/f $ROOT/checkout/.git/thread/g && echo kept >~/state.json");
     program.state =
         vec![scratch.path("checkout/.git/thread"), scratch.write("home/state.json", "")];
     assert_eq!(scratch.run(program).await, (SUCCESS, String::new()));
+    assert_eq!(fs::read_to_string(scratch.path("home/state.json")).unwrap(), "kept\n");
 }
 
 #[tokio::test]

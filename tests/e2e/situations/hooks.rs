@@ -91,6 +91,7 @@ fn no_other_hook_runs() {
 fn husky_runs_lint_staged_on_each_tasks_files() {
     let world = World::new();
     let tools = std::env::var("NODE_TOOLS").unwrap();
+    world.configure(&format!("readable = [{tools:?}]"));
     let install = format!("[ -e node_modules ] || cp -a '{tools}/node_modules' .");
     world.install("lint", "#!/bin/sh\n! grep bad \"$@\" && for f; do echo linted >>\"$f\"; done");
     world.sh(&format!(

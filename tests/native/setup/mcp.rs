@@ -28,7 +28,7 @@ async fn every_page_is_listed_and_servers_that_fail_are_reported() {
                 "env": { "WHO": "${NOBODY:-world}", "TOKEN": 7 }, "tool_timeout_sec": 5,
             },
             "dies": { "command": "sh", "args": ["-c", "echo no licence >&2"] },
-            "mute": { "command": "sh", "args": ["-c", "echo $$ >mute; exec sleep 600"], "startup_timeout_sec": 3 },
+            "mute": { "command": "sh", "args": ["-c", "exec flock mute sleep 600"], "startup_timeout_sec": 3 },
             "absent": { "command": "no-such-program" },
             "unset": { "command": "true", "args": ["${NOT_SET}"] },
             "old": { "type": "sse", "url": "http://127.0.0.1/sse" },
@@ -43,8 +43,8 @@ async fn every_page_is_listed_and_servers_that_fail_are_reported() {
     {
         assert_has(&notices(&rig), cause);
     }
-    let pid = rustix::process::Pid::from_raw(rig.read("mute").trim().parse().unwrap()).unwrap();
-    assert!(rustix::process::test_kill_process(pid).is_err());
+    // Its lock is free only if it has been ended.
+    std::fs::File::open(rig.path("mute")).unwrap().try_lock().unwrap();
 }
 
 #[tokio::test]

@@ -316,12 +316,14 @@ pub(super) fn furnish(policy: &Policy, mut entries: Vec<Entry>) -> io::Result<()
         let shown = policy.rules.iter().filter(|rule| rule.shows_itself()).map(|rule| &rule.path);
         for path in policy.links.iter().map(|link| &link.path).chain(shown) {
             if let Ok(place) = path.strip_prefix(&policy.home)
-                && !policy.private.iter().chain(&policy.protected).any(|ours| is_within(path, ours))
+                && !policy.protected.iter().any(|ours| is_within(path, ours))
             {
                 entries.push(Entry::Link(place.into(), path.clone()));
             }
         }
     }
+    // An empty folder must not take the place of a link to the real one.
+    entries.sort_by_key(|entry| matches!(entry, Entry::Folder(_)));
     for entry in entries {
         let made = match &entry {
             Entry::File(place, text) => create_beneath(&own, place, text).map(drop),

@@ -170,6 +170,8 @@ fn beside(folder: &Path) -> Vec<PathBuf> {
     let has = |name: &str| prefix.join(name).exists();
     match folder.file_name().and_then(|name| name.to_str()) {
         Some(".bin") if prefix.ends_with("node_modules") => vec![prefix.into()],
+        // A version manager, such as pyenv, in an unusual place.
+        Some("shims") if has("versions") || has("installs") => vec![prefix.into()],
         Some("bin" | "sbin" | "condabin") if !prefix.ends_with(".local") => {
             // A project, a home folder or a GOPATH has more in it than a toolchain.
             let is_mixed = has(".git") || has(".config");

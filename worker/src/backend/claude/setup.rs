@@ -99,7 +99,9 @@ pub(super) fn for_login(
     let home = Home::create(path)?;
     home.show("", &user.folder, |name| SETTINGS.contains(&name) || name.ends_with(".md"))?;
     program.env.push(("CLAUDE_CONFIG_DIR".into(), home.path.clone().into()));
-    program.env.push((STORAGE.into(), user.storage.clone()));
+    // In the sandbox, the default would mean a folder in the program's own home.
+    let storage = if copies_login(env) { user.logins.clone().into() } else { user.storage.clone() };
+    program.env.push((STORAGE.into(), storage));
     let mut settings = Settings::read(&user.folder, &user.profile, env)?;
     program.keep_env = secrets(&settings, env);
     settings.provide(&mut program, &home, env)?;
