@@ -151,16 +151,8 @@ impl Repo {
         let mut found = Vec::from(["lfs", "git-crypt"].map(|it| self.common_dir.join(it)));
         let mut stores = vec![self.objects_dir.clone()];
         // Not the submodules' whole git folders, whose config may hold a token.
-        let mut modules = vec![self.common_dir.join("modules")];
-        while let Some(folder) = modules.pop() {
-            if folder.join("objects").is_dir() {
-                found.extend(["objects", "lfs"].map(|name| folder.join(name)));
-                modules.push(folder.join("modules"));
-            } else {
-                let inner = crate::disk::entries(&folder)
-                    .filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
-                modules.extend(inner.map(|entry| entry.path()));
-            }
+        for folder in self.submodule_git_dirs() {
+            found.extend(["objects", "lfs"].map(|name| folder.join(name)));
         }
         let most = found.len() + 64;
         while let Some(store) = stores.pop().filter(|_| found.len() < most) {
@@ -186,6 +178,31 @@ impl Repo {
         }
         found.extend(present);
         Ok(found)
+    }
+
+    /// The files in the git folder that may have a login in them, as in a remote's address.
+    pub fn files_with_logins(&self) -> Vec<PathBuf> {
+        let worktrees =
+            crate::disk::entries(&self.common_dir.join("worktrees")).map(|it| it.path());
+        let folders = worktrees.chain(self.submodule_git_dirs()).chain([self.common_dir.clone()]);
+        let files = folders.flat_map(|it| ["config", "config.worktree"].map(|name| it.join(name)));
+        let included = self.config().map(|it| it.files(self.programs_dir())).unwrap_or_default();
+        BTreeSet::from_iter(files.chain(included).filter(|it| it.is_file())).into_iter().collect()
+    }
+
+    fn submodule_git_dirs(&self) -> Vec<PathBuf> {
+        let (mut found, mut folders) = (Vec::new(), vec![self.common_dir.join("modules")]);
+        while let Some(folder) = folders.pop() {
+            if folder.join("objects").is_dir() {
+                folders.push(folder.join("modules"));
+                found.push(folder);
+            } else {
+                let inner = crate::disk::entries(&folder)
+                    .filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+                folders.extend(inner.map(|entry| entry.path()));
+            }
+        }
+        found
     }
 
     /// The paths of the checkout that git would run, its hooks included, or read its config from,

@@ -8,4 +8,4 @@ mod variables;
 pub use files::{is_secret_name, is_template};
 pub use settings::without_logins;
 pub use tokens::{mask, tokens};
-pub use variables::{is_secret, is_secret_git_setting, matches};
+pub use variables::{index_without_logins, is_secret, is_secret_git_setting, matches};

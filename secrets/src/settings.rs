@@ -43,7 +43,7 @@ fn sets_secret(line: &str) -> bool {
         || crate::tokens(line).next().is_some()
 }
 
-fn without_url_logins(line: &str) -> String {
+pub(crate) fn without_url_logins(line: &str) -> String {
     let mut pieces = line.split_inclusive("://");
     let mut kept = String::from(pieces.next().unwrap_or_default());
     for piece in pieces {

@@ -41,7 +41,7 @@ const HARMLESS_NAMES: &[&str] = &[
     "NPM_CONFIG_ALWAYS_AUTH",
     "CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS",
 ];
-/// Without their addresses, passwords and all, nothing can be downloaded.
+/// Their variables say where packages come from.
 const PACKAGE_TOOLS: &[&str] = &[
     "BUN_*",
     "CARGO_*",
@@ -77,11 +77,20 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     }
     let is_secret_word =
         |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
-    let for_downloads = || upper.ends_with("_PROXY") || matches(PACKAGE_TOOLS, &upper);
+    // The sandbox puts its own proxy in their place.
+    let is_proxy = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].contains(&&*upper);
     upper.split(|c: char| !c.is_ascii_alphabetic()).any(is_secret_word)
         || matches(SECRET_NAMES, &upper)
         || value.contains("PRIVATE KEY-----")
-        || has_password(value) && !for_downloads()
+        || has_password(value) && !is_proxy
+}
+
+/// A package tool's variable without the logins in its addresses. If it were withheld, the tool
+/// would turn to a public registry.
+pub fn index_without_logins(name: &str, value: &str) -> Option<String> {
+    let plain = matches(PACKAGE_TOOLS, &name.to_ascii_uppercase())
+        .then(|| crate::settings::without_url_logins(value))?;
+    (!is_secret(name, &plain)).then_some(plain)
 }
 
 /// Whether a setting given to git through `GIT_CONFIG_KEY_<n>` carries a credential.
@@ -125,13 +134,15 @@ mod tests {
     }
 
     #[test]
-    fn a_password_in_an_address_is_secret_unless_downloads_need_it() {
+    fn a_password_in_an_address_is_secret() {
         assert!(is_secret("DATABASE_URL", "postgres://app:hunter2@db/app"));
         assert!(is_secret("CACHE", "redis://:hunter2@cache"));
         assert!(is_secret("DB", "Server=db;Password=hunter2"));
         assert!(!is_secret("DATABASE_URL", "postgres://app@db:5432/a:b@c"));
-        for name in ["https_proxy", "PIP_INDEX_URL", "npm_config_registry", "GOPROXY", "UV_INDEX"] {
-            assert!(!is_secret(name, "https://me:hunter2@mirror.example/"), "{name}");
+        for name in ["PIP_INDEX_URL", "npm_config_registry", "GOPROXY", "CARGO_HTTP_PROXY"] {
+            let plain = index_without_logins(name, "https://me:hunter2@mirror.example/");
+            assert_eq!(plain.as_deref(), Some("https://mirror.example/"), "{name}");
         }
+        assert_eq!(index_without_logins("UV_PUBLISH_TOKEN", "dummy"), None);
     }
 }

@@ -40,6 +40,8 @@ pub struct ExecEnv {
     pub hidden: Vec<PathBuf>,
     /// Whether files such as `.env` beneath `dir` are unreadable. Finding them takes a walk.
     pub hides_secrets: bool,
+    /// Settings files that are shown, and that are read without the logins in them.
+    pub with_logins: Vec<PathBuf>,
     pub network: Network,
     pub denials: Denials,
     /// Variables and search-path entries that point beneath these, and not beneath `dir`, are dropped.

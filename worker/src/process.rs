@@ -15,7 +15,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::program::SHELL;
-use crate::sandbox::{Level, OutputScanner, Policy};
+use crate::sandbox::{OutputScanner, Policy};
 use crate::supervisor::wire::{self, Launch, Order, Report};
 use crate::{
     Denials, Ended, ExecEnv, Program, SandboxError, Stop, environment, network, supervisor,
@@ -219,7 +219,7 @@ impl Process {
         }
         self.gateway = None;
         let status = self.supervisor.wait().await?;
-        if let Some(policy) = self.policy.clone().filter(|it| it.machine.level == Level::Full) {
+        if let Some(policy) = self.policy.clone() {
             // Nothing has to wait for this.
             tokio::task::spawn_blocking(move || std::fs::remove_dir_all(&policy.scratch));
         }

@@ -123,10 +123,16 @@ impl ExecEnvs {
         let mut env = self.current();
         (env.dir, env.tmp, env.layer, env.checkout) =
             (checkout.into(), tmp.into(), Some(layer.into()), None);
-        env.shown.insert(0, self.repo.common_dir().into());
+        self.show_git_folder(&mut env);
         env.protected.extend([".git", "deepcode.toml"].map(|name| checkout.join(name)));
         env.env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
         env
+    }
+
+    /// For git in the checkout.
+    pub fn show_git_folder(&self, env: &mut ExecEnv) {
+        env.shown.insert(0, self.repo.common_dir().into());
+        env.with_logins = self.repo.files_with_logins();
     }
 
     pub fn inspector(&self, env: ExecEnv, allow_secrets: Globs) -> SandboxedGit<'_> {

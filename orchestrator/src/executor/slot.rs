@@ -105,7 +105,7 @@ impl<'a> SandboxedSlot<'a> {
         layer::clear(&self.slot.layer_dir())?;
         self.slot.prepare_scratch()?;
         (self.env.dir, self.env.own, self.env.checkout) = (checkout.into(), Vec::new(), None);
-        self.env.shown.insert(0, self.executor.repo.common_dir().into());
+        self.executor.envs.show_git_folder(&mut self.env);
         self.env.hides_secrets = true;
         self.forbid_writes();
         Ok(())

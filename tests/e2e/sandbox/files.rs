@@ -1,5 +1,7 @@
 //! What a task can read and change.
 
+use std::process::Command;
+
 use serde_json::json;
 
 use super::{Machine, remedies};
@@ -12,6 +14,8 @@ on_every_machine!(
     readable_makes_a_sibling_work,
     temporary_files_sockets_and_terminals_work,
     a_task_can_run_deepcode_on_a_scratch_repository,
+    a_task_in_the_checkout_has_git_without_its_logins,
+    shared_memory_and_signals_reach_only_the_tasks_own_processes,
 );
 
 fn the_users_secrets_and_other_work_cannot_be_read(machine: Machine) {
@@ -116,4 +120,49 @@ fn a_task_can_run_deepcode_on_a_scratch_repository(machine: Machine) {
         "no deepcode swarm --command true; cd $TMPDIR; git init -q scratch; cd scratch; git commit -qm 0 --allow-empty
          deepcode swarm --command 'echo worked >f'; grep worked f",
     );
+}
+
+fn a_task_in_the_checkout_has_git_without_its_logins(machine: Machine) {
+    let world = &machine.world;
+    world.sh("git config http.extraheader dummy-secret; git remote add origin https://me:dummy-secret@a.example/b");
+    let command = "set -e; git log -1; git status; git config --list; git remote get-url origin | grep -x https://a.example/b
+        cat .git/config; grep -r dummy-secre[t] .git/config || :";
+    let tasks = [json!({"name": "a", "isolate": false, "command": command})];
+    world.swarm(json!({"tasks": tasks})).exits(0);
+    assert!(!world.run(&["logs", "a"]).stdout.contains("dummy-secret"));
+    assert_eq!(world.sh("grep -c dummy-secret .git/config"), "2");
+}
+
+fn shared_memory_and_signals_reach_only_the_tasks_own_processes(machine: Machine) {
+    let world = &machine.world;
+    let file = world.sh("file=$(mktemp -p /dev/shm); echo dummy-secret >$file; echo $file");
+    let segment = world.sh("ipcmk -M 4096 | grep -o '[0-9]*$'");
+    let mut theirs = Command::new("sleep").arg("60").spawn().unwrap();
+    let script = r#"
+import ctypes, errno, multiprocessing, os, subprocess, sys
+from multiprocessing.shared_memory import SharedMemory
+file, segment, theirs = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+def fails(call, *arguments):
+    try: call(*arguments)
+    except OSError as error: return error.errno
+assert fails(open, file) and fails(open, file, "r+") and fails(os.unlink, file)
+own = SharedMemory(create=True, size=9); own.buf[0] = 7
+again = SharedMemory(own.name); assert again.buf[0] == 7
+c = ctypes.CDLL(None)
+assert os.read(c.open(b"/dev/shm/" + own.name.encode(), 0), 1) == b"\7"
+own.unlink(); multiprocessing.get_context("spawn").Lock().acquire()
+c.shmat.restype = ctypes.c_long
+assert c.shmat(segment, None, 0) == -1 and c.shmctl(segment, 0, None) == -1
+made = c.shmget(77, 100000 + theirs, 0o1600)
+assert c.shmget(77, 0, 0) == made and c.shmat(made, None, 0) > 0
+assert fails(os.kill, theirs, 15) == errno.ESRCH
+child = subprocess.Popen(["sleep", "60"], start_new_session=True)
+os.killpg(child.pid, 15); assert child.wait() == -15
+"#;
+    machine.works(&format!("python3 -c '{script}' {file} {segment} {}", theirs.id()));
+    let size = 100_000 + theirs.id();
+    assert_eq!(theirs.try_wait().unwrap(), None);
+    theirs.kill().and_then(|()| theirs.wait()).unwrap();
+    assert_eq!(world.sh(&format!("cat {file}; rm {file}; ipcrm -m {segment}")), "dummy-secret");
+    assert!(!world.sh("ipcs -m").contains(&format!(" {size} ")));
 }

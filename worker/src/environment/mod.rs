@@ -6,7 +6,7 @@ mod variables;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use deepcode_secrets::{is_secret, is_secret_git_setting, matches};
+use deepcode_secrets::{index_without_logins, is_secret, is_secret_git_setting, matches};
 
 pub(crate) use self::variables::Environment;
 use crate::paths::resolve;
@@ -68,13 +68,14 @@ pub(crate) fn build(exec_env: &ExecEnv, program: &Program) -> Result<Environment
             Some(value.clone())
         } else if text == "PATH" {
             foreign.remove_from(value, |entry| toolchains::python_programs(exec_env, entry))
-        } else if matches(&exec_env.pass_env, &text)
-            || !(matches(&exec_env.withhold_env, &text)
-                || is_secret(&text, &value.to_string_lossy()))
-        {
+        } else if matches(&exec_env.pass_env, &text) {
             foreign.remove_from(value, |_| None)
-        } else {
+        } else if matches(&exec_env.withhold_env, &text) {
             None
+        } else if is_secret(&text, &value.to_string_lossy()) {
+            index_without_logins(&text, &value.to_string_lossy()).map(OsString::from)
+        } else {
+            foreign.remove_from(value, |_| None)
         };
         env.0.extend(kept.map(|value| (name.clone(), value)));
     }

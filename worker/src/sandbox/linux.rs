@@ -51,6 +51,11 @@ pub fn after_fork(policy: &Policy) -> io::Result<()> {
     Ok(())
 }
 
+/// Done by that child once the program's last process is dead.
+pub fn after_end() {
+    broker::remove_ipc_objects();
+}
+
 pub fn command(program: &OsStr, _: &Policy, _: &Launch, _gateway: u16) -> Result<Command, Report> {
     Ok(Command::new(program))
 }

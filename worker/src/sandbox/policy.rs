@@ -57,6 +57,8 @@ pub struct Policy {
     /// In the order of their paths, so the first is for `/`.
     pub rules: Vec<Rule>,
     pub links: Vec<Link>,
+    /// Hidden files, each with the copy that the broker opens in its place.
+    pub copies: Vec<Link>,
     /// Other programs' sockets that may be used.
     #[serde(with = "raw_list")]
     pub sockets: Vec<PathBuf>,
@@ -132,6 +134,7 @@ impl Policy {
             machine: Machine { level, mechanism, to_unlock: None, has_broker: false },
             rules: rules.iter().map(rule).collect(),
             links: Vec::new(),
+            copies: Vec::new(),
             sockets: Vec::new(),
             closed_sockets: Vec::new(),
             private: Vec::new(),

@@ -1,9 +1,9 @@
 //! Working out a program's [`Policy`] from its [`ExecEnv`] and the user's own set-up.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use itertools::Itertools;
 
@@ -32,6 +32,7 @@ impl Policy {
         let has_hooks = program.has_guards || exec_env.layer().ends_with(home::FOR_HOOKS);
         let settings = home::redirect(&mut rules, &user, env, has_hooks).map_err(cannot)?;
         rules.hide_secrets(program);
+        rules.hide_logins().map_err(cannot)?;
         let policy = rules.finish();
         home::furnish(&policy, settings).map_err(cannot)?;
         Ok(Some(policy))
@@ -67,6 +68,7 @@ impl<'a> Rules<'a> {
             machine: machine.clone(),
             rules: Vec::new(),
             links: Vec::new(),
+            copies: Vec::new(),
             sockets: Vec::new(),
             closed_sockets: Vec::new(),
             private,
@@ -222,12 +224,13 @@ impl<'a> Rules<'a> {
         let home = self.exec_env.home();
         self.follow(&home);
         if !self.is_full() {
-            let devices = system::DEVICES.into_iter().chain(["/dev/ptmx", "/dev/shm"]);
+            let devices = system::DEVICES.into_iter().chain(["/dev/ptmx"]);
             devices.for_each(|device| self.set(resolve(device.as_ref()), Right::Write));
             self.set("/proc".into(), Right::Read);
-            // The broker opens a program's own terminals for it, and not the user's.
+            // The broker gives a program its own terminals and shared memory, and not the user's.
             if !self.policy.machine.has_broker {
                 self.set("/dev/pts".into(), Right::Write);
+                self.set("/dev/shm".into(), Right::Write);
             }
         }
     }
@@ -327,6 +330,26 @@ impl<'a> Rules<'a> {
                 self.set(path, Right::Hidden);
             }
         }
+    }
+
+    /// Puts a copy in the place of each settings file that has a login in it.
+    fn hide_logins(&mut self) -> io::Result<()> {
+        for path in self.exec_env.with_logins.iter().map(|path| resolve(path)) {
+            let text = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
+            let plain = deepcode_secrets::without_logins(&text);
+            if plain == text || self.right(&path) == Right::Hidden || self.is_listed(&path) {
+                continue;
+            }
+            let copy = self.policy.scratch.join(format!("copy-{}", self.by_path.len()));
+            fs::create_dir_all(&self.policy.scratch).and_then(|()| fs::write(&copy, plain))?;
+            if self.is_full() {
+                self.substitute(path, Right::Read, copy);
+            } else {
+                self.set(path.clone(), Right::Hidden);
+                self.policy.copies.push(Link { path, target: copy });
+            }
+        }
+        Ok(())
     }
 
     /// Whether the user has given this very path.

@@ -50,6 +50,8 @@ pub fn after_fork(_: &Policy) -> io::Result<()> {
     Ok(())
 }
 
+pub fn after_end() {}
+
 pub fn command(
     program: &OsStr,
     policy: &Policy,

@@ -7,7 +7,7 @@
 
 mod session;
 mod start;
-mod table;
+pub(crate) mod table;
 mod tree;
 mod watch;
 pub(crate) mod wire;
@@ -167,6 +167,7 @@ fn keep(
         }
     };
     tree.end(&mut watch, |pid| channel.send(&Report::Survivor(pid.as_raw_pid())))?;
+    platform::after_end();
     channel.send(&Report::Ended(ended));
     Ok(())
 }

@@ -28,7 +28,7 @@ use crate::sandbox::Policy;
 
 /// Raise this with any change here: where a running binary cannot start its own image, an upgrade
 /// pairs an old parent with a new supervisor.
-const VERSION: u8 = 4;
+const VERSION: u8 = 5;
 const MOST_FILES: usize = 64;
 
 /// A program, ready to start.

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use libc::{AT_FDCWD, seccomp_notif};
+use libc::{AT_FDCWD, c_long, seccomp_notif};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
@@ -32,8 +32,39 @@ impl Caller {
         Self { notice, folder: format!("/proc/{}", notice.pid).into() }
     }
 
-    pub fn call(&self) -> (libc::c_long, [u64; 6]) {
+    pub fn call(&self) -> (c_long, [u64; 6]) {
         (self.notice.data.nr.into(), self.notice.data.args)
+    }
+
+    /// The call, with an older one as the newest of its kind.
+    pub fn modern_call(&self) -> (c_long, [u64; 5]) {
+        let [a, b, c, d, e, _] = self.notice.data.args;
+        #[cfg(target_arch = "x86_64")]
+        let here = AT_FDCWD as u64;
+        match c_long::from(self.notice.data.nr) {
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_open => (libc::SYS_openat, [here, a, b, c, 0]),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_mkdir => (libc::SYS_mkdirat, [here, a, b, 0, 0]),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_unlink => (libc::SYS_unlinkat, [here, a, 0, 0, 0]),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_rmdir => (libc::SYS_unlinkat, [here, a, libc::AT_REMOVEDIR as u64, 0, 0]),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_rename => (libc::SYS_renameat2, [here, a, here, b, 0]),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_creat => (
+                libc::SYS_openat,
+                [here, a, (libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC) as u64, b, 0],
+            ),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_symlink => (libc::SYS_symlinkat, [a, here, b, 0, 0]),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_link => (libc::SYS_linkat, [here, a, here, b, 0]),
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            libc::SYS_renameat => (libc::SYS_renameat2, [a, b, c, d, 0]),
+            number => (number, [a, b, c, d, e]),
+        }
     }
 
     pub fn entry(&self, name: &str) -> PathBuf {

@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use libc::{AT_FDCWD, c_long, seccomp_notif};
+use libc::{AT_FDCWD, c_long};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags};
 use rustix::io::Errno;
 
@@ -172,7 +172,7 @@ enum Call {
 impl Call {
     /// `None` also for a name such as `file/`, which the kernel refuses best.
     fn read(caller: &Caller) -> Option<Self> {
-        let (number, [a, b, c, d, e]) = modern(&caller.notice);
+        let (number, [a, b, c, d, e]) = caller.modern_call();
         let file = |folder, address| caller.path(folder, address, Kind::File);
         let folder = |folder, address| caller.path(folder, address, Kind::Folder);
         Some(match number {
@@ -204,37 +204,6 @@ impl Call {
             }
             _ => return None,
         })
-    }
-}
-
-/// An older call as the newest of its kind.
-fn modern(notice: &seccomp_notif) -> (c_long, [u64; 5]) {
-    let [a, b, c, d, e, _] = notice.data.args;
-    #[cfg(target_arch = "x86_64")]
-    let here = AT_FDCWD as u64;
-    match c_long::from(notice.data.nr) {
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_open => (libc::SYS_openat, [here, a, b, c, 0]),
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_mkdir => (libc::SYS_mkdirat, [here, a, b, 0, 0]),
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_unlink => (libc::SYS_unlinkat, [here, a, 0, 0, 0]),
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_rmdir => (libc::SYS_unlinkat, [here, a, libc::AT_REMOVEDIR as u64, 0, 0]),
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_rename => (libc::SYS_renameat2, [here, a, here, b, 0]),
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_creat => (
-            libc::SYS_openat,
-            [here, a, (libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC) as u64, b, 0],
-        ),
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_symlink => (libc::SYS_symlinkat, [a, here, b, 0, 0]),
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_link => (libc::SYS_linkat, [here, a, here, b, 0]),
-        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-        libc::SYS_renameat => (libc::SYS_renameat2, [a, b, c, d, 0]),
-        number => (number, [a, b, c, d, e]),
     }
 }
 

@@ -11,6 +11,7 @@ pub enum Answer {
     /// The kernel makes the call as if nobody had looked.
     Continue,
     Done,
+    Number(i32),
     Fail(Errno),
     /// The call returns this file, with these flags on its descriptor.
     File(OwnedFd, OFlags),
@@ -52,6 +53,7 @@ impl Listener {
         let (val, error, flags) = match answer {
             Answer::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Done => (0, 0, 0),
+            Answer::Number(number) => (number.into(), 0, 0),
             Answer::Fail(errno) => (0, -errno.raw_os_error(), 0),
             // Ours is closed before the caller goes on: a file that is open for writing cannot be run.
             Answer::File(file, flags) => match self.give(notice, file.as_fd(), None, flags) {

@@ -9,8 +9,11 @@ mod caller;
 mod changes;
 mod connections;
 mod filter;
+mod ipc;
 mod listener;
+mod memory;
 mod opens;
+mod signals;
 mod sockets;
 
 use std::io;
@@ -18,11 +21,15 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::process::{Resource, Rlimit};
+
 use self::caller::Caller;
 use self::changes::WorkFolder;
 use self::connections::Connections;
 use self::filter::{Filter, When};
+pub use self::ipc::remove_all as remove_ipc_objects;
 use self::listener::{Answer, Listener};
+use self::memory::Memory;
 use self::opens::Opens;
 use super::{Level, Policy};
 use crate::supervisor::wire::Reporter;
@@ -46,13 +53,18 @@ pub struct Broker {
     connections: Connections,
     work: Option<WorkFolder>,
     opens: Opens,
+    /// `None` if the program has a real `/dev/shm`.
+    memory: Option<Memory>,
 }
 
 impl Broker {
     pub fn new(policy: Policy, dir: &Path, gateway: u16, reporter: Reporter) -> Self {
         let (work, connections) =
             (WorkFolder::of(&policy, dir), Connections::new(gateway, reporter));
-        Self { policy, connections, work, opens: Opens::default() }
+        let lacks_memory =
+            policy.machine.level == Level::Basic && !policy.may_write(memory::FOLDER.as_ref());
+        let memory = lacks_memory.then(Memory::default);
+        Self { policy, connections, work, opens: Opens::default(), memory }
     }
 
     pub fn filter(&self) -> Filter {
@@ -74,13 +86,22 @@ impl Broker {
             filter.hold(libc::SYS_listen, When::Always);
             sockets::watch(&mut filter);
             attributes::watch(&mut filter);
-            opens::watch(&mut filter);
+            opens::watch(&mut filter, &self.policy);
+            ipc::watch(&mut filter);
+            signals::watch(&mut filter);
+        }
+        if self.memory.is_some() {
+            memory::watch(&mut filter);
         }
         filter
     }
 
     /// Answers calls until the program's last process is dead.
     pub fn start(self, listener: OwnedFd) -> io::Result<()> {
+        // Each file of its shared memory is one of ours. The program has its own limit by now.
+        let files = rustix::process::getrlimit(Resource::Nofile);
+        rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })
+            .ok();
         let shared = Arc::new((self, Listener(listener)));
         let serve = move || {
             let (broker, listener) = &*shared;
@@ -113,6 +134,9 @@ impl Broker {
             libc::SYS_socketpair => sockets::create_pair(caller, listener),
             // What none of these makes goes on to Landlock, so a call that is misread gains nothing.
             _ => attributes::change(caller, policy)
+                .or_else(|| ipc::answer(caller))
+                .or_else(|| signals::answer(caller))
+                .or_else(|| self.memory.as_ref()?.answer(caller))
                 .or_else(|| self.opens.open(caller, policy))
                 .or_else(|| self.work.as_ref()?.change(caller, listener, policy))
                 .unwrap_or(Ok(Answer::Continue)),

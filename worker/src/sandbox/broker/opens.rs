@@ -1,5 +1,5 @@
-//! Two kinds of file that Landlock could grant only together with too much else: the folders above
-//! what is shown, which programs list, and a program's own pseudo-terminals.
+//! Files that Landlock could grant only together with too much else: the folders above what is
+//! shown, which programs list, a program's own pseudo-terminals, and the policy's copies.
 
 use std::collections::HashSet;
 use std::fs;
@@ -19,11 +19,12 @@ use crate::sandbox::{Level, Policy};
 /// Opens the other end of a pseudo-terminal.
 const TIOCGPTPEER: i32 = 0x5441;
 
-pub fn watch(filter: &mut Filter) {
+pub fn watch(filter: &mut Filter, policy: &Policy) {
     let flags = libc::O_DIRECTORY | libc::O_RDWR;
-    filter.hold(libc::SYS_openat, When::HasAny(2, flags));
+    let when = |at| if policy.copies.is_empty() { When::HasAny(at, flags) } else { When::Always };
+    filter.hold(libc::SYS_openat, when(2));
     #[cfg(target_arch = "x86_64")]
-    filter.hold(libc::SYS_open, When::HasAny(1, flags));
+    filter.hold(libc::SYS_open, when(1));
     filter.hold(libc::SYS_ioctl, When::Is(1, TIOCGPTPEER));
 }
 
@@ -36,11 +37,9 @@ pub struct Opens {
 impl Opens {
     /// `None` leaves the call to others.
     pub fn open(&self, caller: &Caller, policy: &Policy) -> Option<Result<Answer, Errno>> {
-        let (folder, address, flags) = match caller.call() {
+        let (folder, address, flags) = match caller.modern_call() {
             _ if policy.machine.level == Level::Full => return None,
             (libc::SYS_openat, [folder, address, flags, ..]) => (folder, address, flags),
-            #[cfg(target_arch = "x86_64")]
-            (libc::SYS_open, [address, flags, ..]) => (libc::AT_FDCWD as u64, address, flags),
             (libc::SYS_ioctl, [master, _, flags, ..]) => {
                 let index = caller.field(&format!("fdinfo/{}", master as i32), "tty-index")?;
                 return Some(terminal(&index, OFlags::from_bits_retain(flags as u32)));
@@ -49,6 +48,12 @@ impl Opens {
         };
         let (name, flags) = (caller.name(address).ok()?, OFlags::from_bits_retain(flags as u32));
         if !flags.contains(OFlags::DIRECTORY) {
+            if let Some(copy) = copy_of(caller, policy, folder, &name)
+                && !flags.intersects(OFlags::PATH | OFlags::RDWR | OFlags::WRONLY)
+            {
+                let file = rustix::fs::open(copy, OFlags::CLOEXEC, Mode::empty());
+                return Some(file.map(|file| Answer::File(file, flags)));
+            }
             let index = name.strip_prefix("/dev/pts").ok()?.to_str()?;
             return has_master(caller, index).then(|| terminal(index, flags));
         } else if flags.intersects(OFlags::PATH | OFlags::RDWR | OFlags::WRONLY) {
@@ -61,6 +66,12 @@ impl Opens {
             rustix::fs::open(path_to(&file), OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
         Some(opened.map(|folder| Answer::File(folder, flags)))
     }
+}
+
+fn copy_of<'a>(caller: &Caller, policy: &'a Policy, folder: u64, name: &Path) -> Option<&'a Path> {
+    policy.copies.iter().find(|copy| copy.path.file_name() == name.file_name())?;
+    let real = fs::read_link(path_to(&caller.find(folder, name, true).ok()?)).ok()?;
+    policy.copies.iter().find(|copy| copy.path == real).map(|copy| &*copy.target)
 }
 
 /// The folders above what is shown.
