@@ -7,6 +7,7 @@
 mod baseline;
 mod latency;
 mod project;
+mod queue;
 mod throughput;
 
 use std::process::ExitCode;
@@ -30,7 +31,13 @@ pub struct Figure {
 
 type Row = (&'static str, fn() -> Vec<Figure>);
 
-const ROWS: [Row; 10] = [
+const ROWS: [Row; 16] = [
+    ("chain", queue::chain),
+    ("bad", queue::bad_tasks),
+    ("conflicts", queue::conflicts),
+    ("mix", queue::random_mix),
+    ("busy", queue::busy_check),
+    ("first", queue::first_cargo_run),
     ("50000", throughput::large_repository),
     ("5000", throughput::small_repository),
     ("checks", throughput::check_runs),

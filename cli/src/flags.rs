@@ -31,6 +31,12 @@ pub struct SettingFlags {
     max_agents: Option<usize>,
     #[command(flatten)]
     overrides: Overrides,
+    /// Checks at once [default: as many as fit on the machine, up to 5]
+    #[arg(long, value_name = "N")]
+    check_jobs: Option<usize>,
+    /// Start a task only once the tasks that it needs have passed the check
+    #[arg(long)]
+    no_speculate: bool,
     /// The commit to start from [default: the branch to land on]
     #[arg(long, value_name = "REV")]
     base: Option<String>,
@@ -136,6 +142,8 @@ impl SettingFlags {
             max_agents: self.max_agents,
             check,
             setup,
+            check_jobs: self.check_jobs,
+            speculate: self.no_speculate.then_some(false),
             base: self.base,
             into: self.into,
             repairs: self.repairs,

@@ -114,6 +114,13 @@ impl Progress {
                     TaskEvent::Refused { fault } if task.is_on_its_way() => {
                         self.say_of(task, warning("repairing"), Some(fault.to_string()));
                     }
+                    TaskEvent::Resolved { files } if !files.is_empty() => {
+                        self.say_of(task, "resolved", Some(deepcode_text::list(files)));
+                    }
+                    TaskEvent::Withdrawn if task.is_on_its_way() => {
+                        let why = "the work that it started on has changed".into();
+                        self.say_of(task, warning("redoing"), Some(why));
+                    }
                     TaskEvent::Questioned => {
                         self.say_of(task, warning("asking"), Some("it has changed nothing".into()));
                     }
@@ -222,8 +229,8 @@ fn live_lines(view: &RunView, name_width: usize) -> Result<Vec<String>, Error> {
         ]);
     }
     let mut lines = text::table(&rows);
-    if let Some(tasks) = &state.checking {
-        let what = match tasks.as_slice() {
+    for check in &state.checking {
+        let what = match check.tasks.as_slice() {
             [] => "the base".into(),
             [task] => format!("the merge of {task}"),
             tasks => format!("the merge of {} tasks", tasks.len()),

@@ -18,7 +18,7 @@ enum Row {
     Thread { name: String },
     Pass { what: String },
     Transcript { thread: String, at: i64, body: String },
-    Cut { thread: String, kept: u32, count: u32, mark: Option<String> },
+    Cut { thread: String, attempt: u32, kept: u32, count: u32, mark: Option<String> },
     Reply { to: MessageId, body: String },
 }
 
@@ -41,11 +41,17 @@ impl Entry {
         Ok(Self(Row::Transcript { thread: thread.into(), at, body: serde_json::to_string(body)? }))
     }
 
-    /// Deletes `count` entries of a transcript, from just before its last `kept`. If there is a
+    /// Deletes `count` entries of one `attempt` in a transcript, from just before its last `kept`. If there is a
     /// `mark`, that takes the place of the newest of them.
-    pub fn cut(thread: &str, kept: u32, count: u32, mark: Option<&impl Serialize>) -> Result<Self> {
+    pub fn cut(
+        thread: &str,
+        attempt: u32,
+        kept: u32,
+        count: u32,
+        mark: Option<&impl Serialize>,
+    ) -> Result<Self> {
         let mark = mark.map(serde_json::to_string).transpose()?;
-        Ok(Self(Row::Cut { thread: thread.into(), kept, count, mark }))
+        Ok(Self(Row::Cut { thread: thread.into(), attempt, kept, count, mark }))
     }
 
     /// Answers a message. Appended together with the events it caused, it is acted on exactly once.
@@ -159,15 +165,15 @@ fn commit(db: &mut Connection, lease: &RunLease, batch: &[Append]) -> Result<()>
                 let sql = "INSERT INTO transcripts (run, thread, at, body) VALUES (?1, ?2, ?3, ?4)";
                 execute(sql, params![run, thread, at, body])
             }
-            Row::Cut { thread, kept, count, mark } => {
+            Row::Cut { thread, attempt, kept, count, mark } => {
                 const ROWS: &str =
                     "seq IN (SELECT seq FROM transcripts WHERE run = ?1 AND thread = ?2
-                                    ORDER BY seq DESC LIMIT ?3 OFFSET ?4)";
+                                    AND body ->> 'attempt' = ?5 ORDER BY seq DESC LIMIT ?3 OFFSET ?4)";
                 let marked = u32::from(mark.is_some()).min(*count);
-                let sql = format!("UPDATE transcripts SET body = ?5 WHERE {ROWS}");
-                execute(&sql, params![run, thread, marked, kept, mark])?;
+                let sql = format!("UPDATE transcripts SET body = ?6 WHERE {ROWS}");
+                execute(&sql, params![run, thread, marked, kept, attempt, mark])?;
                 let sql = format!("DELETE FROM transcripts WHERE {ROWS}");
-                execute(&sql, params![run, thread, count - marked, kept + marked])
+                execute(&sql, params![run, thread, count - marked, kept + marked, attempt])
             }
             Row::Reply { to, body } => {
                 execute("UPDATE messages SET reply = ?2 WHERE id = ?1", params![to.0, body])

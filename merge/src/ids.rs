@@ -146,7 +146,7 @@ impl RepoPath {
         Self([&self.0, separator, name].concat())
     }
 
-    pub(crate) fn file_name(&self) -> &[u8] {
+    pub fn file_name(&self) -> &[u8] {
         self.0.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
 

@@ -37,7 +37,7 @@ impl Repo {
         Ok(lines)
     }
 
-    fn text(&self, entry: Option<Entry>) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn text(&self, entry: Option<Entry>) -> Result<Option<Vec<u8>>> {
         let bytes = entry.map_or(Ok(Some(Vec::new())), |entry| self.small_file(entry))?;
         // This is git's own test for a binary file.
         Ok(bytes.filter(|bytes| !bytes.iter().take(8000).contains(&0)))

@@ -24,9 +24,14 @@ impl Repo {
         self.lock("base")
     }
 
-    /// Takes the turn to merge, check and land on `target`, unless another parent has it.
+    /// Takes the turn to merge, check and land on `target`, unless another coordinator has it.
     pub fn try_target_lease(&self, target: &Branch) -> Result<Option<Lock>> {
         self.try_lock(&format!("target-{}", disk::fingerprint(target.as_str().as_bytes())))
+    }
+
+    /// Takes the place of the coordinator whose turn on `target` is next, unless another has it.
+    pub fn try_next_turn(&self, target: &Branch) -> Result<Option<Lock>> {
+        self.try_lock(&format!("next-{}", disk::fingerprint(target.as_str().as_bytes())))
     }
 
     /// Waits for the lock called `name`.

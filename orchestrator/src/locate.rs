@@ -13,6 +13,7 @@ use deepcode_run::{Event, Phase, RunState, Task, TaskEvent};
 use crate::Result;
 
 pub(crate) const RUN_TRAILER: &str = "Deepcode-Run";
+pub(crate) const RESOLVED_TRAILER: &str = "Deepcode-Resolved";
 pub(crate) const TASK_TRAILER: &str = "Deepcode-Task";
 pub(crate) const UNDO_TRAILER: &str = "Deepcode-Undo";
 

@@ -7,6 +7,7 @@ mod graph;
 mod html;
 mod markdown;
 mod page;
+mod queue;
 pub mod sandbox;
 pub mod summary;
 pub mod text;

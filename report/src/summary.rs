@@ -10,6 +10,7 @@ use deepcode_run::{BaseTests, CheckFailure, Gate, Hold, ReviewVerdict};
 use deepcode_text::clip;
 use itertools::Itertools;
 
+use crate::queue::{discarded, resolutions};
 use crate::sandbox::refusals;
 use crate::text::{self, count, line, quoted, status_style};
 
@@ -227,6 +228,7 @@ impl Summary<'_> {
                 "The check is flaky: {failures} did not come back on the same tree."
             ));
         }
+        notes.extend(resolutions(report).into_iter().chain(discarded(report)));
         notes.extend(self.shared_reasons(|task| task.state == Status::Held));
         if report.hold.is_none() && report.tasks.iter().any(|task| task.state == Status::Held) {
             notes.push(format!("Land it with `{land}`."));

@@ -97,6 +97,7 @@ impl<'a> Timeline<'a> {
                 CheckOutcome::Failed(failure) => {
                     (Tone::Bad, format!("failed ({})", failure.ending))
                 }
+                CheckOutcome::Cancelled => (Tone::Plain, "cancelled".into()),
                 CheckOutcome::Unfinished => (Tone::Plain, "did not finish".into()),
             };
             let label = match &check.tasks[..] {

@@ -25,7 +25,7 @@ pub(crate) struct Unapproved(HashSet<TaskId>);
 
 impl Unapproved {
     pub fn of(state: &RunState) -> Self {
-        let finished = state.accepted().map(|(task, _)| task).chain(state.offered());
+        let finished = state.accepted().map(|(task, _)| task).chain(state.offers());
         let mut pending: Vec<_> = finished.filter(|task| needs_approval(state, task)).collect();
         let mut waiting = HashSet::new();
         while let Some(task) = pending.pop() {
@@ -100,7 +100,7 @@ pub(crate) fn withdraw(state: &RunState, task: &Task, fault: &Rejection) -> Opti
     };
     let may_be_cause = |other: &&Task| {
         let Some(Carried { saved, .. }) = &other.thread.work else { return false };
-        let is_unknown = fault.conflicts().is_empty() || saved.file_count > saved.files.len();
+        let is_unknown = fault.conflicts().is_empty() || saved.is_cut();
         is_unknown || paths().any(|path| saved.files.contains(path))
     };
     let unapproved = Unapproved::of(state);

@@ -15,15 +15,17 @@ pub mod merge_queue;
 #[cfg(test)]
 mod properties;
 mod rejection;
+mod repairs;
 pub mod request;
 pub mod scheduler;
+pub mod speculation;
 mod state;
 mod status;
 
 pub use budget::{Budget, Limit};
 pub use event::{
-    Amendment, Ending, Event, Hold, Millis, RunEvent, RunSpec, SavedWork, StopReason, TaskEvent,
-    Toolset, TrustState,
+    Amendment, Ending, Event, Hold, Millis, Resolution, Resolver, RunEvent, RunSpec, SavedWork,
+    StopReason, TaskEvent, Toolset, TrustState,
 };
 pub use findings::{
     AgentReview, BaseTests, FoundToken, ReviewVerdict, TestChange, TestEdit, TestFindings,
@@ -32,7 +34,7 @@ pub use findings::{
 pub use inbox::Inbox;
 pub use rejection::{CheckFailure, Gate, Rejection, Rule};
 pub use state::{
-    Bar, Brief, Carried, Evidence, Fact, Landing, Line, Mailbox, Offer, Phase, Progress, Race,
-    RunState, SlotSession, Spending, Task, TaskId, Thread,
+    Bar, Brief, Capacity, Carried, Discarded, Evidence, Fact, Landing, Line, Mailbox, Merge, Offer,
+    Phase, Progress, Race, RunState, RunningCheck, SlotSession, Spending, Task, TaskId, Thread,
 };
 pub use status::Status;

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use deepcode_config::settings::AgentName;
-use deepcode_merge::Conflict;
+use deepcode_merge::Oid;
 
 use crate::budget::{Budget, Limit};
 use crate::event::{Event, Millis, RunEvent, StopReason, TaskEvent};
 use crate::state::{Phase, Progress, RunState, Task, TaskId};
+use crate::{repairs, speculation};
 
 /// How far down the queue to look for a task that clashes with nothing in flight.
 const LOOKAHEAD: usize = 256;
@@ -25,19 +26,31 @@ pub fn next(state: &RunState, now: Millis) -> Option<TaskId> {
     let fronts = lanes.filter_map(|(_, lane)| {
         lane.iter().take(LOOKAHEAD).find(|(.., id)| !would_clash(state, state.task(*id)))
     });
-    fronts.min().map(|&(.., id)| id)
+    let has_budget = run_limit(state).is_none();
+    let can_work = |task: &&Task| task.agent.as_ref().is_none_or(|it| has_budget && is_open(it));
+    let ahead = speculation::startable(state).filter(can_work);
+    let ahead = ahead.filter(|task| !would_clash(state, task)).map(Task::priority);
+    fronts.copied().chain(ahead).min().map(|(.., id)| id)
 }
 
-/// Tasks whose `paths` name the same file take turns, and so do two repairs of the same file.
+/// The events that start a task, and the commits of the merge queue that it must start from.
+pub fn start(state: &RunState, id: TaskId) -> (Vec<Event>, Vec<Oid>) {
+    let task = state.task(id);
+    let (on, commits): (Vec<_>, Vec<_>) = speculation::builds_on(state, task).into_iter().unzip();
+    let on: Vec<_> = on.into_iter().map(|id| state.task(id).name().clone()).collect();
+    let speculated = (!on.is_empty()).then_some(TaskEvent::Speculated { on });
+    ([TaskEvent::Started].into_iter().chain(speculated).map(|it| task.event(it)).collect(), commits)
+}
+
+/// Tasks whose `paths` name the same file take turns, unless one starts from the other's work.
 fn would_clash(state: &RunState, task: &Task) -> bool {
-    let (claims, repairs) = (&task.spec.claims, task.thread.repairing());
+    let claims = &task.spec.claims;
     let mut in_flight = state.running().chain(state.offered()).filter(|it| !it.is_rival_of(task));
-    let is_repaired = |theirs: &Conflict| repairs.iter().any(|own| own.path == theirs.path);
-    !(claims.is_empty() && repairs.is_empty())
-        && in_flight.any(|other| {
-            other.spec.claims.iter().any(|file| claims.contains(file))
-                || other.thread.repairing().iter().any(is_repaired)
-        })
+    let shares_claim = |other: &Task| {
+        other.spec.claims.iter().any(|file| claims.contains(file))
+            && speculation::builds_on(state, task).iter().all(|(id, _)| *id != other.id)
+    };
+    !claims.is_empty() && in_flight.any(shares_claim) || repairs::must_wait(state, task)
 }
 
 /// What becomes of queued tasks whose agent cannot work: they are handed over, or stop.

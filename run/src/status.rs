@@ -56,6 +56,11 @@ impl RunState {
             {
                 Status::Running
             }
+            Phase::Blocked
+                if task.speculation.is_active() && task.thread.progress >= Progress::Worked =>
+            {
+                Status::Checking
+            }
             Phase::Blocked | Phase::Queued => Status::Queued,
             Phase::Running if task.thread.progress >= Progress::Worked => Status::Checking,
             Phase::Running => Status::Running,

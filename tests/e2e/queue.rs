@@ -7,8 +7,9 @@ use crate::support::{World, eventually, task};
 /// Runs `tasks` with all their work waiting when the base's check ends, so that it is one batch.
 fn one_batch(world: &World, check: &str, repairs: u32, tasks: Vec<Value>) -> crate::support::Ran {
     let check = format!("await go; git rev-parse HEAD^{{tree}} >>$SIGNALS/checked; {check}");
-    let swarm =
-        world.start_swarm(json!({"check": check, "repairs": repairs, "jobs": 1, "tasks": tasks}));
+    let swarm = world.start_swarm(
+        json!({"check": check, "repairs": repairs, "jobs": 1, "check_jobs": 1, "tasks": tasks}),
+    );
     eventually("every task waits", || {
         world.run(&["events"]).stdout.matches("\"offered\"").count() == tasks.len()
     });

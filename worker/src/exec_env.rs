@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::sandbox::FOR_HOOKS;
-use crate::{Denials, Network, SandboxMode};
+use crate::{Denials, Meter, Network, SandboxMode};
 
 /// It is given a path relative to the checkout, and may block.
 pub type IsTracked = Arc<dyn Fn(&Path) -> bool + Send + Sync>;
@@ -44,6 +44,7 @@ pub struct ExecEnv {
     pub with_logins: Vec<PathBuf>,
     pub network: Network,
     pub denials: Denials,
+    pub meter: Meter,
     /// Variables and search-path entries that point beneath these, and not beneath `dir`, are dropped.
     pub foreign: Vec<PathBuf>,
     /// The checkout that `dir` stands in for. Python's editable installs of it are led to `dir`.

@@ -4,6 +4,7 @@ mod backend;
 mod environment;
 mod exec_env;
 mod host_command;
+mod meter;
 mod network;
 mod output;
 mod paths;
@@ -21,6 +22,7 @@ pub use backend::{
 pub use deepcode_types::{Denial, Host, NetworkMode};
 pub use exec_env::{ExecEnv, IsTracked};
 pub use host_command::{HOST_SCOPE, HostCommand};
+pub use meter::{Meter, Used};
 pub use network::{Authority, Network, NoRoute, Route, UserProxy, is_lock_file};
 pub use output::Captured;
 pub use paths::find_program;

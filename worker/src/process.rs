@@ -18,7 +18,7 @@ use crate::program::SHELL;
 use crate::sandbox::{OutputScanner, Policy};
 use crate::supervisor::wire::{self, Launch, Order, Report};
 use crate::{
-    Denials, Ended, ExecEnv, Program, SandboxError, Stop, environment, network, supervisor,
+    Denials, Ended, ExecEnv, Meter, Program, SandboxError, Stop, environment, network, supervisor,
 };
 
 /// Linux refuses one argument of 128 KB, so longer commands travel in a file.
@@ -62,6 +62,7 @@ pub struct Process {
     policy: Option<Arc<Policy>>,
     dir: PathBuf,
     denials: Denials,
+    meter: Meter,
     gateway: Option<AbortOnDropHandle<()>>,
     _script: Option<TempPath>,
 }
@@ -119,6 +120,7 @@ impl ExecEnv {
             policy: policy.map(Arc::new),
             dir: self.dir.clone(),
             denials: self.denials.clone(),
+            meter: self.meter.clone(),
             gateway: None,
             _script: script,
         };
@@ -187,6 +189,7 @@ impl Process {
         loop {
             match serde_json::from_str(&self.reports.next_line().await.ok()??) {
                 Ok(Report::SocketRefused(path)) => self.scanner().note_socket(path.as_ref()),
+                Ok(Report::Used(used)) => self.meter.add(used),
                 report => {
                     return Some(report.unwrap_or_else(|error| Report::Failed(error.to_string())));
                 }

@@ -73,9 +73,13 @@ impl Page {
     }
 
     /// Returns whether anyone is still reading.
-    fn print(&mut self, records: Vec<Record<Line>>) -> bool {
+    fn print(&mut self, mut records: Vec<Record<Line>>) -> bool {
+        // Checks that run at once are read one after another.
+        if !self.is_json {
+            records.sort_by_key(|record| record.body.attempt);
+        }
         records.into_iter().all(|Record { seq, at, body }| {
-            self.seen = seq;
+            self.seen = self.seen.max(seq);
             match self.is_json {
                 true => print_json_line(&Stamped { seq, at, line: body }),
                 false => print_bytes(self.render(body).as_bytes()),

@@ -6,6 +6,7 @@ use deepcode_orchestrator::RunView;
 use deepcode_orchestrator::report::Status;
 use deepcode_report::text::{self, line};
 use deepcode_run::{Phase, Task};
+use itertools::Itertools;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
@@ -57,14 +58,18 @@ pub fn tally(board: &Board) -> Line<'static> {
 
 pub fn merge_queue(board: &Board) -> Line<'static> {
     let state = board.state();
-    let checking = state.checking.as_ref().filter(|_| board.view.is_live());
+    let checked: Vec<_> = state.checking.iter().flat_map(|check| &check.tasks).unique().collect();
+    let checking = Some(&checked).filter(|_| board.view.is_live() && !state.checking.is_empty());
     let named = |wanted: fn(&Phase) -> bool| {
         let tasks = state.tasks().iter().filter(|task| wanted(&task.phase)).map(Task::name);
         few(tasks.filter(|name| checking.is_none_or(|checked| !checked.contains(name))))
     };
     let is_held = state.hold.is_some() || !board.view.is_live();
     let parts = [
-        ("checking".cyan(), checking.map(|tasks| few(tasks).unwrap_or("the base".into()))),
+        (
+            "checking".cyan(),
+            checking.map(|tasks| few(tasks.iter().copied()).unwrap_or("the base".into())),
+        ),
         ("waiting".into(), named(|phase| *phase == Phase::Offered)),
         (
             if is_held { "held".yellow() } else { "landing".green() },

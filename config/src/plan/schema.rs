@@ -60,6 +60,12 @@ const SETTINGS: &[(&str, Kind, &str)] = &[
     ),
     ("base", Text, "The commit to start from."),
     ("into", Text, "The branch to land on, created if need be. Default: the current branch."),
+    ("check_jobs", Places, "Checks at once. Default: as many as fit on the machine, up to 5."),
+    (
+        "speculate",
+        Boolean,
+        "Start a task once its needs are merged, before their verdict. Default: true.",
+    ),
     ("repairs", Count, "How often a conflict or a failed check goes back to the task. Default: 2."),
     ("timeout", Duration, "For one attempt, and for one check. Default: 1h."),
     ("idle_timeout", Duration, "An agent that is silent for this long is ended. Default: 15m."),

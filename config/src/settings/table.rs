@@ -126,6 +126,10 @@ settings! {
         check: Option<String> = None, from String = read::run_command => replace_or_clear;
         /// The command that readies a slot.
         setup: Option<String> = None, from String = read::run_command => replace_or_clear;
+        /// Checks at once. `None`: as many as the machine has been seen to have room for.
+        check_jobs: Option<usize> = None, from usize = read::places => replace;
+        /// Whether work may start on merges that have no verdict yet.
+        speculate: bool = true, from bool = read::boolean => replace;
         /// What no task may change.
         protect: Globs = Globs::default(), from Globs = read::globs => Globs::append;
         /// In bytes.

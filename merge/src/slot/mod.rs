@@ -6,6 +6,7 @@
 
 mod area;
 mod capture;
+mod copy;
 mod include;
 mod manifest;
 mod mount;
@@ -85,6 +86,9 @@ fn ask_in(inspector: &dyn Inspector, dir: &Path, words: &str) -> Option<Vec<u8>>
     inspector.git(&args.collect::<Vec<_>>(), &[])
 }
 
+/// In a slot's home: code that is not the user's own has run there.
+const USED: &str = "used";
+
 /// A leased slot.
 pub struct Slot<'a> {
     repo: &'a Repo,
@@ -104,6 +108,8 @@ pub struct Slot<'a> {
     unmerged: Vec<RepoPath>,
     /// Set from a capture until anything runs here again.
     recent_scan: Option<RecentScan>,
+    /// It is to have nothing that another slot has built.
+    was_discarded: bool,
 }
 
 /// What the last capture saw besides the index, which spares the next task a second scan.
@@ -162,7 +168,7 @@ impl Slot<'_> {
     pub fn mark_used_by_task(&mut self) {
         self.mark_used();
         if !self.was_used_by_task()
-            && let Err(error) = crate::disk::write(&self.home.join("used"), "")
+            && let Err(error) = crate::disk::write(&self.home.join(USED), "")
         {
             tracing::warn!(%error, "cannot mark a slot as used");
         }
@@ -170,18 +176,19 @@ impl Slot<'_> {
 
     /// Whether its warm folders and its layer may hold what a task put there.
     pub fn was_used_by_task(&self) -> bool {
-        self.home.join("used").exists()
+        self.home.join(USED).exists()
     }
 
     /// Removes the work tree with its warm folders, and the layer. It must hold no unsaved work.
     pub fn discard_files(&mut self) -> crate::Result<()> {
-        (self.recent_scan, self.indexed) = (None, None);
+        (self.recent_scan, self.indexed, self.was_discarded) = (None, None, true);
         let all = [
             self.dir.clone(),
             self.index(),
             self.home.join("indexes"),
             self.layer_dir(),
-            self.home.join("used"),
+            self.home.join(USED),
+            self.home.join(seed::WARM),
         ];
         all.iter().try_for_each(|path| crate::disk::remove_all(path))
     }

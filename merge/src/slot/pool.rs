@@ -38,6 +38,7 @@ pub struct Pool {
     pub(super) options: PoolOptions,
     dir: PathBuf,
     pub(super) included: OnceLock<Vec<RepoPath>>,
+    pub(super) warm_in_checkout: OnceLock<Vec<RepoPath>>,
     /// Slots that we released; the index's stamp shows whether another process has had one since.
     released: Mutex<HashMap<SlotId, (Oid, RecentScan, FileStamp)>>,
 }
@@ -64,7 +65,8 @@ impl Pool {
         let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(16).collect();
         let hash = disk::fingerprint(common.as_os_str().as_bytes());
         let dir = options.root.join(format!("{name}-{hash}"));
-        Self { repo, options, dir, included: OnceLock::new(), released: Mutex::default() }
+        let (included, warm_in_checkout, released) = Default::default();
+        Self { repo, options, dir, included, warm_in_checkout, released }
     }
 
     /// The folder that holds this repository's slots.
@@ -118,6 +120,7 @@ impl Pool {
             target_tip: None,
             unmerged: Vec::new(),
             recent_scan: None,
+            was_discarded: false,
         };
         // Format 1 did not record it.
         if slot.manifest.mount.is_none()

@@ -1,20 +1,23 @@
-//! Giving a new slot the checkout's warm folders, where the file system can clone them for free.
+//! Giving a new slot the warm folders of the checkout, or else of a slot in which a check has passed.
 
-use std::fs::{self, File, Metadata};
-use std::io;
-use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use itertools::Itertools;
+
 use super::area::Area;
-use super::{Pool, Slot};
+use super::copy::Copy;
+use super::manifest::Manifest;
+use super::mount::Mount;
+use super::pool::home_of;
+use super::{Pool, Slot, SlotKind, USED};
 use crate::error::Context;
+use crate::git::Git;
 use crate::{RepoPath, Result, disk};
 
-/// A folder with one of these remembers where it was made, and would build or import the
-/// checkout's code: virtualenvs, and the build folders of CMake, Ninja and autoconf.
-const ROOTED: &[&str] =
-    &["pyvenv.cfg", "conda-meta", "CMakeCache.txt", "build.ninja", "config.status"];
+/// In a slot's home: its warm folders have been filled.
+pub(super) const WARM: &str = "warm";
 
 impl Slot<'_> {
     /// The time now by the file system's clock, which is coarser than the system's.
@@ -24,106 +27,87 @@ impl Slot<'_> {
             .to("write to", &self.home)
     }
 
-    /// Clones each warm folder whole or not at all, and returns those that it cloned. `since` is
+    /// Lets new slots start with copies of this one's warm folders.
+    pub fn mark_warm(&self) {
+        // Without the mark they only start cold.
+        disk::write(&self.home.join(WARM), "").ok();
+    }
+
+    /// Copies each warm folder whole or not at all, and returns those that it copied. `since` is
     /// when the slot's files were written.
     ///
-    /// Clones keep their times, all older than that, so a build tool redoes whatever came from the
+    /// Copies keep their times, all older than that, so a build tool redoes whatever came from the
     /// project's own sources and keeps only its dependencies.
     pub(super) fn seed(
-        &self,
+        &mut self,
         area: &Area,
         pool: &Pool,
         since: SystemTime,
     ) -> Result<Vec<RepoPath>> {
         let mut seeded = Vec::new();
-        let Some(checkout) = self.repo.checkout() else { return Ok(seeded) };
-        let staging = self.home.join("seed");
-        disk::remove_all(&staging)?;
-        if !can_clone(checkout, &staging) {
-            return Ok(seeded);
+        if let Some(checkout) = self.repo.checkout() {
+            let folders = pool.warm_in_checkout.get_or_init(|| warm_folders(&self.repo.git, pool));
+            seeded = self.copy_from(area, checkout, folders, since)?;
         }
-        let listing =
-            self.repo.git.call("ls-files -z --others --ignored --exclude-standard --directory");
-        let copy = Copy { checkout, slot: &self.dir, since };
-        for folder in listing.path_list()? {
-            let Some(folder) = folder.as_bytes().strip_suffix(b"/").map(RepoPath::new) else {
-                continue;
-            };
-            let to = self.dir.join(&folder);
+        if let Some(source) = warm_slot(pool).filter(|_| !self.was_discarded) {
+            let git = self.repo.git.at(&self.require_registered()?, &source);
+            let folders = warm_folders(&git.env("GIT_INDEX_FILE", &area.index), pool);
+            let copied = self.copy_from(area, &source, &folders, since)?;
+            if !copied.is_empty() && home_of(&source).join(USED).exists() {
+                self.mark_used_by_task();
+            }
+            seeded.extend(copied);
+        }
+        Ok(seeded)
+    }
+
+    fn copy_from(
+        &self,
+        area: &Area,
+        source: &Path,
+        folders: &[RepoPath],
+        since: SystemTime,
+    ) -> Result<Vec<RepoPath>> {
+        let (mut copied, staging) = (Vec::new(), self.home.join("seed"));
+        for folder in folders {
+            let to = self.dir.join(folder);
             // The commit may lack the folder's parent, or have a link there.
             let is_real = |above: &Path| above.canonicalize().is_ok_and(|real| real == above);
-            let has_place = to.parent().is_some_and(is_real);
-            if !(pool.options.warm)(&folder) || !has_place || to.symlink_metadata().is_ok() {
+            if !to.parent().is_some_and(is_real) || to.symlink_metadata().is_ok() {
                 continue;
             }
-            let copied = copy.tree(&checkout.join(&folder), &staging);
-            match copied.and_then(|()| fs::rename(&staging, &to)) {
+            disk::remove_all(&staging)?;
+            let copy = Copy { source, slot: &self.dir, since };
+            match copy.folder(folder.as_path(), &staging).and_then(|()| fs::rename(&staging, &to)) {
                 // Were it not ignored here too, it would become part of a task's change.
-                Ok(()) if area.ignored_folders([&folder])?.is_empty() => disk::remove_all(&to)?,
-                Ok(()) => seeded.push(folder),
+                Ok(()) if area.ignored_folders([folder])?.is_empty() => disk::remove_all(&to)?,
+                Ok(()) => copied.push(folder.clone()),
                 Err(error) => {
                     tracing::debug!(%folder, %error, "a warm folder starts cold");
                     disk::remove_all(&staging)?;
                 }
             }
         }
-        Ok(seeded)
+        Ok(copied)
     }
 }
 
-fn can_clone(checkout: &Path, to: &Path) -> bool {
-    let sample =
-        disk::entries(checkout).find(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
-    sample.is_none_or(|file| {
-        reflink_copy::reflink(file.path(), to).is_ok() && fs::remove_file(to).is_ok()
+fn warm_folders(git: &Git, pool: &Pool) -> Vec<RepoPath> {
+    let listing = git.call("ls-files -z --others --ignored --exclude-standard --directory");
+    let paths = listing.path_list().unwrap_or_default();
+    let folders =
+        paths.iter().filter_map(|path| path.as_bytes().strip_suffix(b"/").map(RepoPath::new));
+    folders.filter(|folder| (pool.options.warm)(folder)).collect()
+}
+
+/// Only a check's, since an agent may have done anything to its own.
+fn warm_slot(pool: &Pool) -> Option<PathBuf> {
+    let homes = disk::entries(pool.dir()).map(|entry| entry.path());
+    let mut dirs =
+        homes.filter(|home| home.join(WARM).exists()).map(|it| it.with_extension("")).sorted();
+    dirs.find(|dir| {
+        let manifest = Manifest::read(&home_of(dir)).ok().flatten();
+        // After a power cut its files are in doubt.
+        manifest.is_some_and(|it| it.id.kind == SlotKind::Check && it.mount == Mount::of_slot(dir))
     })
-}
-
-struct Copy<'a> {
-    checkout: &'a Path,
-    slot: &'a Path,
-    since: SystemTime,
-}
-
-impl Copy<'_> {
-    fn tree(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let mut pending = vec![(from.to_owned(), to.to_owned())];
-        while let Some((from, to)) = pending.pop() {
-            let found = from.symlink_metadata()?;
-            if ROOTED.iter().any(|name| from.ends_with(name)) && self.is_rooted(&from) {
-                let cause = format!("{} ties it to the checkout", from.display());
-                return Err(io::Error::other(cause));
-            } else if found.is_dir() {
-                fs::create_dir(&to)?;
-                for entry in fs::read_dir(&from)? {
-                    let name = entry?.file_name();
-                    pending.push((from.join(&name), to.join(&name)));
-                }
-            } else if found.is_symlink() {
-                let target = fs::read_link(&from)?;
-                let moved = target.strip_prefix(self.checkout).map(|inside| self.slot.join(inside));
-                symlink(moved.unwrap_or(target), to)?;
-            } else if found.is_file() {
-                self.file(&from, &to, &found)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Deep inside a dependency's own build, such a file is about that dependency.
-    fn is_rooted(&self, mark: &Path) -> bool {
-        mark.ancestors().take(4).any(|above| above == self.checkout) || mark.ends_with("pyvenv.cfg")
-    }
-
-    fn file(&self, from: &Path, to: &Path, found: &Metadata) -> io::Result<()> {
-        reflink_copy::reflink(from, to)?;
-        // Looked at after the clone, to catch a build that is running in the checkout.
-        let written = from.metadata()?.modified()?;
-        if written >= self.since {
-            let cause = "it is newer than the slot's files, and could pass for their build";
-            return Err(io::Error::other(cause));
-        }
-        File::open(to)?.set_modified(written)?;
-        fs::set_permissions(to, found.permissions())
-    }
 }

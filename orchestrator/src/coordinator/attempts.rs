@@ -1,9 +1,10 @@
 //! Handing an attempt to the executor, and recording what it reports.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use crossbeam_channel::{Sender, bounded};
-use deepcode_merge::{Lock, Oid};
+use deepcode_merge::{Lock, Oid, Replay};
 use deepcode_run::{Brief, Event, Progress, RunEvent, Task, TaskId};
 use deepcode_worker::{Activity, Denial, Stop};
 use parking_lot::Mutex;
@@ -22,7 +23,7 @@ pub(super) type Incoming = (TaskId, Call, Sender<Answer>);
 impl Context {
     pub(super) fn attempt(
         &self,
-        id: TaskId,
+        (id, merges): (TaskId, &[Oid]),
         permit: &Lock,
         calls: Sender<Incoming>,
         stop: &Stop,
@@ -30,7 +31,7 @@ impl Context {
         let task = self.task(id);
         let try_thread = || Ok(self.journal.lease().try_thread(task.thread_of.0.0)?);
         let Some(thread) = wait_for(stop, try_thread)? else { return Ok(Finish::Stopped) };
-        let spec = match self.start_of(&task) {
+        let spec = match self.start_of(&task).and_then(|start| self.with_merges(start, merges)) {
             Ok(start) => self.journal.read(|state| AttemptSpec::new(state, &task, start)),
             Err(error) => return Ok(Finish::trouble(error)),
         };
@@ -41,7 +42,7 @@ impl Context {
         }));
         let leases = vec![permit.file(), Arc::new(thread)];
         let channel = Channel { inbox: self.journal.inbox(id), parent, leases };
-        self.executor.attempt(spec, &Sink::new(&self.journal, Some(&task)), channel, stop)
+        self.executor.attempt(spec, &Sink::new(self, Some(&task)), channel, stop)
     }
 
     fn start_of(&self, task: &Task) -> Result<Oid> {
@@ -53,11 +54,24 @@ impl Context {
             base != first_tip && task.needs.is_empty() && task.thread.brief == Brief::Fresh;
         if starts_at_base { self.target_tip().map(|_| base) } else { self.start_point(Some(task)) }
     }
+
+    /// `head` with what each of these commits of the merge queue adds. If they do not merge without
+    /// those between them, the last of them as it is.
+    fn with_merges(&self, mut head: Oid, merges: &[Oid]) -> Result<Oid> {
+        for &merge in merges {
+            head = match self.repo.replay(self.repo.parent_of(merge)?, merge, head)? {
+                Replay::Done { tip, .. } => tip,
+                Replay::Conflicted(_) => return Ok(merges[merges.len() - 1]),
+            };
+        }
+        Ok(head)
+    }
 }
 
 /// Puts an executor's reports in the journal.
 pub(super) struct Sink<'a> {
     journal: &'a Journal,
+    checks_logged: &'a AtomicU32,
     /// Whose attempt it is. The merge queue's check has no task.
     task: Option<&'a Task>,
     /// The number of the check that is under way.
@@ -66,8 +80,9 @@ pub(super) struct Sink<'a> {
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(journal: &'a Journal, task: Option<&'a Task>) -> Self {
-        Self { journal, task, check: Mutex::default(), step: Mutex::default() }
+    pub fn new(cx: &'a Context, task: Option<&'a Task>) -> Self {
+        let Context { journal, checks_logged, .. } = cx;
+        Self { journal, checks_logged, task, check: Mutex::default(), step: Mutex::default() }
     }
 }
 
@@ -103,7 +118,7 @@ impl Events for Sink<'_> {
     }
 
     fn begin_check(&self, about: &str) {
-        *self.check.lock() = Some(self.journal.read(|state| state.checks + 1));
+        *self.check.lock() = Some(self.checks_logged.fetch_add(1, Ordering::Relaxed) + 1);
         self.begin_step("checking", about);
     }
 

@@ -1,10 +1,10 @@
 //! Having the run's check run, and recording its verdict.
 
-use deepcode_config::plan::TaskName;
 use deepcode_config::settings::Settings;
 use deepcode_mailbox::{Entry, Store};
-use deepcode_merge::Oid;
-use deepcode_run::{Evidence, Gate, RunEvent};
+use deepcode_merge::{Error as GitError, Oid};
+use deepcode_run::merge_queue::Check;
+use deepcode_run::{Fact, Gate, RunEvent};
 use deepcode_text::list;
 use deepcode_worker::Stop;
 
@@ -13,7 +13,7 @@ use super::attempts::Sink;
 use crate::Error;
 use crate::executor::{CheckSpec, Verdict};
 
-/// Why a round of the merge queue ended early.
+/// Why a check, or a step of the merge queue, ended early.
 pub(super) enum Abort {
     Stopped,
     /// The run must stop, for this reason.
@@ -27,21 +27,26 @@ impl<E: Into<Error>> From<E> for Abort {
     }
 }
 
+impl Abort {
+    /// Merges have no ref until they are accepted, so `git gc --prune=now` can remove them.
+    pub fn may_be_pruning(&self) -> bool {
+        matches!(self, Self::Failed(Error::Git(GitError::Git { .. } | GitError::Object { .. })))
+    }
+}
+
 pub(super) type Round<T> = Result<T, Abort>;
 
 impl Context {
-    /// Runs the check on `commit` and records the verdict. `tasks` are those whose merge is being
-    /// judged; with none, this is the tree that they will be merged onto.
-    pub(super) fn check(&self, commit: Oid, tasks: Vec<TaskName>, stop: &Stop) -> Round<()> {
-        let tree = self.repo.tree_of(commit)?;
+    /// Runs a check that is on record as started, and records its verdict unless it was cancelled.
+    pub(super) fn check(&self, check: Check, stop: &Stop) -> Round<()> {
+        let Check { number, commit, tree, tasks } = check;
         let is_base = tasks.is_empty();
         let settings = self.settings();
         let recipe = recipe(tree, &settings);
         let target_tip = self.journal.read(|state| state.onto);
-        let sink = Sink::new(&self.journal, None);
+        let sink = Sink::new(self, None);
         let about =
             if is_base { "the base".into() } else { format!("the merge of {}", list(&tasks)) };
-        self.journal.note(RunEvent::CheckStarted { tree, tasks });
         let commands = Vec::from_iter(settings.checks.check.clone().map(|it| (Gate::RunCheck, it)));
         let spec = CheckSpec { commit, tree, about, target_tip, commands, settings };
         let failure = match self.executor.check(spec, &sink, stop)? {
@@ -63,27 +68,27 @@ impl Context {
             failure.with_output(&format!(" before any work was merged ({advice})"))
         });
         let pass = failure.is_none().then(|| Entry::pass(recipe));
-        self.journal.decide_with(|_| {
-            (vec![RunEvent::Checked { tree, failure }.into()], pass.into_iter().collect())
+        self.journal.learn(Fact::Capacity(self.executor.capacity()));
+        self.journal.decide_with(|state| {
+            let is_awaited = state.checking.iter().any(|check| check.number == number);
+            let checked = is_awaited.then(|| RunEvent::Checked { number, tree, failure }.into());
+            (checked.into_iter().collect(), pass.into_iter().collect())
         })?;
         halt.map_or(Ok(()), |reason| Err(Abort::Halt(reason)))
     }
 
-    /// Learns early whether the check works at all, unless a recent run saw it pass on this tree.
+    /// Has the queue learn early whether the check works at all, unless a recent run saw it pass on
+    /// this tree.
     ///
-    /// Such a pass is no evidence: if a batch fails, its base is checked before anyone is blamed.
-    pub(super) fn check_base(&self, stop: &Stop) -> Round<()> {
-        let (base, settings) = (self.start_point(None)?, self.settings());
-        if settings.checks.check.is_none() {
-            return Ok(());
-        }
-        let tree = self.repo.tree_of(base)?;
-        if Store::open(&self.repo.state_dir())?.has_passed(&recipe(tree, &settings))? {
-            return Ok(());
-        }
-        let in_doubt = [Evidence::Unknown, Evidence::FailedOnce];
-        while in_doubt.contains(&self.journal.read(|state| state.evidence(tree))) {
-            self.check(base, Vec::new(), stop)?;
+    /// Such a pass is no evidence: if a merge fails, its base is checked before anyone is blamed.
+    pub(super) fn look_at_base(&self) -> Round<()> {
+        let settings = self.settings();
+        if settings.checks.check.is_some() {
+            let base = self.start_point(None)?;
+            let tree = self.repo.tree_of(base)?;
+            if !Store::open(&self.repo.state_dir())?.has_passed(&recipe(tree, &settings))? {
+                self.journal.learn(Fact::UntriedBase(base, tree));
+            }
         }
         Ok(())
     }

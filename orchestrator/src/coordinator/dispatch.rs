@@ -1,4 +1,4 @@
-//! The dispatcher: starts attempts and rounds of the merge queue, answers requests, and ends the run.
+//! The dispatcher: starts attempts, checks and the merge queue, answers requests, and ends the run.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, select, unbounded};
 use deepcode_mailbox::Store;
 use deepcode_run::{
-    Ending, Event, Phase, RunEvent, RunState, StopReason, Task, TaskEvent, TaskId, approval,
-    merge_queue, scheduler,
+    Ending, Event, Fact, Phase, RunEvent, RunState, StopReason, Task, TaskEvent, TaskId, approval,
+    merge_queue, scheduler, speculation,
 };
 use deepcode_worker::Stop;
 
 use super::Context;
 use super::attempts::Incoming;
 use super::checks::{Abort, Round};
+use super::merging::Order;
 use super::permits::Permits;
 use crate::clock::now;
 use crate::executor::Finish;
@@ -34,12 +35,15 @@ type Job<'env> = Box<dyn FnOnce() -> Done + Send + 'env>;
 enum Done {
     Attempt(TaskId, Result<Finish>),
     Queue(Round<()>),
+    Check(u32, Round<()>),
 }
 
 struct Running {
     stop: Stop,
     /// Why we stopped it, and whether `resume` should go on with it.
     why: Option<(StopReason, bool)>,
+    /// We stopped it because the work that it started on will not land.
+    is_withdrawn: bool,
 }
 
 pub(super) struct Dispatcher<'scope, 'env> {
@@ -53,9 +57,14 @@ pub(super) struct Dispatcher<'scope, 'env> {
     threads: usize,
     permits: Permits,
     running: HashMap<TaskId, Running>,
-    /// Whether the merge queue is at work. It does one thing at a time.
+    /// By their numbers.
+    checks: HashMap<u32, Stop>,
+    orders: (Sender<Order>, Receiver<Order>),
+    /// Whether a thread is carrying out the merge queue's actions. Only one does at a time.
     pub merging: bool,
-    base_checked: bool,
+    knows_base: bool,
+    /// Whether git has lost a merge that was being checked, and how often that has happened.
+    lost_merge: (bool, u32),
     /// A round is owed even with no offer: to land held work, or to look at the target once more.
     pub round_owed: bool,
     /// A coordinator with nothing else to do stays until then, for the message that follows an interrupt.
@@ -76,6 +85,7 @@ pub(super) fn run(cx: &Context, store: &Store, round_owed: bool, stop: &Stop) ->
         asked.requested().await;
         waker.try_send(())
     });
+    cx.journal.learn(Fact::Capacity(cx.executor.capacity()));
     thread::scope(|scope| {
         let (_detecting, ended) = unbounded();
         scope.spawn(move || cx.detect_overlaps(&ended));
@@ -90,7 +100,10 @@ pub(super) fn run(cx: &Context, store: &Store, round_owed: bool, stop: &Stop) ->
             permits: Permits::default(),
             running: HashMap::new(),
             merging: false,
-            base_checked: false,
+            checks: HashMap::new(),
+            orders: unbounded(),
+            knows_base: false,
+            lost_merge: (false, 0),
             round_owed,
             lingering: HashMap::new(),
             calls: unbounded(),
@@ -118,7 +131,7 @@ impl<'env> Dispatcher<'_, 'env> {
             if let Err(error) = step {
                 self.fail(error);
             }
-            let at_work = self.merging || !self.running.is_empty();
+            let at_work = self.is_checking() || !self.running.is_empty();
             let lingers = self.lingering.values().any(|&until| Instant::now() < until);
             if !at_work
                 && (self.stop.is_requested()
@@ -128,6 +141,7 @@ impl<'env> Dispatcher<'_, 'env> {
             }
             select! {
                 recv(self.done.1) -> done => done.into_iter().for_each(|done| self.finish(done)),
+                recv(self.orders.1) -> order => order.into_iter().for_each(|order| self.obey(order)),
                 recv(self.calls.1) -> call => {
                     if let Ok(Err(error)) = call.map(|call| self.answer_call(call)) {
                         self.fail(error);
@@ -146,12 +160,15 @@ impl<'env> Dispatcher<'_, 'env> {
         }
         self.cx.repo.create_state_dir()?;
         self.answer_requests()?;
-        if !self.merging && !self.cx.journal.read(RunState::is_busy) {
+        if !self.is_checking() && !self.cx.journal.read(RunState::is_busy) {
             self.cx.journal.decide(|state| Vec::from_iter(approval::restore(state)))?;
+        }
+        while !self.cx.journal.read(speculation::settle).is_empty() {
+            self.cx.journal.decide(speculation::settle)?;
         }
         self.settle_mail()?;
         self.cx.journal.decide(scheduler::divert)?;
-        self.end_decided_races();
+        self.end_pointless_attempts();
         self.start_attempts()?;
         self.start_merging();
         Ok(())
@@ -194,7 +211,18 @@ impl<'env> Dispatcher<'_, 'env> {
         }
     }
 
-    fn end_decided_races(&mut self) {
+    /// Whether the merge queue or one of its checks is at work.
+    pub(super) fn is_checking(&self) -> bool {
+        self.merging || !self.checks.is_empty() || !self.orders.1.is_empty()
+    }
+
+    fn end_pointless_attempts(&mut self) {
+        for (&id, running) in &mut self.running {
+            if self.cx.journal.read(|state| speculation::is_in_vain(state.task(id))) {
+                running.is_withdrawn = true;
+                running.stop.terminate();
+            }
+        }
         let over: Vec<_> = self.cx.journal.read(|state| {
             state.running().filter_map(|task| Some((task.id, state.race_is_over(task)?))).collect()
         });
@@ -210,12 +238,22 @@ impl<'env> Dispatcher<'_, 'env> {
             Some((task, state.settings.limits.max_agents)).filter(|_| !self.stop.is_requested())
         }) {
             let Some(permit) = self.permits.try_take(&cx.repo, permits)? else { return Ok(()) };
-            cx.journal.note(cx.journal.read(|state| state.task(task).event(TaskEvent::Started)));
+            // The merge queue may have moved on since, so the choice is made once more.
+            let mut merges = None;
+            cx.journal.note_decided(|state| {
+                let start = (scheduler::next(state, now()) == Some(task))
+                    .then(|| scheduler::start(state, task));
+                let (events, commits) = start.unzip();
+                merges = commits;
+                events.unwrap_or_default()
+            });
+            let Some(merges) = merges else { continue };
             self.lingering.remove(&task);
             let stop = self.stop.child();
-            self.running.insert(task, Running { stop: stop.clone(), why: None });
+            self.running
+                .insert(task, Running { stop: stop.clone(), why: None, is_withdrawn: false });
             let calls = self.calls.0.clone();
-            let attempt = move || cx.attempt(task, &permit, calls, &stop);
+            let attempt = move || cx.attempt((task, &merges), &permit, calls, &stop);
             self.submit(move || Done::Attempt(task, guarded(attempt)));
         }
         self.permits.stop_waiting();
@@ -226,40 +264,80 @@ impl<'env> Dispatcher<'_, 'env> {
         if self.merging || self.stop.is_requested() {
             return;
         }
-        let (has_offers, working) =
-            self.cx.journal.read(|state| (merge_queue::has_offers(state), state.is_working()));
-        let holds_work = self.cx.journal.read(RunState::holds_work);
-        // A task that only looks at the checkout has nothing to be checked.
-        let may_merge = self.cx.journal.read(|state| state.running().any(|task| task.spec.isolate));
-        let work = if may_merge && !std::mem::replace(&mut self.base_checked, true) {
-            Context::check_base
-        } else if has_offers || (self.round_owed && (holds_work || !working)) {
+        let (cx, journal) = (self.cx, &self.cx.journal);
+        if self.round_owed && journal.read(|state| state.holds_work() || !state.is_working()) {
             self.round_owed = false;
-            Context::round
-        } else {
+            journal.learn(Fact::Begun);
+        }
+        // A task that only looks at the checkout has nothing to be checked.
+        let finds_base =
+            !self.knows_base && journal.read(|state| state.running().any(|task| task.spec.isolate));
+        let starts_afresh = std::mem::take(&mut self.lost_merge.0);
+        if !finds_base
+            && !starts_afresh
+            && journal.read(|state| merge_queue::next(state, now())).is_empty()
+        {
             return;
+        }
+        (self.merging, self.knows_base) = (true, self.knows_base || finds_base);
+        let (orders, stop) = (self.orders.0.clone(), self.stop.clone());
+        let work = move || {
+            finds_base.then(|| cx.look_at_base()).transpose()?;
+            starts_afresh.then(|| cx.begin_afresh()).transpose()?;
+            cx.advance_queue(&orders, &stop)
         };
-        self.merging = true;
-        let (cx, stop) = (self.cx, self.stop.clone());
-        self.submit(move || Done::Queue(guarded(|| work(cx, &stop))));
+        self.submit(move || Done::Queue(guarded(work)));
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Check(check) => {
+                let (cx, number, stop) = (self.cx, check.number, self.stop.child());
+                self.checks.insert(number, stop.clone());
+                self.submit(move || Done::Check(number, guarded(|| cx.check(check, &stop))));
+            }
+            Order::Cancel(number) => self.checks.get(&number).into_iter().for_each(Stop::terminate),
+        }
+    }
+
+    fn abort(&mut self, abort: Abort) {
+        match abort {
+            Abort::Stopped if self.stop.is_requested() => {}
+            Abort::Stopped => {
+                self.halt(StopReason::Trouble("the check was stopped from outside".into()))
+            }
+            Abort::Halt(cause) => self.halt(StopReason::Trouble(cause)),
+            Abort::Failed(error) => self.fail(error),
+        }
     }
 
     fn finish(&mut self, done: Done) {
+        /// Enough for each check that was under way when git pruned their merges.
+        const MOST_LOST: u32 = 10;
         match done {
             Done::Queue(outcome) => {
                 self.merging = false;
-                match outcome {
-                    Ok(()) => {}
-                    Err(Abort::Stopped) if self.stop.is_requested() => {}
-                    Err(Abort::Stopped) => {
-                        self.halt(StopReason::Trouble("the check was stopped from outside".into()))
+                outcome.unwrap_or_else(|abort| self.abort(abort));
+            }
+            Done::Check(number, outcome) => {
+                let is_stopped = self.checks.remove(&number).is_some_and(|it| it.is_requested());
+                let Err(abort) = outcome else { return };
+                self.cx.journal.note_decided(|state| {
+                    let is_open = state.checking.iter().any(|check| check.number == number);
+                    Vec::from_iter(is_open.then(|| RunEvent::CheckCancelled { number }.into()))
+                });
+                match abort {
+                    Abort::Stopped if is_stopped => {}
+                    abort if abort.may_be_pruning() && self.lost_merge.1 < MOST_LOST => {
+                        self.lost_merge = (true, self.lost_merge.1 + 1);
                     }
-                    Err(Abort::Halt(cause)) => self.halt(StopReason::Trouble(cause)),
-                    Err(Abort::Failed(error)) => self.fail(error),
+                    abort => self.abort(abort),
                 }
             }
             Done::Attempt(id, outcome) => {
-                let why = self.running.remove(&id).and_then(|running| running.why);
+                let Some(Running { why, is_withdrawn, .. }) = self.running.remove(&id) else {
+                    return;
+                };
                 // While tasks worked, the user may have cleared the way or rewritten the target.
                 self.round_owed |= self.running.is_empty();
                 let finish = match outcome {
@@ -267,8 +345,10 @@ impl<'env> Dispatcher<'_, 'env> {
                     Err(error) => return self.fail(error),
                 };
                 let journal = &self.cx.journal;
-                let events = journal.read(|state| self.conclude(state, id, finish, why));
-                events.into_iter().for_each(|event| journal.note(event));
+                journal.note_decided(|state| match is_withdrawn && why.is_none() {
+                    true => vec![state.task(id).event(TaskEvent::Withdrawn)],
+                    false => self.conclude(state, id, finish, why),
+                });
                 let awaits_mail = |task: &Task| task.mailbox.interrupted && task.agent.is_some();
                 if journal.read(|state| awaits_mail(state.task(id))) {
                     self.lingering.insert(id, Instant::now() + LINGER);
@@ -305,7 +385,7 @@ impl<'env> Dispatcher<'_, 'env> {
                 Some(_) => vec![task.stopped(StopReason::AgentInterrupted, false)],
                 None => vec![task.stopped(StopReason::CommandInterrupted, false)],
             },
-            (Finish::With(event), _) => vec![task.event(event)],
+            (Finish::With(event), _) => vec![speculation::conclude(task, event)],
             (Finish::Throttled(throttle), _) => scheduler::throttled(state, task, throttle, now()),
             (Finish::LoginFailed(reason), _) => {
                 let stopped = task.stopped(StopReason::Trouble(reason.clone()), true);
@@ -323,7 +403,7 @@ impl<'env> Dispatcher<'_, 'env> {
 
     /// Hands a job to the pool, which grows to as many threads as there are jobs at once.
     fn submit(&mut self, job: impl FnOnce() -> Done + Send + 'env) {
-        if self.threads < self.running.len() + usize::from(self.merging) {
+        if self.threads < self.running.len() + self.checks.len() + usize::from(self.merging) {
             self.threads += 1;
             let (jobs, done) = (self.jobs.1.clone(), self.done.0.clone());
             self.scope.spawn(move || jobs.iter().all(|job| done.send(job()).is_ok()));

@@ -68,7 +68,7 @@ impl Context {
         }
         let tree = self.repo.tree_of(last)?;
         self.journal.decide(|state| vec![state.landed(last, tree)])?;
-        Ok(Fact::CaughtUp(Ok(Some(last))))
+        Ok(Fact::Landed(last))
     }
 
     /// Where the target is now. What is built on that must not outlast it in a power cut.

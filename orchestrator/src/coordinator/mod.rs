@@ -1,6 +1,6 @@
 //! The coordinator: the process that holds a run's lease and carries out what `deepcode-run` decides.
 //!
-//! A dispatcher thread starts all work. Each attempt, and each round of the merge queue, runs on a
+//! A dispatcher thread starts all work. Attempts, checks and the steps of the merge queue run on a
 //! pool of threads that may block on git.
 
 mod attempts;
@@ -18,21 +18,24 @@ mod run_branch;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use deepcode_config::settings::Settings;
 use deepcode_mailbox::{RunLease, Store};
-use deepcode_merge::{Branch, Repo};
+use deepcode_merge::{Branch, Lock, Repo};
 use deepcode_run::mail::Receipt;
 use deepcode_run::request::{self, Request};
 use deepcode_run::{Event, RunEvent, RunSpec, RunState, Task, TaskEvent, TaskId};
 use deepcode_types::RunId;
 use deepcode_worker::Stop;
+use parking_lot::Mutex;
 
 pub(crate) use self::journal::Journal;
 use crate::Result;
 use crate::executor::{Asker, Executor};
 use crate::layout::Layout;
 use crate::receipt::{not_saved_whole, read_receipt};
+use crate::view::{CHECKS, Line};
 
 /// A run that this process has leased. Nothing happens until it is [driven](Self::drive).
 pub struct Coordinator {
@@ -52,6 +55,10 @@ struct Context {
     layout: Layout,
     journal: Journal,
     executor: Executor,
+    /// The lease on the target, for as long as a round of the merge queue lasts.
+    turn: Mutex<Option<Lock>>,
+    /// How many checks the run's transcript has.
+    checks_logged: AtomicU32,
 }
 
 impl Coordinator {
@@ -86,7 +93,11 @@ impl Coordinator {
             state.spec.base,
         )?;
         let (layout, journal) = (Layout::new(&repo.state_dir()), Journal::new(state, lease)?);
-        let cx = Context { run, target, branch, repo, layout, journal, executor };
+        let logged = store.transcript_tail::<Line>(&run, CHECKS, 100)?.into_iter();
+        let checks_logged = logged.map(|it| it.body.attempt).max().unwrap_or_default().into();
+        let turn = Mutex::default();
+        let cx =
+            Context { run, target, branch, repo, layout, journal, executor, turn, checks_logged };
         Ok(Self { cx, store, lands: true })
     }
 

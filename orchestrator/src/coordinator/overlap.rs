@@ -103,7 +103,7 @@ impl Trial<'_> {
                 if cx.is_news(id.0, Some(other.0), shared()) {
                     let ((own, alone), (_, onto)) = (self.snapshot(id)?, self.snapshot(other)?);
                     let first = repo.write_commit(onto.tree, &[self.tip], "trial")?;
-                    let mut conflicts = repo.merge(parent, first, own)?.conflicts;
+                    let mut conflicts = self.merge(parent, first, own)?.conflicts;
                     // A conflict of either with what has landed is none of the other's making.
                     let stale = [alone.conflicts, onto.conflicts].concat();
                     conflicts
@@ -119,9 +119,18 @@ impl Trial<'_> {
         if !self.snapshots.contains_key(&id) {
             let (repo, reader) = (&self.cx.repo, &self.readers[&id]);
             let commit = reader.snapshot(repo, &self.seen[&id])?;
-            self.snapshots.insert(id, (commit, repo.merge(reader.parent(), self.tip, commit)?));
+            self.snapshots.insert(id, (commit, self.merge(reader.parent(), self.tip, commit)?));
         }
         Ok(self.snapshots[&id].clone())
+    }
+
+    /// Nobody is warned of what the merge queue will settle by itself.
+    fn merge(&self, base: Oid, ours: Oid, theirs: Oid) -> Result<Merged> {
+        let mut merged = self.cx.repo.merge(base, ours, theirs)?;
+        if self.cx.journal.read(|state| state.settings.checks.check.is_some()) {
+            self.cx.repo.join_lists(base, &mut merged)?;
+        }
+        Ok(merged)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use deepcode_mailbox::{Entry, MessageId};
 use deepcode_run::mail::Sender;
 use deepcode_run::request::{self, Reply, RequestContext};
-use deepcode_run::{RunState, StopReason};
+use deepcode_run::{RunState, StopReason, merge_queue};
 
 use super::attempts::Incoming;
 use super::dispatch::Dispatcher;
@@ -18,9 +18,11 @@ impl Dispatcher<'_, '_> {
         for (id, request) in self.store.unanswered::<Request>(&self.cx.run)? {
             let (holds_work, busy) =
                 self.cx.journal.read(|state| (state.holds_work(), state.is_busy()));
-            // A round has the run branch and the check to itself, and will soon be over.
+            // The queue has the run branch to itself while it moves that, or checks it to land it.
             let is_about_branch = request.may_unwind() || matches!(request, Request::Land { .. });
-            if self.merging && is_about_branch && holds_work {
+            if is_about_branch
+                && (self.merging && holds_work || self.cx.journal.read(merge_queue::is_landing))
+            {
                 continue;
             }
             // Settings that were changed for one command bind one coordinator, which takes on no other
@@ -53,7 +55,7 @@ impl Dispatcher<'_, '_> {
             cx.notice_rewrites()?;
         }
         let now = RequestContext {
-            busy: self.merging || cx.journal.read(RunState::is_busy),
+            busy: self.is_checking() || cx.journal.read(RunState::is_busy),
             read_up_to: read_up_to(self.store, &cx.run)?,
             ..cx.request_context(request)?
         };

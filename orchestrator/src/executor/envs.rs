@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::OsString;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -10,7 +11,10 @@ use deepcode_config::plan::Globs;
 use deepcode_config::settings::Settings;
 use deepcode_merge::slot::{Inspector, Slot};
 use deepcode_merge::{Oid, Repo, RepoPath};
-use deepcode_worker::{Captured, Denials, Ended, ExecEnv, Network, Program, Stop};
+use deepcode_worker::{
+    Captured, Denials, Ended, ExecEnv, Host, Level, Meter, Network, NetworkMode, Program, Stop,
+    probe_sandbox,
+};
 use tokio::runtime::{Builder, Runtime};
 
 use super::hosts::{Asker, RepoHosts};
@@ -89,7 +93,12 @@ impl ExecEnvs {
             *path = layout::normalised(&checkout.join(&path));
         }
         let needed = self.for_git.get_or_init(|| self.repo.needed_in_slots().unwrap_or_default());
-        ExecEnv { shown: needed.clone(), denials: Denials::default(), ..env }
+        ExecEnv {
+            shown: needed.clone(),
+            denials: Denials::default(),
+            meter: Meter::default(),
+            ..env
+        }
     }
 
     pub fn runtime(&self) -> &Runtime {
@@ -127,6 +136,26 @@ impl ExecEnvs {
         env.protected.extend([".git", "deepcode.toml"].map(|name| checkout.join(name)));
         env.env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
         env
+    }
+
+    /// For a tool that works on the files in `folder` alone.
+    pub fn in_scratch(&self, folder: &Path) -> ExecEnv {
+        ExecEnv { dir: folder.into(), tmp: folder.into(), checkout: None, ..self.current() }
+    }
+
+    /// Whether two checks at once could meet on a port, or in a server of the user's.
+    pub fn share_servers(&self, settings: &Settings) -> bool {
+        let is_full = probe_sandbox(self.template.mode)
+            .is_ok_and(|it| it.is_some_and(|it| it.level == Level::Full));
+        let is_socket = |path: &PathBuf| path.metadata().is_ok_and(|it| it.file_type().is_socket());
+        let reaches_loopback = match &settings.slots.network {
+            NetworkMode::Open => true,
+            NetworkMode::Off => false,
+            NetworkMode::Hosts(hosts) => {
+                hosts.iter().chain(&layout::allowed(&self.repo).network).any(Host::is_local)
+            }
+        };
+        !is_full || reaches_loopback || self.current().writable.iter().any(is_socket)
     }
 
     /// For git in the checkout.

@@ -5,12 +5,14 @@
 //! knowing a caller by its process.
 
 mod attempt;
+mod capacity;
 mod envs;
 mod hooks;
 mod hosts;
 mod judge;
 mod layer;
 mod ports;
+mod resolve;
 mod salvage;
 mod slot;
 mod spec;
@@ -19,20 +21,21 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fs, io};
 
 use deepcode_config::settings::Settings;
 use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotKind, SlotReader};
 use deepcode_merge::{Branch, Oid, Repo};
-use deepcode_run::TaskId;
+use deepcode_run::{Capacity, TaskId};
 use deepcode_types::RunId;
 use deepcode_worker::{Activity, Stop};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
+use self::capacity::{Checks, Place};
 pub(crate) use self::envs::ExecEnvs;
 pub use self::hosts::Asker;
 pub(crate) use self::judge::{Judge, Verdict};
+pub(crate) use self::resolve::ResolveSpec;
 pub(crate) use self::salvage::salvage;
 use self::slot::SandboxedSlot;
 pub(crate) use self::spec::{AttemptSpec, Channel, CheckSpec, Events, Finish};
@@ -49,8 +52,7 @@ pub(crate) struct Executor {
     envs: ExecEnvs,
     /// The attempts that are under way.
     attempts: Arc<Mutex<BTreeMap<TaskId, Live>>>,
-    /// Checks take turns, so that they share one warm slot and never meet on a port.
-    checking: Mutex<()>,
+    checks: Checks,
     /// The tree that the run started from, which is the user's own code.
     base_tree: Option<Oid>,
 }
@@ -76,8 +78,9 @@ impl Executor {
             (ExecEnvs::new(&repo, program, settings, Some(base))?, repo.tree_of(base).ok());
         let pool = pool(&repo, settings, target.cloned())?;
         let layout = Layout::new(&repo.state_dir());
-        let (attempts, checking) = Default::default();
-        Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts, checking, base_tree })
+        let checks = Checks::new(&repo.state_dir(), settings, envs.share_servers(settings));
+        let attempts = Arc::default();
+        Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts, checks, base_tree })
     }
 
     /// Runs one slot session of an attempt. An error means that the run cannot go on, and leaves
@@ -104,21 +107,28 @@ impl Executor {
         events: &dyn Events,
         stop: &Stop,
     ) -> Result<Result<Verdict, &'static str>> {
-        let Some(_turn) = self.await_turn(stop)? else { return Ok(Ok(Verdict::Stopped)) };
+        let Some(place) = self.checks.wait_for_place(stop) else { return Ok(Ok(Verdict::Stopped)) };
         events.begin_check(&spec.about);
-        let outcome = self.run_check(spec, events, stop);
+        let outcome = self.run_check(spec, &place, events, stop);
         match &outcome {
             Ok(Ok(Verdict::Passed)) => events.log(Activity::Notice { text: "passed".into() }),
             Ok(Ok(Verdict::Failed(it))) => events.log(Activity::Notice { text: it.to_string() }),
+            Ok(Ok(Verdict::Stopped)) => events.log(Activity::Notice { text: "cancelled".into() }),
             _ => {}
         }
         events.end_check();
         outcome
     }
 
+    /// What the machine has been seen to have room for.
+    pub fn capacity(&self) -> Capacity {
+        self.checks.capacity()
+    }
+
     fn run_check(
         &self,
         spec: CheckSpec,
+        place: &Place,
         events: &dyn Events,
         stop: &Stop,
     ) -> Result<Result<Verdict, &'static str>> {
@@ -131,6 +141,11 @@ impl Executor {
         }
         if !sandboxed.slot.is_intact() {
             return Ok(Err("the slot kept for checks was deleted during a check"));
+        }
+        // One that fails may have stopped early.
+        if let Verdict::Passed = verdict {
+            place.measure(sandboxed.used());
+            sandboxed.slot.mark_warm();
         }
         sandboxed.close();
         Ok(match verdict {
@@ -149,7 +164,6 @@ impl Executor {
         events: &dyn Events,
         stop: &Stop,
     ) -> Result<Result<String, Verdict>> {
-        let Some(_turn) = self.await_turn(stop)? else { return Ok(Err(Verdict::Stopped)) };
         let tree = spec.tree;
         let (mut sandboxed, verdict) = self.set_up(spec, events, stop)?;
         let message = match verdict {
@@ -224,10 +238,6 @@ impl Executor {
     /// Where the files of slots that could not be saved whole are kept.
     pub fn aside_dir(&self) -> PathBuf {
         self.pool.aside_dir()
-    }
-
-    fn await_turn(&self, stop: &Stop) -> Result<Option<MutexGuard<'_, ()>>> {
-        wait_for(stop, || Ok(self.checking.try_lock_for(Duration::from_millis(50))))
     }
 
     fn set_up<'a>(

@@ -11,7 +11,7 @@ use deepcode_merge::Oid;
 use deepcode_merge::slot::{Slot, SlotId, SlotKind};
 use deepcode_run::{Gate, RunEvent, TaskId};
 use deepcode_worker::{
-    Activity, Denials, ExecEnv, Level, Network, Program, SandboxMode, Stop, probe_sandbox,
+    Activity, Denials, ExecEnv, Level, Network, Program, SandboxMode, Stop, Used, probe_sandbox,
 };
 
 use super::Executor;
@@ -115,6 +115,11 @@ impl<'a> SandboxedSlot<'a> {
     pub fn forbid_writes(&mut self) {
         self.env.mode = SandboxMode::ReadOnly;
         self.set("GIT_OPTIONAL_LOCKS", "0");
+    }
+
+    /// What its programs have used since this was last asked.
+    pub fn used(&self) -> Used {
+        self.env.meter.take()
     }
 
     pub fn dir(&self) -> &Path {

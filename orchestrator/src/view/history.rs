@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use deepcode_config::plan::TaskName;
 use deepcode_mailbox::Seq;
-use deepcode_merge::Oid;
 use deepcode_run::{
     CheckFailure, Event, Millis, Phase, Rejection, RunEvent, RunState, TaskEvent, TaskId,
 };
@@ -58,6 +57,8 @@ pub enum CheckOutcome {
     Passed,
     /// It did not, or it timed out.
     Failed(CheckFailure),
+    /// It was stopped, as its verdict was no longer needed.
+    Cancelled,
     /// It was cut short, or is still running.
     Unfinished,
 }
@@ -82,7 +83,7 @@ struct Replay {
     history: History,
     /// What has not ended, with its position in the history.
     working: BTreeMap<TaskId, usize>,
-    checking: Vec<(Oid, usize)>,
+    checking: Vec<(u32, usize)>,
 }
 
 impl Replay {
@@ -115,16 +116,21 @@ impl Replay {
                 }
                 _ => {}
             },
-            Event::Run(RunEvent::CheckStarted { tree, tasks }) => {
-                self.checking.retain(|(open, _)| open != tree);
-                self.checking.push((*tree, checks.len()));
+            Event::Run(RunEvent::CheckStarted { number, tasks, .. }) => {
+                self.checking.retain(|(open, _)| open != number);
+                self.checking.push((*number, checks.len()));
                 let verdict = CheckOutcome::Unfinished;
                 checks.push(CheckRun { tasks: tasks.clone(), time, verdict });
             }
-            Event::Run(RunEvent::Checked { tree, failure }) => {
-                for (_, at) in self.checking.extract_if(.., |(open, _)| open == tree) {
+            Event::Run(RunEvent::Checked { number, failure, .. }) => {
+                for (_, at) in self.checking.extract_if(.., |(open, _)| open == number) {
                     checks[at].verdict =
                         failure.clone().map_or(CheckOutcome::Passed, CheckOutcome::Failed);
+                }
+            }
+            Event::Run(RunEvent::CheckCancelled { number }) => {
+                for (_, at) in self.checking.extract_if(.., |(open, _)| open == number) {
+                    checks[at].verdict = CheckOutcome::Cancelled;
                 }
             }
             Event::Run(RunEvent::Halted { .. } | RunEvent::TakenOver) => self.checking.clear(),

@@ -147,7 +147,8 @@ impl RunView {
     pub fn silent_checks(&self) -> Result<Vec<SilentCheck>> {
         let state = &self.state;
         let own = state.running().filter(|task| !task.is_in_turn()).map(Some);
-        let checks = state.checking.iter().map(|_| None).chain(own).filter(|_| self.live);
+        let checks =
+            state.checking.first().map(|_| None).into_iter().chain(own).filter(|_| self.live);
         let mut silent = Vec::new();
         for task in checks {
             let thread = task.map_or(CHECKS.into(), |task| task.thread_of.1.folded());

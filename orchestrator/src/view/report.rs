@@ -10,8 +10,8 @@ use deepcode_merge::{Branch, Oid, RefName, RepoPath};
 pub use deepcode_run::Status;
 use deepcode_run::mail::Receipt;
 use deepcode_run::{
-    AgentReview, BaseTests, CheckFailure, Hold, Limit, Millis, Phase, RunState, Task, TestChange,
-    Toolset, approval, scheduler,
+    AgentReview, BaseTests, CheckFailure, Discarded, Hold, Limit, Millis, Phase, Resolution,
+    RunState, Task, TestChange, Toolset, approval, scheduler,
 };
 use deepcode_types::Denial;
 use deepcode_worker::Usage;
@@ -111,6 +111,8 @@ pub struct Report {
     pub check_runs: u32,
     /// Failures of the check that did not come back on the same tree.
     pub flaky_checks: u32,
+    /// What was spent on attempts that started on work which was then not accepted.
+    pub discarded: Discarded,
     /// The checks that are under way and have printed nothing for a long time.
     pub silent_checks: Vec<SilentCheck>,
     /// How the check failed before any task's work was merged.
@@ -204,6 +206,8 @@ pub struct TaskReport {
     pub refused: Vec<Refused>,
     /// The files that keep it from merging.
     pub conflicts: Vec<String>,
+    /// The conflicts that tools settled when it was merged.
+    pub resolved: Vec<Resolution>,
     /// New files that were kept out of its commit as secrets.
     pub withheld: Vec<String>,
     /// The folder that the withheld files are in.
@@ -301,6 +305,7 @@ impl RunView {
             setup: state.settings.checks.setup.clone(),
             check_runs: state.checks,
             flaky_checks: state.flaky,
+            discarded: state.discarded,
             silent_checks: self.silent_checks()?,
             red_base: state.red_base.clone(),
             detached: state.spec.detached,
@@ -378,6 +383,7 @@ impl RunView {
             base_tests: tests.and_then(|tests| tests.base_tests),
             review: thread.review.clone(),
             conflicts,
+            resolved: task.landing.resolved.clone(),
             withheld: names(&thread.withheld),
             withheld_in: (!thread.withheld.is_empty())
                 .then(|| self.layout.withheld(&SessionId::of(&state.id, task))),

@@ -5,6 +5,7 @@
 mod amendment;
 mod stop_reason;
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -106,13 +107,22 @@ pub enum RunEvent {
         denial: deepcode_types::Denial,
     },
     CheckStarted {
+        /// From 1. Format 1 had one check at a time, and no number.
+        #[serde(default)]
+        number: u32,
         tree: Oid,
         tasks: Vec<TaskName>,
     },
     /// The run's check gave its verdict on `tree`.
     Checked {
+        #[serde(default)]
+        number: u32,
         tree: Oid,
         failure: Option<CheckFailure>,
+    },
+    /// Its verdict no longer matters.
+    CheckCancelled {
+        number: u32,
     },
     /// The run branch is now `tip`, built on the target's `onto`, with these tasks' commits.
     Gathered {
@@ -159,6 +169,20 @@ pub enum RunEvent {
 pub enum TaskEvent {
     /// The task has a permit. Each start is a new slot session; a continued attempt has several.
     Started,
+    /// It starts on the merged work of these tasks, which has no verdict yet.
+    Speculated {
+        on: Vec<TaskName>,
+    },
+    /// Its attempt has ended with this event, which holds only if that work is accepted.
+    Postponed {
+        outcome: Box<TaskEvent>,
+    },
+    /// That work was not accepted, so this attempt does not count. What it wrote stays saved.
+    Withdrawn,
+    /// Tools have settled these conflicts in the merge that is being accepted.
+    Resolved {
+        files: Vec<Resolution>,
+    },
     /// Its slot holds `tree`, on top of `parent`.
     Prepared {
         slot: SlotId,
@@ -305,6 +329,43 @@ pub struct SavedWork {
     /// `None` in format 1.
     #[serde(default)]
     pub lines: Option<Lines>,
+}
+
+impl SavedWork {
+    /// Whether `files` lacks some of its paths.
+    pub(crate) fn is_cut(&self) -> bool {
+        self.file_count > self.files.len()
+    }
+}
+
+/// A conflict that no agent had to repair.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resolution {
+    pub file: RepoPath,
+    #[serde(flatten)]
+    pub by: Resolver,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "by", rename_all = "snake_case")]
+pub enum Resolver {
+    /// Both sides had only added entries to a list.
+    KeepingBoth,
+    /// A lock file was written anew.
+    Regenerating {
+        command: String,
+    },
+    Mergiraf,
+}
+
+impl fmt::Display for Resolution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.by {
+            Resolver::KeepingBoth => write!(f, "{} (both sides' entries kept)", self.file),
+            Resolver::Regenerating { command } => write!(f, "{} (by `{command}`)", self.file),
+            Resolver::Mergiraf => write!(f, "{} (by mergiraf)", self.file),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,73 +1,96 @@
-//! Which offers are merged together, and which may not be merged at all.
+//! Which offers are in the line, and in what order.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use deepcode_config::plan::Globs;
-use deepcode_merge::{Change, RepoPath};
-use deepcode_text::list;
-
-use super::steering;
+use super::{Action, Decision};
 use crate::approval::Unapproved;
-use crate::event::TaskEvent;
-use crate::rejection::{Rejection, Rule};
-use crate::state::{RunState, Task};
+use crate::repairs;
+use crate::state::{Fact, Line, Offer, RunState, Task, TaskId};
 
-/// The offers to merge now, in order.
-///
-/// Repairs of conflicts go first, and a change to a file that is being repaired waits for that
-/// repair. Otherwise a busy file could use up a task's repairs through no fault of its own.
-///
+/// It bounds the merges that a failure makes us do again.
+const LONGEST_LINE: usize = 64;
+
 /// Work that is free to land goes before all that waits for approval, and is checked without it.
-pub(super) fn batch(state: &RunState) -> impl Iterator<Item = &Task> {
+fn takes_part(state: &RunState) -> impl Fn(&Task) -> bool {
     let unapproved = Unapproved::of(state);
-    let mut offers: Vec<_> = state.offered().collect();
-    if offers.iter().any(|task| !unapproved.has(task)) {
-        offers.retain(|task| !unapproved.has(task));
+    let has_free = state.offered().any(|task| !unapproved.has(task));
+    move |task| !has_free || !unapproved.has(task)
+}
+
+/// Takes out of the line what events have overtaken.
+pub(super) fn trim(state: &RunState, line: &Line) -> Decision<()> {
+    let takes_part = takes_part(state);
+    let stays = |offer: Offer| offer.stands(state) && takes_part(state.task(offer.task));
+    let count = state.merged().iter().take_while(|entry| stays(entry.offer)).count();
+    if line.base != state.tip {
+        Err(vec![Action::Learn(Fact::Merged(Line::on(state.tip)))])
+    } else if count < line.entries.len() || !line.passed_over.iter().all(|it| stays(it.offer)) {
+        let mut rest = line.up_to(count);
+        rest.passed_over.retain(|it| stays(it.offer));
+        Err(vec![Action::Learn(Fact::Merged(rest))])
+    } else {
+        Ok(())
     }
-    let is_repair = |task: &Task| !task.landing.undoing && !task.thread.repairing().is_empty();
-    let must_wait = |task: &Task| {
-        let mut repairing = state.running().flat_map(|task| task.thread.repairing());
-        let files = task.thread.work.as_ref().map_or(&[][..], |work| &work.saved.files);
-        !task.landing.undoing
-            && repairing.any(|conflict| files.binary_search(&conflict.path).is_ok())
+}
+
+/// The offers that are not in the line and could be, in order. Repairs go before new work.
+pub(crate) fn waiting(state: &RunState) -> Vec<&Task> {
+    let (round, takes_part) = (&state.round, takes_part(state));
+    let is_merged = |id| state.merged().iter().any(|entry| entry.offer.task == id);
+    let is_aside = |id| round.line.as_ref().is_some_and(|line| line.has_passed_over(id));
+    let is_outside = |task: &&Task| !is_aside(task.id) && !is_merged(task.id);
+    let mut offers: Vec<_> = state.offers().filter(is_outside).collect();
+    offers.retain(|task| {
+        takes_part(task)
+            && !repairs::holds_up(state, task)
+            && state.unmet_needs(task).all(|id| is_merged(id) && !state.task(id).landing.undoing)
+            // Without what it was built on, it would only conflict.
+            && !task.speculation.on.iter().copied().any(is_aside)
+    });
+    offers.sort_by_cached_key(|task| {
+        let place = round.order.get(&Offer::of(task)).copied().unwrap_or(usize::MAX);
+        (place, !repairs::is_contested(task), task.queueing.ticket)
+    });
+    offers
+}
+
+/// Merges what is waiting, as far as there is room.
+pub(super) fn extend(state: &RunState, line: &Line) -> Decision<()> {
+    let round = &state.round;
+    if state.running().any(repairs::is_contested) {
+        let saved = state.offered().filter_map(|task| Some(&task.thread.work.as_ref()?.saved));
+        let mut cut = saved.filter(|it| it.is_cut() && !round.files.contains_key(&it.commit));
+        cut.next().map_or(Ok(()), |saved| Err(vec![Action::ListFiles(saved.commit)]))?;
+    }
+    let room = LONGEST_LINE.saturating_sub(line.entries.len());
+    if room == 0 {
+        return Ok(());
+    }
+    let offers = waiting(state).into_iter().map(Offer::of);
+    // The round has to end for another run to get its turn.
+    let offers = offers.filter(|offer| !round.is_awaited || round.order.contains_key(offer));
+    let mut offers: Vec<_> = offers.take(room).collect();
+    // A dependent can follow only once its need is known to merge, and must keep its place.
+    let place = |id: TaskId| round.order.get(&Offer::of(state.task(id))).copied();
+    let follows = |offer: &Offer| {
+        let dependents = state.task(offer.task).queueing.dependents.iter();
+        dependents.filter_map(|&id| place(id)).min()
     };
-    let (repairs, rest): (Vec<_>, Vec<_>) = offers.into_iter().partition(|task| is_repair(task));
-    repairs.into_iter().chain(rest.into_iter().filter(move |task| !must_wait(task)))
+    if let Some(first) = offers.iter().filter_map(follows).min() {
+        let before = offers.iter().take_while(|it| place(it.task).is_some_and(|at| at < first));
+        offers.truncate(before.count().max(1));
+    }
+    match offers.is_empty() {
+        true => Ok(()),
+        false if round.is_caught_up => Err(vec![Action::Merge(line.clone(), offers)]),
+        false => Err(vec![Action::CatchUp]),
+    }
 }
 
-/// What becomes of a task whose merge makes `changes`, if it may not be accepted. This is judged
-/// after the merge, as a rename that landed meanwhile can carry an edit to another path.
-///
-/// `programs` are the files that the user's git config has git run or read.
-pub fn objection(
-    state: &RunState,
-    task: &Task,
-    changes: &[Change],
-    programs: BTreeSet<RepoPath>,
-) -> Option<TaskEvent> {
-    let paths = protected(&state.settings.checks.protect, changes);
-    if !paths.is_empty() {
-        let fault = Rejection::Rule { rule: Rule::Protected, paths };
-        return Some(TaskEvent::Refused { fault });
-    }
-    let mut by_purpose: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for Change { path, .. } in changes {
-        let named = "which your git config has git run or read outside the sandbox";
-        let purpose = if programs.contains(path) { Some(named) } else { steering::purpose(path) };
-        if let Some(purpose) = purpose.filter(|_| !task.spec.claims.contains(&path.to_string())) {
-            by_purpose.entry(purpose).or_default().push(path);
-        }
-    }
-    let parts =
-        by_purpose.into_iter().map(|(purpose, paths)| format!("{}, {purpose}", list(paths)));
-    let parts: Vec<_> = parts.collect();
-    let reason = format!("it changes {}", parts.join(", and "));
-    let is_known = task.review.held_back.is_some() || task.review.approved == task.change();
-    (!is_known && !parts.is_empty()).then_some(TaskEvent::HeldBack { reason })
-}
-
-/// The paths of those `changes` that `protect` forbids.
-pub fn protected(protect: &Globs, changes: &[Change]) -> Vec<RepoPath> {
-    let paths = changes.iter().map(|change| &change.path);
-    paths.filter(|path| protect.matches(path.as_path())).cloned().collect()
+/// Whether any work is yet to join the line.
+pub(super) fn is_more_to_come(state: &RunState, line: &Line) -> bool {
+    let is_outside =
+        |task: &Task| task.is_on_its_way() && !line.has(task.id) && !line.has_passed_over(task.id);
+    let mut tasks = line.entries.iter().map(|entry| state.task(entry.offer.task));
+    state.is_working()
+        || state.offered().any(is_outside)
+        || tasks.any(|task| task.queueing.dependents.iter().any(|&id| is_outside(state.task(id))))
 }

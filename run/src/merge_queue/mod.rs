@@ -1,11 +1,15 @@
 //! The merge queue: what to merge, check and land next.
 //!
-//! It works in rounds. A round catches up with the target, merges the offers that are waiting,
-//! accepts as many as pass the check, and lands what waits for nobody. [`next`] decides every step.
-//! The coordinator only carries the actions out, and tells the state [what came of them](Fact).
+//! Offers are merged into a [`Line`] on the run branch as they come, and several of its trees are
+//! checked at once. The start of the line is accepted once a tree that has it passes, and what
+//! waits for nobody then lands. [`next`] decides every step. The coordinator only carries the
+//! actions out, and tells the state [what came of them](Fact).
 
 mod batch;
-pub(crate) mod bisection;
+mod blame;
+mod checks;
+mod landing;
+mod objection;
 mod steering;
 mod verdict;
 
@@ -14,17 +18,13 @@ use std::collections::HashMap;
 use deepcode_config::plan::TaskName;
 use deepcode_merge::Oid;
 
-use self::batch::batch;
-pub use self::batch::{objection, protected};
+pub(crate) use self::batch::waiting;
+use self::checks::{Adds, Candidate, Wanted};
+pub use self::objection::{objection, protected};
 use crate::approval;
-use crate::event::{Ending, Event, Hold, RunEvent, TaskEvent};
-use crate::rejection::{CheckFailure, Rejection};
-use crate::state::{Evidence, Fact, Offer, RunState, Task, TaskId};
-
-/// The most changes to check at once. It bounds the merges that a failure makes us do again.
-const LARGEST_BATCH: usize = 64;
-/// How often the target may move under us before we leave it to the user.
-const RACES: usize = 3;
+use crate::event::{Ending, Event, Hold, Millis, RunEvent, TaskEvent};
+use crate::rejection::CheckFailure;
+use crate::state::{Evidence, Fact, Line, Offer, RunState, Task, TaskId};
 
 /// One thing for the coordinator to do.
 #[derive(Clone, Debug)]
@@ -33,54 +33,104 @@ pub enum Action {
     Record(Vec<Event>),
     /// Pass this to [`RunState::learn`].
     Learn(Fact),
-    /// Replay the run branch onto what the target has become, and record [`replayed`].
+    /// Take the turn on the target, replay the run branch onto what that has become, and record
+    /// [`replayed`].
     CatchUp,
     /// Take the run branch apart, unless the user has edited it.
     Requeue,
-    /// Merge these offers onto this commit, one after another.
-    Merge(Oid, Vec<Offer>),
+    /// Extend this line with these offers.
+    Merge(Line, Vec<Offer>),
     /// Find this commit's tree.
     ReadTree(Oid),
-    /// Run the check on this commit, which adds the work of these tasks.
-    Check(Oid, Vec<TaskName>),
-    /// Tell this task how its merge onto this commit failed, and list what it had not seen of that.
-    Blame(TaskId, Oid, CheckFailure),
-    /// Merge only this task's work onto this commit.
-    MergeAlone(TaskId, Oid),
+    /// List the paths that this saved commit changes.
+    ListFiles(Oid),
+    /// Run it, without waiting for it.
+    Check(Check),
+    /// Stop the check with this number.
+    Cancel(u32),
+    /// List what this task had not seen of the first commit. The second is its merge onto that.
+    ListSiblings(TaskId, Oid, Oid),
+    /// Merge only this work onto this commit.
+    MergeAlone(Offer, Oid),
+    /// Put in this task's transcript how its merge failed.
+    Tell(TaskId, CheckFailure),
     /// Move the target from the first commit, or from nothing, to the second.
     Land(Option<Oid>, Oid),
     /// Put the run branch where the user can see it, and record [`held`].
     Hold(Hold),
+    /// End the round, and give up the turn on the target.
+    End,
+}
+
+impl Action {
+    /// The events to append while the state is as it was when this was decided.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        match self {
+            Self::Record(events) => std::mem::take(events),
+            Self::Check(Check { number, tree, tasks, .. }) => {
+                vec![
+                    RunEvent::CheckStarted { number: *number, tree: *tree, tasks: tasks.clone() }
+                        .into(),
+                ]
+            }
+            Self::Cancel(number) => vec![RunEvent::CheckCancelled { number: *number }.into()],
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// One run of the run's check.
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub number: u32,
+    pub commit: Oid,
+    pub tree: Oid,
+    /// Whose work it judges. With none, it is the tree that work is merged onto.
+    pub tasks: Vec<TaskName>,
 }
 
 /// An answer, or the actions that have to come first.
 type Decision<T> = Result<T, Vec<Action>>;
 
-/// What to do next in the current round. With nothing, the round is over.
-pub fn next(state: &RunState) -> Vec<Action> {
-    let is_news = |hold: &Hold| state.hold.as_ref() != Some(hold) && state.holds_work();
-    round(state).map_or_else(
-        |actions| actions,
-        |hold| Vec::from_iter(hold.filter(is_news).map(Action::Hold)),
-    )
+/// What to do next. With nothing, the queue waits for a verdict, for an offer or for time to pass.
+pub fn next(state: &RunState, now: Millis) -> Vec<Action> {
+    let mut wanted = Wanted::default();
+    let is_over = match &state.round.line {
+        Some(line) => match round(state, line, &mut wanted) {
+            Ok(()) => line.is_empty() && wanted.is_empty(),
+            Err(actions) => return actions,
+        },
+        None if waiting(state).is_empty() => false,
+        None => return vec![Action::Learn(Fact::Begun)],
+    };
+    // It goes alone: it may show that the check cannot pass, or which hosts that needs.
+    if let Some(base) = untried_base(state).filter(|_| state.is_busy() || !wanted.is_empty()) {
+        wanted = Wanted { needed: vec![base], ..Wanted::default() };
+    }
+    wanted.actions(state, now).into_iter().chain(is_over.then_some(Action::End)).collect()
 }
 
 /// The event for `hold`, unless an approval or the like has overtaken it since it was decided.
 pub fn held(state: &RunState, hold: Hold) -> Vec<Event> {
-    let stands = matches!(&next(state)[..], [Action::Hold(now)] if *now == hold);
+    let stands = matches!(&next(state, state.changed_at)[..], [Action::Hold(now)] if *now == hold);
     Vec::from_iter(stands.then(|| RunEvent::Held { hold }.into()))
 }
 
-/// Whether a round would have anything to merge.
-pub fn has_offers(state: &RunState) -> bool {
-    batch(state).next().is_some()
+/// Whether work on the run branch is about to land, or to be held.
+pub fn is_landing(state: &RunState) -> bool {
+    state.round.line.is_some() && state.holds_work() && state.hold.is_none()
 }
 
 /// The commit of the run branch that new work starts from. A `task` that will be merged ahead of
 /// held work starts without that.
 pub fn start_point(state: &RunState, task: Option<&Task>) -> Oid {
-    match task.filter(|task| approval::goes_ahead(state, task)) {
-        Some(_) => landable(state).map_or(state.onto, |(last, _)| last),
+    // Until the run branch has been put in order, a need of its may be behind that work.
+    let lacks_need = |task: &Task| {
+        let mut held = state.accepted().skip(approval::landable(state));
+        !task.needs.is_empty() && held.any(|(other, _)| task.needs.contains(&other.id))
+    };
+    match task.filter(|task| approval::goes_ahead(state, task) && !lacks_need(task)) {
+        Some(_) => landing::landable(state).map_or(state.onto, |(last, _)| last),
         None => state.tip,
     }
 }
@@ -106,87 +156,38 @@ pub fn replayed(
     [RunEvent::Gathered { onto, tip, commits }.into()].into_iter().chain(unchanged).collect()
 }
 
-/// How the round ends: with what holds the rest of the run branch, if anything does.
-fn round(state: &RunState) -> Decision<Option<Hold>> {
+fn round(state: &RunState, line: &Line, wanted: &mut Wanted) -> Decision<()> {
     let round = &state.round;
-    let kept_moving = (round.races >= RACES)
-        .then(|| format!("{} kept moving while the work was checked", state.spec.target));
-    if let Some(cause) = round.obstacle.clone().or(kept_moving) {
-        return Ok(Some(Hold::Blocked { cause }));
-    }
     let target = round.target.as_ref().ok_or_else(|| vec![Action::CatchUp])?;
-    let Some(line) = &round.line else {
-        let is_mixed = || (1..state.accepted.len()).contains(&approval::landable(state));
-        let is_in_the_way = state.branch_outdated
-            || approval::is_out_of_order(state)
-            || (matches!(target, Err(Hold::Diverged { .. })) && is_mixed());
-        if is_in_the_way && !round.requeued {
-            return Err(vec![Action::Requeue]);
-        }
-        let offer = |task: &Task| Offer { task: task.id, ticket: task.queueing.ticket };
-        let offers = batch(state).take(LARGEST_BATCH).map(offer).collect();
-        return Err(vec![Action::Merge(state.tip, offers)]);
-    };
-    verdict::settle(state, line)?;
-    match target {
-        Ok(from) => land(state, *from),
-        Err(hold) => Ok(Some(hold.clone())),
+    let is_mixed = || (1..state.accepted.len()).contains(&approval::landable(state));
+    let is_in_the_way = state.branch_outdated
+        || approval::is_out_of_order(state)
+        || (matches!(target, Err(Hold::Diverged { .. })) && is_mixed());
+    if is_in_the_way && !round.requeued {
+        return Err(vec![Action::Requeue]);
+    }
+    batch::trim(state, line)?;
+    blame::settle(state, line, wanted)?;
+    // On a red base, what is accepted depends on whether more is to come.
+    if state.is_red {
+        batch::extend(state, line)?;
+    }
+    verdict::judge(state, line, wanted)?;
+    landing::land(state, target)?;
+    batch::extend(state, line)?;
+    match landing::hold(state, line, target, wanted)? {
+        Some(hold) if state.hold.as_ref() != Some(&hold) => Err(vec![Action::Hold(hold)]),
+        _ => Ok(()),
     }
 }
 
-/// Lands the start of the run branch, as far as it waits for nobody, and says what holds the rest.
-fn land(state: &RunState, from: Option<Oid>) -> Decision<Option<Hold>> {
-    if let Some((last, tasks)) = landable(state) {
-        let Some(failure) = confirmed_failure(state, last, &tasks)? else {
-            return Err(vec![Action::Land(from, last)]);
-        };
-        let fault = Rejection::from(failure.clone());
-        let withdraw = |task: &&Task| Some(task.event(approval::withdraw(state, task, &fault)?));
-        let withdrawn: Vec<_> = tasks.iter().filter_map(withdraw).collect();
-        return if withdrawn.is_empty() {
-            Ok(Some(Hold::Red { failure }))
-        } else {
-            Err(vec![Action::Record(withdrawn)])
-        };
-    }
-    let held: Vec<_> = state.accepted().map(|(task, _)| task).collect();
-    if held.is_empty() {
-        return Ok(None);
-    }
-    let failure = confirmed_failure(state, state.tip, &held)?;
-    Ok(Some(failure.map_or(Hold::Review, |failure| Hold::Red { failure })))
+fn untried_base(state: &RunState) -> Option<Candidate> {
+    let (commit, tree) = state.untried_base?;
+    let is_open = matches!(state.evidence(tree), Evidence::Unknown | Evidence::FailedOnce);
+    is_open.then_some(Candidate { commit, tree, adds: Adds::Nothing })
 }
 
-/// The last commit of the run branch that is free to land, and the tasks up to there.
-fn landable(state: &RunState) -> Option<(Oid, Vec<&Task>)> {
-    let (tasks, commits): (Vec<_>, Vec<_>) =
-        state.accepted().take(approval::landable(state)).unzip();
-    let last = *commits.last()?;
-    Some((if tasks.len() == state.accepted.len() { state.tip } else { last }, tasks))
-}
-
-/// How the check fails on a commit of the run branch that has the work of `tasks`, if it does.
-fn confirmed_failure(
-    state: &RunState,
-    commit: Oid,
-    tasks: &[&Task],
-) -> Decision<Option<CheckFailure>> {
-    if commit == state.onto {
-        return Ok(None);
-    }
-    let tree = tree(state, commit)?;
-    match (state.evidence(tree), &state.red_base) {
-        (Evidence::Unknown, _) | (Evidence::FailedOnce, None) => {
-            Err(check(commit, tasks.iter().copied()))
-        }
-        _ => Ok(state.failure_on(tree).cloned()),
-    }
-}
-
-fn tree(state: &RunState, commit: Oid) -> Decision<Oid> {
-    state.round.trees.get(&commit).copied().ok_or_else(|| vec![Action::ReadTree(commit)])
-}
-
-fn check<'a>(commit: Oid, tasks: impl IntoIterator<Item = &'a Task>) -> Vec<Action> {
-    vec![Action::Check(commit, tasks.into_iter().map(|task| task.name().clone()).collect())]
+fn candidate(state: &RunState, commit: Oid, adds: Adds) -> Decision<Candidate> {
+    let tree = state.round.trees.get(&commit).ok_or_else(|| vec![Action::ReadTree(commit)])?;
+    Ok(Candidate { commit, tree: *tree, adds })
 }

@@ -1,58 +1,87 @@
-//! Judging a line of merges: which are accepted, and which one is to blame.
+//! Judging the line: how much of it is accepted, and where to look for what broke it.
 
-use deepcode_merge::Oid;
-
-use super::bisection::{Judgement, judge};
-use super::{Action, Decision, check, tree};
-use crate::approval::withdraw;
+use super::batch::is_more_to_come;
+use super::checks::{Adds, Candidate, Wanted};
+use super::{Action, Decision, candidate};
 use crate::event::{Event, RunEvent, TaskEvent};
-use crate::rejection::{CheckFailure, Gate, Rejection};
-use crate::state::{Brief, Evidence, Fact, Line, Offer, Phase, RunState, Task};
+use crate::rejection::{Gate, Rejection};
+use crate::state::{Brief, Evidence, Fact, Line, Outcome, PassedOver, RunState, Task};
 
-/// Decides about every offer of `line`, and leaves an empty line in its place.
-pub(super) fn settle(state: &RunState, line: &Line) -> Decision<()> {
-    let record =
-        |events, rest| Err(vec![Action::Record(events), Action::Learn(Fact::Merged(rest))]);
-    // These need no verdict, so their repairs can start while the check runs.
-    let certain = line.passed_over.iter().take_while(|(after, ..)| *after == 0).count();
-    if certain > 0 {
-        let mut rest = line.clone();
-        return record(pass_over(state, rest.passed_over.drain(..certain).collect()), rest);
-    } else if line.merged.is_empty() {
+/// The most failures to wait for while the base is red, the two that show it to be included.
+const MOST_RED_CHECKS: u32 = 4;
+
+/// Accepts what has passed and sets aside what has failed. For the rest, it says what to check.
+pub(super) fn judge(state: &RunState, line: &Line, wanted: &mut Wanted) -> Decision<()> {
+    let last = line.entries.len();
+    if last == 0 {
         return Ok(());
+    } else if state.settings.checks.check.is_none() {
+        return accept(state, line, last);
     }
-    let trees =
-        line.commits.iter().map(|&commit| tree(state, commit)).collect::<Decision<Vec<_>>>()?;
-    let tasks = |count: usize| line.merged[..count].iter().map(|offer| state.task(offer.task));
-    let accepted = match judge(&Vec::from_iter(trees.iter().map(|&tree| state.evidence(tree)))) {
-        Judgement::Check(at) => return Err(check(line.commits[at], tasks(at))),
-        // Some of this work has been seen to fail, in this line or before its repair.
-        Judgement::Accept(count @ 1..)
-            if state.has_passed_only_once(trees[count])
-                && (count < line.merged.len() || tasks(count).any(has_failed_before)) =>
-        {
-            return Err(check(line.commits[count], tasks(count)));
-        }
-        Judgement::Accept(count) => count,
-        Judgement::Gather => line.merged.len(),
+    let at = |count| candidate(state, line.commit(count), Adds::Line(count));
+    let trees = (0..=last).map(at).collect::<Decision<Vec<_>>>()?;
+    let evidence: Vec<_> = trees.iter().map(|it| state.evidence(it.tree)).collect();
+    let has_failed = |it: &Evidence| matches!(it, Evidence::FailedOnce | Evidence::Failed);
+    let good = evidence.iter().rposition(|it| *it == Evidence::Passed);
+    let start = good.unwrap_or(0);
+    let bad = (start + 1..=last).find(|&at| has_failed(&evidence[at]));
+    // Work that was in a tree that failed could be what makes the check flaky, and must pass twice.
+    let is_doubted = |&count: &usize| {
+        let entry = &line.entries[count - 1];
+        entry.is_doubted
+            || evidence[count..].iter().any(has_failed)
+            || has_failed_before(state.task(entry.offer.task))
     };
-    // If the user stopped a task meanwhile, the others are merged afresh in the next round.
-    if !line.merged[..accepted].iter().all(|offer| stands(state, offer)) {
-        return record(Vec::new(), Line::default());
+    let passes = |from| trees[from..].iter().map(|it| state.passes(it.tree)).sum::<u32>();
+    let first_in_doubt = (1..=start).find(|count| is_doubted(count) && passes(*count) < 2);
+    let sure =
+        (1..first_in_doubt.unwrap_or(start + 1)).rfind(|&at| evidence[at] == Evidence::Passed);
+    if let Some(count) = sure {
+        return accept(state, line, count);
     }
-    let mut passed_over = line.passed_over.clone();
-    passed_over.retain(|(after, ..)| *after <= accepted);
-    if let Some(offer) = line.merged.get(accepted).filter(|offer| stands(state, offer))
-        && let Some(failure) = state.failure_on(trees[accepted + 1])
-    {
-        let fault = blame(state, state.task(offer.task), line.commits[accepted], failure)?;
-        passed_over.push((accepted, *offer, TaskEvent::Refused { fault }));
+    match (good, bad) {
+        (None, _) if state.is_red || evidence[0] == Evidence::Failed => {
+            return judge_on_red(state, line, &trees, wanted);
+        }
+        (None, _) if evidence[0] == Evidence::FailedOnce => wanted.needed.push(trees[0]),
+        (Some(good), Some(bad)) if bad == good + 1 => return set_aside(line, good),
+        (_, Some(bad)) => {
+            // Nobody is blamed before the tree beneath them has passed.
+            wanted.needed.extend(good.is_none().then_some(trees[0]));
+            wanted.searches.push(trees[start + 1..bad].to_vec());
+            wanted.spare.extend((evidence[bad] == Evidence::FailedOnce).then_some(trees[bad]));
+        }
+        (_, None) => {
+            wanted.needed.extend((start > 0).then_some(trees[start]));
+            wanted.ahead = trees[start + 1..].to_vec();
+            wanted.is_more_to_come = is_more_to_come(state, line);
+        }
     }
-    let commits = tasks(accepted).map(|task| task.name().clone()).zip(line.commits[1..].to_vec());
-    let (onto, tip) = (state.onto, line.commits[accepted]);
-    let gathered =
-        (accepted > 0).then(|| RunEvent::Gathered { onto, tip, commits: commits.collect() }.into());
-    record(gathered.into_iter().chain(pass_over(state, passed_over)).collect(), Line::default())
+    Ok(())
+}
+
+/// With no tree that passes, nobody can be blamed, and work gathers on the run branch. Only the whole
+/// is checked, and once more where a fix is most likely to be: in work that others need, or else
+/// before the last change.
+fn judge_on_red(
+    state: &RunState,
+    line: &Line,
+    trees: &[Candidate],
+    wanted: &mut Wanted,
+) -> Decision<()> {
+    let (last, left) = (line.entries.len(), MOST_RED_CHECKS.saturating_sub(state.failed_checks));
+    let is_untried = |it: &&Candidate| state.evidence(it.tree) == Evidence::Unknown;
+    let is_running = |it: &&Candidate| state.checking.iter().any(|check| check.tree == it.tree);
+    let mut tasks = line.entries.iter().map(|entry| state.task(entry.offer.task));
+    let tries = match is_more_to_come(state, line) {
+        true => usize::from(left > 1 && tasks.any(|task| !task.queueing.dependents.is_empty())),
+        false => 1 + usize::from(left > 0),
+    };
+    match trees.iter().find(is_running).or(trees.iter().rev().take(tries).find(is_untried)) {
+        Some(&next) => wanted.needed.push(next),
+        None => accept(state, line, last)?,
+    }
+    Ok(())
 }
 
 fn has_failed_before(task: &Task) -> bool {
@@ -60,51 +89,24 @@ fn has_failed_before(task: &Task) -> bool {
     failure.gate == Gate::RunCheck && !task.landing.undoing
 }
 
-fn stands(state: &RunState, offer: &Offer) -> bool {
-    let task = state.task(offer.task);
-    task.phase == Phase::Offered && task.queueing.ticket == offer.ticket
+/// Puts the first `count` entries on the run branch.
+fn accept(state: &RunState, line: &Line, count: usize) -> Decision<()> {
+    let accepted = line.entries[..count].iter().map(|it| (state.task(it.offer.task), &it.merge));
+    let disclosed =
+        accepted.clone().filter(|(task, merge)| task.landing.resolved != merge.resolved);
+    let mut events: Vec<Event> = disclosed
+        .map(|(task, merge)| task.event(TaskEvent::Resolved { files: merge.resolved.clone() }))
+        .collect();
+    let commits = accepted.map(|(task, merge)| (task.name().clone(), merge.commit)).collect();
+    events.push(RunEvent::Gathered { onto: state.onto, tip: line.commit(count), commits }.into());
+    Err(vec![Action::Record(events), Action::Learn(Fact::Merged(line.beyond(count)))])
 }
 
-/// The events for offers that are not accepted, each with how many commits came before it.
-fn pass_over(state: &RunState, offers: Vec<(usize, Offer, TaskEvent)>) -> Vec<Event> {
-    let mut events = Vec::new();
-    for (after, offer, event) in offers.into_iter().filter(|(_, offer, _)| stands(state, offer)) {
-        let task = state.task(offer.task);
-        let is_on_unlanded = (after > 0 || state.holds_work()) && !task.landing.undoing;
-        let (withdrawn, is_duplicate) = match &event {
-            TaskEvent::Refused { fault } => (withdraw(state, task, fault), false),
-            event => (None, is_on_unlanded && matches!(event, TaskEvent::Ended { .. })),
-        };
-        events.push(task.event(withdrawn.unwrap_or(event)));
-        events.extend(is_duplicate.then(|| task.event(TaskEvent::Duplicated)));
-    }
-    events
-}
-
-/// Why a task is refused whose merge onto `good` had this `failure`.
-fn blame(state: &RunState, task: &Task, good: Oid, failure: &CheckFailure) -> Decision<Rejection> {
-    let siblings = state.round.siblings.get(&task.id);
-    let siblings = siblings.ok_or_else(|| vec![Action::Blame(task.id, good, failure.clone())])?;
-    let fault = |clash| Rejection::Check { failure: failure.clone(), clash };
-    let passes_on = |at: usize| {
-        let merged = state.round.merged_alone.get(&(task.id, siblings[at].0));
-        let merged = merged.ok_or_else(|| vec![Action::MergeAlone(task.id, siblings[at].0)])?;
-        let Some(commit) = *merged else { return Ok(false) };
-        match state.evidence(tree(state, commit)?) {
-            Evidence::Unknown => Err(check(commit, [task])),
-            evidence => Ok(evidence == Evidence::Passed),
-        }
-    };
-    // Finding the sibling that it fails with takes more checks, which only a repair is worth.
-    let will_repair =
-        task.has_repairs_left(&state.settings) && withdraw(state, task, &fault(None)).is_none();
-    if !will_repair || siblings.len() < 2 || !passes_on(0)? {
-        return Ok(fault(None));
-    }
-    let (mut first, mut last) = (1, siblings.len() - 1);
-    while first < last {
-        let middle = first.midpoint(last);
-        if passes_on(middle)? { first = middle + 1 } else { last = middle }
-    }
-    Ok(fault(siblings[first].1.clone()))
+/// Takes out the entry after the first `good`, whose tree is the first to have failed.
+fn set_aside(line: &Line, good: usize) -> Decision<()> {
+    let mut rest = line.up_to(good);
+    rest.entries.iter_mut().for_each(|entry| entry.is_doubted = true);
+    let outcome = Outcome::Suspect { good: line.commit(good), bad: line.commit(good + 1) };
+    rest.passed_over.push(PassedOver { after: good, offer: line.entries[good].offer, outcome });
+    Err(vec![Action::Learn(Fact::Merged(rest))])
 }

@@ -3,7 +3,7 @@
 //! A simulated coordinator carries their decisions out on a toy repository. It judges each decision by
 //! its own records as it goes, so every property below also holds the cap, `needs` and the rest.
 
-mod bisection;
+mod cost;
 mod repository;
 mod scenario;
 mod simulation;
@@ -23,7 +23,7 @@ fn seeded(cases: u32) -> ProptestConfig {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(std::env::var("CASES").map_or(300, |it| it.parse().unwrap())))]
 
     #[test]
     fn every_task_comes_to_rest_and_its_status_is_the_truth(scenario in scenarios()) {

@@ -18,6 +18,8 @@ pub struct Scenario {
     pub review: bool,
     pub max_tokens: Option<u64>,
     pub red_base: bool,
+    pub check_jobs: usize,
+    pub speculate: bool,
     pub moves: Vec<Move>,
 }
 
@@ -33,8 +35,11 @@ pub struct Shape {
 pub enum Move {
     /// One of the running tasks takes its next step.
     Work(usize, Outcome),
-    /// The merge queue takes its next step. A check in it may fail for no reason.
-    Merge {
+    /// The merge queue takes up to so many steps.
+    Merge(usize),
+    /// One of the checks that are under way ends. It may fail for no reason.
+    Verdict {
+        check: usize,
         flaky: bool,
     },
     Wait {
@@ -67,7 +72,7 @@ pub enum Outcome {
     LoginFails,
 }
 
-fn shapes() -> impl Strategy<Value = Shape> {
+pub fn shapes() -> impl Strategy<Value = Shape> {
     let agent = option::weighted(0.7, sample::select(&AGENTS[..]));
     let parts = (agent, vec(0..12usize, 0..3), bool::weighted(0.15));
     parts.prop_map(|(agent, needs, races)| Shape { agent, needs, races })
@@ -76,9 +81,17 @@ fn shapes() -> impl Strategy<Value = Shape> {
 pub fn scenarios() -> impl Strategy<Value = Scenario> {
     let settings = (1..=5usize, 0..3u32, bool::ANY, option::weighted(0.15, 100..2000u64));
     // A short one leaves the run in mid-flight; a long one gets to retries and undos.
-    let moves = prop_oneof![vec(moves(), 0..30), vec(moves(), 0..200)];
-    (vec(shapes(), 1..12), settings, bool::weighted(0.2), bool::weighted(0.3), moves).prop_map(
-        |(tasks, (jobs, repairs, fallback, max_tokens), red_base, review, moves)| Scenario {
+    let moves = prop_oneof![vec(moves(), 0..30), vec(moves(), 0..300)];
+    let queue = (1..=5usize, bool::weighted(0.8), bool::weighted(0.2), bool::weighted(0.3));
+    (vec(shapes(), 1..12), settings, queue, moves).prop_map(
+        |(
+            tasks,
+            (jobs, repairs, fallback, max_tokens),
+            (check_jobs, speculate, red_base, review),
+            moves,
+        )| Scenario {
+            check_jobs,
+            speculate,
             review,
             tasks,
             jobs,
@@ -95,7 +108,8 @@ fn moves() -> impl Strategy<Value = Move> {
     let task = || 0..12usize;
     prop_oneof![
         50 => (0..5usize, outcomes()).prop_map(|(task, outcome)| Move::Work(task, outcome)),
-        25 => bool::weighted(0.2).prop_map(|flaky| Move::Merge { flaky }),
+        30 => prop_oneof![Just(usize::MAX), 1..6usize].prop_map(Move::Merge),
+        15 => (0..5usize, bool::weighted(0.2)).prop_map(|(check, flaky)| Move::Verdict { check, flaky }),
         3 => (1..100i64).prop_map(|seconds| Move::Wait { seconds }),
         2 => task().prop_map(Move::Stop),
         8 => task().prop_map(Move::Retry),
@@ -121,8 +135,8 @@ fn outcomes() -> impl Strategy<Value = Outcome> {
         .prop_map(|(retry_after, out_of_quota)| Outcome::Throttled { retry_after, out_of_quota });
     prop_oneof![
         40 => (0..5u8, quality).prop_map(|(file, quality)| Outcome::Writes { file, quality }),
-        1 => Just(Outcome::Nothing),
-        1 => Just(Outcome::Fails),
+        2 => Just(Outcome::Nothing),
+        2 => Just(Outcome::Fails),
         2 => Just(Outcome::FailsOwnCheck),
         3 => throttled,
         2 => Just(Outcome::LoginFails),

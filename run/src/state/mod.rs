@@ -1,8 +1,10 @@
 //! A run's state: a pure fold over its events, with the indexes that keep each decision cheap.
 
+mod line;
 mod race;
 mod round;
 mod run_events;
+mod speculation;
 mod tally;
 mod task;
 mod task_events;
@@ -17,10 +19,13 @@ use deepcode_merge::Oid;
 use deepcode_merge::slot::SavedEdits;
 use deepcode_types::{RunId, Usage};
 
+pub use self::line::{Line, Merge, Offer};
+pub(crate) use self::line::{Outcome, PassedOver};
 pub(crate) use self::round::Round;
-pub use self::round::{Fact, Line, Offer};
-pub use self::tally::Evidence;
+pub use self::round::{Capacity, Fact};
+pub use self::speculation::Discarded;
 pub(crate) use self::tally::Tally;
+pub use self::tally::{Evidence, RunningCheck};
 use self::task::NeedState;
 pub(crate) use self::task::agent_of;
 pub use self::task::{Landing, Mailbox, Phase, Race, Spending, Task, TaskId};
@@ -30,7 +35,7 @@ use crate::mail::{MailId, ParentMail};
 use crate::rejection::CheckFailure;
 
 /// Repairs go first, then the tasks with the longest chain of dependents, then the plan's order.
-type Priority = (Reverse<bool>, Reverse<u32>, TaskId);
+pub(crate) type Priority = (Reverse<bool>, Reverse<u32>, TaskId);
 
 /// Why an agent takes no tasks.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,8 +76,15 @@ pub struct RunState {
     /// How many times the run's check has run, and how many failures did not come back.
     pub checks: u32,
     pub flaky: u32,
-    /// The tasks whose merge is being checked; empty for the base.
-    pub checking: Option<Vec<TaskName>>,
+    /// Oldest first.
+    pub checking: Vec<RunningCheck>,
+    /// How many have begun, whether or not they gave a verdict.
+    pub checks_begun: u32,
+    /// How many have failed under this coordinator.
+    pub(crate) failed_checks: u32,
+    /// Whether the check fails with no new work merged, and has passed on nothing since.
+    pub(crate) is_red: bool,
+    pub discarded: Discarded,
     /// How the run's check failed on the base.
     pub red_base: Option<CheckFailure>,
     pub paused: BTreeMap<AgentName, Millis>,
@@ -86,6 +98,9 @@ pub struct RunState {
     pub(crate) running: BTreeSet<TaskId>,
     pub(crate) offered: BTreeSet<(u64, TaskId)>,
     pub(crate) accepted: BTreeSet<(u64, TaskId)>,
+    /// Finished tasks that wait for a need.
+    offered_ahead: BTreeSet<TaskId>,
+    speculating: BTreeSet<TaskId>,
     tickets: u64,
     /// Why the last coordinator gave up, if it could say.
     failure: Option<String>,
@@ -96,6 +111,9 @@ pub struct RunState {
     /// The races that the event being applied has touched.
     changed_races: BTreeSet<TaskId>,
     pub(crate) round: Round,
+    /// Like the round, these two are not stored.
+    pub(crate) untried_base: Option<(Oid, Oid)>,
+    pub(crate) capacity: Capacity,
 }
 
 impl RunState {
@@ -120,7 +138,15 @@ impl RunState {
             usage: Usage::default(),
             checks: 0,
             flaky: 0,
-            checking: None,
+            checking: Vec::new(),
+            checks_begun: 0,
+            failed_checks: 0,
+            is_red: false,
+            discarded: Discarded::default(),
+            offered_ahead: BTreeSet::new(),
+            speculating: BTreeSet::new(),
+            untried_base: None,
+            capacity: Capacity::default(),
             red_base: None,
             paused: BTreeMap::new(),
             barred: BTreeMap::new(),
@@ -204,7 +230,9 @@ impl RunState {
 
     /// Whether any task is queued, running or in the merge queue. A blocked one waits for such a task.
     pub fn is_busy(&self) -> bool {
-        self.is_working() || !self.offered.is_empty()
+        let is_postponed =
+            |task: &Task| task.phase == Phase::Blocked && task.speculation.outcome.is_some();
+        self.is_working() || !self.offered.is_empty() || self.speculating().any(is_postponed)
     }
 
     /// The event that stops the unfinished tasks of a run whose coordinator is gone.
@@ -235,6 +263,11 @@ impl RunState {
         self.offered.iter().map(|&(_, id)| self.task(id))
     }
 
+    /// Those, and the tasks that will join them once their needs are accepted.
+    pub(crate) fn offers(&self) -> impl Iterator<Item = &Task> {
+        self.offered().chain(self.offered_ahead.iter().map(|&id| self.task(id)))
+    }
+
     /// The tasks on the run branch, in its order, with their commits.
     pub fn accepted(&self) -> impl Iterator<Item = (&Task, Oid)> {
         self.accepted.iter().map(|&(_, id)| self.task(id)).filter_map(|task| match task.phase {
@@ -252,10 +285,10 @@ impl RunState {
         }
     }
 
-    /// Whether a single pass is all that speaks for `tree`.
-    pub(crate) fn has_passed_only_once(&self, tree: Oid) -> bool {
-        self.settings.checks.check.is_some()
-            && self.verdicts.get(&tree).is_some_and(|it| it.passes == 1)
+    /// How often the check has passed on `tree`, if that outweighs its failures.
+    pub(crate) fn passes(&self, tree: Oid) -> u32 {
+        let tally = self.verdicts.get(&tree).filter(|it| it.evidence() == Evidence::Passed);
+        tally.map_or(0, |it| it.passes)
     }
 
     pub(crate) fn failure_on(&self, tree: Oid) -> Option<&CheckFailure> {
@@ -299,6 +332,7 @@ impl RunState {
         let dependents =
             if before == after { Vec::new() } else { task.queueing.dependents.clone() };
         self.index(id, true);
+        self.follow_phase(id);
         let (before, after) = (weight(before), weight(after));
         for dependent in &dependents {
             let unmet = &mut self.tasks[dependent.0].queueing.unmet;
@@ -316,12 +350,12 @@ impl RunState {
         match task.phase {
             Phase::Queued => {
                 let lane = self.queued.entry(task.agent.clone()).or_default();
-                let priority = (Reverse(task.thread.attempts > 0), Reverse(task.queueing.rank), id);
-                set(lane, priority, present);
+                set(lane, task.priority(), present);
                 if lane.is_empty() {
                     self.queued.remove(&task.agent);
                 }
             }
+            Phase::Blocked => set(&mut self.offered_ahead, id, present && task.is_offered_ahead()),
             Phase::Running => set(&mut self.running, id, present),
             Phase::Offered => set(&mut self.offered, (task.queueing.ticket, id), present),
             Phase::Accepted(_) => set(&mut self.accepted, (task.queueing.ticket, id), present),

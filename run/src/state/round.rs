@@ -1,91 +1,89 @@
-//! What the coordinator has learned from git in the current round of the merge queue.
+//! What the coordinator has learned in the current round of the merge queue. A round lasts for as
+//! long as any work waits for a verdict.
 //!
 //! None of it is stored: a round that is cut short is begun again.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use deepcode_config::plan::TaskName;
-use deepcode_merge::Oid;
+use deepcode_merge::{Oid, RepoPath};
+use serde::{Deserialize, Serialize};
 
-use super::{RunState, TaskId};
-use crate::event::{Hold, TaskEvent};
+use super::{Line, Offer, RunState, TaskId};
+use crate::event::{Hold, Millis};
 
 /// What came of an [action](crate::merge_queue::Action).
 #[derive(Clone, Debug)]
 pub enum Fact {
-    /// A round begins, and all earlier facts are void.
+    /// A round begins. One that is under way looks at the target afresh.
     Begun,
+    /// The round is over, and what it had learned is void.
+    Ended,
+    /// Time has passed, in which the user may have moved the target or cleared the way.
+    Waited,
+    /// Another run waits for its turn on the target.
+    Awaited,
+    /// The check has not been seen to pass on this commit, which work starts from, or on its tree.
+    UntriedBase(Oid, Oid),
+    Capacity(Capacity),
     /// The run branch is built on this commit of the target, or on `None` if that is yet to be
     /// created. Otherwise this is why it cannot be.
     CaughtUp(Result<Option<Oid>, Hold>),
     /// The run branch was taken apart, unless the user has edited it.
     Requeued,
-    /// These offers are merged, and wait for a verdict.
+    /// This is the line now.
     Merged(Line),
     /// A commit, and its tree.
     Tree(Oid, Oid),
-    /// The commit that a task's work was made on, and those that it has not seen, with their tasks.
-    Siblings(TaskId, Vec<(Oid, Option<TaskName>)>),
-    /// A task, one of those commits, and its work merged onto that unless it conflicts.
-    MergedAlone(TaskId, Oid, Option<Oid>),
+    /// A saved commit, and every path that it changes.
+    Files(Oid, BTreeSet<RepoPath>),
+    /// A merge that failed, and the commits beneath it: the one that its work was made on, and
+    /// those that it has not seen, with their tasks.
+    Siblings(Oid, Vec<(Oid, Option<TaskName>)>),
+    /// An offer, one of those commits, and its work merged onto that unless it conflicts.
+    MergedAlone(Offer, Oid, Option<Oid>),
+    /// The target has come to this commit.
+    Landed(Oid),
     /// The target moved before we could move it.
     Raced,
     /// Something keeps us from moving the target.
     Blocked(String),
 }
 
-/// A task's place in the merge queue. It is void once the task has left that place.
-#[derive(Clone, Copy, Debug)]
-pub struct Offer {
-    /// Whose it is.
-    pub task: TaskId,
-    pub(crate) ticket: u64,
+/// What the machine can do with the run's check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capacity {
+    /// How many may run at once.
+    pub jobs: usize,
+    /// How long one takes, or 0 if that is not known.
+    pub duration: Millis,
 }
 
-/// Offers merged one after another. No ref has moved.
-#[derive(Clone, Debug, Default)]
-pub struct Line {
-    /// The run branch, then one commit for each of `merged`.
-    pub(crate) commits: Vec<Oid>,
-    pub(crate) merged: Vec<Offer>,
-    /// Offers that added no commit, each with how many commits came before it. What became of
-    /// one holds only if all of those are accepted.
-    pub(crate) passed_over: Vec<(usize, Offer, TaskEvent)>,
-}
-
-impl Line {
-    /// Merges `offers` in turn. `merge` is given the commit so far, and gives the next one or what
-    /// becomes of the task instead.
-    pub fn build<E>(
-        mut head: Oid,
-        offers: &[Offer],
-        mut merge: impl FnMut(TaskId, Oid) -> Result<Result<Oid, TaskEvent>, E>,
-    ) -> Result<Self, E> {
-        let mut line = Self { commits: vec![head], ..Self::default() };
-        for &offer in offers {
-            match merge(offer.task, head)? {
-                Ok(commit) => {
-                    head = commit;
-                    line.commits.push(commit);
-                    line.merged.push(offer);
-                }
-                Err(instead) => line.passed_over.push((line.merged.len(), offer, instead)),
-            }
-        }
-        Ok(line)
+impl Default for Capacity {
+    fn default() -> Self {
+        Self { jobs: 1, duration: 0 }
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Round {
-    pub target: Option<Result<Option<Oid>, Hold>>,
-    pub requeued: bool,
+    /// `None` between rounds.
     pub line: Option<Line>,
+    pub target: Option<Result<Option<Oid>, Hold>>,
+    /// Whether `target` was looked at since the last merge or wait.
+    pub is_caught_up: bool,
+    pub is_awaited: bool,
+    pub requeued: bool,
+    /// Offers that are merged again keep their order, so that checks of their trees still count.
+    pub order: HashMap<Offer, usize>,
     pub trees: HashMap<Oid, Oid>,
-    pub siblings: HashMap<TaskId, Vec<(Oid, Option<TaskName>)>>,
-    pub merged_alone: HashMap<(TaskId, Oid), Option<Oid>>,
+    pub files: HashMap<Oid, BTreeSet<RepoPath>>,
+    pub siblings: HashMap<Oid, Vec<(Oid, Option<TaskName>)>>,
+    pub merged_alone: HashMap<(Offer, Oid), Option<Oid>>,
     pub races: usize,
     pub obstacle: Option<String>,
+    /// Whether a check has failed, which makes more failures likely.
+    pub has_failure: bool,
 }
 
 impl RunState {
@@ -93,17 +91,48 @@ impl RunState {
     pub fn learn(&mut self, fact: Fact) {
         let round = &mut self.round;
         match fact {
-            Fact::Begun => *round = Round::default(),
-            Fact::CaughtUp(target) => round.target = Some(target),
+            Fact::Begun => {
+                round.line.get_or_insert(Line::on(self.tip));
+                (round.target, round.obstacle, round.requeued) = (None, None, false);
+                round.races = 0;
+            }
+            Fact::Ended => *round = Round::default(),
+            Fact::Waited => (round.is_caught_up, round.obstacle) = (false, None),
+            Fact::Awaited => round.is_awaited = !round.order.is_empty(),
+            Fact::UntriedBase(commit, tree) => self.untried_base = Some((commit, tree)),
+            Fact::Capacity(capacity) => self.capacity = capacity,
+            Fact::CaughtUp(target) => (round.target, round.is_caught_up) = (Some(target), true),
             Fact::Requeued => (round.requeued, round.target) = (true, None),
-            Fact::Merged(line) => round.line = Some(line),
+            Fact::Merged(line) => {
+                for entry in &line.entries {
+                    let next = round.order.len();
+                    round.order.entry(entry.offer).or_insert(next);
+                }
+                if round.line.as_ref().is_some_and(|old| old.entries.len() < line.entries.len()) {
+                    (round.is_caught_up, round.requeued) = (false, false);
+                }
+                round.line = Some(line);
+            }
             Fact::Tree(commit, tree) => _ = round.trees.insert(commit, tree),
-            Fact::Siblings(task, commits) => _ = round.siblings.insert(task, commits),
-            Fact::MergedAlone(task, onto, commit) => {
-                _ = round.merged_alone.insert((task, onto), commit)
+            Fact::Files(change, files) => _ = round.files.insert(change, files),
+            Fact::Siblings(bad, commits) => _ = round.siblings.insert(bad, commits),
+            Fact::MergedAlone(offer, onto, commit) => {
+                _ = round.merged_alone.insert((offer, onto), commit)
+            }
+            Fact::Landed(tip) => {
+                (round.target, round.is_caught_up, round.races) = (Some(Ok(Some(tip))), true, 0);
             }
             Fact::Raced => (round.races, round.target) = (round.races + 1, None),
             Fact::Blocked(cause) => round.obstacle = Some(cause),
+        }
+    }
+
+    /// Whether the task's saved work changes `path`, or may. The log lists only its first paths.
+    pub(crate) fn may_change(&self, task: TaskId, path: &RepoPath) -> bool {
+        let Some(work) = &self.task(task).thread.work else { return false };
+        match self.round.files.get(&work.saved.commit) {
+            Some(files) => files.contains(path),
+            None => work.saved.is_cut() || work.saved.files.contains(path),
         }
     }
 }

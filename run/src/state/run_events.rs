@@ -4,7 +4,7 @@ use deepcode_config::plan::TaskSpec;
 use deepcode_merge::Oid;
 
 use super::race::entrants_of;
-use super::{Bar, Evidence, Phase, Progress, RunState, Task, TaskId, weight};
+use super::{Bar, Evidence, Phase, Progress, RunState, RunningCheck, Task, TaskId, weight};
 use crate::event::{Ending, RunEvent, StopReason};
 use crate::mail::ParentMail;
 use crate::rejection::CheckFailure;
@@ -20,7 +20,8 @@ impl RunState {
                     self.verdicts.clear();
                 }
                 self.verdicts.retain(|_, tally| tally.evidence() == Evidence::Passed);
-                self.failure = None;
+                (self.failure, self.failed_checks, self.is_red) = (None, 0, false);
+                self.checking.clear();
                 self.barred.clear();
             }
             RunEvent::Amended { amendment } => {
@@ -30,11 +31,11 @@ impl RunState {
                 }
                 if amendment.changes_commands() {
                     self.verdicts.clear();
-                    self.red_base = None;
+                    (self.red_base, self.failed_checks, self.is_red) = (None, 0, false);
                 }
             }
             RunEvent::Halted { reason } => {
-                self.checking = None;
+                self.checking.clear();
                 // Dependents first, so that they stop rather than count as skipped.
                 let mut unfinished = self.ids(Task::is_on_its_way);
                 unfinished.sort_by_key(|&id| self.task(id).phase != Phase::Blocked);
@@ -60,9 +61,18 @@ impl RunState {
                 let bar = Bar { reason: reason.clone(), out_of_quota: *out_of_quota };
                 self.barred.insert(agent.clone(), bar);
             }
-            RunEvent::CheckStarted { tasks, .. } => self.checking = Some(tasks.clone()),
-            RunEvent::Checked { tree, failure } => self.note_verdict(*tree, failure.as_ref()),
+            RunEvent::CheckStarted { number, tree, tasks } => {
+                let (number, tree, tasks, since) = (*number, *tree, tasks.clone(), self.changed_at);
+                self.checking.retain(|check| check.number != number);
+                self.checking.push(RunningCheck { number, tree, tasks, since });
+                self.checks_begun += 1;
+            }
+            RunEvent::Checked { number, tree, failure } => {
+                self.note_verdict(*number, *tree, failure.as_ref());
+            }
+            RunEvent::CheckCancelled { number } => self.checking.retain(|it| it.number != *number),
             RunEvent::Gathered { onto, tip, commits } => {
+                self.is_red &= *onto == self.onto;
                 (self.onto, self.tip, self.hold) = (*onto, *tip, None);
                 self.branch_edited &= onto != tip;
                 for (name, commit) in commits {
@@ -127,12 +137,21 @@ impl RunState {
         self.tasks.iter().filter(|task| wanted(task)).map(|task| task.id).collect()
     }
 
-    fn note_verdict(&mut self, tree: Oid, failure: Option<&CheckFailure>) {
+    fn note_verdict(&mut self, number: u32, tree: Oid, failure: Option<&CheckFailure>) {
         self.checks += 1;
         let tally = self.verdicts.entry(tree).or_default();
         tally.add(failure);
         self.flaky += u32::from(tally.failures > 0 && tally.evidence() == Evidence::Passed);
-        if self.checking.take().is_some_and(|tasks| tasks.is_empty()) && self.tip == self.onto {
+        self.failed_checks += u32::from(failure.is_some());
+        self.round.has_failure |= failure.is_some();
+        let check = self.checking.extract_if(.., |check| check.number == number).next();
+        let is_base = check.is_some_and(|check| check.tasks.is_empty());
+        match tally.evidence() {
+            Evidence::Passed => self.is_red = false,
+            Evidence::Failed => self.is_red |= is_base,
+            Evidence::Unknown | Evidence::FailedOnce => {}
+        }
+        if is_base && self.tip == self.onto {
             self.red_base = failure.cloned();
         }
     }

@@ -1,6 +1,20 @@
 //! The verdicts of the run's check on one tree, and what they add up to.
 
+use deepcode_config::plan::TaskName;
+use deepcode_merge::Oid;
+
+use crate::event::Millis;
 use crate::rejection::CheckFailure;
+
+/// A run of the check that has begun, and not ended.
+#[derive(Clone, Debug)]
+pub struct RunningCheck {
+    pub number: u32,
+    pub tree: Oid,
+    /// The tasks whose merge it judges; none for the tree beneath them.
+    pub tasks: Vec<TaskName>,
+    pub since: Millis,
+}
 
 /// What is known of the run's check on one tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

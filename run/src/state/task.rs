@@ -1,5 +1,6 @@
 //! One task: its phase, and the parts that its events change.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -9,8 +10,10 @@ use deepcode_merge::{Oid, RepoPath};
 use deepcode_types::Usage;
 use serde::{Deserialize, Serialize};
 
+use super::Priority;
+use super::speculation::Speculation;
 use super::thread::{Brief, Progress, Thread};
-use crate::event::{Ending, Event, Millis, StopReason, TaskEvent};
+use crate::event::{Ending, Event, Millis, Resolution, StopReason, TaskEvent};
 use crate::mail::{Delivery, Mail, MailEntry};
 use crate::rejection::Rejection;
 
@@ -72,6 +75,7 @@ pub struct Task {
     pub needs: Vec<TaskId>,
     pub(crate) review: Review,
     pub(crate) queueing: Queueing,
+    pub(crate) speculation: Speculation,
     pub(crate) timing: Timing,
 }
 
@@ -111,6 +115,8 @@ pub struct Landing {
     pub message: String,
     /// Its commits as they landed, oldest first.
     pub commits: Vec<Oid>,
+    /// The conflicts that tools settled when its work was last merged.
+    pub resolved: Vec<Resolution>,
     /// How often work of it has landed, whether or not that was undone.
     pub count: usize,
     /// The target's commit that has its newest work: the last of those, until the user rewrites it.
@@ -199,6 +205,7 @@ impl Task {
             needs,
             review,
             queueing,
+            speculation: Speculation::default(),
             timing,
         }
     }
@@ -305,6 +312,11 @@ impl Task {
         self.spending.repairs_used < self.spec.repairs.unwrap_or(settings.limits.repairs)
     }
 
+    /// A repair is free if what the work was built on has changed since.
+    pub(crate) fn may_repair(&self, settings: &Settings) -> bool {
+        self.speculation.is_stale || self.has_repairs_left(settings)
+    }
+
     /// The agents that it can still be handed to, in order.
     pub fn fallbacks<'a>(&'a self, settings: &'a Settings) -> impl Iterator<Item = &'a AgentName> {
         let named = self.spec.fallback.as_ref().unwrap_or(&settings.workers.fallback);
@@ -317,6 +329,15 @@ impl Task {
     pub fn was_warned(&self, with: Option<&TaskName>, path: &RepoPath) -> bool {
         let mut warnings = self.mailbox.overlaps.iter();
         warnings.any(|(other, file)| file == path && (with.is_none() || other.as_ref() == with))
+    }
+
+    pub(crate) fn priority(&self) -> Priority {
+        (Reverse(self.thread.attempts > 0), Reverse(self.queueing.rank), self.id)
+    }
+
+    /// Whether the tasks that need it may go on.
+    pub(crate) fn is_met(&self) -> bool {
+        self.need_state() == NeedState::Met
     }
 
     pub(super) fn need_state(&self) -> NeedState {
@@ -335,7 +356,7 @@ impl Task {
         match self.queueing.unmet {
             (_, 1..) => Phase::Skipped,
             (1.., _) => Phase::Blocked,
-            _ if self.is_racing() => Phase::Blocked,
+            _ if self.is_racing() || self.speculation.outcome.is_some() => Phase::Blocked,
             _ if self.thread.progress == Progress::Offered => Phase::Offered,
             _ => Phase::Queued,
         }
@@ -345,6 +366,7 @@ impl Task {
         (self.thread.brief, self.thread.progress) = (brief, Progress::NotStarted);
         (self.thread.in_doubt, self.thread.questioned, self.spending.strikes) = (None, None, 0);
         self.mailbox.overlaps.clear();
+        self.speculation = Speculation::default();
     }
 
     /// Its accepted `commit` has reached the target, where `holder` has it.

@@ -4,6 +4,7 @@ use deepcode_config::plan::TaskSpec;
 use deepcode_config::settings::AgentName;
 use deepcode_types::Usage;
 
+use super::speculation::Speculation;
 use super::{Brief, Phase, Progress, RunState, SlotSession, Task, TaskId, agent_of};
 use crate::event::{Ending, StopReason, TaskEvent};
 use crate::mail::{Delivery, MailEntry, MailId, Sender};
@@ -16,10 +17,19 @@ impl RunState {
         task.thread.apply(event, task.agent.is_some());
         match event {
             TaskEvent::Started => self.transition(id, Task::start),
+            TaskEvent::Speculated { on } => self.speculate(id, on),
+            TaskEvent::Postponed { outcome } => self.transition(id, |task| {
+                task.thread.leave_slot();
+                task.speculation.outcome = Some((**outcome).clone());
+                task.waiting_phase()
+            }),
+            TaskEvent::Withdrawn => self.discard(id),
+            TaskEvent::Resolved { files } => task.landing.resolved = files.clone(),
             TaskEvent::Prepared { .. } => task.timing.ready_at = Some(self.clock),
             TaskEvent::Spent { usage } => {
                 task.spending.strikes = 0;
                 task.spending.usage += *usage;
+                task.speculation.usage += *usage;
                 task.spending.since_retry += *usage;
                 self.usage += *usage;
             }
@@ -98,7 +108,7 @@ impl RunState {
                 task.waiting_phase()
             }),
             TaskEvent::Refused { fault } => {
-                let repair = fault.is_repairable() && task.has_repairs_left(&self.settings);
+                let repair = fault.is_repairable() && task.may_repair(&self.settings);
                 self.transition(id, |task| task.refuse(fault, repair));
             }
             TaskEvent::Deferred => self.transition(id, |task| {
@@ -202,6 +212,9 @@ impl RunState {
 impl Task {
     fn start(&mut self) -> Phase {
         let thread = &mut self.thread;
+        if thread.progress < Progress::Worked {
+            self.speculation = Speculation::default();
+        }
         // An agent goes on with its attempt; a command can only start again.
         let restarts = self.agent.is_none() && thread.progress < Progress::Worked;
         let first_of_attempt = thread.progress == Progress::NotStarted;
@@ -290,7 +303,7 @@ impl Task {
         if !repair {
             return Phase::Refused(fault.clone());
         }
-        self.spending.repairs_used += 1;
+        self.spending.repairs_used += u32::from(!self.speculation.is_stale);
         self.begin(Brief::Repair(fault.clone()));
         self.waiting_phase()
     }

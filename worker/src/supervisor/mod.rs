@@ -24,8 +24,8 @@ pub(crate) use self::session::shielded;
 use self::tree::Tree;
 use self::watch::Watch;
 use self::wire::{Launch, Order, Report, Reporter};
-use crate::Ended;
 use crate::sandbox::platform;
+use crate::{Ended, Used};
 
 const ARGUMENT: &str = "__supervise";
 
@@ -168,6 +168,7 @@ fn keep(
     };
     tree.end(&mut watch, |pid| channel.send(&Report::Survivor(pid.as_raw_pid())))?;
     platform::after_end();
+    channel.send(&Report::Used(Used::by_children()));
     channel.send(&Report::Ended(ended));
     Ok(())
 }

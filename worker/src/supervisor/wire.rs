@@ -22,9 +22,9 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Ended;
 use crate::environment::Environment;
 use crate::sandbox::Policy;
+use crate::{Ended, Used};
 
 /// Raise this with any change here: where a running binary cannot start its own image, an upgrade
 /// pairs an old parent with a new supervisor.
@@ -61,6 +61,7 @@ pub enum Report {
     /// A descendant that may not be signalled. The supervisor stays, with the leases, until it dies.
     Survivor(i32),
     SocketRefused(String),
+    Used(Used),
     Ended(Ended),
 }
 

@@ -57,6 +57,7 @@ impl Journal {
     /// Tells the merge queue what came of an action. This alone is not logged.
     pub fn learn(&self, fact: Fact) {
         self.state.lock().learn(fact);
+        self.changed.0.try_send(()).ok();
     }
 
     /// Looks at the state. Others wait meanwhile, so `look` does no I/O.
@@ -89,6 +90,11 @@ impl Journal {
         Ok(())
     }
 
+    /// Waits until all that was noted is on disk.
+    pub fn flush(&self) -> Result<()> {
+        self.confirm_lease().map(|()| crash_point())
+    }
+
     /// Fails if this process can no longer write to the log.
     pub fn confirm_lease(&self) -> Result<()> {
         Ok(self.writer.append(Vec::new()).wait()?)
@@ -97,6 +103,11 @@ impl Journal {
     /// Appends without waiting. If the write fails, so does every later one that is waited for.
     pub fn note(&self, event: impl Into<Event>) {
         self.append(|_| (vec![event.into()], Vec::new())).ok();
+    }
+
+    /// Like [`Self::note`], for events that hold only for the state as it is.
+    pub fn note_decided(&self, decide: impl FnOnce(&RunState) -> Vec<Event>) {
+        self.append(|state| (decide(state), Vec::new())).ok();
     }
 
     /// Writes the newest output of whatever has printed too much for all of it to be kept.

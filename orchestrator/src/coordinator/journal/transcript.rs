@@ -101,7 +101,7 @@ impl Tail {
         let mut entries: Vec<_> = new.filter_map(|activity| self.entry(activity)).collect();
         let mark = (!has_gap).then_some(Line { attempt: self.attempt, activity: mark });
         let kept = rows.stored.len() as u32 + u32::from(has_gap);
-        entries.extend(Entry::cut(&self.thread, kept, rows.stale, mark.as_ref()));
+        entries.extend(Entry::cut(&self.thread, self.attempt, kept, rows.stale, mark.as_ref()));
         rows.stale = u32::from(has_gap || rows.stale > 0);
         journal.writer.append(entries);
     }

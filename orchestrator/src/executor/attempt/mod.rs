@@ -230,7 +230,10 @@ fn base(repo: &Repo, spec: &AttemptSpec) -> Result<AttemptBase> {
     if is_command && !is_retry {
         return bare();
     }
-    let merged = repo.merge(made_on, spec.start, saved.commit)?;
+    let mut merged = repo.merge(made_on, spec.start, saved.commit)?;
+    if spec.settings.checks.check.is_some() {
+        repo.join_lists(made_on, &mut merged)?;
+    }
     let mut conflicts = repo.unresolved(marked, *given, saved.commit)?;
     Conflict::add_new(&mut conflicts, merged.conflicts);
     if is_command && !conflicts.is_empty() {

@@ -20,9 +20,9 @@ use crate::mail::{MailId, Sender};
 use crate::rejection::{CheckFailure, Gate};
 use crate::request::{self, Request, RequestContext};
 use crate::scheduler::{self, Throttle};
-use crate::state::{Progress, RunState, Task, TaskId, Thread};
+use crate::state::{Capacity, Fact, Progress, RunState, Task, TaskId, Thread};
 use crate::status::Status;
-use crate::{approval, merge_queue};
+use crate::{approval, merge_queue, speculation};
 
 pub struct Simulation {
     pub state: RunState,
@@ -44,6 +44,8 @@ pub struct Simulation {
     /// The messages that were accepted, and have been neither delivered nor given up.
     pub in_transit: BTreeSet<MailId>,
     merging: bool,
+    round_owed: bool,
+    check_jobs: usize,
     pub obstructed: bool,
     /// The trees that passed the check as it now is.
     pub passed: BTreeSet<Oid>,
@@ -82,6 +84,7 @@ impl Simulation {
         let mut settings = Settings::default();
         let Settings { checks, limits, workers, .. } = &mut settings;
         (checks.check, checks.review) = (Some("check".into()), scenario.review);
+        checks.speculate = scenario.speculate;
         (limits.jobs, limits.repairs, limits.max_tokens) =
             (scenario.jobs, scenario.repairs, scenario.max_tokens);
         workers.fallback = agents.filter(|_| scenario.fallback).collect();
@@ -116,18 +119,29 @@ impl Simulation {
             approved: BTreeSet::new(),
             in_transit: BTreeSet::new(),
             merging: false,
+            round_owed: false,
+            check_jobs: scenario.check_jobs,
             obstructed: false,
             passed: BTreeSet::new(),
             flaked: BTreeSet::new(),
         };
         let tasks = scenario.tasks.iter().enumerate().map(|(index, shape)| task_spec(index, shape));
         run.record([RunEvent::TasksAdded { tasks: tasks.collect() }]);
-        run.check(run.repo.target, Vec::new(), false);
+        run.learn_capacity();
+        run.state.learn(Fact::UntriedBase(run.repo.target, run.repo.target));
         for next in scenario.moves.iter().cloned() {
             run.dispatch();
             run.make(next);
         }
         run
+    }
+
+    fn learn_capacity(&mut self) {
+        self.state.learn(Fact::Capacity(Capacity { jobs: self.check_jobs, duration: 60_000 }));
+    }
+
+    fn is_checking(&self) -> bool {
+        self.merging || !self.state.checking.is_empty()
     }
 
     pub fn record(&mut self, events: impl IntoIterator<Item = impl Into<Event>>) {
@@ -147,7 +161,10 @@ impl Simulation {
                     TaskEvent::Ended { ending: Ending::Unchanged } if !task.landing.undoing => {
                         self.unchanged.insert(task.id);
                     }
-                    TaskEvent::Refused { .. } | TaskEvent::Retried { .. } | TaskEvent::Woken => {
+                    TaskEvent::Refused { .. }
+                    | TaskEvent::Retried { .. }
+                    | TaskEvent::Woken
+                    | TaskEvent::Withdrawn => {
                         for task in self.state.entrants(task).chain([task]) {
                             self.finished.remove(&task.id);
                             self.unchanged.remove(&task.id);
@@ -181,13 +198,26 @@ impl Simulation {
         let verdicts: Vec<_> =
             self.repo.ids().map(|id| (s.evidence(id), s.failure_on(id))).collect();
         let indexes = (&s.queued, &s.running, &s.offered, &s.accepted, &s.paused, &s.barred);
-        let run = (&s.spec, &s.settings, s.onto, s.tip, &s.hold, s.usage, &s.red_base, s.checks);
+        let run = (
+            &s.spec,
+            &s.settings,
+            s.onto,
+            s.tip,
+            &s.hold,
+            s.usage,
+            &s.red_base,
+            s.checks,
+            s.discarded,
+        );
         format!("{:?}", (s.tasks(), indexes, run, verdicts))
     }
 
-    fn dispatch(&mut self) {
-        if !self.merging && !self.state.is_busy() {
+    pub fn dispatch(&mut self) {
+        if !self.is_checking() && !self.state.is_busy() {
             self.record(approval::restore(&self.state));
+        }
+        while let events @ [_, ..] = &speculation::settle(&self.state)[..] {
+            self.record(events.to_vec());
         }
         self.record(request::settle_mail(&self.state, !self.merging));
         self.record(scheduler::divert(&self.state));
@@ -195,14 +225,24 @@ impl Simulation {
             if let Some(reason) = self.state.race_is_over(self.state.task(id)) {
                 self.slots.remove(&id);
                 self.record([self.state.task(id).stopped(reason, false)]);
+                return self.dispatch();
+            } else if speculation::is_in_vain(self.state.task(id)) {
+                self.slots.remove(&id);
+                self.record([self.state.task(id).event(TaskEvent::Withdrawn)]);
             }
         }
         while let Some(id) = scheduler::next(&self.state, self.now) {
             let task = self.state.task(id);
-            let tip = merge_queue::start_point(&self.state, Some(task));
+            let mut tip = merge_queue::start_point(&self.state, Some(task));
+            for (other, _) in speculation::builds_on(&self.state, task) {
+                let change = self.state.task(other).change().map(|saved| self.changes[&saved].0);
+                tip = self.repo.edit(tip, |tree| tree.extend(change));
+            }
             assert!(self.slots.insert(id, tip).is_none(), "{} was started twice", task.name());
             assert!(self.slots.len() <= self.spec.settings.limits.jobs, "the cap was passed");
-            self.assert_needs_are_in(task, tip);
+            if task.thread.progress < Progress::Worked {
+                self.assert_needs_are_in(task, tip);
+            }
             let sent: Thread = serde_json::from_value(serde_json::json!(task.thread)).unwrap();
             assert_eq!(
                 format!("{sent:?}"),
@@ -222,7 +262,7 @@ impl Simulation {
                 carried: task.thread.work.is_some(),
                 conflicts: task.thread.repairing().into(),
             };
-            self.record([task.event(TaskEvent::Started), task.event(prepared)]);
+            self.record([scheduler::start(&self.state, id).0, vec![task.event(prepared)]].concat());
         }
     }
 
@@ -246,7 +286,8 @@ impl Simulation {
                     self.work(id, outcome);
                 }
             }
-            Move::Merge { flaky } => self.merge(flaky),
+            Move::Merge(steps) => self.merge(steps),
+            Move::Verdict { check, flaky } => self.give_verdict(check, flaky),
             Move::Wait { seconds } => self.now += seconds * 1000,
             Move::Stop(index) => {
                 self.ask(Request::Stop { task: Some(task(index)) });
@@ -277,6 +318,8 @@ impl Simulation {
                 let halted = RunEvent::Halted { reason: StopReason::CoordinatorGone };
                 self.record(self.state.is_busy().then_some(halted));
                 self.record([RunEvent::TakenOver]);
+                self.learn_capacity();
+                self.round_owed = true;
             }
             Move::UserCommits => {
                 let serial = self.log.len();
@@ -304,27 +347,32 @@ impl Simulation {
     }
 
     fn ask(&mut self, request: Request) {
-        let merging = self.merging;
         let rebuilds = request.may_unwind() || matches!(request, Request::Land { .. });
-        // The dispatcher leaves these unanswered while a round is using the run branch.
-        if !(rebuilds && merging && self.state.holds_work()) {
-            let busy = merging || self.state.is_busy();
+        // The dispatcher leaves these unanswered while the queue is using the run branch.
+        let is_in_use =
+            self.merging && self.state.holds_work() || merge_queue::is_landing(&self.state);
+        if !(rebuilds && is_in_use) {
+            let busy = self.is_checking() || self.state.is_busy();
+            self.round_owed = true;
             let now = RequestContext { busy, ..RequestContext::default() };
             self.record(request::decide(&self.state, &request, now).unwrap_or_default());
         }
     }
 
     /// Takes a running task through its turn, or else through its own check.
-    fn work(&mut self, id: TaskId, outcome: Outcome) {
+    pub fn work(&mut self, id: TaskId, outcome: Outcome) {
         let task = self.state.task(id).clone();
-        let ended = |ending| vec![task.event(TaskEvent::Ended { ending })];
+        let ended = |ending| vec![speculation::conclude(&task, TaskEvent::Ended { ending })];
         let has_worked = task.thread.progress >= Progress::Worked;
         assert!(has_worked || !self.finished.contains(&id), "finished work was paid for twice");
         let over_budget = scheduler::must_stop(&self.state, &task);
         let events = match (outcome, task.agent.clone(), over_budget) {
             _ if has_worked && task.thread.work.is_none() => ended(Ending::Unchanged),
             (Outcome::FailsOwnCheck, ..) if has_worked => {
-                vec![task.event(TaskEvent::Refused { fault: failure(Gate::TaskCheck).into() })]
+                vec![speculation::conclude(
+                    &task,
+                    TaskEvent::Refused { fault: failure(Gate::TaskCheck).into() },
+                )]
             }
             _ if has_worked => {
                 vec![task.event(TaskEvent::Offered { message: task.thread.message(&task.spec) })]
@@ -352,6 +400,7 @@ impl Simulation {
             _ => ended(Ending::Failed { reason: "exit code 1".into() }),
         };
         self.slots.remove(&id);
+        self.round_owed |= self.slots.is_empty();
         self.record(events);
     }
 
@@ -403,9 +452,14 @@ impl Simulation {
             if let Some(&id) = self.slots.keys().next() {
                 self.work(id, Outcome::Writes { file: 10 + id.0 as u8, quality: Quality::Sound });
             }
-            self.merge(false);
+            self.give_verdict(0, false);
+            self.merge(usize::MAX);
             self.dispatch();
-            if !self.merging && !self.state.is_busy() {
+            if !self.is_checking()
+                && !self.state.is_busy()
+                && !self.round_owed
+                && merge_queue::next(&self.state, self.now).is_empty()
+            {
                 return;
             }
             self.now += 60_000;
