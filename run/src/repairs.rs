@@ -18,7 +18,7 @@ pub(crate) fn would_meet(state: &RunState, repair: &Task, other: &Task) -> bool 
     } else if has_clashed(repair) {
         // Clashes with one sibling, such as over a renamed function, can usually be repaired at once.
         let has_recurred = [repair, other].iter().any(|it| it.spending.repairs_used > 1);
-        has_clashed(other) && has_recurred || !series(repair).is_disjoint(&series(other))
+        has_clashed(other) && has_recurred || is_same_series(repair, other)
     } else {
         paths.any(|path| state.may_change(other.id, path) || is_repaired(path))
     }
@@ -32,6 +32,10 @@ pub(crate) fn is_contested(task: &Task) -> bool {
 /// Whether it was sent back for work that passes the check alone, and not with the rest.
 fn has_clashed(task: &Task) -> bool {
     matches!(task.thread.brief, Brief::Repair(Rejection::Check { clash: Some(_), .. }))
+}
+
+fn is_same_series(a: &Task, b: &Task) -> bool {
+    !series(a).is_disjoint(&series(b))
 }
 
 /// The folders in which its work has files that follow one another, such as migrations.
@@ -61,9 +65,12 @@ pub(crate) fn must_wait(state: &RunState, task: &Task) -> bool {
     }
     let meets = |other: &Task| would_meet(state, task, other) && !other.is_rival_of(task);
     let merged = || state.merged().iter().map(|entry| state.task(entry.offer.task));
-    // Work that has never been checked beside it may be about to be sent back too.
+    // Work that did not take its turn may be about to be sent back too.
+    let took_turns = |other: &Task| {
+        has_clashed(other) && (other.spending.repairs_used > 1 || is_same_series(task, other))
+    };
     let can_start_from =
-        |other: &Task| speculation::is_on(state) && (!has_clashed(task) || is_contested(other));
+        |other: &Task| speculation::is_on(state) && (!has_clashed(task) || took_turns(other));
     let is_merged = |other: &Task| merged().any(|it| it.id == other.id);
     let mut repairs = state.running().chain(state.offered()).filter(|it| is_contested(it));
     repairs.any(|other| meets(other) && !is_merged(other))

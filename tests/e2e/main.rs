@@ -14,6 +14,7 @@ mod record;
 mod recovery;
 mod refusals;
 mod report;
+mod resolving;
 mod review;
 mod runners;
 #[cfg(target_os = "linux")]
@@ -21,6 +22,7 @@ mod sandbox;
 mod schedules;
 mod second_chances;
 mod situations;
+mod speculation;
 mod stores;
 mod support;
 mod swarm;

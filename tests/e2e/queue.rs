@@ -102,24 +102,48 @@ fn slots_are_made_as_needed_and_only_changed_files_get_new_times() {
     assert_eq!(world.sh("git worktree list").lines().count(), 2);
 }
 
+/// Run in a new repository, it prints what a task saw and then what the checkout has.
+const SEEDING: &str = r#"
+    printf 'target\nnode_modules\n.venv\ndeps\ncache\n' >.gitignore; echo source >lib; git add .; git commit -qm base
+    mkdir -p target/debug node_modules .venv deps cache
+    echo built >target/debug/out; chmod +x target/debug/out; ln -s $PWD/lib node_modules/self
+    touch .venv/pyvenv.cfg cache/x; touch -d tomorrow deps/future; sleep 0.1
+    deepcode swarm --command '
+        ls -A >seen; [ -x target/debug/out ] && [ lib -nt target/debug/out ] && grep built target/debug/out || exit
+        [ "$(readlink node_modules/self)" = "$PWD/lib" ] && echo rebuilt >target/debug/out' >&2
+    cat seen target/debug/out"#;
+const SEEDED: &str = ".git\n.gitignore\nlib\nnode_modules\nseen\ntarget\nbuilt";
+
+#[test]
+fn a_new_slot_gets_its_own_copy_of_the_warm_folders_but_never_a_virtualenv() {
+    assert_eq!(World::empty().sh(&format!("git init -q -b main; {SEEDING}")), SEEDED);
+}
+
 #[test]
 #[ignore = "needs mkfs.xfs and the right to mount"]
-fn a_new_slot_gets_its_own_clone_of_the_warm_folders_but_never_a_virtualenv() {
+fn the_copies_are_clones_where_the_file_system_has_them() {
     let world = World::empty();
-    let script = r#"
-        mount -o loop ../image ../disk; cd ../disk; git init -q -b main repo; cd repo
-        export XDG_DATA_HOME=$PWD/../data
-        printf 'target\nnode_modules\n.venv\ndeps\ncache\n' >.gitignore; echo source >lib; git add .; git commit -qm base
-        mkdir -p target/debug node_modules .venv deps cache
-        echo built >target/debug/out; chmod +x target/debug/out; ln -s $PWD/lib node_modules/self
-        touch .venv/pyvenv.cfg cache/x; touch -d tomorrow deps/future; sleep 0.1
-        deepcode swarm --command '
-            ls -A >seen; [ -x target/debug/out ] && [ lib -nt target/debug/out ] || exit
-            [ "$(readlink node_modules/self)" = "$PWD/lib" ] && echo rebuilt >target/debug/out' >&2
-        cat seen target/debug/out"#;
+    // Two copies of this file would not fit.
+    let script = format!(
+        "mount -o loop ../image ../disk; cd ../disk; git init -q -b main repo; cd repo
+        export XDG_DATA_HOME=$PWD/../data; mkdir target; head -c 150M /dev/urandom >target/large; {SEEDING}"
+    );
     std::fs::write(world.root.join("script"), script).unwrap();
     let seen = world.sh("mkdir ../disk; truncate -s 320M ../image; mkfs.xfs -q ../image; unshare --mount sh -e ../script");
-    assert_eq!(seen, ".git\n.gitignore\nlib\nnode_modules\nseen\ntarget\nbuilt");
+    assert_eq!(seen, SEEDED);
+}
+
+#[test]
+fn what_a_check_has_installed_warms_new_slots_and_what_a_task_has_does_not() {
+    let world = World::new();
+    world.commit("echo node_modules >.gitignore");
+    let check = "mkdir -p node_modules; [ -e node_modules/ours ] || touch node_modules/ours";
+    let tasks = [task("a", "mkdir -p node_modules; touch node_modules/tampered a")];
+    world.swarm(json!({"check": check, "tasks": tasks})).exits(0);
+    let tasks =
+        ["b", "c"].map(|name| task(name, "pause; ls node_modules >>$SIGNALS/in-$DEEPCODE_SLOT"));
+    world.side_by_side(2, json!(tasks)).exits(0);
+    assert_eq!(world.signals("in-2"), ["ours"]);
 }
 
 #[test]
