@@ -23,6 +23,7 @@ mod objects;
 mod preview;
 mod programs;
 mod recent;
+mod ref_listing;
 mod refs;
 mod remote;
 mod replay;

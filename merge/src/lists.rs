@@ -47,15 +47,14 @@ impl Repo {
     /// `None` unless the conflict is about nothing but the lines of a text file.
     pub fn versions(&self, base: Oid, conflict: &Conflict) -> Result<Option<Versions>> {
         let Some((ours, theirs)) = conflict.ours.zip(conflict.theirs) else { return Ok(None) };
-        let texts = [
-            self.text(self.entry(base, &conflict.path)?)?,
-            self.text(Some(ours))?,
-            self.text(Some(theirs))?,
-        ];
+        let earlier = self.entry(base, &conflict.path)?;
+        let texts = [self.text(earlier)?, self.text(Some(ours))?, self.text(Some(theirs))?];
         let [Some(base), Some(our_text), Some(their_text)] = texts else { return Ok(None) };
+        // With a rename, the base's version is somewhere else.
+        let has_base = earlier.is_some() || conflict.cause.contains("(add/add)");
         let is_pointer = our_text.starts_with(b"version https://git-lfs");
         let versions = Versions { base, ours: our_text, theirs: their_text, mode: ours };
-        Ok((ours.mode == theirs.mode && !is_pointer).then_some(versions))
+        Ok((has_base && ours.mode == theirs.mode && !is_pointer).then_some(versions))
     }
 
     /// `tree`, with `text` in the place of the conflicted file.
@@ -70,6 +69,9 @@ impl Repo {
         let mut joined = Vec::new();
         for conflict in merged.conflicts.iter().filter(|conflict| is_list(&conflict.path)) {
             if let Some(versions) = self.versions(base, conflict)?
+                // A script may have such a name.
+                && !versions.ours.starts_with(b"#!")
+                && versions.mode.mode == Entry::FILE
                 && let Some(text) = join(&versions.base, &versions.ours, &versions.theirs)
             {
                 merged.tree = self.settle(merged.tree, &conflict.path, &versions, text)?;
@@ -132,19 +134,35 @@ fn apply(base: &[&[u8]], hunks: Vec<Hunk>, like: &[u8]) -> Vec<u8> {
     text.into_iter().flat_map(ended).collect()
 }
 
-/// Two additions at one place. Headings that both begin with, and blank lines that both end with,
-/// stand once.
+/// Two additions at one place. What both begin with stands once, and no entry comes beneath a heading
+/// that only the other side has added.
 fn both<'a>(ours: &[&'a [u8]], theirs: &[&'a [u8]]) -> Vec<&'a [u8]> {
     let is_same = |(a, b): &(&&[u8], &&[u8])| a.trim_ascii_end() == b.trim_ascii_end();
     let start = ours.iter().zip(theirs).take_while(is_same).count();
-    let (our_rest, their_rest) = (&ours[start..], &theirs[start..]);
-    let ends = our_rest.iter().rev().zip(their_rest.iter().rev());
-    let end =
-        ends.take_while(|(a, b)| a.trim_ascii().is_empty() && b.trim_ascii().is_empty()).count();
-    // A heading or a paragraph needs its blank line, and an item of a list does not.
+    let [(our_entries, our_sections), (their_entries, their_sections)] =
+        [ours, theirs].map(|side| side[start..].split_at(first_heading(&side[start..])));
+    // A paragraph needs a blank line before it, and an item of a list does not.
     let is_item = |line: &&[u8]| line.starts_with(b"- ") || line.starts_with(b"* ");
-    let shared = if their_rest.first().is_some_and(is_item) { end } else { 0 };
-    [&ours[..ours.len() - shared], their_rest].concat()
+    let blank =
+        |lines: &[&[u8]]| lines.iter().rev().take_while(|it| it.trim_ascii().is_empty()).count();
+    let moved = if their_entries.first().is_some_and(is_item) { blank(our_entries) } else { 0 };
+    let (our_entries, gap) = our_entries.split_at(our_entries.len() - moved);
+    let gap = &gap[blank(their_entries).min(moved)..];
+    [&ours[..start], our_entries, their_entries, gap, our_sections, their_sections].concat()
+}
+
+/// In Markdown, reStructuredText or AsciiDoc. With none, the number of lines.
+fn first_heading(lines: &[&[u8]]) -> usize {
+    let is_rule = |line: &&[u8]| {
+        let line = line.trim_ascii_end();
+        line.len() > 2 && b"=-~^".contains(&line[0]) && line.iter().all(|byte| *byte == line[0])
+    };
+    let is_heading = |at: &usize| {
+        lines[*at].starts_with(b"#")
+            || lines[*at].starts_with(b"=")
+            || lines.get(at + 1).is_some_and(is_rule)
+    };
+    (0..lines.len()).find(is_heading).unwrap_or(lines.len())
 }
 
 #[cfg(test)]
@@ -175,6 +193,13 @@ mod tests {
                 "### B\n- b\n\n## 1\n",
                 "### A\n- a\n\n### B\n- b\n\n## 1\n",
             ),
+            (
+                "- x\n",
+                "- x\n- a\n\n### Fixed\n- f\n",
+                "- x\n- b\n",
+                "- x\n- a\n- b\n\n### Fixed\n- f\n",
+            ),
+            ("Next\n", "Next\n2.0\n---\n", "Next\n- b\n", "Next\n- b\n2.0\n---\n"),
             ("x\ny\nz\n", "X\ny\nz\na\n", "x\ny\nz\nb\n", "X\ny\nz\na\nb\n"),
         ] {
             assert_eq!(joined(base, ours, theirs).as_deref(), Some(wanted));

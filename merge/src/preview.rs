@@ -1,9 +1,13 @@
 //! A diff for people to read: split by file, and bounded however large the change is.
 
-use crate::{Oid, Repo, Result};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use crate::{Entry, Oid, Repo, Result};
 
 /// How much of git's output is read.
 const READ: u64 = 2 << 20;
+const HUGE: u64 = 16 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Preview {
@@ -24,12 +28,28 @@ pub struct FileDiff {
 
 impl Repo {
     pub fn preview(&self, from: Oid, to: Oid) -> Result<Preview> {
+        // Git would read all of such a file, only to say that it differs.
+        let is_huge = |entry: &Entry| self.size(*entry).is_ok_and(|size| size > HUGE);
+        let changes = self.changes(from, to)?.into_iter();
+        let huge: Vec<_> =
+            changes.filter(|it| it.before.iter().chain(&it.after).any(is_huge)).take(100).collect();
+        let left_out = huge
+            .iter()
+            .map(|it| OsString::from_vec([b":(top,exclude,literal)", it.path.as_bytes()].concat()));
         let git = self.git.clone().config(["core.quotePath=false", "core.bigFileThreshold=16m"]);
         let diff = git.call("diff-tree -r -M --no-color --no-ext-diff --numstat --patch");
-        let mut output = diff.args([from, to]).head(READ)?;
+        let mut output = left_out
+            .fold(diff.args([from, to]).arg("--"), |diff, path| diff.arg(path))
+            .head(READ)?;
         let cut = output.len() as u64 == READ;
         output.truncate(output.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
-        Ok(Preview { files: split(&String::from_utf8_lossy(&output)), cut })
+        let mut files = split(&String::from_utf8_lossy(&output));
+        files.extend(huge.iter().map(|it| FileDiff {
+            name: it.path.to_string(),
+            counts: None,
+            text: String::new(),
+        }));
+        Ok(Preview { files, cut })
     }
 }
 

@@ -17,6 +17,7 @@ use crate::error::Context;
 use crate::git::{Git, fields};
 use crate::programs::CONFIG_HOOKS;
 use crate::recent::Recent;
+use crate::ref_listing::RefListing;
 use crate::{Error, Oid, RepoPath, Result, disk};
 
 /// A repository, seen from one of its checkouts.
@@ -33,6 +34,7 @@ pub struct Repo {
     pub(crate) git: Git,
     pub(crate) odb: OnceLock<Arc<gix::odb::Store>>,
     pub(crate) recent: Recent,
+    pub(crate) ref_listing: RefListing,
     /// Commits whose whole history is known to be on disk.
     pub(crate) flushed: Mutex<HashSet<Oid>>,
     config: OnceLock<Config>,
@@ -107,6 +109,7 @@ impl Repo {
             version,
             odb: OnceLock::new(),
             recent: Recent::default(),
+            ref_listing: RefListing::default(),
             flushed: Mutex::default(),
             config: OnceLock::new(),
         };
@@ -134,6 +137,7 @@ impl Repo {
             git: self.git.clone().env("GIT_OBJECT_DIRECTORY", dir),
             odb: OnceLock::new(),
             recent: Recent::default(),
+            ref_listing: RefListing::default(),
             flushed: Mutex::default(),
             config: OnceLock::new(),
             ..*self

@@ -44,7 +44,7 @@ fn series(task: &Task) -> BTreeSet<&[u8]> {
         name.strip_prefix(b"V").unwrap_or(name).first().is_some_and(u8::is_ascii_digit)
     };
     let mut folders = BTreeSet::new();
-    for path in task.thread.work.iter().flat_map(|work| &work.saved.files) {
+    for path in task.thread.saved.iter().flat_map(|saved| &saved.files) {
         let (path, mut start) = (path.as_bytes(), 0);
         for name in path.split(|byte| *byte == b'/') {
             let folder = &path[..start];

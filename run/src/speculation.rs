@@ -3,7 +3,7 @@
 //! Such work is offered as usual, and merged behind what it was built on. Any other outcome may be
 //! the fault of that work, so it waits for the verdict. If the verdict is bad, the attempt is redone.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use deepcode_merge::Oid;
 
@@ -22,8 +22,9 @@ pub(crate) fn startable(state: &RunState) -> impl Iterator<Item = &Task> {
     let is_merged =
         |id| merged.iter().any(|it| it.offer.task == id && !state.task(id).landing.undoing);
     let dependents = merged.iter().flat_map(|it| &state.task(it.offer.task).queueing.dependents);
-    dependents.map(|&id| state.task(id)).filter(move |task| {
+    BTreeSet::from_iter(dependents).into_iter().map(|&id| state.task(id)).filter(move |task| {
         task.phase == Phase::Blocked
+            && task.queueing.unmet.0 <= merged.len()
             && task.thread.progress < Progress::Offered
             && task.speculation.outcome.is_none()
             // It would look at the checkout, which lacks that work.
@@ -43,12 +44,15 @@ pub(crate) fn builds_on(state: &RunState, task: &Task) -> Vec<(TaskId, Oid)> {
     }
     let held = approval::goes_ahead(state, task).then(|| Unapproved::of(state));
     let mut wanted: HashSet<_> = state.unmet_needs(task).collect();
-    let mut found = Vec::new();
+    // A merge that tools have settled applies only on top of what it conflicted with.
+    let (mut found, mut resolved) = (Vec::new(), Vec::new());
     for entry in state.merged().iter().rev() {
         let other = state.task(entry.offer.task);
         let is_in_the_way = repairs::would_meet(state, task, other)
             && held.as_ref().is_none_or(|held| !held.has(other));
-        if wanted.contains(&other.id) || is_in_the_way {
+        let is_beneath = resolved.iter().any(|file| state.may_change(other.id, file));
+        if wanted.contains(&other.id) || is_in_the_way || is_beneath {
+            resolved.extend(entry.merge.resolved.iter().map(|it| it.file.clone()));
             wanted.extend(state.unmet_needs(other).chain(other.speculation.on.iter().copied()));
             found.push((other.id, entry.merge.commit));
         }

@@ -40,10 +40,10 @@ fn a_failed_batch_is_bisected_and_the_target_only_holds_checked_trees() {
     )
     .exits(1);
     assert_eq!((ran.field("t5", "state").as_str(), world.landed("main").len()), ("rejected", 15));
-    // The base, the batch, four halvings, the culprit and what comes before it again, and the rest.
-    assert_eq!(world.signals("checked").len(), 9);
+    // The base, the batch, four halvings, the culprit again, and the rest.
+    assert_eq!(world.signals("checked").len(), 8);
     let passed = world.signals("passed");
-    assert_eq!(std::collections::BTreeSet::from_iter(&passed).len(), passed.len() - 1);
+    assert_eq!(std::collections::BTreeSet::from_iter(&passed).len(), passed.len());
     assert!(
         world
             .sh("git log -g --format=%T main")
@@ -163,4 +163,36 @@ fn a_failure_on_the_base_that_does_not_come_back_is_flaky() {
     let report =
         world.swarm(json!({"check": check, "tasks": [task("a", "touch a")]})).exits(0).json();
     assert_eq!((&report["flaky_checks"], &report["red_base"]), (&json!(1), &Value::Null));
+}
+
+#[test]
+fn a_new_check_slot_does_not_pass_on_what_the_checkouts_build_script_wrote() {
+    let mut world = World::new();
+    let toolchain = std::path::Path::new(env!("CARGO")).parent().unwrap().display();
+    world.set("PATH", format!("{toolchain}:{}", world.sh("echo $PATH")));
+    world.commit(
+        r#"echo target >.gitignore; cargo init -q --lib --vcs none --name sample
+        echo 'include!(concat!(env!("OUT_DIR"), "/made.rs"));' >src/lib.rs
+        echo 'fn main() { std::fs::write(std::env::var("OUT_DIR").unwrap() + "/made.rs", "").unwrap(); }' >build.rs
+        cargo check -q"#,
+    );
+    let plan =
+        |command| json!({"check": "cargo check -q", "repairs": 0, "tasks": [task("a", command)]});
+    // After this the base is not checked, so the bad tree is the first that its slot sees.
+    world.swarm(plan("touch other")).exits(0);
+    world.run(&["gc"]).exits(0);
+    world.swarm(plan("echo 'fn main() {}' >build.rs")).exits(1).ends("a=rejected");
+}
+
+#[test]
+fn a_task_sees_the_refs_that_the_user_has_made_or_moved_during_the_run() {
+    let world = World::new();
+    world.sh("git branch moved");
+    let look = "git rev-parse new/tag; [ $(git log -1 --format=%s moved) = later ]";
+    let tasks = [
+        task("a", "pause; touch a"),
+        json!({"name": "b", "command": format!("set -e; {look}"), "needs": "a"}),
+    ];
+    let script = "git tag new/tag; git branch -f moved $(git commit-tree -m later HEAD^{tree})";
+    world.meanwhile(json!(tasks), script).exits(0);
 }

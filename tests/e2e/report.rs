@@ -168,3 +168,16 @@ fn diff_and_report_show_a_running_task_s_work_without_disturbing_it() {
     assert_eq!(world.run(&["diff", "a"]).exits(0).stdout, live);
     world.assert_clean();
 }
+
+#[test]
+fn a_huge_file_is_named_and_the_rest_of_the_change_is_shown() {
+    let world = World::new();
+    let command = "yes filler | head -c 17M >'huge [1].txt'; echo small-text >small";
+    world.solo(command).exits(0);
+    let report = world
+        .run(&["report", "--format", "markdown"])
+        .exits(0)
+        .says("huge [1].txt")
+        .says("+small-text");
+    assert!(!report.stdout.contains("+filler"));
+}

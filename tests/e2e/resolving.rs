@@ -22,13 +22,17 @@ fn entries_that_two_tasks_add_to_a_changelog_are_both_kept_and_that_is_disclosed
     let ran = both(&world, "true", add, add).exits(0);
     world.run(&["status"]).says("Conflicts in CHANGELOG.md (both sides' entries kept)");
     let [first, second] = &world.landed("main")[..] else { panic!("{ran}") };
-    let wanted = format!("# Changes\r\n\r\n## Next\r\n- {first}\r\n- {second}\r\n\r\n## 1.0");
+    let wanted = format!("# Changes\r\n\r\n## Next\r\n- {first}\r\n- {second}\r\n\r\n## 1.0\r");
     assert_eq!(world.sh("cat CHANGELOG.md"), wanted);
     assert_eq!(
         ran.task(second)["resolved"],
         json!([{"file": "CHANGELOG.md", "by": "keeping_both"}])
     );
     assert!(world.sh("git log -1 --format=%B").contains("Deepcode-Resolved: CHANGELOG.md"));
+    let new = "echo $DEEPCODE_TASK >AUTHORS";
+    let tasks = [task("c", &format!("pause; {new}")), task("d", &format!("pause; {new}"))];
+    world.side_by_side(2, json!({"check": "true", "repairs": 0, "tasks": tasks})).exits(0);
+    assert_eq!(world.sh("sort AUTHORS"), "c\nd");
     world.run(&["undo", second]).exits(0);
     assert!(!world.sh("cat CHANGELOG.md").contains(&format!("- {second}")));
 }
@@ -41,6 +45,11 @@ fn nothing_is_joined_in_source_code_or_without_a_check_or_past_a_failing_one() {
         let add = format!("echo $DEEPCODE_TASK >>{file}");
         assert_eq!(conflicts(&both(&world, check, &add, &add).exits(1)), 1);
     }
+    let world = World::new();
+    world.commit("seq 20 >CHANGES.md; echo '#!/bin/sh' >history");
+    let rename = "git mv CHANGES.md CHANGELOG.md; sed -i 1ia CHANGELOG.md";
+    assert_eq!(conflicts(&both(&world, "true", rename, "sed -i 1ib CHANGES.md")), 1);
+    assert_eq!(conflicts(&both(&world, "true", "echo a >>history", "echo b >>history")), 1);
     let world = World::new();
     world.commit("echo start >NEWS");
     let add = "echo $DEEPCODE_TASK >>NEWS";

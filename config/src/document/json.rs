@@ -1,11 +1,14 @@
 //! JSON to a tree. Comments and trailing commas are accepted, as editors' settings files have them.
 
 use jsonc_parser::common::Ranged;
-use jsonc_parser::{CollectOptions, ParseOptions, ast};
+use jsonc_parser::{CollectOptions, ParseOptions, Scanner, ScannerOptions, ast};
 
-use super::{Entry, Fault, Node, Value, within_depth};
+use super::{Entry, Fault, Node, Value, within_depth, within_values};
 
 pub(super) fn parse(text: &str, start: usize) -> Result<Node, Fault> {
+    let mut scanner = Scanner::new(text, &ScannerOptions::default());
+    // A comma or a colon goes with each.
+    within_values(std::iter::from_fn(|| scanner.scan().ok()?).count() / 2)?;
     // A missing comma between two strings would otherwise turn one prompt into two tasks.
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options);

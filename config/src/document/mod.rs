@@ -14,6 +14,9 @@ pub(crate) use source::{MAX_BYTES, Source};
 /// No valid plan comes near this; it keeps recursion off the end of the stack.
 const MAX_DEPTH: usize = 32;
 
+/// Each takes a few hundred bytes to parse, so they are counted first.
+const MAX_VALUES: usize = 1_000_000;
+
 pub(super) const UNFENCE: &str = "remove the ``` lines around it";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +59,14 @@ fn pasting_damage(text: &str, at: usize) -> Option<&'static str> {
             None
         }
     })
+}
+
+pub(crate) fn within_values(count: usize) -> Result<(), Fault> {
+    if count > MAX_VALUES {
+        return Err(Fault::new("it has more than a million values or lines")
+            .hint("split it into several runs"));
+    }
+    Ok(())
 }
 
 fn within_depth(depth: usize, at: usize) -> Result<(), Fault> {

@@ -2,11 +2,19 @@
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
 use super::node::duplicate_key;
-use super::{Entry, Fault, Node, Value, within_depth};
+use super::{Entry, Fault, Node, Value, within_depth, within_values};
 
 pub(super) fn parse(text: &str, start: usize) -> Result<Node, Fault> {
+    let weight = |kind| match kind {
+        TokenKind::Whitespace | TokenKind::Newline | TokenKind::Comment | TokenKind::Comma => 0,
+        // A table takes several times the memory of a string.
+        TokenKind::LeftSquareBracket | TokenKind::LeftCurlyBracket | TokenKind::Dot => 2,
+        _ => 1,
+    };
+    within_values(toml_parser::Source::new(text).lex().map(|token| weight(token.kind())).sum())?;
     let root = DeTable::parse(text).map_err(|error| {
         let span = error.span().filter(|_| error.message() == "duplicate key");
         let key = span.and_then(|span| text.get(span));

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_saphyr::granit_parser::{Event, Marker, Options, Parser, ScalarStyle, Span, StrInput};
 
-use super::{Entry, Fault, MAX_BYTES, Node, Value, within_depth};
+use super::{Entry, Fault, MAX_BYTES, Node, Value, within_depth, within_values};
 
 const QUOTE: &str = "put text in quotes if it holds `: ` or ` #`, or starts with punctuation";
 
@@ -13,7 +13,7 @@ pub(super) fn parse(text: &str, start: usize) -> Result<Node, Fault> {
     options.set_emit_comments(false);
     let events = Parser::new_from_str_with_options(text, options);
     let mut reader =
-        Reader { text, start, events, anchors: HashMap::new(), expanded: 0, deepest: 0 };
+        Reader { text, start, events, anchors: HashMap::new(), expanded: 0, deepest: 0, values: 0 };
     let mut root = Node { at: start, value: Value::Null };
     loop {
         match reader.next()? {
@@ -42,6 +42,7 @@ struct Reader<'a> {
     expanded: usize,
     /// The greatest depth reached within the node being read, counting what its aliases stand for.
     deepest: usize,
+    values: usize,
 }
 
 struct Anchored {
@@ -69,7 +70,8 @@ impl<'a> Reader<'a> {
 
     fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<Node, Fault> {
         let at = self.offset(&span.start);
-        within_depth(depth, at)?;
+        self.values += 1;
+        within_depth(depth, at).and(within_values(self.values))?;
         // Unquoted, `! grep x` would lose its `!`, and with it its meaning.
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
             let at = span.tag_start().map_or(at, |marker| self.offset(&marker));

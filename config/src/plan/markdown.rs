@@ -24,6 +24,7 @@ pub(super) fn read(text: &str) -> Result<Contents, Fault> {
         }
     }
     let start = front.as_ref().map_or(0, |front| front.end);
+    crate::document::within_values(text.lines().count())?;
     let outline = Outline::scan(text, start)?;
     outline.refuse_ignored_lines(text, start)?;
     if outline.tasks.is_empty() && !outline.ticked && front.is_none() && !text.trim().is_empty() {

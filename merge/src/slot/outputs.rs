@@ -2,7 +2,9 @@
 //!
 //! Build tools redo what is out of date, but few remove an output whose source or rule is gone.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use super::area::Area;
 use crate::{Change, Oid, RepoPath, Result, disk};
@@ -31,11 +33,11 @@ pub(super) fn remove_stale(
         return Ok(());
     }
     let is_build_script = |it: &Change| it.before.is_some() && it.path.file_name() == b"build.rs";
-    let keeps_cargo = !changes.iter().flatten().any(is_build_script);
+    let keeps_generated = changes.is_some_and(|changes| !changes.iter().any(is_build_script));
     for folder in outputs {
         let dir = area.root.join(&folder);
-        if keeps_cargo && dir.join(".rustc_info.json").exists() {
-            keep_cargos_own(&dir)?;
+        if dir.join(".rustc_info.json").exists() {
+            keep_cargos_own(&dir, keeps_generated)?;
         } else {
             disk::remove_all(&dir)?;
             warm.retain(|kept| *kept != folder);
@@ -60,16 +62,38 @@ fn may_orphan(Change { path, before, after }: &Change) -> bool {
 }
 
 /// Cargo puts the rest back at no cost, if it still builds it.
-fn keep_cargos_own(dir: &Path) -> Result<()> {
+fn keep_cargos_own(dir: &Path, keeps_generated: bool) -> Result<()> {
     for entry in disk::entries(dir) {
         let (path, name) = (entry.path(), entry.file_name());
+        if name == "build" && !keeps_generated && entry.file_type().is_ok_and(|it| it.is_dir()) {
+            remove_generated(&path)?;
+        }
         if CARGO_OWN.split(' ').any(|own| name == own) {
             continue;
         }
         match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            true => keep_cargos_own(&path)?,
+            true => keep_cargos_own(&path, keeps_generated)?,
             false => disk::remove_all(&path)?,
         }
     }
     Ok(())
+}
+
+/// Removes what the project's own build scripts have written. Cargo names their sources by relative
+/// paths, and those of dependencies by absolute ones.
+fn remove_generated(build: &Path) -> Result<()> {
+    let package =
+        |folder: &Path| Some(folder.file_name()?.to_str()?.rsplit_once('-')?.0.to_owned());
+    let is_own = |folder: &&PathBuf| {
+        let files = disk::entries(folder).map(|entry| entry.path());
+        files.filter(|file| file.extension().is_some_and(|it| it == "d") && file.is_file()).any(
+            |file| {
+                let sources = fs::read_to_string(file).unwrap_or_default();
+                sources.split_once(": ").is_none_or(|(_, sources)| !sources.starts_with('/'))
+            },
+        )
+    };
+    let folders: Vec<_> = disk::entries(build).map(|entry| entry.path()).collect();
+    let own: HashSet<_> = folders.iter().filter(is_own).map(|folder| package(folder)).collect();
+    folders.iter().filter(|it| own.contains(&package(it))).try_for_each(|it| disk::remove_all(it))
 }

@@ -131,8 +131,7 @@ pub(super) fn reconnect(repo: &Repo, root: &Path, dir: &Path) {
 }
 
 fn packed_refs(repo: &Repo, target: Option<(&Branch, Oid)>) -> Result<Vec<u8>> {
-    let call = repo.git.call("for-each-ref").arg("--format=%(objectname) %(refname)");
-    let listing = call.args(["refs/heads", "refs/remotes", "refs/tags"]).run()?;
+    let listing = repo.ref_listing(target.map(|(target, _)| target))?;
     let ending = target.map(|(target, tip)| (tip, format!(" {}\n", target.to_ref())));
     let mut packed = Vec::with_capacity(listing.len());
     for line in listing.split_inclusive(|&byte| byte == b'\n') {

@@ -133,9 +133,11 @@ impl<'env> Dispatcher<'_, 'env> {
             }
             let at_work = self.is_checking() || !self.running.is_empty();
             let lingers = self.lingering.values().any(|&until| Instant::now() < until);
+            // What this step recorded may call for another.
+            let has_news = !self.cx.journal.changes().is_empty();
             if !at_work
                 && (self.stop.is_requested()
-                    || !(lingers || self.cx.journal.read(RunState::is_busy)))
+                    || !(lingers || has_news || self.cx.journal.read(RunState::is_busy)))
             {
                 return;
             }

@@ -16,15 +16,10 @@ use crate::{Refusal, Request, Result};
 impl Dispatcher<'_, '_> {
     pub(super) fn answer_requests(&mut self) -> Result<()> {
         for (id, request) in self.store.unanswered::<Request>(&self.cx.run)? {
-            let (holds_work, busy) =
-                self.cx.journal.read(|state| (state.holds_work(), state.is_busy()));
-            // The queue has the run branch to itself while it moves that, or checks it to land it.
-            let is_about_branch = request.may_unwind() || matches!(request, Request::Land { .. });
-            if is_about_branch
-                && (self.merging && holds_work || self.cx.journal.read(merge_queue::is_landing))
-            {
+            if self.cx.journal.read(|state| self.must_defer(&request, state)) {
                 continue;
             }
+            let busy = self.cx.journal.read(RunState::is_busy);
             // Settings that were changed for one command bind one coordinator, which takes on no other
             // work. A request that is left here is taken up by its sender when this coordinator ends.
             let must_wait =
@@ -48,6 +43,12 @@ impl Dispatcher<'_, '_> {
         Ok(())
     }
 
+    /// The queue has the run branch to itself while it moves that, or checks it to land it.
+    fn must_defer(&self, request: &Request, state: &RunState) -> bool {
+        (request.may_unwind() || matches!(request, Request::Land { .. }))
+            && (self.merging && state.holds_work() || merge_queue::is_landing(state))
+    }
+
     /// Records what `request` leads to, and in the same transaction the reply to its `message`.
     fn grant(&self, request: &Request, message: Option<MessageId>) -> Result<Reply> {
         let cx = self.cx;
@@ -61,6 +62,10 @@ impl Dispatcher<'_, '_> {
         };
         let mut reply = Ok(None);
         cx.journal.decide_with(|state| {
+            // The queue may have accepted work since we looked. The request is then read again.
+            if self.must_defer(request, state) {
+                return Default::default();
+            }
             let decision = request::decide(state, request, now);
             reply = decision.as_deref().map(request::receipt).map_err(Clone::clone);
             let replies = message.into_iter().flat_map(|id| Entry::reply(id, &reply));

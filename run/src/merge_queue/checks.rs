@@ -37,6 +37,8 @@ pub(super) struct Wanted {
     pub searches: Vec<Vec<Candidate>>,
     /// The untried trees beyond the last pass, where none has failed.
     pub ahead: Vec<Candidate>,
+    /// From this one of them on, two passes are needed.
+    pub last_in_doubt: Option<usize>,
     pub is_more_to_come: bool,
     /// These are run only on capacity that would be idle.
     pub spare: Vec<Candidate>,
@@ -67,6 +69,7 @@ impl Wanted {
             plan.split(search, plan.free.saturating_sub(others).max(usize::from(!has_one)));
         }
         plan.go_ahead(&self.ahead, self.is_more_to_come);
+        self.last_in_doubt.into_iter().for_each(|at| plan.run_twice(&self.ahead[at..]));
         self.spare.iter().for_each(|candidate| plan.start(candidate));
 
         let cancelled = idle.iter().map(|check| Action::Cancel(check.number));
@@ -121,6 +124,18 @@ impl Plan<'_> {
         if self.free > 0 && !self.has(candidate) {
             self.free -= 1;
             self.starting.push(*candidate);
+        }
+    }
+
+    /// If just one check of `trees` has only just begun, starts a second of the same tree.
+    fn run_twice(&mut self, trees: &[Candidate]) {
+        let all =
+            self.running.iter().map(|it| it.tree).chain(self.starting.iter().map(|it| it.tree));
+        let count = all.filter(|tree| trees.iter().any(|it| it.tree == *tree)).count();
+        let only = self.starting.iter().find(|it| trees.iter().any(|other| other.tree == it.tree));
+        if let Some(&only) = only.filter(|_| count == 1 && self.free > 0) {
+            self.free -= 1;
+            self.starting.push(only);
         }
     }
 

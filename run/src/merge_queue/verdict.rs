@@ -49,11 +49,17 @@ pub(super) fn judge(state: &RunState, line: &Line, wanted: &mut Wanted) -> Decis
             // Nobody is blamed before the tree beneath them has passed.
             wanted.needed.extend(good.is_none().then_some(trees[0]));
             wanted.searches.push(trees[start + 1..bad].to_vec());
-            wanted.spare.extend((evidence[bad] == Evidence::FailedOnce).then_some(trees[bad]));
         }
         (_, None) => {
-            wanted.needed.extend((start > 0).then_some(trees[start]));
+            // A pass of a later tree would do as well, but a repair should not wait for that.
+            let mut aside = line.passed_over.iter().map(|it| state.task(it.offer.task));
+            let is_awaited =
+                state.capacity.jobs > 1 && aside.any(|it| it.may_repair(&state.settings));
+            wanted
+                .needed
+                .extend((start > 0 && (start == last || is_awaited)).then_some(trees[start]));
             wanted.ahead = trees[start + 1..].to_vec();
+            wanted.last_in_doubt = (start + 1..=last).rfind(is_doubted).map(|at| at - start - 1);
             wanted.is_more_to_come = is_more_to_come(state, line);
         }
     }

@@ -71,8 +71,8 @@ proptest! {
     fn one_at_a_time_a_culprit_is_found_in_logarithmic_time((tasks, culprit) in lines()) {
         let (run, steps) = settle(tasks, &[culprit], 1, false, 0);
         prop_assert_eq!(refused(&run), [culprit]);
-        // The whole line, the culprit and what comes before it again, and the rest.
-        prop_assert!(steps <= tasks.next_power_of_two().ilog2() + 4, "{steps} steps");
+        // The whole line, the culprit again, and the rest.
+        prop_assert!(steps <= tasks.next_power_of_two().ilog2() + 3, "{steps} steps");
     }
 
     #[test]

@@ -6,8 +6,9 @@ use deepcode_config::plan::TaskName;
 use deepcode_types::Usage;
 use serde::Serialize;
 
-use super::{Brief, Phase, Progress, RunState, Task, TaskId};
+use super::{Brief, Carried, Phase, Progress, RunState, Task, TaskId};
 use crate::event::{Ending, Millis, TaskEvent};
+use crate::mail::{Delivery, MailEntry, Sender};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Speculation {
@@ -20,6 +21,8 @@ pub(crate) struct Speculation {
     pub usage: Usage,
     /// The task's time worked when it began.
     began: Millis,
+    /// For the repair of a conflict: its work before that, and how much mail it had had.
+    unresolved: Option<(Carried, usize)>,
 }
 
 impl Speculation {
@@ -36,6 +39,26 @@ pub struct Discarded {
     pub usage: Usage,
 }
 
+impl Task {
+    /// A conflict that was resolved with work that is then refused has lines of that work. Going back
+    /// to before keeps them from landing, but must not undo what mail has asked for since.
+    pub(super) fn forget_stale_resolution(&mut self) {
+        if let Some((work, mail)) = self.speculation.unresolved.take()
+            && self.speculation.is_stale
+            && mail == self.given_mail()
+        {
+            self.thread.work = Some(work);
+        }
+    }
+
+    fn given_mail(&self) -> usize {
+        let is_given = |it: &&MailEntry| {
+            it.delivery == Delivery::Delivered && it.mail.from != Sender::Deepcode
+        };
+        self.mailbox.entries.iter().filter(is_given).count()
+    }
+}
+
 impl RunState {
     /// The tasks that have started on work with no verdict, and have none of their own.
     pub(crate) fn speculating(&self) -> impl Iterator<Item = &Task> {
@@ -44,8 +67,11 @@ impl RunState {
 
     pub(super) fn speculate(&mut self, id: TaskId, on: &[TaskName]) {
         let on = on.iter().filter_map(|name| Some(self.find(name)?.id)).collect();
-        let began = self.task(id).time_worked(self.clock);
-        self.tasks[id.0].speculation = Speculation { on, began, ..Speculation::default() };
+        let task = &mut self.tasks[id.0];
+        let work = task.thread.work.clone().filter(|_| !task.thread.repairing().is_empty());
+        let (began, unresolved) =
+            (task.time_worked(self.clock), work.map(|it| (it, task.given_mail())));
+        task.speculation = Speculation { on, began, unresolved, ..Speculation::default() };
         self.speculating.insert(id);
     }
 
@@ -63,9 +89,13 @@ impl RunState {
         }
         let tasks = &mut self.tasks;
         self.speculating.retain(|other| {
-            let speculation = &mut tasks[other.0].speculation;
-            if !is_undecided && speculation.on.remove(&id) {
-                speculation.is_stale |= !is_accepted;
+            let Task { speculation, spending, .. } = &mut tasks[other.0];
+            if !is_undecided && speculation.on.remove(&id) && !is_accepted && !speculation.is_stale
+            {
+                speculation.is_stale = true;
+                // The conflict was with work that will not land.
+                let refund = u32::from(speculation.unresolved.is_some());
+                spending.repairs_used = spending.repairs_used.saturating_sub(refund);
             }
             speculation.is_active()
         });
@@ -81,9 +111,12 @@ impl RunState {
         self.transition(id, |task| {
             task.thread.leave_slot();
             let mut brief = task.thread.brief.clone();
+            task.forget_stale_resolution();
             if task.agent.is_none() {
                 task.thread.work = None;
-            } else if task.thread.progress >= Progress::Briefed {
+            } else if task.thread.progress >= Progress::Briefed
+                && !matches!(brief, Brief::Repair(_))
+            {
                 let reason = Some("it started from other work, which has changed since".into());
                 brief = Brief::Retry { reason, fault: None, extra: None };
             }

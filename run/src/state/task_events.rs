@@ -270,6 +270,7 @@ impl Task {
 
     fn wake(&mut self) -> Phase {
         self.mailbox.entries.iter_mut().for_each(|entry| entry.has_woken = true);
+        self.speculation = Speculation::default();
         if self.phase == Phase::Undone {
             (self.landing.commits, self.landing.holder, self.thread.work) =
                 (Vec::new(), None, None);
@@ -304,6 +305,9 @@ impl Task {
             return Phase::Refused(fault.clone());
         }
         self.spending.repairs_used += u32::from(!self.speculation.is_stale);
+        if !fault.conflicts().is_empty() {
+            self.forget_stale_resolution();
+        }
         self.begin(Brief::Repair(fault.clone()));
         self.waiting_phase()
     }

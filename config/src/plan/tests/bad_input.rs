@@ -1,4 +1,5 @@
 use super::*;
+use crate::document::Syntax;
 
 #[test]
 fn each_fault_has_its_line_cause_and_next_step() {
@@ -192,4 +193,16 @@ fn bombs_and_deep_nesting() {
     assert_refused(load_file("p.yaml", &deep), &["p.yaml:1:"]);
     assert_refused(load_file("p.toml", format!("tasks = {deep}")), &["p.toml:1:"]);
     assert_eq!(tasks("p.md", &format!("{}a", "- ".repeat(2000))).len(), 1);
+}
+
+#[test]
+fn a_million_values_are_refused_before_they_are_parsed() {
+    let items = "\"a\",".repeat(1_000_001);
+    for (syntax, text) in
+        [(Syntax::Json, format!("[{items}]")), (Syntax::Toml, format!("a = [{items}]"))]
+    {
+        assert!(
+            format!("{:?}", syntax.parse(&text, 0).unwrap_err()).contains("more than a million")
+        );
+    }
 }

@@ -454,8 +454,10 @@ impl Simulation {
             }
             self.give_verdict(0, false);
             self.merge(usize::MAX);
+            let events = self.log.len();
             self.dispatch();
-            if !self.is_checking()
+            if self.log.len() == events
+                && !self.is_checking()
                 && !self.state.is_busy()
                 && !self.round_owed
                 && merge_queue::next(&self.state, self.now).is_empty()
