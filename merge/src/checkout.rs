@@ -132,6 +132,11 @@ impl Checkout {
     }
 
     pub fn is_on(&self, repo: &Repo, branch: &Branch) -> Result<bool> {
+        // Git finds a branch that is in a reftable, or goes by another name.
+        let plain = format!("ref: {}\n", branch.to_ref());
+        if fs::read(self.git_dir.join("HEAD")).is_ok_and(|head| head == plain.as_bytes()) {
+            return Ok(true);
+        }
         let head = self.git(repo).call("symbolic-ref -q HEAD").ask()?.unwrap_or_default();
         Ok(head.trim_ascii_end() == branch.to_ref().as_str().as_bytes())
     }

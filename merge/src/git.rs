@@ -116,7 +116,18 @@ impl Git {
 
     /// Starts a command line from fixed `words`. Anything else goes through [`Call::arg`].
     pub fn call(&self, words: &'static str) -> Call {
-        let mut command = Command::new("git");
+        // Found once, which spares each command a failed start for every folder before it.
+        static GIT: LazyLock<PathBuf> = LazyLock::new(|| {
+            let runs = |file: &PathBuf| {
+                file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
+            };
+            search_path()
+                .into_iter()
+                .map(|folder| folder.join("git"))
+                .find(runs)
+                .unwrap_or("git".into())
+        });
+        let mut command = Command::new(&*GIT);
         command.current_dir(&self.dir);
         for name in UNSET {
             command.env_remove(name);

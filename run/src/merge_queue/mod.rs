@@ -168,8 +168,8 @@ fn round(state: &RunState, line: &Line, wanted: &mut Wanted) -> Decision<()> {
     }
     batch::trim(state, line)?;
     blame::settle(state, line, wanted)?;
-    // On a red base, what is accepted depends on whether more is to come.
-    if state.is_red {
+    // Where work is accepted with no verdict, all that is waiting goes together.
+    if state.is_red || state.settings.checks.check.is_none() {
         batch::extend(state, line)?;
     }
     verdict::judge(state, line, wanted)?;
