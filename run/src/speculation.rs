@@ -20,7 +20,7 @@ pub(crate) fn is_on(state: &RunState) -> bool {
 pub(crate) fn startable(state: &RunState) -> impl Iterator<Item = &Task> {
     let merged = if is_on(state) { state.merged() } else { &[] };
     let is_merged =
-        |id| merged.iter().any(|it| it.offer.task == id && !state.task(id).landing.undoing);
+        |id| merged.iter().rev().any(|it| it.offer.task == id && !state.task(id).landing.undoing);
     let dependents = merged.iter().flat_map(|it| &state.task(it.offer.task).queueing.dependents);
     BTreeSet::from_iter(dependents).into_iter().map(|&id| state.task(id)).filter(move |task| {
         task.phase == Phase::Blocked

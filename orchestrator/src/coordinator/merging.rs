@@ -202,7 +202,7 @@ impl Context {
         let mut trailers = vec![(RUN_TRAILER, self.run.as_str()), (trailer, task.name().as_str())];
         trailers.extend(how.iter().map(|how| (RESOLVED_TRAILER, how.as_str())));
         let commit = self.repo.write_commit(tree, &[head], &with_trailers(&message, &trailers))?;
-        Ok(Ok(Merge { commit, resolved }))
+        Ok(Ok(Merge { commit, tree, resolved }))
     }
 
     /// Takes back what the task itself landed, whatever the user has since amended into it.

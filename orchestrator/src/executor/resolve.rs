@@ -133,8 +133,12 @@ impl Executor {
             SandboxedSlot::open(self, settings, events, SlotKind::Check, None, stop)?;
         sandboxed.timeout = TIMEOUT;
         let mut text = None;
-        // The first has all of the task's own versions that do not conflict, but may not parse.
-        for start in [versions.preferring_ours(), versions.ours.clone()] {
+        // The first has all of the task's own versions that do not conflict, and may be incomplete.
+        // Other tools take such a file for up to date.
+        let is_mended = ["cargo", "npm", "uv"].iter().any(|tool| command.starts_with(tool));
+        for start in
+            is_mended.then(|| versions.preferring_ours()).into_iter().chain([versions.ours.clone()])
+        {
             sandboxed
                 .prepare(spec.onto, self.repo.settle(tree, &conflict.path, versions, start)?)?;
             let folder = Path::new(".").join(conflict.path.as_path().with_file_name(""));

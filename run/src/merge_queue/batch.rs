@@ -1,12 +1,15 @@
 //! Which offers are in the line, and in what order.
 
+use std::collections::HashSet;
+
 use super::{Action, Decision};
 use crate::approval::Unapproved;
 use crate::repairs;
 use crate::state::{Fact, Line, Offer, RunState, Task, TaskId};
 
-/// It bounds the merges that a failure makes us do again.
-const LONGEST_LINE: usize = 64;
+const LONGEST_LINE: usize = 1024;
+/// It bounds the merges that each further failure makes us do again.
+const LONGEST_AFTER_FAILURE: usize = 64;
 
 /// Work that is free to land goes before all that waits for approval, and is checked without it.
 fn takes_part(state: &RunState) -> impl Fn(&Task) -> bool {
@@ -34,8 +37,10 @@ pub(super) fn trim(state: &RunState, line: &Line) -> Decision<()> {
 /// The offers that are not in the line and could be, in order. Repairs go before new work.
 pub(crate) fn waiting(state: &RunState) -> Vec<&Task> {
     let (round, takes_part) = (&state.round, takes_part(state));
-    let is_merged = |id| state.merged().iter().any(|entry| entry.offer.task == id);
-    let is_aside = |id| round.line.as_ref().is_some_and(|line| line.has_passed_over(id));
+    let merged: HashSet<_> = state.merged().iter().map(|entry| entry.offer.task).collect();
+    let aside = round.line.iter().flat_map(|line| &line.passed_over).map(|it| it.offer.task);
+    let aside: HashSet<_> = aside.collect();
+    let (is_merged, is_aside) = (|id| merged.contains(&id), |id| aside.contains(&id));
     let is_outside = |task: &&Task| !is_aside(task.id) && !is_merged(task.id);
     let mut offers: Vec<_> = state.offers().filter(is_outside).collect();
     offers.retain(|task| {
@@ -60,7 +65,8 @@ pub(super) fn extend(state: &RunState, line: &Line) -> Decision<()> {
         let mut cut = saved.filter(|it| it.is_cut() && !round.files.contains_key(&it.commit));
         cut.next().map_or(Ok(()), |saved| Err(vec![Action::ListFiles(saved.commit)]))?;
     }
-    let room = LONGEST_LINE.saturating_sub(line.entries.len());
+    let longest = if round.has_failure { LONGEST_AFTER_FAILURE } else { LONGEST_LINE };
+    let room = longest.saturating_sub(line.entries.len());
     if room == 0 {
         return Ok(());
     }
@@ -87,8 +93,9 @@ pub(super) fn extend(state: &RunState, line: &Line) -> Decision<()> {
 
 /// Whether any work is yet to join the line.
 pub(super) fn is_more_to_come(state: &RunState, line: &Line) -> bool {
-    let is_outside =
-        |task: &Task| task.is_on_its_way() && !line.has(task.id) && !line.has_passed_over(task.id);
+    let aside = line.passed_over.iter().map(|it| it.offer.task);
+    let inside: HashSet<_> = line.entries.iter().map(|it| it.offer.task).chain(aside).collect();
+    let is_outside = |task: &Task| task.is_on_its_way() && !inside.contains(&task.id);
     let mut tasks = line.entries.iter().map(|entry| state.task(entry.offer.task));
     state.is_working()
         || state.offered().any(is_outside)

@@ -1,5 +1,7 @@
 //! Judging the line: how much of it is accepted, and where to look for what broke it.
 
+use std::iter::repeat_n;
+
 use super::batch::is_more_to_come;
 use super::checks::{Adds, Candidate, Wanted};
 use super::{Action, Decision, candidate};
@@ -25,15 +27,18 @@ pub(super) fn judge(state: &RunState, line: &Line, wanted: &mut Wanted) -> Decis
     let good = evidence.iter().rposition(|it| *it == Evidence::Passed);
     let start = good.unwrap_or(0);
     let bad = (start + 1..=last).find(|&at| has_failed(&evidence[at]));
+    let last_failed = evidence.iter().rposition(has_failed);
     // Work that was in a tree that failed could be what makes the check flaky, and must pass twice.
     let is_doubted = |&count: &usize| {
         let entry = &line.entries[count - 1];
         entry.is_doubted
-            || evidence[count..].iter().any(has_failed)
+            || last_failed >= Some(count)
             || has_failed_before(state.task(entry.offer.task))
     };
-    let passes = |from| trees[from..].iter().map(|it| state.passes(it.tree)).sum::<u32>();
-    let first_in_doubt = (1..=start).find(|count| is_doubted(count) && passes(*count) < 2);
+    let mut passes =
+        (0..=last).rev().flat_map(|at| repeat_n(at, state.passes(trees[at].tree) as usize));
+    let passed_twice = passes.nth(1).unwrap_or(0);
+    let first_in_doubt = (passed_twice + 1..=start).find(is_doubted);
     let sure =
         (1..first_in_doubt.unwrap_or(start + 1)).rfind(|&at| evidence[at] == Evidence::Passed);
     if let Some(count) = sure {

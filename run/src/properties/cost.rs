@@ -61,7 +61,7 @@ proptest! {
     #![proptest_config(seeded(60))]
 
     #[test]
-    fn a_sound_line_takes_one_step(tasks in 1..=64usize, check_jobs in 1..=5usize) {
+    fn a_sound_line_takes_one_step(tasks in 1..=100usize, check_jobs in 1..=5usize) {
         let (run, steps) = settle(tasks, &[], check_jobs, false, 0);
         prop_assert_eq!(steps, 1);
         prop_assert!(run.state.tasks().iter().all(|task| task.phase == Phase::Landed));

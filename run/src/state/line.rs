@@ -39,6 +39,7 @@ impl Task {
 #[derive(Clone, Debug)]
 pub struct Merge {
     pub commit: Oid,
+    pub tree: Oid,
     pub resolved: Vec<Resolution>,
 }
 
@@ -111,14 +112,6 @@ impl Line {
         self.entries.is_empty() && self.passed_over.is_empty()
     }
 
-    pub(crate) fn has(&self, task: TaskId) -> bool {
-        self.entries.iter().any(|entry| entry.offer.task == task)
-    }
-
-    pub(crate) fn has_passed_over(&self, task: TaskId) -> bool {
-        self.passed_over.iter().any(|it| it.offer.task == task)
-    }
-
     /// With only its first `count` entries. The others are merged again.
     pub(crate) fn up_to(&self, count: usize) -> Self {
         let passed_over = self.passed_over.iter().filter(|it| it.after <= count).cloned().collect();
@@ -140,7 +133,7 @@ impl RunState {
             return &[];
         };
         let stands = |(at, entry): &(usize, &Entry)| {
-            let is_before = |id| line.entries[..*at].iter().any(|it| it.offer.task == id);
+            let is_before = |id| line.entries[..*at].iter().rev().any(|it| it.offer.task == id);
             entry.offer.stands(self) && self.unmet_needs(self.task(entry.offer.task)).all(is_before)
         };
         &line.entries[..line.entries.iter().enumerate().take_while(stands).count()]

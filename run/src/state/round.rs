@@ -107,6 +107,7 @@ impl RunState {
                 for entry in &line.entries {
                     let next = round.order.len();
                     round.order.entry(entry.offer).or_insert(next);
+                    round.trees.insert(entry.merge.commit, entry.merge.tree);
                 }
                 if round.line.as_ref().is_some_and(|old| old.entries.len() < line.entries.len()) {
                     (round.is_caught_up, round.requeued) = (false, false);

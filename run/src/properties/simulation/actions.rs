@@ -86,7 +86,11 @@ impl Simulation {
                     if merged.is_ok() && !task.landing.undoing {
                         self.assert_needs_are_in(task, head);
                     }
-                    Ok::<_, ()>(merged.map(|commit| Merge { commit, resolved: Vec::new() }))
+                    Ok::<_, ()>(merged.map(|commit| Merge {
+                        commit,
+                        tree: commit,
+                        resolved: Vec::new(),
+                    }))
                 });
                 return line.ok().map(Fact::Merged);
             }
