@@ -189,6 +189,10 @@ impl Process {
         loop {
             match serde_json::from_str(&self.reports.next_line().await.ok()??) {
                 Ok(Report::SocketRefused(path)) => self.scanner().note_socket(path.as_ref()),
+                Ok(Report::WriteRefused(path)) => {
+                    let denial = self.policy.as_ref().and_then(|it| it.denial(path.as_ref(), true));
+                    denial.into_iter().for_each(|denial| self.denials.note(denial));
+                }
                 Ok(Report::Used(used)) => self.meter.add(used),
                 report => {
                     return Some(report.unwrap_or_else(|error| Report::Failed(error.to_string())));

@@ -15,6 +15,7 @@ on_every_machine!(
     no_kind_of_socket_reaches_another_program,
     a_service_on_loopback_is_reached_only_once_it_is_allowed,
     nobody_is_blamed_for_a_fixed_port,
+    a_socket_in_tmp_is_made_or_its_refusal_is_named,
 );
 
 fn the_users_tmux_acts_only_once_its_socket_is_allowed(machine: Machine) {
@@ -119,4 +120,10 @@ socket.create_connection((\"localhost\", {port})).send(b\"x\"); assert server.ac
     let ran = machine.world.swarm(json!({"check": check, "repairs": 0, "tasks": tasks}));
     let report = ran.exits(0).ends("a=landed b=landed c=landed").json();
     assert_eq!((&report["flaky_checks"], &report["refused"]), (&json!(0), &json!([])));
+}
+
+fn a_socket_in_tmp_is_made_or_its_refusal_is_named(machine: Machine) {
+    let bind = "python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind(\"/tmp/own.sock\")' 2>/dev/null";
+    let ran = machine.world.solo(bind).exits(i32::from(!machine.is_full));
+    assert_eq!(remedies(&ran), Vec::from_iter((!machine.is_full).then_some("/tmp --write")));
 }

@@ -73,7 +73,7 @@ impl Denials {
 
 impl Policy {
     /// What was refused, if the user could have used `path` and the program could not.
-    pub(super) fn denial(&self, path: &Path, is_write: bool) -> Option<Denial> {
+    pub(crate) fn denial(&self, path: &Path, is_write: bool) -> Option<Denial> {
         let in_home = path.strip_prefix(self.own_home()).map(|rest| self.home.join(rest));
         let real = resolve(in_home.as_deref().unwrap_or(path));
         let name = |path: &Path| path.to_string_lossy().into_owned();

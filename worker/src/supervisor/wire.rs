@@ -61,6 +61,7 @@ pub enum Report {
     /// A descendant that may not be signalled. The supervisor stays, with the leases, until it dies.
     Survivor(i32),
     SocketRefused(String),
+    WriteRefused(String),
     Used(Used),
     Ended(Ended),
 }

@@ -90,9 +90,18 @@ impl Connections {
         Self { gateway, reporter, started, servers, names, refused }
     }
 
-    pub fn bind(&self, caller: &Caller) -> Answer {
+    pub fn bind(&self, caller: &Caller, policy: &Policy) -> Answer {
         let name = match address_bytes(caller).and_then(|bytes| Address::parse(&bytes)) {
-            Ok(Address::Path(path)) => path.file_name().map(|name| name.as_bytes().to_vec()),
+            Ok(Address::Path(path)) => {
+                // Landlock will refuse it, and programs seldom print a socket's path.
+                let is_refused = policy.machine.level == Level::Basic
+                    && path.is_absolute()
+                    && !policy.may_write(&crate::paths::resolve(&path));
+                if is_refused && self.refused.lock().insert(path.clone()) {
+                    self.reporter.send(&Report::WriteRefused(path.to_string_lossy().into()));
+                }
+                path.file_name().map(|name| name.as_bytes().to_vec())
+            }
             Ok(Address::Abstract(name)) => {
                 let listed = String::from_utf8_lossy(&name).replace('\0', "@");
                 (!system::bound_sockets().contains(&listed)).then_some(name)

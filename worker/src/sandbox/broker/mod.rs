@@ -128,7 +128,7 @@ impl Broker {
         let (caller, policy) = (&Caller::of(notice), &self.policy);
         let answer = match caller.call().0 {
             libc::SYS_connect => self.connections.connect(caller, listener, policy),
-            libc::SYS_bind => Ok(self.connections.bind(caller)),
+            libc::SYS_bind => Ok(self.connections.bind(caller, policy)),
             libc::SYS_listen => self.connections.listen(caller),
             libc::SYS_socket => sockets::create(caller),
             libc::SYS_socketpair => sockets::create_pair(caller, listener),
