@@ -21,8 +21,10 @@ use crate::paths::{resolve, resolve_parent};
 use crate::sandbox::policy::Right;
 use crate::sandbox::{Level, Policy};
 
+const WRITING: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT;
+
 pub fn watch(filter: &mut Filter) {
-    let writing = |index| When::HasAny(index, libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT);
+    let writing = |index| When::HasAny(index, WRITING);
     WATCHED
         .iter()
         .for_each(|(call, flags)| filter.hold(*call, flags.map_or(When::Always, writing)));
@@ -176,6 +178,10 @@ impl Call {
         let file = |folder, address| caller.path(folder, address, Kind::File);
         let folder = |folder, address| caller.path(folder, address, Kind::Folder);
         Some(match number {
+            // It was held for another reason, and Landlock can judge it.
+            libc::SYS_openat if c as i32 & WRITING == 0 || c as i32 & libc::O_PATH != 0 => {
+                return None;
+            }
             libc::SYS_openat => {
                 let (path, flags) =
                     (file(a, b).or_else(|| caller.stream(b))?, OFlags::from_bits_retain(c as u32));
