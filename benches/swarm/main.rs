@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
 mod baseline;
+mod commands;
 mod latency;
 mod project;
 mod queue;
@@ -31,7 +32,7 @@ pub struct Figure {
 
 type Row = (&'static str, fn() -> Vec<Figure>);
 
-const ROWS: [Row; 16] = [
+const ROWS: [Row; 18] = [
     ("chain", queue::chain),
     ("bad", queue::bad_tasks),
     ("conflicts", queue::conflicts),
@@ -44,6 +45,8 @@ const ROWS: [Row; 16] = [
     ("sleep", throughput::sleeping_tasks),
     ("scale", throughput::many_tasks),
     ("cargo", throughput::warm_builds),
+    ("commands", commands::by_size),
+    ("refs", commands::loose_refs),
     ("status", latency::status),
     ("idle", latency::background_cost),
     ("sandbox", latency::sandbox),
