@@ -32,15 +32,19 @@ fn a_later_tree_is_checked_meanwhile_and_its_pass_cancels_the_earlier_check() {
 
 #[test]
 fn checks_that_could_meet_in_a_server_of_the_users_run_one_at_a_time() {
-    for (network, most) in [(json!([]), "2"), (json!(["localhost:5432"]), "1")] {
+    for (network, are_apart) in [(json!([]), true), (json!(["localhost:5432"]), false)] {
         let world = World::new();
-        let check =
+        let is_parallel = are_apart && world.run(&["doctor"]).stdout.contains("full (");
+        let stay = if is_parallel { "await second" } else { "sleep 1" };
+        let check = format!(
             "d=$(mktemp -dp $SIGNALS run.XXXXXX); ls -d $SIGNALS/run.* | wc -l >>$SIGNALS/counts
-            [ ! -e a ] || signal checking; sleep 1; rmdir $d";
+            if [ -e b ]; then signal second; elif [ -e a ]; then signal checking; {stay}; else sleep 2; fi
+            rmdir $d"
+        );
         let tasks = [task("a", "touch a"), task("b", "await checking; touch b")];
         world.swarm(json!({"check": check, "network": network, "tasks": tasks})).exits(0);
-        let is_full = world.run(&["doctor"]).stdout.contains("full (");
-        assert_eq!(world.signals("counts").iter().max().unwrap(), if is_full { most } else { "1" });
+        let most = world.signals("counts").into_iter().max().unwrap();
+        assert_eq!(most, if is_parallel { "2" } else { "1" });
     }
 }
 
