@@ -231,6 +231,9 @@ pub struct Swarm {
     /// Check the plan and show what would run
     #[arg(long)]
     pub dry_run: bool,
+    /// Mark each task as done in the plan's file, in that task's commit
+    #[arg(long, requires = "plan")]
+    pub tick: bool,
     /// Run in the background, and return at once
     #[arg(long)]
     pub detach: bool,
@@ -290,6 +293,8 @@ pub struct Spawn {
     /// Run it on each of these agents; the first to pass its check wins
     #[arg(long, value_name = "AGENT", value_delimiter = ',')]
     pub race: Vec<String>,
+    #[command(flatten)]
+    pub delivery: DeliveryFlags,
     #[command(flatten)]
     pub settings: SettingFlags,
 }

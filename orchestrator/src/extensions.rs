@@ -81,7 +81,7 @@ impl Workspace {
             fallback: Some(Vec::new()),
             ..TaskSpec::new("dream".parse().expect("a valid name"), Work::Prompt(DREAM.into()))
         };
-        self.prepare_plan(Plan { settings, tasks: vec![task] }).map(Some)
+        self.prepare_plan(Plan::new(settings, vec![task])).map(Some)
     }
 
     /// Puts the memory back as it was before the last [`Self::dream`].

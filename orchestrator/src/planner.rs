@@ -50,7 +50,7 @@ impl Planner {
         let mut settings = self.settings.clone();
         (settings.checks.check, settings.checks.setup) = (None, None);
         (settings.branches.base, settings.branches.into) = (None, None);
-        self.workspace.prepare_plan(Plan { settings, tasks: vec![task] })
+        self.workspace.prepare_plan(Plan::new(settings, vec![task]))
     }
 
     /// How often an invalid plan goes back to the planner.

@@ -202,7 +202,7 @@ impl Job {
         let mut settings = self.settings.clone();
         settings.branches.into = Some(branches.target.to_string());
         settings.branches.base = Some(branches.base.to_string());
-        let mut prepared = workspace.prepare_plan(Plan { settings, tasks })?;
+        let mut prepared = workspace.prepare_plan(Plan::new(settings, tasks))?;
         prepared.branch_off(Branch::new(&self.start).ok());
         Ok(prepared)
     }

@@ -37,7 +37,7 @@ fn answer(json: bool, body: impl Serialize, text: String) -> Outcome {
 
 impl Invocation {
     pub(super) fn spawn(&self, args: Spawn) -> Outcome {
-        let mut flags = args.settings.into_layer()?;
+        let mut flags = args.delivery.over(args.settings.into_layer()?);
         let schema = args.output_schema.map(|schema| read_schema(&schema)).transpose()?;
         let mut task = json!({
             "name": args.name, "prompt": args.prompt, "command": args.command, "needs": given(args.needs),

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use clap::ArgMatches;
 use deepcode_orchestrator::plan::{PlanRequest, PlanSource, Work};
+use deepcode_orchestrator::settings::Layer;
 use deepcode_orchestrator::{Handled, Prepared};
 use deepcode_report::text::{self, count, line};
 use deepcode_run::{RunState, Task};
@@ -47,17 +48,20 @@ impl Invocation {
             source,
             inline: inline.into_iter().map(|(_, work)| work).collect(),
             foreach: args.foreach,
-            flags: args.delivery.over(args.settings.into_layer()?),
+            flags: Layer {
+                tick: args.tick.then_some(true),
+                ..args.delivery.over(args.settings.into_layer()?)
+            },
         })?;
         match (args.dry_run, args.detach) {
-            (true, _) => Ok(self.preview(prepared.state())),
+            (true, _) => Ok(self.preview(&prepared)),
             (false, true) => self.launch_detached(prepared),
             (false, false) => self.launch(prepared),
         }
     }
 
     pub(super) fn launch_detached(&self, prepared: Prepared) -> Outcome {
-        let opening = opening(prepared.state());
+        let opening = opening(&prepared);
         let run = self.workspace.detach(prepared)?;
         tell(format!("Run {run}: {opening}"));
         if self.json {
@@ -70,19 +74,20 @@ impl Invocation {
 
     pub(super) fn launch(&self, prepared: Prepared) -> Outcome {
         let run = prepared.state().id.clone();
-        let opening = opening(prepared.state());
+        let opening = opening(&prepared);
         let parent = self.workspace.start(prepared)?;
         tell(format!("Run {run}: {opening}"));
         self.conclude(follow(&self.workspace, &run, Handled::Here(Box::new(parent)), |_| false)?)
     }
 
-    fn preview(&self, state: &RunState) -> Exit {
+    fn preview(&self, prepared: &Prepared) -> Exit {
+        let state = prepared.state();
         if self.json {
             let tasks: Vec<_> = state.planned().map(|task| describe(task, state)).collect();
             let target = (!state.spec.detached).then_some(&state.spec.target);
             let (base, settings) = (state.spec.base, &state.settings);
             print_json(
-                &json!({"version": 1, "run": null, "target": target, "base": base, "settings": settings, "tasks": tasks}),
+                &json!({"version": 1, "run": null, "target": target, "base": base, "settings": settings, "notes": prepared.notes(), "tasks": tasks}),
             );
             return Exit::Success;
         }
@@ -98,13 +103,13 @@ impl Invocation {
                 format!("  {}", task.name()),
                 agent + &model.unwrap_or_default(),
                 if needs.is_empty() { String::new() } else { format!("after {needs}") },
-                task.spec.item.as_ref().map(line).unwrap_or_default(),
+                task.spec.item.as_ref().or(task.spec.dir.as_ref()).map(line).unwrap_or_default(),
                 text::short_line(work, 100),
             ]
         };
         let rows: Vec<_> = state.planned().map(row).collect();
         let table = text::table(&rows).join("\n");
-        print(format!("Would run {}\n\n{table}\n\nNothing was started.", opening(state)));
+        print(format!("Would run {}\n\n{table}\n\nNothing was started.", opening(prepared)));
         Exit::Success
     }
 }
@@ -119,13 +124,14 @@ fn describe(task: &Task, state: &RunState) -> serde_json::Value {
         "name": spec.name, "state": state.status(task, true), "prompt": prompt, "command": command,
         "agent": task.agent, "model": task.model(&state.settings), "needs": spec.needs, "paths": spec.paths,
         "check": spec.check, "item": spec.item, "message": spec.message, "race": spec.race, "isolate": spec.isolate,
-        "reviewer": task.reviewer(&state.settings),
+        "dir": spec.dir, "reviewer": task.reviewer(&state.settings),
         "repairs": spec.repairs.unwrap_or(state.settings.limits.repairs),
         "timeout_seconds": task.timeout(&state.settings).as_secs_f64(),
     })
 }
 
-fn opening(state: &RunState) -> String {
+fn opening(prepared: &Prepared) -> String {
+    let state = prepared.state();
     let (spec, settings) = (&state.spec, &state.settings);
     let target = if spec.detached { "a new run branch".into() } else { line(&spec.target) };
     let check = match &settings.checks.check {
@@ -139,6 +145,7 @@ fn opening(state: &RunState) -> String {
     let tasks = count(state.planned().count(), "task");
     let jobs = settings.limits.jobs.min(state.tasks().len());
     let mut text = format!("{tasks}, {jobs} at a time, onto {target}, {check}");
+    text.extend(prepared.notes().iter().map(|note| format!("\n{}", line(note))));
     text.extend(state.left_out().map(|note| format!("\n{}", line(note))));
     if spec.local_edits {
         text.push_str(&format!(

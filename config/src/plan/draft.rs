@@ -21,6 +21,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("foreach", |task, node| {
         set(&mut task.foreach, node.text().map(|glob| glob.trim().to_owned()))
     }),
+    ("dir", |task, node| set(&mut task.spec.dir, folder(node))),
     ("agent", |task, node| set(&mut task.spec.agent, read::agent(node))),
     ("model", |task, node| set(&mut task.spec.model, read::word(node))),
     ("paths", |task, node| set(&mut task.spec.paths, read::globs(node))),
@@ -54,6 +55,17 @@ fn name(node: &Node) -> Result<TaskName, Fault> {
     name.map_err(|error| {
         Fault::new(error).hint("choose another name, or leave it out to have one derived")
     })
+}
+
+/// `None` for the root.
+fn folder(node: &Node) -> Result<Option<String>, Fault> {
+    let text = node.text()?.trim();
+    let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    if text.starts_with(['/', '~']) || parts.iter().any(|part| matches!(*part, ".." | ".git")) {
+        return Err(Fault::new(format!("{} is not a folder of the repository", quoted(text)))
+            .hint("give its path from the repository's root, such as `packages/api`"));
+    }
+    Ok(unless_blank(parts.join("/")))
 }
 
 fn tool(node: &Node) -> Result<String, Fault> {

@@ -122,6 +122,7 @@ fn texts(task: &TaskSpec) -> impl Iterator<Item = (&'static str, &str)> {
     std::iter::once(work)
         .chain(task.check.as_deref().map(|text| ("check", text)))
         .chain(task.message.as_deref().map(|text| ("message", text)))
+        .chain(task.dir.as_deref().map(|text| ("dir", text)))
         .chain(task.paths.patterns().iter().map(|text| ("paths", &**text)))
 }
 
@@ -137,6 +138,7 @@ fn uses_item(text: &str) -> bool {
 }
 
 fn validate(draft: &Draft, repeated: bool) -> Result<(), Fault> {
+    let starts_in_item = draft.spec.dir.as_deref().is_some_and(uses_item);
     for (key, text) in texts(&draft.spec) {
         // With spaces and without `foreach`, it is some template language that the task is about.
         let placeholder =
@@ -152,7 +154,7 @@ fn validate(draft: &Draft, repeated: bool) -> Result<(), Fault> {
         } else if placeholder && !repeated {
             Fault::new(format!("`{PLACEHOLDER}` has no value without `foreach`"))
                 .hint("give `--foreach GLOB`, or `foreach` on the task; for the text itself, write `{{ item }}`")
-        } else if repeated && key == "prompt" && !uses_item(text) {
+        } else if repeated && key == "prompt" && !uses_item(text) && !starts_in_item {
             Fault::new("the prompt does not mention the item, so `foreach` would give every agent the same work")
                 .hint(format!("write `{PLACEHOLDER}` where the file's path belongs"))
         } else {
@@ -172,6 +174,7 @@ fn copy(draft: &Draft, path: &str, room: &mut Room) -> Result<TaskSpec, Fault> {
     if let Work::Prompt(prompt) = &mut task.work {
         *prompt = Template::new(prompt).fill(&item);
     }
+    task.dir = task.dir.map(|dir| Template::new(&dir).fill(path.trim_end_matches('/')));
     task.message = task.message.map(|message| Template::new(&message).fill(&item));
     if task.paths.patterns().iter().any(|pattern| uses_item(pattern)) {
         let literal = globs::escape(path);

@@ -78,6 +78,21 @@ pub struct Plan {
     pub settings: Settings,
     /// In the order written, with each `foreach` expanded.
     pub tasks: Vec<TaskSpec>,
+    /// How its file was read, and what was left out: a line for each thing to tell the user.
+    pub notes: Vec<String>,
+}
+
+impl Plan {
+    /// A plan that no file was read for.
+    pub fn new(settings: Settings, tasks: Vec<TaskSpec>) -> Self {
+        Self { settings, tasks, notes: Vec::new() }
+    }
+}
+
+/// The `dir` of a task that was typed in `prefix`, a folder of the checkout.
+pub fn typed_in(prefix: &Path) -> Option<String> {
+    let dir = prefix.to_string_lossy();
+    Some(dir.trim_end_matches('/').to_owned()).filter(|dir| !dir.is_empty())
 }
 
 /// Reads and validates a plan. Blocks on files and stdin.
@@ -105,7 +120,13 @@ pub fn load(request: PlanRequest, around: &PlanContext) -> Result<Plan, InputErr
         return Err(nothing_to_do(source.as_ref(), ticked));
     }
 
-    drafts.extend(request.inline.into_iter().map(Draft::inline));
+    // An item is a path from the root, so that is where its task starts.
+    let dir = typed_in(around.prefix).filter(|_| request.foreach.is_none());
+    for work in request.inline {
+        let mut draft = Draft::inline(work);
+        draft.spec.dir.clone_from(&dir);
+        drafts.push(draft);
+    }
     let items = foreach::Items::new(around, || (around.tracked)(&settings));
     let tasks = drafts
         .iter()
@@ -115,7 +136,7 @@ pub fn load(request: PlanRequest, around: &PlanContext) -> Result<Plan, InputErr
             Some(source) if fault.place().is_some() => source.blame(fault),
             _ => fault.into(),
         })?;
-    Ok(Plan { settings, tasks })
+    Ok(Plan::new(settings, tasks))
 }
 
 fn validate_agents(draft: &Draft, settings: &Settings) -> Result<(), Fault> {

@@ -100,10 +100,13 @@ const SETTINGS: &[(&str, Kind, &str)] = &[
     ("review", Boolean, "Hold the work that passed the check until `deepcode land`."),
     ("push", Boolean, "Push what has landed."),
     ("pr", Boolean, "Push what has landed, and open a pull request for it."),
+    ("pr_per_task", Boolean, "Give each task a branch and a pull request of its own."),
+    ("uncommitted", Boolean, "Start from the checkout's files, and return uncommitted edits."),
+    ("tick", Boolean, "Mark each task as done in the plan's file, in that task's commit."),
     ("fetch", Boolean, "For a scheduled job: start from the upstream's newest commit."),
     ("time_limit", Duration, "For a scheduled job: how long a whole run may take."),
     ("tasks_from", Text, "For a scheduled job: a command that lists its tasks."),
-    ("notify", Text, "For a scheduled job: a command that gets each run's JSON on stdin."),
+    ("notify", Text, "A command that gets the run's JSON when it ends or needs a person."),
 ];
 
 const TASK: &[(&str, Kind, &str)] = &[
@@ -116,6 +119,7 @@ const TASK: &[(&str, Kind, &str)] = &[
         Text,
         "A glob: one task for each match, with {{item}} in a prompt or $DEEPCODE_ITEM in a command.",
     ),
+    ("dir", Text, "The folder that it starts in, from the repository's root."),
     ("agent", Agent, "This task's agent."),
     ("model", Text, "This task's model."),
     ("paths", Texts, "Globs of what it may change. A change outside them goes back for repair."),

@@ -35,6 +35,9 @@ pub struct TaskSpec {
     /// Spelled exactly as those tasks' names are, each once.
     #[serde(default)]
     pub needs: Vec<TaskName>,
+    /// The folder that it starts in, relative to the repository root and within it.
+    #[serde(default)]
+    pub dir: Option<String>,
     /// Who is given the prompt, in place of the run's agent.
     pub agent: Option<AgentName>,
     /// In the agent's own spelling.
@@ -94,6 +97,7 @@ impl TaskSpec {
             name,
             work,
             needs: Vec::new(),
+            dir: None,
             agent: None,
             model: None,
             paths: Globs::default(),

@@ -151,6 +151,12 @@ settings! {
         push: bool = false, from bool = read::boolean => replace;
         /// Push what has landed, and open a pull request for it.
         pr: bool = false, from bool = read::boolean => replace;
+        /// Give each task a branch and a pull request of its own.
+        pr_per_task: bool = false, from bool = read::boolean => replace;
+        /// Start from the checkout's files, and bring the work back as uncommitted edits.
+        uncommitted: bool = false, from bool = read::boolean => replace;
+        /// Mark each task as done in the plan's file, in that task's commit.
+        tick: bool = false, from bool = read::boolean => replace;
     }
     /// The worktrees that tasks work in, and their sandbox.
     slots: Slots {

@@ -117,7 +117,7 @@ impl Workspace {
             message: None,
             ..task.spec
         };
-        Ok(self.prepare_plan(Plan { settings, tasks: vec![spec] })?)
+        Ok(self.prepare_plan(Plan::new(settings, vec![spec]))?)
     }
 
     /// Calls `each` with the trajectory of `parent`, of one task, or of a run's, while it says to go on.

@@ -46,7 +46,7 @@ impl Workspace {
         self.refuse_nesting()?;
         let settings = layout::settings(flags, self.repo.checkout())?;
         let (name, sees_checkout) = (task.name.clone(), !task.isolate);
-        let prepared = self.prepare_plan(Plan { settings, tasks: vec![task] })?;
+        let prepared = self.prepare_plan(Plan::new(settings, vec![task]))?;
         let unseen = prepared.local_edits.iter().filter(|_| !sees_checkout);
         let unseen_edits = unseen.map(ToString::to_string).collect();
         let run = self.share(prepared, stop, |_, _| true)?;

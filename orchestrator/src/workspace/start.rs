@@ -23,12 +23,18 @@ pub struct Prepared {
     pub(super) tasks: Vec<TaskSpec>,
     creates_target: bool,
     pub(super) local_edits: Vec<RepoPath>,
+    notes: Vec<String>,
 }
 
 impl Prepared {
     /// The run as it would begin.
     pub fn state(&self) -> &RunState {
         &self.state
+    }
+
+    /// How its plan's file was read, and what was left out.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     /// Makes this a run from `source` that leaves no new branch behind unless work lands.
@@ -81,7 +87,8 @@ impl Workspace {
     }
 
     /// Like [`Self::prepare`], for a plan that has been read already.
-    pub fn prepare_plan(&self, Plan { mut settings, mut tasks }: Plan) -> Result<Prepared> {
+    pub fn prepare_plan(&self, plan: Plan) -> Result<Prepared> {
+        let Plan { mut settings, mut tasks, notes } = plan;
         let repo = &self.repo;
         refuse_job_settings(&settings)?;
         let Branches { base, target, target_tip } = self.branches(&settings)?;
@@ -136,7 +143,7 @@ impl Workspace {
             remote_for(repo, &state.spec, reach)?;
         }
         Store::open_existing(&repo.state_dir())?;
-        Ok(Prepared { state, tasks, local_edits, creates_target })
+        Ok(Prepared { state, tasks, local_edits, creates_target, notes })
     }
 
     /// Records a prepared run, with the caller as its coordinator.
