@@ -162,6 +162,8 @@ Register it with:
     },
     /// Retry tasks that did not land, from their saved work
     Retry(Retry),
+    /// Take a task over, in a shell or in its agent
+    Open(crate::commands::open::Args),
     /// Stop a run or a task, saving its work
     Stop {
         /// A run or a task [default: the newest run]
@@ -359,7 +361,7 @@ pub struct Gc {
 }
 
 /// A duration that may be zero.
-fn age(text: &str) -> Result<Duration, String> {
+pub fn age(text: &str) -> Result<Duration, String> {
     match text.trim_end_matches(char::is_alphabetic) {
         "0" => Ok(Duration::ZERO),
         _ => parse_duration(text).map_err(|error| error.to_string()),

@@ -43,6 +43,9 @@ pub struct SettingFlags {
     /// The branch to land on, created if need be [default: the current branch]
     #[arg(long, value_name = "BRANCH")]
     into: Option<String>,
+    /// Start from your files as they are, and bring the work back as uncommitted edits
+    #[arg(long)]
+    uncommitted: bool,
     /// How often a conflict or a failed check goes back to the agent [default: 2]
     #[arg(long, value_name = "N")]
     repairs: Option<u32>,
@@ -146,6 +149,7 @@ impl SettingFlags {
             speculate: self.no_speculate.then_some(false),
             base: self.base,
             into: self.into,
+            uncommitted: self.uncommitted.then_some(true),
             repairs: self.repairs,
             timeout: self.timeout,
             idle_timeout: self.idle_timeout,

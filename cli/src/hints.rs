@@ -57,6 +57,8 @@ impl From<DeliveryError> for Failure {
         let hint = match error {
             DeliveryError::Engine(error) => return error.into(),
             DeliveryError::NotAsked(_) => Some("say which, with `--push` or `--pr`"),
+            DeliveryError::NoPullRequest(_) => Some("open one as well, with `--pr`"),
+            DeliveryError::Uncommitted(_) => Some("commit the edits, and push them yourself"),
             DeliveryError::NothingLanded(_) => {
                 Some("`deepcode status` says what became of its tasks")
             }
@@ -99,6 +101,17 @@ fn engine(error: &Error) -> Option<String> {
         }
         Error::OnlyForJobs(_) => {
             "add the plan with `deepcode schedule add`, and try it with `deepcode schedule run`"
+        }
+        Error::Exclusive(..) => "leave one of the two out",
+        Error::NoFolder { .. } => {
+            "commit the folder or use `--uncommitted`; or run deepcode in another folder, or correct `dir`"
+        }
+        Error::Git(GitError::NoCheckout) => "run deepcode in a checkout",
+        Error::AlreadyOpen(_) => "leave that shell first; `deepcode status` shows its folder",
+        Error::NoConversation { .. } => "leave `--agent` out, to get a shell",
+        Error::SteersAgent { .. } => "read that first: without `--agent` you get a shell",
+        Error::Refused(Refusal::Racing { .. }) => {
+            "wait for one, or give it one agent with `deepcode retry --agent`"
         }
         Error::NoRemote => "add one with `git remote add origin URL`",
         Error::NoGh => "install the GitHub CLI and run `gh auth login`, or use `--push` alone",

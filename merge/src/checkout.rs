@@ -214,6 +214,20 @@ impl Checkout {
         folders.into_iter().find(|dir| access(dir, Access::WRITE_OK | Access::EXEC_OK).is_err())
     }
 
+    /// The files that `changes` have written, and their folders.
+    pub fn to_flush(&self, changes: &[Change]) -> Vec<PathBuf> {
+        let written = changes.iter().flat_map(|change| change.path.as_path().ancestors().take(2));
+        let existing = |path: &Path| {
+            let mut path = self.root.join(path);
+            // A deletion may have taken its folders with it.
+            while path.symlink_metadata().is_err() && path.pop() {}
+            path
+        };
+        BTreeSet::from_iter(BTreeSet::from_iter(written).into_iter().map(existing))
+            .into_iter()
+            .collect()
+    }
+
     /// The file or link that stands where `path` needs a folder.
     pub fn file_above<'a>(&self, path: &'a RepoPath) -> Option<&'a [u8]> {
         path.parents().find(|parent| self.stat(parent).is_some_and(|found| !found.is_dir()))

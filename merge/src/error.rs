@@ -17,6 +17,8 @@ pub enum Error {
     NotARepository { dir: PathBuf, cause: String },
     #[error("the current branch has no commit yet")]
     NoCommits,
+    #[error("a bare repository has no files to edit")]
+    NoCheckout,
     #[error("git has no {key} to put on commits")]
     NoIdentity { key: &'static str },
     #[error("`{0}` does not name a commit")]

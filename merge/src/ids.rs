@@ -62,6 +62,11 @@ impl Branch {
         &self.0
     }
 
+    /// The branch `self/name`, with any name made fit for that.
+    pub fn child(&self, name: &str) -> Self {
+        Self(format!("{}/{}", self.0, encode(name)))
+    }
+
     pub fn to_ref(&self) -> RefName {
         RefName(format!("refs/heads/{}", self.0))
     }

@@ -5,7 +5,7 @@
 //! before the next begins. While we hold `index.lock` the user cannot commit an index that is behind
 //! the branch, which would silently revert the work.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -181,19 +181,9 @@ impl Repo {
 
     /// Once the index says that these files are current, an empty one would pass for an edit.
     fn flush_checkout(&self, checkout: &Checkout, intent: &Intent) -> Result<()> {
-        let mut paths = BTreeSet::new();
-        for Change { path, .. } in self.changes_of(intent)? {
-            paths.extend(path.as_path().ancestors().take(2).map(|path| checkout.root.join(path)));
-        }
-        let mut paths = Vec::from_iter(paths);
-        // A deletion may have taken its folders with it.
-        for path in paths.iter_mut() {
-            while path.symlink_metadata().is_err() && path.pop() {}
-        }
+        let mut paths = checkout.to_flush(&self.changes_of(intent)?);
         paths.push(self.common_dir.join("logs").join(intent.branch.to_ref().as_str()));
         paths.push(checkout.git_dir.join("logs/HEAD"));
-        paths.sort();
-        paths.dedup();
         flush(&paths)
     }
 

@@ -30,7 +30,9 @@ mod replay;
 mod repo;
 mod secrets;
 pub mod slot;
+mod snapshot;
 mod three_way;
+mod uncommitted;
 
 pub use checkout::Obstacle;
 pub use commit::Commit;
@@ -51,4 +53,6 @@ pub use programs::normalised;
 pub use remote::Upstream;
 pub use replay::Replay;
 pub use repo::{Repo, create_repository, git_version};
+pub use snapshot::{Snapshot, SnapshotFilter};
 pub use three_way::Merged;
+pub use uncommitted::Uncommitted;

@@ -88,6 +88,11 @@ impl Repo {
         Ok(self.has_object(ancestor)? && call.ask()?.is_some())
     }
 
+    /// The newest commit that both have in their history.
+    pub fn merge_base(&self, one: Oid, other: Oid) -> Result<Oid> {
+        self.git.call("merge-base").args([one, other]).oid()
+    }
+
     /// The first-parent history of `tip` that none of `known` holds, oldest first.
     pub fn commits_since(&self, known: &[Oid], tip: Oid) -> Result<Vec<Oid>> {
         let call = self.git.call("rev-list --first-parent --reverse --ignore-missing").args([tip]);

@@ -1,11 +1,23 @@
 //! Telling which new files are secrets.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
 use deepcode_secrets::is_secret_name;
 
 use crate::RepoPath;
 
 /// How much of a file is searched for a key.
 pub(crate) const SCANNED: usize = 256 << 10;
+
+/// Whether `file`, which the repository knows as `path`, holds secrets.
+pub(crate) fn is_secret_file(path: &RepoPath, file: &Path) -> bool {
+    let mut start = Vec::new();
+    // A file that cannot be read is reported when git tries to.
+    File::open(file).and_then(|it| it.take(SCANNED as u64).read_to_end(&mut start)).ok();
+    is_secret(path, &start)
+}
 
 /// Whether a file, of which `start` is the beginning, holds secrets.
 pub(crate) fn is_secret(path: &RepoPath, start: &[u8]) -> bool {

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use deepcode_config::plan::InputError;
+use deepcode_config::plan::{InputError, TaskName};
 use deepcode_config::settings::AgentName;
 use deepcode_mailbox::{RunId, StoreError};
 use deepcode_merge::Branch;
@@ -43,6 +43,24 @@ pub enum Error {
         names.join(" and ")
     )]
     WithheldVariables { names: Vec<String>, reader: String },
+    #[error("`{0}` cannot go with `{1}`")]
+    Exclusive(&'static str, &'static str),
+    #[error("the task `{task}` is to start in {dir}, but what it starts from has no such folder")]
+    NoFolder { task: TaskName, dir: String },
+    #[error(
+        "its need `{need}` conflicts with its other needs in {paths}; have one of them need the other"
+    )]
+    NeedsConflict { need: TaskName, paths: String },
+    #[error("`{0}` is already open elsewhere")]
+    AlreadyOpen(TaskName),
+    #[error("`{task}` has no conversation in Claude Code or Codex to continue")]
+    NoConversation { task: TaskName },
+    #[error("the work of `{task}` changes {paths}, which its agent would obey outside the sandbox")]
+    SteersAgent { task: TaskName, paths: String },
+    #[error("{0}")]
+    SetupFailed(String),
+    #[error("{0}")]
+    NotSavedWhole(String),
     #[error("this repository has no remote to push to")]
     NoRemote,
     #[error("a pull request needs the program `gh`, which is not on PATH")]
@@ -80,6 +98,15 @@ pub enum Error {
 }
 
 impl Error {
+    /// Refuses `setting` if any of the `others` is given.
+    pub(crate) fn unless_alone<const N: usize>(
+        setting: &'static str,
+        others: [(&'static str, bool); N],
+    ) -> Result<()> {
+        let given = others.into_iter().find(|(_, is_given)| *is_given);
+        given.map_or(Ok(()), |(other, _)| Err(Self::Exclusive(setting, other)))
+    }
+
     /// For `map_err`: "cannot `action` `path`: the cause".
     pub fn io(action: &'static str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, path: path.into(), cause }

@@ -54,9 +54,15 @@ impl Layout {
         self.run(&id.run).join(format!("salvaged/{}-{}.json", id.task.0, id.number))
     }
 
+    /// Like [`Self::receipt`], for the slot of a person whose `deepcode open` was killed.
+    pub fn receipt_by_hand(&self, id: &SessionId) -> PathBuf {
+        self.run(&id.run).join(format!("by-hand/{}.json", id.task.0))
+    }
+
     /// Not an event: a run is delivered after its coordinator has given the log up.
-    pub fn delivery(&self, run: &RunId) -> PathBuf {
-        self.run(run).join("delivery.json")
+    pub fn delivery(&self, run: &RunId, task: Option<TaskId>) -> PathBuf {
+        self.run(run)
+            .join(task.map_or("delivery.json".into(), |it| format!("deliveries/{}.json", it.0)))
     }
 }
 
@@ -83,6 +89,11 @@ impl SessionId {
     /// The prefix of its task's saved refs.
     pub fn refs(&self) -> RefName {
         RefName::saved(&[self.run.as_str(), self.thread_of.1.as_str()])
+    }
+
+    /// Whose the slot is that a person has for its task. The run's coordinator must not wait for that.
+    pub fn owner_by_hand(&self) -> String {
+        format!("{}-by-hand-{}", self.run, self.task.0)
     }
 
     /// Its task's name as refs spell it.

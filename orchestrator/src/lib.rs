@@ -25,7 +25,9 @@ pub mod planner;
 mod poll;
 mod receipt;
 pub mod session;
+mod start_point;
 mod tools;
+mod uncommitted;
 mod view;
 mod workspace;
 
@@ -41,13 +43,13 @@ pub use deepcode_worker::{
 
 pub use coordinator::Coordinator;
 pub use error::{AgentError, Error, Result};
-pub use executor::Asker;
+pub use executor::{Asker, OpenTask};
 pub use ipc::ParentLink;
 pub use layout::{data_dir, user_config};
 pub use view::{
     Censor, Change, CheckOutcome, CheckRun, History, Line, Look, RunView, SlotSpan, report,
 };
 pub use workspace::{
-    Cause, Comparison, Finding, Garbage, GcOptions, Handled, Health, Overview, Prepared, Spawned,
-    Sweep, Trial, Wait, Waited, Workspace, doctor,
+    Cause, Comparison, Finding, Garbage, GcOptions, Handled, Health, Left, Overview, Prepared,
+    Spawned, Sweep, Trial, Wait, Waited, Workspace, doctor,
 };

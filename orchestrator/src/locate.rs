@@ -10,7 +10,7 @@ use deepcode_mailbox::RunId;
 use deepcode_merge::{Commit, Oid, Repo};
 use deepcode_run::{Event, Phase, RunState, Task, TaskEvent};
 
-use crate::Result;
+use crate::{Result, uncommitted};
 
 pub(crate) const RUN_TRAILER: &str = "Deepcode-Run";
 pub(crate) const RESOLVED_TRAILER: &str = "Deepcode-Resolved";
@@ -49,8 +49,8 @@ pub(crate) struct Search {
 }
 
 impl Search {
-    fn landed(repo: &Repo, state: &RunState) -> Self {
-        let landed = state.tasks().iter().filter(|task| task.phase != Phase::Undone);
+    fn landed(repo: &Repo, state: &RunState, tasks: &[&Task]) -> Self {
+        let landed = tasks.iter().filter(|task| task.phase != Phase::Undone);
         let wanted = landed.filter_map(|task| {
             let (commit, label) = (task.landing.holder?, label(TASK_TRAILER, task));
             let change = own_changes(repo, &state.id, task).pop().unwrap_or(commit);
@@ -111,15 +111,27 @@ impl Search {
 /// The events that bring `state` up to date with what the user has done to the target: landed work
 /// that they rewrote or dropped, and held work that they brought over by hand.
 pub(crate) fn reconcile(repo: &Repo, state: &RunState) -> Result<Vec<Event>> {
+    let mut events = reconcile_history(repo, state)?;
+    for task in state.tasks().iter().filter(|task| task.phase != Phase::Undone) {
+        if let Some(branch) = &task.landing.branch
+            && let Some(tip) = repo.tip(&branch.name)?
+            && task.landing.holder.is_some_and(|holder| holder != tip)
+        {
+            events.extend(relocations(repo, state, &[task], tip)?);
+        }
+    }
+    if state.settings.branches.uncommitted {
+        events.extend(uncommitted::taken_back(repo, state)?);
+    }
+    Ok(events)
+}
+
+fn reconcile_history(repo: &Repo, state: &RunState) -> Result<Vec<Event>> {
     // A target that was deleted, as after a merged pull request, says nothing either way.
-    let tip = repo.tip(&state.spec.target)?.filter(|&tip| tip != state.onto || state.relocated);
+    let tip = uncommitted::target_tip(repo, &state.id, &state.spec)?;
+    let tip = tip.filter(|&tip| tip != state.onto || state.relocated);
     let Some(tip) = tip else { return Ok(Vec::new()) };
-    let relocated =
-        Search::landed(repo, state).moved(repo, tip)?.into_iter().map(|(task, found)| {
-            let (commit, shared) = (found.map(|it| it.commit), found.is_some_and(|it| it.shared));
-            Event::Task { task, event: TaskEvent::Relocated { commit, shared } }
-        });
-    let mut events: Vec<_> = relocated.collect();
+    let mut events = relocations(repo, state, &Vec::from_iter(state.tasks()), tip)?;
     if !state.holds_work() {
         return Ok(events);
     }
@@ -155,6 +167,16 @@ pub(crate) fn reconcile(repo: &Repo, state: &RunState) -> Result<Vec<Event>> {
     });
     events.extend(found);
     Ok(events)
+}
+
+/// The events for those of `tasks` whose landed commits are not themselves in `tip`.
+fn relocations(repo: &Repo, state: &RunState, tasks: &[&Task], tip: Oid) -> Result<Vec<Event>> {
+    let moved = Search::landed(repo, state, tasks).moved(repo, tip)?.into_iter();
+    let event = |(task, found): (_, Option<Holder>)| {
+        let (commit, shared) = (found.map(|it| it.commit), found.is_some_and(|it| it.shared));
+        Event::Task { task, event: TaskEvent::Relocated { commit, shared } }
+    };
+    Ok(moved.map(event).collect())
 }
 
 /// Whether any commit from `onto` to `tip` is not one that `run` made.

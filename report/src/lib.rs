@@ -13,6 +13,7 @@ pub mod summary;
 pub mod text;
 mod timeline;
 
+use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::{Error, RunView};
 
 use self::page::Page;
@@ -28,8 +29,10 @@ pub fn markdown(view: &RunView) -> Result<String, Error> {
 }
 
 /// Markdown without diffs: a pull request shows what landed, and must not publish what did not.
-pub fn for_pull_request(view: &RunView) -> Result<String, Error> {
+/// With a `task`, it is about that alone.
+pub fn for_pull_request(view: &RunView, task: Option<&TaskName>) -> Result<String, Error> {
     let mut page = Page::gather(view)?;
     (page.shows_diffs, page.report.delivery) = (false, None);
-    Ok(markdown::render(&page))
+    let own = page.report.tasks.iter().find(|it| Some(&it.name) == task);
+    Ok(own.map_or_else(|| markdown::render(&page), |task| markdown::render_task(&page, task)))
 }

@@ -51,6 +51,25 @@ pub fn render(page: &Page) -> String {
     out + "\n"
 }
 
+/// One task that has a pull request of its own, with links to those of its needs.
+pub fn render_task(page: &Page, task: &TaskReport) -> String {
+    let report = &page.report;
+    let needs = page.state.find(&task.name).map(|it| &it.spec.needs[..]).unwrap_or_default();
+    let needed = report.tasks.iter().filter(|other| needs.contains(&other.name));
+    let links: Vec<_> =
+        needed.filter_map(|it| it.delivery.as_ref()?.pull_request.clone()).collect();
+    let mut out = String::new();
+    if !links.is_empty() {
+        out += &format!("Merge this after {}.\n\n", links.join(" and "));
+    }
+    let check = report.check.as_ref().filter(|_| task.checked).map(|check| code(&page.line(check)));
+    let verdict = check.map_or("No check ran on it".into(), |check| format!("It passed {check}"));
+    let beneath = if links.is_empty() { "" } else { " and the work that it needs" };
+    let (run, base) = (code(report.run.as_str()), code(&report.base.short()));
+    out += &format!("From deepcode run {run}. {verdict}, alone on {base}{beneath}.\n\n");
+    out + entry(page, task, 16_000).trim_end() + "\n"
+}
+
 /// Adds `parts` until one would take `out` past `end`, and says how many fitted.
 fn fill(out: &mut String, end: usize, parts: impl IntoIterator<Item = String>) -> usize {
     let add = |part: &String| (out.len() + part.len() <= end).then(|| out.push_str(part)).is_some();

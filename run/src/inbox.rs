@@ -7,7 +7,7 @@ use crate::scheduler;
 use crate::state::{RunState, Task};
 
 /// All that can change for a running task from outside.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inbox {
     /// The messages that it has not taken in, oldest first.
     pub mail: Vec<Mail>,

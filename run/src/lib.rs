@@ -25,7 +25,7 @@ mod status;
 pub use budget::{Budget, Limit};
 pub use event::{
     Amendment, Ending, Event, Hold, Millis, Resolution, Resolver, RunEvent, RunSpec, SavedWork,
-    StopReason, TaskEvent, Toolset, TrustState,
+    StopReason, TaskBranch, TaskEvent, Toolset, TrustState, destination,
 };
 pub use findings::{
     AgentReview, BaseTests, FoundToken, ReviewVerdict, TestChange, TestEdit, TestFindings,
@@ -35,6 +35,7 @@ pub use inbox::Inbox;
 pub use rejection::{CheckFailure, Gate, Rejection, Rule};
 pub use state::{
     Bar, Brief, Capacity, Carried, Discarded, Evidence, Fact, Landing, Line, Mailbox, Merge, Offer,
-    Phase, Progress, Race, RunState, RunningCheck, SlotSession, Spending, Task, TaskId, Thread,
+    Phase, Progress, Race, RunState, RunningCheck, SlotSession, Spending, Stacked, Task, TaskId,
+    Thread,
 };
 pub use status::Status;

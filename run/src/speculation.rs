@@ -13,7 +13,9 @@ use crate::repairs;
 use crate::state::{Phase, Progress, RunState, Task, TaskId};
 
 pub(crate) fn is_on(state: &RunState) -> bool {
-    state.settings.checks.speculate && state.settings.checks.check.is_some()
+    state.settings.checks.speculate
+        && !state.settings.branches.pr_per_task
+        && state.settings.checks.check.is_some()
 }
 
 /// The tasks that wait only for verdicts on their needs, and could work meanwhile.

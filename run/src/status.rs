@@ -72,6 +72,7 @@ impl RunState {
             }
             Phase::Refused(_) => Status::Rejected,
             Phase::Ended(Ending::Unchanged) => Status::Unchanged,
+            Phase::Ended(Ending::Held { .. }) => Status::Held,
             Phase::Ended(Ending::Failed { .. }) => Status::Failed,
             Phase::Ended(Ending::Stopped { .. }) => Status::Stopped,
         }
@@ -82,7 +83,9 @@ impl RunState {
         let unmet = || {
             let needs = task.needs.iter().map(|&id| self.task(id));
             let statuses = needs.map(|need| (need, self.status(need, false)));
-            statuses.filter(|&(_, status)| !status.is_success() && status != Status::Held)
+            statuses.filter(|&(need, status)| {
+                !status.is_success() && !matches!(need.phase, Phase::Accepted(_))
+            })
         };
         match &task.phase {
             Phase::Blocked if unmet().next().is_none() => None,
@@ -106,7 +109,7 @@ impl RunState {
             Phase::Accepted(_) if task.landing.undoing => {
                 Some(format!("its undo is held: {}", self.why_held(task)?))
             }
-            Phase::Accepted(_) => self.why_held(task),
+            Phase::Accepted(_) | Phase::Ended(Ending::Held { .. }) => self.why_held(task),
             Phase::Landed | Phase::Undone => task.landing.remark.clone(),
             Phase::Refused(fault) => Some(fault.to_string()),
             Phase::Ended(_) if task.review.duplicate => {
@@ -128,12 +131,15 @@ impl RunState {
     }
 
     fn why_held(&self, task: &Task) -> Option<String> {
-        let target = &self.spec.target;
-        Some(match self.hold.as_ref()? {
+        let target = self.spec.destination();
+        Some(match task.own_hold().or(self.hold.as_ref())? {
             Hold::Red { .. } if self.red_base.is_some() => {
                 "the check failed before this run, and still fails".into()
             }
             Hold::Red { failure } => format!("{failure} on this work merged with {target}"),
+            Hold::Diverged { conflicts } if self.settings.branches.uncommitted => {
+                format!("it conflicts with your edits to {}", list(conflicts))
+            }
             Hold::Diverged { conflicts } => {
                 format!("it conflicts with what is now on {target}, in {}", list(conflicts))
             }

@@ -1,5 +1,7 @@
 //! `--review`, `--push` and `--pr`, against a bare repository on this disk.
 
+mod github;
+mod per_task;
 mod real_gh;
 
 use std::fs;

@@ -27,7 +27,7 @@ fn text(value: &Value) -> &str {
 }
 
 #[test]
-fn it_serves_seven_tools_even_outside_a_repository() {
+fn it_serves_its_tools_even_outside_a_repository() {
     let world = World::empty();
     let mut client = connect(&world, &[]);
     assert_eq!(client.greeting["serverInfo"]["name"], "deepcode");
@@ -35,7 +35,8 @@ fn it_serves_seven_tools_even_outside_a_repository() {
     let listed = client.request("tools/list", json!({}));
     let tools = listed["result"]["tools"].as_array().unwrap();
     let names: Vec<_> = tools.iter().map(|tool| text(&tool["name"])).collect();
-    let all = "spawn_agent wait_agent send_message interrupt_agent list_agents get_result get_diff";
+    let all = "spawn_agent wait_agent send_message interrupt_agent list_agents get_result get_diff \
+        land_task drop_task";
     assert_eq!(names.join(" "), all);
 
     client.assert_refused("spawn_agent", task("a", "true"), "git repository");
@@ -243,4 +244,62 @@ fn a_task_cannot_drive_the_swarm_that_it_is_in() {
     );
     let ran = world.swarm(json!([task("a", &script)])).ends("a=unchanged");
     assert!(ran.field("a", "answer").contains("a task cannot start"), "{ran}");
+}
+
+#[test]
+fn a_controller_hands_over_its_edits_and_decides_on_its_own_held_work() {
+    let world = World::new();
+    let mut client = connect(&world, &[]);
+    world.sh("echo draft >notes");
+    for name in ["a", "b"] {
+        world.sh("rm -f $SIGNALS/*paused; echo draft >notes");
+        let command = format!("pause; cp notes {name}; echo {name} >notes");
+        let spawned = client
+            .call("spawn_agent", json!({"name": name, "command": command, "uncommitted": true}));
+        assert_eq!(spawned["warning"], Value::Null);
+        world.await_signals("paused", 1);
+        world.sh("echo mine >notes; signal unpaused");
+        assert!(text(&wait(&mut client, &[name])["tasks"][0]["next"]).contains("land_task"));
+    }
+    assert_eq!(states(&client.call("land_task", json!({"name": "a"}))), "a=held");
+    world.sh("echo draft >notes");
+    assert_eq!(states(&client.call("land_task", json!({"name": "a"}))), "a=landed");
+    assert_eq!(states(&client.call("drop_task", json!({"name": "b"}))), "b=stopped");
+    assert_eq!(world.sh("cat a notes; test ! -e b; git log --oneline | wc -l"), "draft\na\n1");
+    client.close();
+}
+
+#[test]
+fn a_controller_cannot_decide_what_is_held_for_a_person() {
+    let world = World::new();
+    let mut client = connect(&world, &[]);
+    client.call("spawn_agent", task("hook", "touch .envrc"));
+    client.call("spawn_agent", json!({"name": "next", "command": "touch next", "needs": "hook"}));
+    assert_eq!(states(&wait(&mut client, &["hook", "next"])), "hook=held next=held");
+    world.sh("echo mine >README");
+    world.swarm(json!([task("users", "echo theirs >README")])).exits(3);
+    for tool in ["land_task", "drop_task"] {
+        for name in ["hook", "next"] {
+            client.assert_refused(
+                tool,
+                json!({"name": name}),
+                "`hook` waits for the user's approval",
+            );
+        }
+        client.assert_refused(tool, json!({"name": "users"}), "not spawned by a controller");
+    }
+
+    // Landing its other work approves nothing.
+    world.sh("git checkout README");
+    client.call(
+        "spawn_agent",
+        json!({"name": "own", "command": "pause; echo own >README", "needs": []}),
+    );
+    world.await_signals("paused", 1);
+    world.sh("echo mine >README; signal unpaused");
+    assert!(states(&wait(&mut client, &["own"])).contains("own=held"));
+    world.sh("git checkout README");
+    assert!(states(&client.call("land_task", json!({"name": "own"}))).contains("own=landed"));
+    assert_eq!(world.landed("main"), ["own"]);
+    client.close();
 }

@@ -18,8 +18,10 @@ pub struct ExecEnv {
     pub supervisor: PathBuf,
     /// Identifies the repository to [`enclosing_scopes`](crate::enclosing_scopes).
     pub scope: PathBuf,
-    /// The working directory, writable in `workspace-write`.
+    /// The root of the work, writable in `workspace-write`.
     pub dir: PathBuf,
+    /// Where programs start, relative to `dir`.
+    pub subfolder: Option<PathBuf>,
     /// The private `TMPDIR`. It must exist, and is writable in every mode.
     pub tmp: PathBuf,
     /// Takes what is written to the home folder. `None`: a folder in `tmp`.
@@ -83,6 +85,11 @@ impl ExecEnv {
         }
     }
 
+    /// The working directory.
+    pub fn cwd(&self) -> PathBuf {
+        self.subfolder.as_ref().map_or(self.dir.clone(), |subfolder| self.dir.join(subfolder))
+    }
+
     /// The same sandbox with another layer, so that an agent cannot change what its hooks run.
     pub fn for_hooks(&self) -> Self {
         Self { layer: Some(self.layer().join(FOR_HOOKS)), ..self.clone() }
@@ -107,7 +114,7 @@ impl ExecEnv {
     /// Java announces its options' variable on stderr, so only its projects get that.
     pub(crate) fn uses_java(&self) -> bool {
         let files = ["pom.xml", "gradlew", "build.gradle", "build.gradle.kts", "build.sbt"];
-        files.iter().any(|name| self.dir.join(name).exists())
+        files.iter().any(|name| self.dir.join(name).exists() || self.cwd().join(name).exists())
     }
 
     /// A variable as it is before filtering: from `env`, else from `inherited`.

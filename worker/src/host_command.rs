@@ -27,6 +27,16 @@ pub struct HostCommand<'a> {
 impl HostCommand<'_> {
     /// What `program` printed, or a phrase that says how it failed.
     pub fn run(&self, program: Program, input: &[u8]) -> Result<Vec<u8>, String> {
+        let (printed, failure) = self.try_run(program, input)?;
+        failure.map_or(Ok(printed), Err)
+    }
+
+    /// Like [`Self::run`], with what it printed even if it failed.
+    pub fn try_run(
+        &self,
+        program: Program,
+        input: &[u8],
+    ) -> Result<(Vec<u8>, Option<String>), String> {
         let cannot = |error: &dyn std::error::Error| format!("failed: {error}");
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| cannot(&error))?;
@@ -41,12 +51,13 @@ impl HostCommand<'_> {
         let (captured, _) = runtime.block_on(stop.after(self.timeout, capture));
         let captured = captured.map_err(|error| cannot(&error))?;
         let how = match captured.ended {
-            Ended::Exited(exit) if exit.success() => return Ok(captured.stdout),
+            Ended::Exited(exit) if exit.success() => return Ok((captured.stdout, None)),
             Ended::Exited(exit) => format!("failed with {exit}"),
             Ended::Stopped if self.stop.is_requested() => "was stopped".into(),
             Ended::Stopped => format!("timed out after {}", format_duration(self.timeout)),
         };
         let said = tail(captured.stderr.trim(), STDERR_TAIL);
-        Err(if said.is_empty() { how } else { format!("{how}: {said}") })
+        let failure = if said.is_empty() { how } else { format!("{how}: {said}") };
+        Ok((captured.stdout, Some(failure)))
     }
 }

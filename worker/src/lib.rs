@@ -16,8 +16,8 @@ mod supervisor;
 
 pub use backend::{
     Acp, Activity, Backend, BoxFuture, Capabilities, Claude, Codex, CommandBackend, Conversation,
-    Guard, GuardPlaces, Health, HomeError, Inbox, Mail, MailId, McpServer, Template, Turn, TurnEnd,
-    TurnEvent, Usage,
+    Guard, GuardPlaces, Health, HomeError, Inbox, Interactive, Mail, MailId, McpServer, Template,
+    Turn, TurnEnd, TurnEvent, Usage,
 };
 pub use deepcode_types::{Denial, Host, NetworkMode};
 pub use exec_env::{ExecEnv, IsTracked};

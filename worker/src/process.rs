@@ -118,7 +118,7 @@ impl ExecEnv {
             ordered: None,
             outcome: None,
             policy: policy.map(Arc::new),
-            dir: self.dir.clone(),
+            dir: self.cwd(),
             denials: self.denials.clone(),
             meter: self.meter.clone(),
             gateway: None,
@@ -158,7 +158,7 @@ fn prepare(
     env: &ExecEnv,
     mut program: Program,
 ) -> Result<(Launch, Option<TempPath>), ProcessError> {
-    for path in [&env.dir, &env.tmp] {
+    for path in [&env.cwd(), &env.tmp] {
         std::fs::metadata(path)
             .map_err(|cause| ProcessError::Folder { path: path.clone(), cause })?;
     }
@@ -174,8 +174,11 @@ fn prepare(
     variables.0.extend(program.configured_env);
     let local = program.hosts.iter().chain(env.network.listed()).filter(|host| host.is_local());
     let open_ports = local.filter_map(|host| host.port()).unique().collect();
-    let (dir, uses_java) = (env.dir.clone(), env.uses_java());
-    Ok((Launch { dir, argv: program.argv, env: variables, policy, open_ports, uses_java }, script))
+    let (dir, cwd, uses_java) = (env.dir.clone(), env.cwd(), env.uses_java());
+    Ok((
+        Launch { dir, cwd, argv: program.argv, env: variables, policy, open_ports, uses_java },
+        script,
+    ))
 }
 
 impl Process {

@@ -54,11 +54,17 @@ impl Invocation {
         task.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
         let mut task = plan::task_from_json(task).map_err(Error::from)?;
         task.timeout = flags.timeout.take();
+        task.dir = plan::typed_in(self.workspace.repo().prefix());
         let spawned = self.workspace.spawn(task, flags)?;
         if !spawned.unseen_edits.is_empty() {
             let files = spawned.unseen_edits.iter().take(5).map(line).join(", ");
             let more = if spawned.unseen_edits.len() > 5 { ", …" } else { "" };
-            tell(format!("The task will not see your uncommitted edits: {files}{more}"));
+            tell(match spawned.is_uncommitted {
+                true => format!("Left out, as secret, too large or not for git: {files}{more}"),
+                false => format!(
+                    "The task will not see your uncommitted edits: {files}{more}. `--uncommitted` gives it those."
+                ),
+            });
         }
         let Spawned { run, task, unseen_edits, .. } = &spawned;
         let (name, word) = (&task.name, quoted(&task.name));
@@ -81,7 +87,10 @@ impl Invocation {
 
     pub(super) fn wait(&self, wait: &Wait) -> Outcome {
         let stop = signals::catch()?;
-        let waited = self.workspace.wait(wait, &stop)?;
+        let mut waited = self.workspace.wait(wait, &stop)?;
+        if !waited.timed_out {
+            waited.report = self.delivered(waited.report)?;
+        }
         if self.json {
             print_json(&waited);
         } else {

@@ -1,14 +1,20 @@
 //! `deepcode deliver`, and delivering at the end of a run that asked for it.
 
+use std::time::{Duration, Instant};
+
 use clap::Args;
-use deepcode_orchestrator::report::{Reach, Report, RunStatus};
-use deepcode_orchestrator::settings::Layer;
+use deepcode_orchestrator::delivery::{Follower, News};
+use deepcode_orchestrator::report::{Outcome as RunOutcome, Reach, Report, RunStatus};
+use deepcode_orchestrator::settings::{Layer, parse_duration};
 use deepcode_orchestrator::{RunId, Stop};
 use deepcode_report::for_pull_request;
 use deepcode_report::summary::delivery_notes;
+use deepcode_report::text::{count, line};
 
 use super::{Invocation, Outcome};
+use crate::args::age;
 use crate::failure::{Exit, Failure};
+use crate::follow::follow;
 use crate::output::{print_either, tell};
 use crate::signals;
 
@@ -21,47 +27,121 @@ pub struct DeliveryFlags {
     /// Push, and open a pull request with `gh`; without --into, work lands on a new branch
     #[arg(long)]
     pr: bool,
+    /// One branch and one pull request for each task, checked alone and stacked on its needs
+    #[arg(long)]
+    pr_per_task: bool,
 }
 
 impl DeliveryFlags {
     pub fn over(self, flags: Layer) -> Layer {
-        Layer { push: self.push.then_some(true), pr: self.pr.then_some(true), ..flags }
+        let [push, pr, pr_per_task] =
+            [self.push, self.pr, self.pr_per_task].map(|it| it.then_some(true));
+        Layer { push, pr, pr_per_task, ..flags }
     }
 }
 
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  deepcode deliver         # try again what the newest run was asked to do
-  deepcode deliver --pr    # open a pull request for a run that was not asked to")]
+  deepcode deliver           # try again what the newest run was asked to do
+  deepcode deliver --pr      # open a pull request for a run that was not asked to
+  deepcode deliver --follow  # have failed CI runs and review comments fixed")]
 pub struct Deliver {
     /// [default: the newest run]
     run: Option<String>,
+    /// Until its pull requests are closed, send CI failures and review comments back to the agents
+    #[arg(long)]
+    follow: bool,
+    /// How often to look at them
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_duration, requires = "follow")]
+    every: Duration,
+    /// Stop following after this long; with 0, after one look
+    #[arg(long, value_name = "TIME", value_parser = age, requires = "follow")]
+    timeout: Option<Duration>,
     #[command(flatten)]
     flags: DeliveryFlags,
 }
 
 impl Invocation {
-    pub(super) fn deliver(&self, Deliver { run, flags }: Deliver) -> Outcome {
-        let (run, _) = self.workspace.find(run.as_deref())?;
-        let reach = Reach::of(flags.push, flags.pr);
-        let delivery = self.workspace.deliver(&run, reach, &for_pull_request, &Stop::new())?;
+    pub(super) fn deliver(&self, args: Deliver) -> Outcome {
+        let ((run, _), flags) = (self.workspace.find(args.run.as_deref())?, args.flags);
+        if flags.pr_per_task && !self.workspace.view(&run)?.state().settings.branches.pr_per_task {
+            let cause = format!("the tasks of run {run} were merged and checked together");
+            return Err(
+                Failure::usage(cause).hint("use `--pr`, or start a run with `--pr-per-task`")
+            );
+        }
+        let (reach, stop) =
+            (Reach::of(flags.push, flags.pr || flags.pr_per_task), signals::catch()?);
+        let deliveries = self.workspace.deliver(&run, reach, &for_pull_request, &stop)?;
+        let is_out = deliveries.iter().all(|delivery| delivery.error.is_none());
+        let mut exit = if is_out { Exit::Success } else { Exit::Incomplete };
+        if args.follow && (is_out || deliveries.iter().any(|it| it.pull_request.is_some())) {
+            exit = self.follow_pull_requests(&run, &args, &stop)?;
+        }
         let report = self.workspace.view(&run)?.report()?;
         print_either(self.json, &report, delivery_notes(&report).join("\n"));
-        Ok(if delivery.error.is_none() { Exit::Success } else { Exit::Incomplete })
+        Ok(exit)
+    }
+
+    fn follow_pull_requests(&self, run: &RunId, args: &Deliver, stop: &Stop) -> Outcome {
+        let (mut follower, started) = (Follower::new(&self.workspace, run, stop), Instant::now());
+        let (mut is_first, mut has_revised) = (true, false);
+        let is_stuck = loop {
+            let look = follower.look()?;
+            if std::mem::take(&mut is_first)
+                && !look.is_over
+                && args.timeout != Some(Duration::ZERO)
+            {
+                tell(format!(
+                    "Following the pull requests of run {run} until they are closed. Ctrl-C stops that."
+                ));
+            }
+            look.news.iter().for_each(|news| tell(line(describe(news))));
+            if let Some(request) = &look.request {
+                let handled = self.workspace.request(run, request)?;
+                let followed = follow(&self.workspace, run, handled, |_| false)?;
+                if !followed.interrupted {
+                    self.workspace.deliver(run, None, &for_pull_request, stop)?;
+                }
+                tell(deepcode_report::summary::render(&self.workspace.view(run)?.report()?, false));
+                has_revised = true;
+            }
+            let gap = follower.gap(args.every);
+            let left = args.timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
+            if look.is_over || left.is_some_and(|left| left < gap) || !follower.sleep(gap) {
+                break look.is_stuck || look.is_partial;
+            }
+        };
+        let report = self.workspace.view(run)?.report()?;
+        let mut deliveries =
+            report.tasks.iter().filter_map(|it| it.delivery.as_ref()).chain(&report.delivery);
+        // Tasks that never landed have no part in this.
+        let fixes = report.tasks.iter().filter(|task| has_revised && task.commit.is_some());
+        Ok(match fixes.map(|task| task.outcome()).max().unwrap_or(RunOutcome::Success) {
+            _ if stop.is_requested() => Exit::Interrupted,
+            _ if deliveries.any(|delivery| delivery.error.is_some()) => Exit::Incomplete,
+            RunOutcome::Success if is_stuck => Exit::Incomplete,
+            outcome => outcome.into(),
+        })
     }
 
     /// `report`, after the delivery that its run was asked to make.
-    pub(super) fn delivered(&self, report: Report) -> Result<Report, Failure> {
+    pub(super) fn delivered(&self, mut report: Report) -> Result<Report, Failure> {
         let view = self.workspace.view(&report.run)?;
-        let settings = &view.state().spec.settings;
         // A parent that is still at work delivers when it is done.
-        if report.state == RunStatus::Running || !(settings.branches.push || settings.branches.pr) {
+        if report.state == RunStatus::Running
+            || Reach::asked_by(&view.state().spec.settings).is_none()
+        {
             return Ok(report);
         }
-        let stop = signals::catch()?;
-        self.deliver_if_asked(&report.run, &stop)?;
-        Ok(Report { delivery: view.report()?.delivery, ..report })
+        self.deliver_if_asked(&report.run, &signals::catch()?)?;
+        let now = view.report()?;
+        for task in report.tasks.iter_mut().filter(|task| task.run == now.run) {
+            task.delivery =
+                now.tasks.iter().find(|it| it.name == task.name).and_then(|it| it.delivery.clone());
+        }
+        Ok(Report { delivery: now.delivery, ..report })
     }
 
     pub(super) fn deliver_if_asked(&self, run: &RunId, stop: &Stop) -> Result<(), Failure> {
@@ -69,5 +149,35 @@ impl Invocation {
             tell("The run has ended, but its work could not be delivered.");
             Failure::undelivered(run, error)
         })
+    }
+}
+
+fn describe(news: &News) -> String {
+    match news {
+        News::Merged { url } => format!("{url} is merged."),
+        News::Closed { url } => format!("{url} is closed."),
+        News::Passed { url, commit } => format!("{url}: CI has passed on {}.", commit.short()),
+        News::Ignored { url, author } => {
+            format!(
+                "{url}: {author} is not known to have write access, so their comments go to no agent."
+            )
+        }
+        News::Sent { url, task, sources } => {
+            let failures = sources.iter().filter(|source| source.starts_with("ci ")).count();
+            let parts =
+                [(failures, "CI failure"), (sources.len() - failures, "comment")].into_iter();
+            let parts: Vec<_> =
+                parts.filter(|(n, _)| *n > 0).map(|(n, noun)| count(n, noun)).collect();
+            format!("{url}: sending {} to {task}.", parts.join(" and "))
+        }
+        News::Unanswered { url, task, cause } => {
+            format!(
+                "{url} has feedback that cannot go to {task}, as {cause}. `deepcode open {task}` lets you fix it."
+            )
+        }
+        News::Rewritten { url } => {
+            format!("{url}: its branch was rewritten, so it is no longer followed.")
+        }
+        News::Trouble { cause } => format!("Could not read a pull request: {cause}"),
     }
 }

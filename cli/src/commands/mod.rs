@@ -12,6 +12,7 @@ pub mod init;
 mod inspect;
 mod logs;
 pub mod native;
+pub mod open;
 pub mod report;
 mod request;
 mod schedule;
@@ -84,6 +85,7 @@ pub fn run(Cli { dir, json, command }: Cli, matches: &ArgMatches) -> Outcome {
         Command::Resume { run, overrides } => {
             open()?.go_on(run.as_deref(), Request::Resume { amendment: overrides.into() })
         }
+        Command::Open(args) => open()?.open_task(args),
         Command::Retry(args) => open()?.retry(args),
         Command::Stop { what } => open()?.stop(what.as_deref()),
         Command::Undo { what, check, no_verify } => {

@@ -133,7 +133,7 @@ fn describe(task: &Task, state: &RunState) -> serde_json::Value {
 fn opening(prepared: &Prepared) -> String {
     let state = prepared.state();
     let (spec, settings) = (&state.spec, &state.settings);
-    let target = if spec.detached { "a new run branch".into() } else { line(&spec.target) };
+    let target = if spec.detached { "a new run branch".into() } else { line(spec.destination()) };
     let check = match &settings.checks.check {
         Some(check) if spec.has_default_check => {
             format!("checked with the project's tests, `{}`", line(check.replace('\n', " ")))
@@ -149,7 +149,7 @@ fn opening(prepared: &Prepared) -> String {
     text.extend(state.left_out().map(|note| format!("\n{}", line(note))));
     if spec.local_edits {
         text.push_str(&format!(
-            "\nTasks start from commit {} and do not see your uncommitted edits.",
+            "\nTasks start from commit {} and do not see your uncommitted edits; `--uncommitted` gives them those.",
             spec.base.short()
         ));
     }

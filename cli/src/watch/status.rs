@@ -29,7 +29,7 @@ pub fn heading(board: &Board) -> Line<'static> {
         false if state.tasks().iter().any(Task::is_resumable) => "stopped".yellow(),
         false => "finished".into(),
     };
-    let target = line(&state.spec.target);
+    let target = line(state.spec.destination());
     Line::from(vec![" deepcode ".bold(), word.bold(), format!("  {} → {target}", state.id).into()])
 }
 

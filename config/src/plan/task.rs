@@ -84,6 +84,9 @@ pub struct TaskSpec {
     /// The conversation that the built-in agent starts from. No plan can name one.
     #[serde(default)]
     pub seed: Option<deepcode_types::Seed>,
+    /// A controller spawned it, and so may land or drop it. No plan can say so.
+    #[serde(default)]
+    pub by_controller: bool,
 }
 
 fn isolated() -> bool {
@@ -118,6 +121,7 @@ impl TaskSpec {
             race: Vec::new(),
             claims: Vec::new(),
             seed: None,
+            by_controller: false,
         }
     }
 

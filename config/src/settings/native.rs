@@ -10,7 +10,7 @@ use super::read;
 use crate::document::{Fault, Node};
 
 /// The built-in agent's tools that no preset chooses: a controller's, a task's and its loop's.
-pub const TOOLS: [&str; 12] = [
+pub const TOOLS: [&str; 14] = [
     "spawn_agent",
     "wait_agent",
     "send_message",
@@ -18,6 +18,8 @@ pub const TOOLS: [&str; 12] = [
     "list_agents",
     "get_result",
     "get_diff",
+    "land_task",
+    "drop_task",
     "report_progress",
     "ask_parent",
     "get_goal",

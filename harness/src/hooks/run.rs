@@ -46,7 +46,7 @@ pub(super) async fn fire(
 ) -> HookOutput {
     let Some(event) = hooks.first().map(|hook| hook.event) else { return HookOutput::default() };
     input["hook_event_name"] = event.to_string().into();
-    input["cwd"] = env.dir.to_string_lossy().into();
+    input["cwd"] = env.cwd().to_string_lossy().into();
     input["transcript_path"] = session.transcript.to_string_lossy().into();
     let input = format!("{input}\n");
 

@@ -73,6 +73,7 @@ impl From<FileError> for String {
 #[derive(Clone)]
 pub struct Files {
     dir: PathBuf,
+    cwd: PathBuf,
     home: Option<PathBuf>,
     logins: Vec<PathBuf>,
     access: Access,
@@ -84,18 +85,24 @@ impl Files {
         let home = env.var("HOME").map(PathBuf::from).or_else(std::env::home_dir).map(real);
         let logins = home.iter().flat_map(|home| sensitive::logins(home)).map(real).collect();
         let access = env.access().map_err(|error| error.to_string())?;
-        Ok(Self { dir: real(env.dir.clone()), home, logins, access })
+        Ok(Self { dir: real(env.dir.clone()), cwd: real(env.cwd()), home, logins, access })
     }
 
+    /// The root of the work.
     pub fn dir(&self) -> &Path {
         &self.dir
+    }
+
+    /// What relative paths start from.
+    pub fn cwd(&self) -> &Path {
+        &self.cwd
     }
 
     /// The real path that `name` means, which need not exist.
     pub fn locate(&self, name: &str) -> Result<PathBuf, FileError> {
         let written = match Path::new(name).strip_prefix("~") {
             Ok(rest) => self.access.home().join(rest),
-            Err(_) => self.dir.join(name),
+            Err(_) => self.cwd.join(name),
         };
         // What the sandbox hides is named, rather than said not to exist.
         let outside = self.access.outside(&written);
@@ -122,7 +129,7 @@ impl Files {
 
     /// A real path as the model knows it: relative, where it is beneath the working folder.
     pub fn show<'a>(&self, real: &'a Path) -> &'a Path {
-        let rest = real.strip_prefix(&self.dir).ok();
+        let rest = real.strip_prefix(&self.cwd).ok();
         rest.filter(|rest| !rest.as_os_str().is_empty()).unwrap_or(real)
     }
 

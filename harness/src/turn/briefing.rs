@@ -2,6 +2,8 @@
 //!
 //! They follow the system prompt as messages, so a change costs no cached prefix.
 
+use std::path::Path;
+
 use deepcode_text::clip;
 use deepcode_worker::SandboxMode;
 
@@ -31,18 +33,29 @@ fn environment(turn: &TurnContext) -> String {
         Mode::FullAuto => "calls run without approval, unless a rule says otherwise",
     };
     let (dir, system, today) =
-        (turn.files.dir().display(), std::env::consts::OS, jiff::ZonedDateTime::now().date());
+        (turn.files.cwd().display(), std::env::consts::OS, jiff::ZonedDateTime::now().date());
     format!(
         "Working folder: {dir}\nSystem: {system}\nDate: {today}\nSandbox: {sandbox}\n\
          Permissions: {mode}"
     )
 }
 
+/// Those of the root come first, and those of the working folder last.
 fn instructions(turn: &TurnContext) -> Option<String> {
+    let (root, cwd) = (turn.files.dir(), turn.files.cwd());
+    let folders = cwd.ancestors().filter_map(|folder| folder.strip_prefix(root).ok());
+    let mut parts: Vec<_> = folders.filter_map(|folder| instructions_in(turn, folder)).collect();
+    parts.reverse();
+    let room = LONGEST_INSTRUCTIONS.min(turn.window() as usize).checked_div(parts.len())?;
+    Some(Vec::from_iter(parts.iter().map(|part| clip(part, room))).join("\n\n"))
+}
+
+/// `folder` is relative to the root.
+fn instructions_in(turn: &TurnContext, folder: &Path) -> Option<String> {
     let files = &turn.files;
     // A repository must not get a file from elsewhere sent to the provider by linking to it.
     let read = |name: &str| {
-        let real = files.locate(name).ok();
+        let real = files.locate(&files.dir().join(folder).join(name).to_string_lossy()).ok();
         let real = real.filter(|real| real.starts_with(files.dir()) && !turn.hides(real))?;
         let content = files.read(&real).ok()?;
         let text = String::from_utf8_lossy(&content);
@@ -54,6 +67,9 @@ fn instructions(turn: &TurnContext) -> Option<String> {
     let imports = text.lines().filter_map(|line| line.trim().strip_prefix('@')).take(16);
     let imported: String =
         imports.filter_map(|name| Some(format!("\n\nFrom {name}:\n\n{}", read(name)?))).collect();
-    let whole = format!("The project's instructions for agents, from {name}:\n\n{text}{imported}");
-    Some(clip(&whole, LONGEST_INSTRUCTIONS.min(turn.window() as usize)))
+    let file = folder.join(name);
+    Some(format!(
+        "The project's instructions for agents, from {}:\n\n{text}{imported}",
+        file.display()
+    ))
 }

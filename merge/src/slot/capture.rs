@@ -1,8 +1,7 @@
 //! Turning a slot's files into a tree, once nothing is running in it.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -232,14 +231,11 @@ pub(super) fn is_withheld(area: &Area, inspector: &dyn Inspector, path: &RepoPat
     if !area.in_use {
         disk::open_up(&file, &found);
     }
-    let mut start = Vec::new();
-    // A file that cannot be read is reported when git tries to.
-    File::open(file).and_then(|it| it.take(secrets::SCANNED as u64).read_to_end(&mut start)).ok();
-    secrets::is_secret(path, &start) && !inspector.allows_secret(path)
+    secrets::is_secret_file(path, &file) && !inspector.allows_secret(path)
 }
 
 /// Adds `paths` to the index of `git`. One that git refuses goes to `unsaved`, and blocks no other.
-pub(super) fn add(git: &Git, paths: &[RepoPath], unsaved: &mut Vec<Unsaved>) -> Result<()> {
+pub(crate) fn add(git: &Git, paths: &[RepoPath], unsaved: &mut Vec<Unsaved>) -> Result<()> {
     if paths.is_empty() {
         return Ok(());
     }

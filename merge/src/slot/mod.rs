@@ -31,6 +31,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 pub use capture::Unsaved;
+pub(crate) use capture::add as add_files;
 pub use manifest::SlotOwner;
 pub use pool::{Listed, Pool, PoolOptions};
 pub use reader::{SlotReader, SlotScan};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::area::Area;
 use super::capture::{add, is_withheld, new_files};
-use super::manifest::{Given, Manifest};
+use super::manifest::{Given, Manifest, SlotOwner};
 use super::pool::home_of;
 use super::private::{FileStamp, stamp};
 use super::registration::worktree_of;
@@ -52,15 +52,28 @@ impl Slot<'_> {
     }
 }
 
+impl Repo {
+    /// The work trees of the slots that hold work which is not saved yet, with whose that is.
+    pub fn occupied_slots(&self) -> Vec<(SlotOwner, PathBuf)> {
+        self.manifests().filter_map(|(_, dir, manifest)| Some((manifest.owner?, dir))).collect()
+    }
+
+    /// Each slot's registered folder, work tree and manifest.
+    fn manifests(&self) -> impl Iterator<Item = (PathBuf, PathBuf, Manifest)> {
+        self.registered_dirs().filter_map(|registered| {
+            let dir = worktree_of(&registered)?;
+            let manifest = Manifest::read(&home_of(&dir)).ok()??;
+            (manifest.repository == self.common_dir).then_some((registered, dir, manifest))
+        })
+    }
+}
+
 impl SlotReader {
     /// Looks into the slot whose work will be saved as `saved`, if there is one. It takes no lease,
     /// so what it shows is that task's only if the slot can still be found afterwards.
     pub fn of_owner(repo: &Repo, saved: &RefName) -> Option<Self> {
-        repo.registered_dirs().find_map(|registered| {
-            let dir = worktree_of(&registered)?;
-            let manifest = Manifest::read(&home_of(&dir)).ok()??;
-            let is_meant = manifest.repository == repo.common_dir
-                && manifest.owner.is_some_and(|owner| owner.saved == *saved);
+        repo.manifests().find_map(|(registered, dir, manifest)| {
+            let is_meant = manifest.owner.is_some_and(|owner| owner.saved == *saved);
             let given = manifest.given.filter(|_| is_meant)?;
             Some(Self { dir, registered, sparse: manifest.sparsity.is_some(), given })
         })

@@ -48,7 +48,8 @@ impl Context {
         let about =
             if is_base { "the base".into() } else { format!("the merge of {}", list(&tasks)) };
         let commands = Vec::from_iter(settings.checks.check.clone().map(|it| (Gate::RunCheck, it)));
-        let spec = CheckSpec { commit, tree, about, target_tip, commands, settings };
+        let spec =
+            CheckSpec { commit, tree, about, target_tip, commands, task_dir: None, settings };
         let failure = match self.executor.check(spec, &sink, stop)? {
             Ok(Verdict::Passed) => None,
             Ok(Verdict::Failed(failure)) => Some(failure),

@@ -4,8 +4,9 @@ use deepcode_merge::{Advance, Error as GitError, Oid, Replay};
 use deepcode_run::{Fact, Hold, RunState, Task, merge_queue};
 
 use super::Context;
-use crate::Result;
 use crate::locate::reconcile;
+use crate::start_point::{Stack, on_target};
+use crate::{Result, uncommitted};
 
 impl Context {
     /// Replays what has not landed onto whatever the target has become, and says where that is.
@@ -47,7 +48,10 @@ impl Context {
             if is_ours && !self.are_whole(&commits)? {
                 return Err(GitError::Object { id: last, cause: "git has pruned it".into() }.into());
             }
-            let signed = match self.repo.sign(onto, last) {
+            let spec = self.journal.read(|state| state.spec.clone());
+            let files = uncommitted::target(&self.repo, &self.run, &spec);
+            let signed = if files.is_some() { Ok(Vec::new()) } else { self.repo.sign(onto, last) };
+            let signed = match signed {
                 Err(error @ GitError::Signing(_)) => return Ok(Fact::Blocked(error.to_string())),
                 signed => signed?,
             };
@@ -60,10 +64,18 @@ impl Context {
                 last = new;
             }
             self.journal.confirm_lease()?;
-            match self.repo.advance(&self.target, from, last, true)? {
-                Advance::Moved => {}
-                Advance::Raced => return Ok(Fact::Raced),
-                Advance::Blocked(obstacle) => return Ok(Fact::Blocked(obstacle.to_string())),
+            let outcome = match files {
+                Some(_) if spec.checkout.as_deref() != self.repo.checkout() => {
+                    return Ok(Fact::Blocked("the checkout that the run began in is gone".into()));
+                }
+                Some(files) => files.advance(onto, last)?,
+                None => Ok(self.repo.advance(&self.target, from, last, true)?),
+            };
+            match outcome {
+                Ok(Advance::Moved) => {}
+                Ok(Advance::Raced) => return Ok(Fact::Raced),
+                Ok(Advance::Blocked(obstacle)) => return Ok(Fact::Blocked(obstacle.to_string())),
+                Err(conflicts) => return Ok(Fact::CaughtUp(Err(Hold::Diverged { conflicts }))),
             }
         }
         let tree = self.repo.tree_of(last)?;
@@ -73,25 +85,20 @@ impl Context {
 
     /// Where the target is now. What is built on that must not outlast it in a power cut.
     pub(super) fn target_tip(&self) -> Result<Option<Oid>> {
-        let base = self.journal.read(|state| state.spec.base);
-        let tip = self.repo.tip(&self.target)?;
-        self.repo.flush_history(&self.target, tip.unwrap_or(base))?;
+        let spec = self.journal.read(|state| state.spec.clone());
+        let tip = uncommitted::target_tip(&self.repo, &self.run, &spec)?;
+        self.repo.flush_history(&self.target, tip.unwrap_or(spec.base))?;
         Ok(tip)
     }
 
     /// Where new work starts: the run branch as it would be if it caught up with the target now, and
     /// for a `task` that goes ahead of held work, without that.
     pub(super) fn start_point(&self, task: Option<&Task>) -> Result<Oid> {
-        let (onto, tip) =
-            self.journal.read(|state| (state.onto, merge_queue::start_point(state, task)));
-        Ok(match self.target_tip()? {
-            Some(now) if tip == onto => now,
-            Some(now) => match self.repo.replay(onto, tip, now)? {
-                Replay::Done { tip, .. } => tip,
-                Replay::Conflicted(_) => tip,
-            },
-            None => tip,
-        })
+        if let Some(stack) = task.and_then(|task| self.journal.read(|it| Stack::of(it, task))) {
+            return Ok(stack.head(&self.repo)?.commit);
+        }
+        let line = self.journal.read(|state| (state.onto, merge_queue::start_point(state, task)));
+        on_target(&self.repo, line, self.target_tip()?)
     }
 
     /// Records what the user has done to the target.

@@ -127,6 +127,8 @@ impl Context {
                 return Ok(None);
             }
             Action::Land(from, commit) => self.move_target(from, commit)?,
+            Action::Stack(offer) => self.stack(offer, stop)?,
+            Action::Branch(offer, stacked) => self.move_branch(offer, stacked)?,
             Action::Hold(hold) => {
                 self.keep_branch()?;
                 self.journal.decide(|state| merge_queue::held(state, hold))?;
@@ -160,7 +162,12 @@ impl Context {
     }
 
     /// The commit of a task's work or its revert on `head`, or what becomes of the task instead.
-    fn merge_offer(&self, task: &Task, head: Oid, stop: &Stop) -> Round<Result<Merge, TaskEvent>> {
+    pub(super) fn merge_offer(
+        &self,
+        task: &Task,
+        head: Oid,
+        stop: &Stop,
+    ) -> Round<Result<Merge, TaskEvent>> {
         let refused = |fault| Ok(Err(TaskEvent::Refused { fault }));
         let mut merged = match task.landing.undoing {
             true => self.revert(task, head)?,
@@ -236,6 +243,7 @@ impl Context {
             about: String::new(),
             target_tip: head,
             commands: Vec::new(),
+            task_dir: None,
             settings: self.settings(),
         };
         if !self.executor.runs_message_hooks(&spec.settings)? {

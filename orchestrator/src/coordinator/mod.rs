@@ -15,6 +15,7 @@ mod overlap;
 mod permits;
 mod requests;
 mod run_branch;
+mod task_branches;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -84,13 +85,14 @@ impl Coordinator {
     ) -> Result<Self> {
         repo.recover()?;
         let (run, RunSpec { target, branch, .. }) = (state.id.clone(), state.spec.clone());
+        let base = state.spec.own_base();
         let executor = Executor::new(
             Arc::clone(&repo),
             supervisor,
             &run,
             &state.settings,
             Some(&target),
-            state.spec.base,
+            base,
         )?;
         let (layout, journal) = (Layout::new(&repo.state_dir()), Journal::new(state, lease)?);
         let logged = store.transcript_tail::<Line>(&run, CHECKS, 100)?.into_iter();

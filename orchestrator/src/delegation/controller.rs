@@ -6,13 +6,16 @@ use deepcode_config::plan::{TaskName, TaskSpec};
 use deepcode_config::settings::Layer;
 use deepcode_harness::Seed;
 use deepcode_run::mail::Mode;
+use deepcode_run::request::Decision;
 use deepcode_worker::Stop;
 use serde_json::{Map, Value, json};
 
 use super::catalog;
 use super::reply::{self, PAGE, ROWS, tidy};
-use crate::tools::{Arguments, MESSAGE, Tool, ToolError, ToolResult, Toolbox, receipt};
-use crate::{Error, ParentLink, Spawned, Wait, Waited, Workspace};
+use crate::tools::{
+    Arguments, DEFAULT_WAIT, MESSAGE, Tool, ToolError, ToolResult, Toolbox, receipt,
+};
+use crate::{Error, ParentLink, Request, Spawned, Wait, Waited, Workspace};
 
 /// How many of the tasks that end one wait are given in full.
 const IN_FULL: usize = 8;
@@ -47,21 +50,26 @@ impl ControllerTools {
     /// `spawn_agent`. With a `seed`, the agent starts from part of the caller's conversation.
     pub(crate) fn spawn(
         &self,
-        arguments: Arguments,
+        mut arguments: Arguments,
         seed: Option<Seed>,
         cancel: &Stop,
     ) -> ToolResult<Spawned> {
-        let task = TaskSpec { seed, ..arguments.into_spec()? };
-        Ok(self.workspace()?.spawn_until(task, self.flags.clone(), cancel)?)
+        let mut flags = self.flags.clone();
+        flags.uncommitted = arguments.flag("uncommitted")?.then_some(true).or(flags.uncommitted);
+        let task = TaskSpec { seed, by_controller: true, ..arguments.into_spec()? };
+        Ok(self.workspace()?.spawn_until(task, flags, cancel)?)
     }
 
     pub(crate) fn describe_spawned(spawned: &Spawned) -> Value {
         let edits = &spawned.unseen_edits;
-        let warning = (!edits.is_empty()).then_some(
-            "The checkout has uncommitted edits, which this task does not see. If it needs them, \
-             interrupt it, commit them and spawn it again. If it changes the same files, its work is \
-             held until you commit yours.",
-        );
+        let warning = (!edits.is_empty()).then_some(match spawned.is_uncommitted {
+            true => "The task does not see the `unseen_edits`, which are secret, too large or not for git.",
+            false => {
+                "The checkout has uncommitted edits, which this task does not see. If it needs them, \
+                 interrupt it and spawn it again with `uncommitted`. If it changes the same files, its \
+                 work is held until you commit yours."
+            }
+        });
         tidy(json!({
             "name": spawned.task.name, "run": spawned.run, "state": spawned.task.state,
             "agent": spawned.task.agent, "warning": warning, "unseen_edits": reply::some(edits, 1000),
@@ -143,6 +151,18 @@ impl ControllerTools {
         let workspace = self.workspace()?;
         let task = workspace.interrupt_until(&name, cancel)?;
         reply::result(&task, &workspace.view(&task.run)?.report()?, 0, PAGE / 4)
+    }
+
+    /// `land_task` and `drop_task`.
+    fn decide(&self, mut arguments: Arguments, decision: Decision, cancel: &Stop) -> Reply {
+        let spelled = arguments.task()?;
+        arguments.finish()?;
+        let workspace = self.workspace()?;
+        let (run, task) = workspace.find_task(&spelled)?;
+        workspace.request_until(&run, &Request::Decide { task: task.clone(), decision }, cancel)?;
+        let tasks = vec![format!("{run}/{task}")];
+        let wait = Wait { tasks, any: false, mail: false, timeout: Some(DEFAULT_WAIT) };
+        Ok(self.wait_for(&wait, cancel)?.0)
     }
 
     fn list(&self, mut arguments: Arguments) -> Reply {
@@ -238,6 +258,8 @@ impl Toolbox for ControllerTools {
             "wait_agent" => self.wait(arguments, cancel)?.0,
             "send_message" => self.send(arguments, cancel)?,
             "interrupt_agent" => self.interrupt(arguments, cancel)?,
+            "land_task" => self.decide(arguments, Decision::Land, cancel)?,
+            "drop_task" => self.decide(arguments, Decision::Drop, cancel)?,
             "list_agents" => self.list(arguments)?,
             "get_result" => self.result(arguments)?,
             "get_diff" => return self.diff(arguments),

@@ -104,7 +104,11 @@ pub(super) fn result(
 }
 
 fn next(task: &TaskReport, run: &Report, rest: Option<usize>) -> String {
-    let (target, id) = (&run.target, &task.run);
+    let id = &task.run;
+    let place = match task.branch.as_ref().unwrap_or(&run.target) {
+        _ if run.uncommitted => "in the checkout's files, uncommitted".into(),
+        branch => format!("on {branch}"),
+    };
     let again = match task.agent {
         Some(_) => {
             "Tell it how to go on with send_message, or spawn it afresh under the same name."
@@ -118,9 +122,9 @@ fn next(task: &TaskReport, run: &Report, rest: Option<usize>) -> String {
             "It is not done; call wait_agent.".into()
         }
         Status::Landed => format!(
-            "Its change is on {target}, {}. get_diff shows it; read those files again before you edit them.",
+            "Its change is {place}, {}. get_diff shows it; read those files again before you edit them.",
             if task.checked {
-                "and passed the project's check there"
+                "and passed the project's check"
             } else {
                 "untested by any check of the project's"
             }
@@ -132,8 +136,8 @@ fn next(task: &TaskReport, run: &Report, rest: Option<usize>) -> String {
             task.name
         ),
         Status::Held => format!(
-            "Its work is accepted but is not on {target}: see `reason`. Once that is put right, run \
-             `deepcode land {id}` in a shell."
+            "Its work is accepted but is not {place}: see `reason`. Once that is put right, call \
+             land_task. Or give it up with drop_task."
         ),
         Status::Stopped if task.resumable && task.agent.is_none() => {
             format!(

@@ -1,29 +1,40 @@
-//! Pull requests, through the user's own `gh` and its login.
+//! Finding and opening pull requests.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use deepcode_merge::{Branch, Oid, Upstream};
-use deepcode_worker::{HostCommand, Program, Stop};
+use deepcode_merge::{Branch, Upstream};
+use deepcode_run::Task;
 use serde::Deserialize;
 
 use super::body::{self, Private};
-use super::{DeliveryError, Render, Result};
+use super::gh::{Gh, RATE_LIMIT_PAUSE};
+use super::{DeliveryError, Outgoing, Render, Result};
+use crate::RunView;
+use crate::poll::pause;
 use crate::view::report::Status;
-use crate::{RunView, Workspace};
 
 const LONGEST_TITLE: usize = 120;
+/// What GitHub asks for between requests that create something.
+const BETWEEN_CREATIONS: Duration = Duration::from_secs(1);
+/// Each is twice as long as the last.
+const MOST_PAUSES: u32 = 3;
 
-/// The pull request for a commit that has been pushed.
-pub(super) struct PullRequest<'a> {
-    workspace: &'a Workspace,
+/// The pull requests of one delivery.
+pub(super) struct PullRequests<'a> {
+    gh: Gh<'a>,
     view: &'a RunView,
-    commit: Oid,
-    /// Where the branch is, and where it is to be merged: two repositories, for a fork.
+    render: Render<'a>,
+    last_created: Option<Instant>,
+    /// How often a rate limit has been waited out.
+    pauses: u32,
+}
+
+/// Where a branch is, and where it is to be merged: two repositories, for a fork.
+struct Route {
     from: Option<Project>,
     into: Option<Project>,
     /// `None` for the default branch.
     base: Option<Branch>,
-    stop: &'a Stop,
 }
 
 #[derive(Deserialize)]
@@ -42,17 +53,32 @@ struct Owner {
     login: String,
 }
 
-impl<'a> PullRequest<'a> {
-    pub fn new(
-        workspace: &'a Workspace,
-        view: &'a RunView,
-        remote: &str,
-        commit: Oid,
-        stop: &'a Stop,
-    ) -> Result<Self> {
-        let (repo, spec) = (&workspace.repo, &view.state().spec);
+impl<'a> PullRequests<'a> {
+    pub fn new(gh: Gh<'a>, view: &'a RunView, render: Render<'a>) -> Self {
+        Self { gh, view, render, last_created: None, pauses: 0 }
+    }
+
+    /// The address of the pull request for a branch that has been pushed to `remote`.
+    pub fn find_or_open(&mut self, outgoing: &Outgoing, remote: &str) -> Result<String> {
+        let route = self.route(outgoing, remote)?;
+        let is_limit = |cause: &str| cause.contains("rate limit") || cause.contains("too quickly");
+        while self.pauses <= MOST_PAUSES {
+            match self.try_once(outgoing, &route) {
+                Err(DeliveryError::Gh { cause, .. }) if is_limit(&cause) => self.pauses += 1,
+                outcome => return outcome,
+            }
+            let wait = RATE_LIMIT_PAUSE * 2u32.pow(self.pauses - 1);
+            if self.pauses <= MOST_PAUSES && !pause(wait, self.gh.stop) {
+                self.pauses = MOST_PAUSES + 1;
+            }
+        }
+        Err(DeliveryError::RateLimited { wait: RATE_LIMIT_PAUSE })
+    }
+
+    fn route(&self, outgoing: &Outgoing, remote: &str) -> Result<Route> {
+        let (repo, state) = (&self.gh.workspace.repo, self.view.state());
         let mut base = None;
-        if let Some(source) = spec.source.as_ref().filter(|source| **source != spec.target) {
+        if let Some(source) = state.spec.source.as_ref().filter(|it| **it != outgoing.branch) {
             let namesake = || Upstream { remote: remote.into(), branch: source.clone() };
             let upstream = repo.upstream(source)?.unwrap_or_else(namesake);
             base = repo.remote_tip(&upstream.remote, &upstream.branch)?.map(|_| upstream);
@@ -60,26 +86,30 @@ impl<'a> PullRequest<'a> {
         let project = |remote: &str| -> Result<_> {
             Ok(repo.remote_url(remote)?.and_then(|url| Project::at(&url)))
         };
-        Ok(Self {
-            from: project(remote)?,
-            into: project(base.as_ref().map_or(remote, |base| &base.remote))?,
-            base: base.map(|base| base.branch),
-            workspace,
-            view,
-            commit,
-            stop,
-        })
+        let (from, into) =
+            (project(remote)?, project(base.as_ref().map_or(remote, |base| &base.remote))?);
+        let mut base = base.map(|base| base.branch);
+        // A fork's branch cannot be the base, nor one that was deleted when it was merged.
+        let need =
+            self.task(outgoing).and_then(|task| task.landing.branch.as_ref()?.stacked_on.as_ref());
+        if let Some(beneath) = need.and_then(|need| state.find(need)?.landing.branch.as_ref())
+            && from == into
+            && repo.remote_tip(remote, &beneath.name)?.is_some()
+        {
+            base = Some(beneath.name.clone());
+        }
+        Ok(Route { from, into, base })
     }
 
-    /// Its address. GitHub is asked first, since an earlier try may have opened it and not heard back.
-    pub fn find_or_open(&self, render: Render) -> Result<String> {
-        let target = &self.view.state().spec.target;
-        let fork = self.from.as_ref().filter(|_| self.from != self.into);
+    /// GitHub is asked first, since an earlier try may have opened it and not heard back.
+    fn try_once(&mut self, outgoing: &Outgoing, route: &Route) -> Result<String> {
+        let (target, state) = (&outgoing.branch, self.view.state());
+        let fork = route.from.as_ref().filter(|_| route.from != route.into);
         let fields = "--json=url,state,headRefOid,isCrossRepository,headRepositoryOwner";
         let args = vec![format!("--head={target}"), "--state=all".into(), fields.into()];
         let listed: Vec<Listed> =
-            serde_json::from_str(&self.gh("list", args, "")?).map_err(|error| {
-                DeliveryError::Gh { verb: "list", cause: format!("printed no list: {error}") }
+            serde_json::from_str(&self.gh("pr list", route, args, "")?).map_err(|error| {
+                DeliveryError::Gh { command: "pr list", cause: format!("printed no list: {error}") }
             })?;
         // Anyone's fork may have a branch of the same name.
         let is_ours = |found: &Listed| match (fork, &found.head_repository_owner) {
@@ -87,60 +117,61 @@ impl<'a> PullRequest<'a> {
             (Some(_), None) => false,
             (None, _) => !found.is_cross_repository,
         };
-        let has_this_work =
-            |found: &Listed| found.state == "OPEN" || found.head_ref_oid == self.commit.to_string();
+        let has_this_work = |found: &Listed| {
+            found.state == "OPEN" || found.head_ref_oid == outgoing.commit.to_string()
+        };
         if let Some(found) = listed.into_iter().filter(is_ours).find(has_this_work) {
             return Ok(found.url);
         }
-        let private = Private::around(&self.workspace.repo, &self.view.state().settings);
+        let private = Private::around(&self.gh.workspace.repo, &state.settings);
         let owner = fork.map(|fork| format!("{}:", fork.owner)).unwrap_or_default();
-        let title: String = private.hide(&self.title()?).chars().take(LONGEST_TITLE).collect();
+        let title: String =
+            private.hide(&self.title(outgoing)?).chars().take(LONGEST_TITLE).collect();
         let mut args = vec![
             format!("--head={owner}{target}"),
             format!("--title={title}"),
             "--body-file=-".into(),
         ];
-        args.extend(self.base.iter().map(|base| format!("--base={base}")));
-        let body = body::bounded(&private.hide(&render(self.view)?));
-        let printed = self.gh("create", args, &body)?;
-        Ok(printed.trim().lines().last().unwrap_or_default().into())
+        args.extend(route.base.iter().map(|base| format!("--base={base}")));
+        let text = (self.render)(self.view, self.task(outgoing).map(Task::name))?;
+        let body = body::bounded(&private.hide(&text));
+        if let Some(last) = self.last_created {
+            pause(BETWEEN_CREATIONS.saturating_sub(last.elapsed()), self.gh.stop);
+        }
+        let printed = self.gh("pr create", route, args, &body);
+        self.last_created = Some(Instant::now());
+        Ok(printed?.trim().lines().last().unwrap_or_default().into())
     }
 
-    /// The subject of the only commit, or the names of the tasks.
-    fn title(&self) -> Result<String> {
+    fn task(&self, outgoing: &Outgoing) -> Option<&'a Task> {
+        outgoing.task.map(|id| self.view.state().task(id))
+    }
+
+    /// The subject of the only task's commit, or the names of the tasks.
+    fn title(&self, outgoing: &Outgoing) -> Result<String> {
         let state = self.view.state();
         let landed: Vec<_> =
             state.planned().filter(|task| state.status(task, false) == Status::Landed).collect();
-        if landed.len() > 1 {
+        if landed.len() > 1 && outgoing.task.is_none() {
             let names = deepcode_text::list(landed.iter().map(|task| task.name()));
             return Ok(format!("{} tasks: {names}", landed.len()));
         }
-        let commit = self.workspace.repo.commit(self.commit)?;
-        Ok(commit.message.lines().next().unwrap_or_default().into())
+        let first = self.task(outgoing).and_then(|task| task.landing.commits.first());
+        Ok(self.gh.workspace.repo.commit(*first.unwrap_or(&outgoing.commit))?.subject().into())
     }
 
-    fn gh(&self, verb: &'static str, args: Vec<String>, input: &str) -> Result<String> {
-        let repo = &self.workspace.repo;
-        let named = self.into.as_ref().filter(|_| std::env::var_os("GH_REPO").is_none());
-        let words = ["gh", "pr", verb].map(String::from).into_iter();
-        let mut program = Program::new(words.chain(args).chain(named.map(Project::flag)));
-        let plain = [
-            ("GH_PROMPT_DISABLED", "1"),
-            ("GH_NO_UPDATE_NOTIFIER", "1"),
-            ("GH_FORCE_TTY", ""),
-            ("CLICOLOR_FORCE", "0"),
-        ];
-        program.env.extend(plain.map(|(name, value)| (name.into(), value.into())));
-        let host = HostCommand {
-            supervisor: &self.workspace.program,
-            dir: repo.checkout().unwrap_or(repo.common_dir()),
-            timeout: Duration::from_mins(2),
-            most_bytes: 1 << 20,
-            stop: self.stop,
-        };
-        let printed = host.run(program, input.as_bytes());
-        let printed = printed.map_err(|cause| DeliveryError::Gh { verb, cause })?;
-        Ok(String::from_utf8_lossy(&printed).into_owned())
+    fn gh(
+        &self,
+        command: &'static str,
+        route: &Route,
+        args: Vec<String>,
+        input: &str,
+    ) -> Result<String> {
+        let named = route.into.as_ref().filter(|_| std::env::var_os("GH_REPO").is_none());
+        let words =
+            command.split(' ').map(String::from).chain(args).chain(named.map(Project::flag));
+        let (printed, failure) = self.gh.run(words, input);
+        failure.map_or(Ok(printed), |cause| Err(DeliveryError::Gh { command, cause }))
     }
 }
 

@@ -24,13 +24,15 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use deepcode_config::settings::Settings;
-use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotKind, SlotReader};
+use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotKind, SlotOwner, SlotReader};
 use deepcode_merge::{Branch, Oid, Repo};
 use deepcode_run::{Capacity, TaskId};
 use deepcode_types::RunId;
 use deepcode_worker::{Activity, Stop};
 use parking_lot::Mutex;
 
+pub use self::attempt::OpenTask;
+pub(crate) use self::attempt::Written;
 use self::capacity::{Checks, Place};
 pub(crate) use self::envs::ExecEnvs;
 pub use self::hosts::Asker;
@@ -97,6 +99,18 @@ impl Executor {
         let finish = attempt::run(self, spec, events, channel, stop);
         self.attempts.lock().remove(&task);
         finish
+    }
+
+    /// Lets a person `work` on a task, and has `record` take in what was saved for `owner`. With
+    /// `with_agent`, they continue its conversation.
+    pub fn by_hand<T>(
+        &self,
+        (spec, owner, with_agent): (AttemptSpec, SlotOwner, bool),
+        (events, stop): (&dyn Events, &Stop),
+        work: impl FnOnce(&OpenTask),
+        record: impl FnOnce(Written) -> Result<T>,
+    ) -> Result<T> {
+        attempt::run_by_hand(self, (spec, owner, with_agent), (events, stop), work, record)
     }
 
     /// Runs `setup` and a check. The inner error is trouble with the machine, which says
@@ -214,21 +228,26 @@ impl Executor {
         let mut edits = Vec::new();
         // Its supervisors hold their slots until the last process in them has ended.
         wait_for(&Stop::new(), || {
-            let mut all_saved = true;
-            for listed in self.pool.list() {
-                if listed.owner.is_some_and(|owner| owner.run == self.run.as_str()) {
-                    match self.pool.try_lease(listed.id, &listed.dir)? {
-                        Some(mut slot) => {
-                            edits.extend(salvage(&self.envs, &mut slot)?);
-                            self.pool.release(slot);
-                        }
-                        None => all_saved = false,
-                    }
-                }
-            }
-            Ok(all_saved.then_some(()))
+            Ok(self.save_slots_of(self.run.as_str(), &mut edits)?.then_some(()))
         })?;
         Ok(edits)
+    }
+
+    /// Saves those of an owner's slots that are not in use, and says whether that is all of them.
+    pub fn save_slots_of(&self, owner: &str, edits: &mut Vec<SavedEdits>) -> Result<bool> {
+        let mut all_saved = true;
+        for listed in self.pool.list() {
+            if listed.owner.is_some_and(|it| it.run == owner) {
+                match self.pool.try_lease(listed.id, &listed.dir)? {
+                    Some(mut slot) => {
+                        edits.extend(salvage(&self.envs, &mut slot)?);
+                        self.pool.release(slot);
+                    }
+                    None => all_saved = false,
+                }
+            }
+        }
+        Ok(all_saved)
     }
 
     pub fn envs(&self) -> &ExecEnvs {
@@ -248,6 +267,7 @@ impl Executor {
     ) -> Result<(SandboxedSlot<'a>, Verdict)> {
         let mut sandboxed =
             SandboxedSlot::open(self, spec.settings, events, SlotKind::Check, None, stop)?;
+        sandboxed.task_dir = spec.task_dir;
         sandboxed.slot.keep_target_at(spec.target_tip);
         sandboxed.prepare(spec.commit, spec.tree)?;
         sandboxed.setup().map(|verdict| (sandboxed, verdict))

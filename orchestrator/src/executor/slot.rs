@@ -31,6 +31,8 @@ pub(super) struct SandboxedSlot<'a> {
     /// For one command.
     pub timeout: Duration,
     pub stop: &'a Stop,
+    /// Where a task's turns and its own check start.
+    pub task_dir: Option<String>,
     env: ExecEnv,
     /// The parent and the tree that it was prepared with, while it holds just the run's base.
     base: Option<(Oid, Oid)>,
@@ -63,6 +65,7 @@ impl<'a> SandboxedSlot<'a> {
             timeout: settings.limits.timeout,
             settings,
             stop,
+            task_dir: None,
             env,
             base: None,
         };
@@ -142,6 +145,11 @@ impl<'a> SandboxedSlot<'a> {
         ExecEnv { denials: Denials::default(), ..self.env.clone() }
     }
 
+    /// `env`, starting in the task's folder.
+    pub fn in_task_dir(&self, env: ExecEnv) -> ExecEnv {
+        ExecEnv { subfolder: self.task_dir.as_ref().map(Into::into), ..env }
+    }
+
     pub fn inspector(&self) -> SandboxedGit<'a> {
         self.executor.envs.inspector(self.env.clone(), self.settings.checks.allow_secrets.clone())
     }
@@ -161,6 +169,9 @@ impl<'a> SandboxedSlot<'a> {
             self.base.filter(|_| matches!(gate, Gate::Setup | Gate::RunCheck))
         else {
             let env = self.build_env();
+            // The task may have removed its folder.
+            let is_own = gate == Gate::TaskCheck && self.in_task_dir(env.clone()).cwd().is_dir();
+            let env = if is_own { self.in_task_dir(env) } else { env };
             return self.run(&env, gate, command, &program);
         };
         // The hosts that the user's own set-up and tests reach are those that the project uses. But

@@ -79,7 +79,7 @@ impl AttemptSpec {
         Event::Task { task: self.task.name.clone(), event }
     }
 
-    pub(super) fn message(&self) -> String {
+    pub fn message(&self) -> String {
         deepcode_secrets::mask(&self.thread.message(&self.task))
     }
 
@@ -109,6 +109,8 @@ pub(crate) struct CheckSpec {
     pub target_tip: Oid,
     /// What to run after `setup`, until one fails.
     pub commands: Vec<(Gate, String)>,
+    /// Where a task's own check starts.
+    pub task_dir: Option<String>,
     pub settings: Settings,
 }
 

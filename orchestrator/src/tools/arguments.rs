@@ -32,7 +32,7 @@ const TASK: &[&str] = &[
 pub(crate) const MESSAGE: &[&str] = &["message", "text", "prompt", "content", "body", "question"];
 
 /// Under the minute after which clients give up on a call.
-const DEFAULT_WAIT: Duration = Duration::from_secs(50);
+pub(crate) const DEFAULT_WAIT: Duration = Duration::from_secs(50);
 
 /// The settings that a task also has. Any other is the user's alone.
 const OF_A_TASK: &[&str] = &[

@@ -11,7 +11,7 @@ use deepcode_text::shorten;
 use deepcode_worker::Stop;
 use serde_json::{Map, Value, json};
 
-pub(crate) use self::arguments::{Arguments, MESSAGE};
+pub(crate) use self::arguments::{Arguments, DEFAULT_WAIT, MESSAGE};
 pub use self::error::ToolError;
 pub use self::task::TaskTools;
 

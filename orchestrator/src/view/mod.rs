@@ -11,7 +11,7 @@ use std::time::Duration;
 use deepcode_mailbox::{Record, RunId, Seq, Store};
 use deepcode_merge::Repo;
 use deepcode_run::mail::{MailId, Receipt};
-use deepcode_run::{Event, RunEvent, RunSpec, RunState, Task};
+use deepcode_run::{Event, RunEvent, RunSpec, RunState, Task, TaskId};
 use deepcode_worker::Activity;
 use serde::{Deserialize, Serialize};
 
@@ -106,8 +106,9 @@ impl RunView {
         self.live
     }
 
-    pub(crate) fn delivery(&self) -> Result<Option<Delivery>> {
-        Ok(deepcode_merge::read_json(&self.layout.delivery(&self.state.id))?)
+    /// That of the run's target, or of a task's own branch.
+    pub(crate) fn delivery(&self, task: Option<TaskId>) -> Result<Option<Delivery>> {
+        Ok(deepcode_merge::read_json(&self.layout.delivery(&self.state.id, task))?)
     }
 
     /// The state that [`report`](Self::report) describes.

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use deepcode_config::plan::TaskName;
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_mailbox::RunId;
-use deepcode_merge::slot::SavedEdits;
+use deepcode_merge::slot::{SavedEdits, SlotOwner};
 use deepcode_merge::{Branch, Oid, RefName, RepoPath};
 pub use deepcode_run::Status;
 use deepcode_run::mail::Receipt;
 use deepcode_run::{
-    AgentReview, BaseTests, CheckFailure, Discarded, Hold, Limit, Millis, Phase, Resolution,
-    RunState, Task, TestChange, Toolset, approval, scheduler,
+    AgentReview, BaseTests, CheckFailure, Discarded, Ending, Hold, Limit, Millis, Phase,
+    Resolution, RunState, Task, TestChange, Toolset, approval, scheduler,
 };
 use deepcode_types::Denial;
 use deepcode_worker::Usage;
@@ -64,8 +64,9 @@ impl Reach {
         pull_request.then_some(Self::PullRequest).or(push.then_some(Self::Push))
     }
 
-    pub(crate) fn asked_by(settings: &Settings) -> Option<Self> {
-        Self::of(settings.branches.push, settings.branches.pr)
+    /// What a run with these settings is to do when it ends.
+    pub fn asked_by(settings: &Settings) -> Option<Self> {
+        Self::of(settings.branches.push, settings.branches.pr || settings.branches.pr_per_task)
     }
 }
 
@@ -119,6 +120,12 @@ pub struct Report {
     pub red_base: Option<CheckFailure>,
     /// HEAD was detached, so the target is a branch made for this run.
     pub detached: bool,
+    /// Work lands in the checkout's files, and not on `target`.
+    pub uncommitted: bool,
+    /// The ref that has those files as they were before work last landed in them.
+    pub before: Option<RefName>,
+    /// Each task lands on a branch of its own, and not on `target`.
+    pub pr_per_task: bool,
     /// When it was created.
     pub started: Timestamp,
     /// How long it has been at work, less the time without a coordinator.
@@ -176,6 +183,12 @@ pub struct TaskReport {
     pub attempts: u32,
     /// Its commit on the target, or on the run branch while it is held.
     pub commit: Option<Oid>,
+    /// With `pr_per_task`, its own branch, once its work is there.
+    pub branch: Option<Branch>,
+    /// The latest try at pushing that branch.
+    pub delivery: Option<Delivery>,
+    /// The worktree that its agent, its command or a person is working in.
+    pub worktree: Option<PathBuf>,
     /// The saved commit that has not landed, and that an approval names.
     pub change: Option<Oid>,
     /// Whether that lands only once a person approves it.
@@ -257,6 +270,11 @@ pub struct Overlap {
 }
 
 impl Report {
+    /// Where work lands, in words.
+    pub fn destination(&self) -> String {
+        deepcode_run::destination(&self.target, self.uncommitted, self.pr_per_task)
+    }
+
     /// The worst of its tasks and its delivery.
     pub fn outcome(&self) -> Outcome {
         if self.delivery.as_ref().is_some_and(|delivery| delivery.error.is_some()) {
@@ -271,6 +289,7 @@ impl TaskReport {
     pub fn outcome(&self) -> Outcome {
         match self.state {
             _ if !self.withheld.is_empty() => Outcome::Incomplete,
+            _ if self.delivery.as_ref().is_some_and(|it| it.error.is_some()) => Outcome::Incomplete,
             Status::Held => Outcome::Held,
             Status::Landed if self.undo_held => Outcome::Held,
             state if state.is_success() => Outcome::Success,
@@ -279,12 +298,16 @@ impl TaskReport {
     }
 }
 
+type Occupied = [(SlotOwner, PathBuf)];
+
 impl RunView {
     /// The run as it truly stands: with no coordinator nothing is running, and a task is `landed` only
     /// while the target contains it.
     pub fn report(&self) -> Result<Report> {
-        let (delivery, state, live, now) = (self.delivery()?, &self.verified()?, self.live, now());
+        let (delivery, state, live, now) =
+            (self.delivery(None)?, &self.verified()?, self.live, now());
         let clock = state.last_change().filter(|_| !live).unwrap_or_else(|| state.clock_at(now));
+        let occupied = self.repo.occupied_slots();
         Ok(Report {
             version: 1,
             run: state.id.clone(),
@@ -293,7 +316,7 @@ impl RunView {
                 true if state.is_busy() || (state.hold.is_none() && state.holds_work()) => {
                     RunStatus::Running
                 }
-                _ if state.tasks().iter().any(Task::is_resumable) => RunStatus::Stopped,
+                _ if state.tasks().iter().any(is_stopped) => RunStatus::Stopped,
                 _ => RunStatus::Finished,
             },
             target: state.spec.target.clone(),
@@ -309,6 +332,11 @@ impl RunView {
             silent_checks: self.silent_checks()?,
             red_base: state.red_base.clone(),
             detached: state.spec.detached,
+            uncommitted: state.settings.branches.uncommitted,
+            before: crate::uncommitted::target(&self.repo, &state.id, &state.spec)
+                .filter(|_| state.tasks().iter().any(|task| task.landing.count > 0))
+                .map(|files| files.before()),
+            pr_per_task: state.settings.branches.pr_per_task,
             started: Timestamp::from_millisecond(state.started_at).unwrap_or_default(),
             seconds: seconds(clock),
             usage: state.usage,
@@ -318,16 +346,37 @@ impl RunView {
             refused: Refused::all(state.denials.iter().map(|(_, denial)| denial)),
             spent: scheduler::run_limit(state).map(Limit::setting),
             delivery,
-            tasks: state.planned().map(|task| self.task_report(state, task, now)).collect(),
+            tasks: state
+                .planned()
+                .map(|task| self.task_report(state, task, (now, &occupied)))
+                .collect(),
         })
     }
 
     /// One task as the log has it, without asking git.
     pub fn glance(&self, task: &Task) -> TaskReport {
-        self.task_report(&self.state, task, now())
+        self.task_report(&self.state, task, (now(), &[]))
     }
 
-    fn task_report(&self, state: &RunState, task: &Task, now: Millis) -> TaskReport {
+    fn worktree(&self, state: &RunState, task: &Task, occupied: &Occupied) -> Option<PathBuf> {
+        let is_running = task.phase == Phase::Running;
+        if is_running && !task.spec.isolate {
+            return state.spec.checkout.clone();
+        }
+        let id = (!occupied.is_empty()).then(|| SessionId::of(&state.id, task))?;
+        let is_own = |owner: &SlotOwner| match is_running {
+            true => owner.saved == id.saved_ref(),
+            false => owner.run == id.owner_by_hand(),
+        };
+        occupied.iter().find(|(owner, _)| is_own(owner)).map(|(_, dir)| dir.clone())
+    }
+
+    fn task_report(
+        &self,
+        state: &RunState,
+        task: &Task,
+        (now, occupied): (Millis, &Occupied),
+    ) -> TaskReport {
         let names = |paths: &[RepoPath]| paths.iter().map(RepoPath::to_string).collect();
         let (status, thread) = (state.status(task, self.live), &task.thread);
         let conflicts = match (&task.phase, &state.hold) {
@@ -369,6 +418,13 @@ impl RunView {
                 Phase::Accepted(commit) if !task.landing.undoing => Some(commit),
                 _ => task.commit(),
             },
+            branch: task.landing.branch.as_ref().map(|own| own.name.clone()),
+            delivery: task
+                .landing
+                .branch
+                .as_ref()
+                .and_then(|_| self.delivery(Some(task.id)).ok()?),
+            worktree: self.worktree(state, task, occupied),
             change: task.change(),
             needs_approval: status == Status::Held && approval::needs_approval(state, task),
             checked: !task.landing.unchecked && !task.landing.commits.is_empty(),
@@ -390,12 +446,15 @@ impl RunView {
             reason: state.reason(task).or_else(cut_short),
             failure: match &task.phase {
                 Phase::Refused(fault) => fault.failure().cloned(),
-                Phase::Accepted(_) if approval::needs_approval(state, task) => {
+                Phase::Ended(Ending::Held { hold: Hold::Red { failure } }) => Some(failure.clone()),
+                Phase::Accepted(_) | Phase::Ended(Ending::Held { .. })
+                    if approval::needs_approval(state, task) =>
+                {
                     thread.tests.weakening.as_ref().and_then(|weakening| weakening.failure.clone())
                 }
                 _ => None,
             },
-            resumable: task.is_resumable(),
+            resumable: is_stopped(task),
             undo_held: task.landing.undoing && status == Status::Landed,
             takes_mail: task.takes_mail(&state.settings),
             answer: thread.answer.clone(),
@@ -404,9 +463,14 @@ impl RunView {
             output: thread.output.clone(),
             mail: super::receipts(task).collect(),
             overlaps: overlaps.collect(),
-            race: losers.map(|entrant| self.task_report(state, entrant, now)).collect(),
+            race: losers.map(|entrant| self.task_report(state, entrant, (now, occupied))).collect(),
         }
     }
+}
+
+/// Whether `resume` would have it do anything.
+fn is_stopped(task: &Task) -> bool {
+    task.is_resumable() && task.own_hold().is_none()
 }
 
 fn seconds(time: Millis) -> f64 {

@@ -105,6 +105,7 @@ impl Workspace {
         begin(&check, true);
         let (tree, commands) = (self.repo.tree_of(commit)?, vec![(Gate::RunCheck, check.clone())]);
         let spec = CheckSpec {
+            task_dir: None,
             commit,
             tree,
             about: "the last commit".into(),

@@ -8,15 +8,15 @@ use deepcode_config::plan::TaskName;
 use deepcode_config::settings::Layer;
 use deepcode_mailbox::{RunId, Store};
 use deepcode_merge::slot::SavedEdits;
-use deepcode_merge::{Branch, RefName, remove_all, size_of_all};
-use deepcode_run::{Ending, Millis, Phase, RunEvent, Task, TaskEvent};
+use deepcode_merge::{Branch, Oid, RefName, remove_all, size_of_all};
+use deepcode_run::{Ending, Millis, Phase, RunEvent, RunState, Task, TaskEvent};
 use serde::Serialize;
 
 use super::Workspace;
 use crate::clock::now;
 use crate::executor::{self, ExecEnvs, salvage};
 use crate::layout::{self, SessionId};
-use crate::{Refusal, Result};
+use crate::{Refusal, Result, uncommitted};
 
 /// What `gc` is asked to free.
 pub struct GcOptions {
@@ -71,6 +71,7 @@ impl Sweep {
 type Kept = Option<&'static str>;
 
 const SECRET: &str = "holds secret files that are nowhere else";
+const UNCOMMITTED: &str = "holds edits that are not committed";
 const UNLANDED: &str = "holds work that has not landed";
 
 impl Workspace {
@@ -182,6 +183,7 @@ impl Workspace {
         let prefix = RefName::saved(&[run.as_str()]);
         let refs = self.repo.refs_under(&prefix)?;
         let (mut swept, mut doomed, mut discarded) = (Vec::new(), Vec::new(), Vec::new());
+        let files = uncommitted::target(&self.repo, run, &state.spec);
         let target_exists = !refs.is_empty() && self.repo.tip(&state.spec.target)?.is_some();
         // A race has taken over the refs of its winner.
         let is_winner = |task: &Task| {
@@ -197,9 +199,14 @@ impl Workspace {
                 .collect();
             let race = task.race.racing_for.map(|race| state.task(race).name());
             let named = whole_run || is_discarded(Some(task.name())) || is_discarded(race);
-            let landed = !own.is_empty() && self.is_held_by_a_branch(task, target_exists)?;
+            let landed = !own.is_empty()
+                && match files {
+                    Some(_) => self.is_committed(&state, task.landing.holder)?,
+                    None => self.is_held_by_a_branch(task, target_exists)?,
+                };
+            let is_abandoned = !own.is_empty() && layout.receipt_by_hand(&session).exists();
             for (name, id) in own {
-                let may_go = named || (landed && !task.thread.side.contains(name));
+                let may_go = named || (landed && !task.thread.side.contains(name) && !is_abandoned);
                 let kept = if busy { Some("in use") } else { (!may_go).then_some(UNLANDED) };
                 doomed.extend(kept.is_none().then(|| (name.clone(), *id)));
                 swept.push(Sweep::new(Garbage::SavedRef, name, 0, kept));
@@ -209,6 +216,18 @@ impl Workspace {
             if named && !landed {
                 discarded.push(task.event(TaskEvent::Discarded));
             }
+        }
+        let snapshots = files.map(|files| self.repo.refs_under(&files.refs())).transpose()?;
+        for (name, id) in snapshots.unwrap_or_default() {
+            let is_needed =
+                state.planned().any(may_go_on) || !self.is_committed(&state, Some(id))?;
+            let kept = if busy {
+                Some("in use")
+            } else {
+                (is_needed && !whole_run).then_some(UNCOMMITTED)
+            };
+            doomed.extend(kept.is_none().then(|| (name.clone(), id)));
+            swept.push(Sweep::new(Garbage::SavedRef, name, 0, kept));
         }
         if whole_run && let Some(tip) = self.repo.tip(&state.spec.branch)? {
             let kept = (!options.dry_run && !self.repo.delete_branch(&state.spec.branch, tip)?)
@@ -241,6 +260,16 @@ impl Workspace {
             }
         }
         Ok(swept)
+    }
+
+    /// Whether the user has committed all that `commit`, of a run on uncommitted edits, adds to its start.
+    fn is_committed(&self, state: &RunState, commit: Option<Oid>) -> Result<bool> {
+        let (repo, branch) = (&self.repo, self.repo.tip(&state.spec.target)?);
+        let (Some(head), Some(tip), Some(commit)) = (state.spec.head, branch, commit) else {
+            return Ok(false);
+        };
+        let tree = repo.tree_of(tip)?;
+        Ok(repo.merge(head, tip, commit).is_ok_and(|it| it.conflicts.is_empty() && it.tree == tree))
     }
 
     /// The verified state has already looked at the target. If that is gone, any branch will do.

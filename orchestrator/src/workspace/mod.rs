@@ -6,6 +6,7 @@ mod conversations;
 mod default_check;
 mod doctor;
 mod gc;
+mod open;
 mod overview;
 mod spawn;
 mod start;
@@ -27,13 +28,14 @@ pub use self::comparison::{Cause, Comparison, Trial};
 pub(crate) use self::conversations::reason_to_keep;
 pub use self::doctor::{Finding, Health, doctor};
 pub use self::gc::{Garbage, GcOptions, Sweep};
+pub use self::open::Left;
 pub use self::overview::Overview;
 pub use self::spawn::Spawned;
 pub use self::start::Prepared;
 pub(crate) use self::start::remote_for;
 pub use self::wait::{Wait, Waited};
 use crate::layout::Layout;
-use crate::{Coordinator, Error, Request, Result, RunView, Stop, view};
+use crate::{Coordinator, Error, Request, Result, RunView, Stop, uncommitted, view};
 
 /// A repository, and the runs on it.
 #[derive(Clone)]
@@ -136,6 +138,15 @@ impl Workspace {
         {
             crate::agents::backend(Some(agent), &spec.settings)?;
         }
+        if view::spec(&store, run)?.is_some_and(|spec| spec.settings.branches.uncommitted) {
+            let (state, _) = view::load(&store, run)?;
+            uncommitted::refresh_for(
+                &self.repo_of(&state),
+                &state,
+                request,
+                store.is_leased(run)?,
+            )?;
+        }
         let mut posted: Option<PendingRequest> = None;
         let lease = loop {
             // Tried before looking for the reply, since a coordinator may answer just before it ends.
@@ -158,6 +169,7 @@ impl Workspace {
         drop(posted);
         let (state, _) = view::load(&store, run)?;
         let repo = self.repo_of(&state);
+        let request = &uncommitted::adjusted(&state, request);
         let mut coordinator =
             Coordinator::new(Arc::clone(&repo), self.program.clone(), store, lease, state)?
                 .take_over()?;

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::{Handled, Prepared, Workspace};
 use crate::clock::now;
 use crate::view::report::TaskReport;
-use crate::{Coordinator, Refusal, Request, Result, Stop, layout, view};
+use crate::{Coordinator, Refusal, Request, Result, Stop, layout, uncommitted, view};
 
 /// How long a shared run that has gone quiet stays open: one day's work is one run.
 const OPEN_FOR: Duration = Duration::from_hours(12);
@@ -31,6 +31,9 @@ pub struct Spawned {
     pub task: TaskReport,
     /// Uncommitted changes in the checkout, which the task will not see.
     pub unseen_edits: Vec<String>,
+    /// Whether it starts from the checkout's files, so that it lacks only secret and large ones.
+    #[serde(skip)]
+    pub is_uncommitted: bool,
 }
 
 impl Workspace {
@@ -45,6 +48,7 @@ impl Workspace {
     pub(crate) fn spawn_until(&self, task: TaskSpec, flags: Layer, stop: &Stop) -> Result<Spawned> {
         self.refuse_nesting()?;
         let settings = layout::settings(flags, self.repo.checkout())?;
+        let is_uncommitted = settings.branches.uncommitted;
         let (name, sees_checkout) = (task.name.clone(), !task.isolate);
         let prepared = self.prepare_plan(Plan::new(settings, vec![task]))?;
         let unseen = prepared.local_edits.iter().filter(|_| !sees_checkout);
@@ -53,7 +57,7 @@ impl Workspace {
         let view = self.view(&run)?;
         let unknown = || Refusal::no_such_task(view.state(), name.as_str());
         let task = view.state().find(&name).ok_or_else(unknown)?;
-        Ok(Spawned { task: view.glance(task), run, unseen_edits })
+        Ok(Spawned { task: view.glance(task), run, unseen_edits, is_uncommitted })
     }
 
     /// Starts a prepared run in the background. It joins the open run if that is at work with the
@@ -127,7 +131,11 @@ impl Workspace {
             };
             let (same_target, same_base) =
                 (spec.target == wanted.spec.target, spec.base == wanted.spec.base);
+            let for_pull_requests = wanted.spec.unborn && !wanted.spec.detached;
             let same_branches = match (spec.detached, wanted.spec.detached) {
+                _ if spec.settings.branches.uncommitted => spec.source == wanted.spec.source,
+                // Each run has a branch of its own making.
+                _ if for_pull_requests => spec.unborn && spec.source == wanted.spec.source,
                 (false, false) => {
                     same_target && (same_base || spec.settings.branches.base.is_none())
                 }
@@ -151,6 +159,18 @@ impl Workspace {
             {
                 continue;
             }
+            if for_pull_requests && !same_base && !is_related {
+                continue;
+            }
+            let tip = uncommitted::target_tip(&self.repo, &run, &spec)?;
+            // Other files would change what the run's earlier tasks are checked with.
+            if spec.settings.branches.uncommitted && !is_related {
+                let tree = tip.map(|tip| self.repo.tree_of(tip)).transpose()?;
+                let has_needs = wanted.tasks().iter().any(|task| !task.spec.needs.is_empty());
+                if has_needs || tree != Some(self.repo.tree_of(wanted.spec.base)?) {
+                    continue;
+                }
+            }
             let live = store.is_leased(&run)?;
             let is_recent =
                 !is_overtaken && now() - state.changed_at < OPEN_FOR.as_millis() as Millis;
@@ -158,7 +178,8 @@ impl Workspace {
             let is_stuck = matches!(state.hold, Some(Hold::Diverged { .. } | Hold::Blocked { .. }))
                 && state.holds_work()
                 && !is_related;
-            let has_target = spec.detached || self.repo.tip(&spec.target)?.is_some();
+            let is_unborn = spec.detached || (spec.unborn && state.onto == spec.target_tip);
+            let has_target = is_unborn || tip.is_some();
             let has_room = state.is_busy() || state.tasks().len() < MOST_TASKS;
             let is_open = (live || is_recent) && has_target && has_room && !is_stuck;
             return Ok(is_open.then_some((state, live)));

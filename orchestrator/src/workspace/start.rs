@@ -6,13 +6,13 @@ use std::sync::Arc;
 use deepcode_config::plan::{self, Plan, PlanContext, PlanRequest, TaskSpec};
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_mailbox::{RunId, Store};
-use deepcode_merge::{Advance, Branch, Oid, Repo, RepoPath};
+use deepcode_merge::{Advance, Branch, Oid, Repo, RepoPath, Snapshot};
 use deepcode_run::{RunEvent, RunSpec, RunState};
 
 use super::{Workspace, default_check};
 use crate::clock::now;
 use crate::view::report::Reach;
-use crate::{Coordinator, Error, GitError, Result, SandboxMode, agents, layout};
+use crate::{Coordinator, Error, GitError, Result, SandboxMode, agents, layout, uncommitted};
 
 /// Less room than this is not enough to save even one task's work with confidence.
 pub(super) const LEAST_SPACE: u64 = 16 << 20;
@@ -64,6 +64,8 @@ struct Branches {
     target: Option<Branch>,
     /// `None` if the target does not exist yet.
     target_tip: Option<Oid>,
+    /// What `base` has, if it is the checkout's files.
+    snapshot: Option<Snapshot>,
 }
 
 impl Workspace {
@@ -88,14 +90,22 @@ impl Workspace {
 
     /// Like [`Self::prepare`], for a plan that has been read already.
     pub fn prepare_plan(&self, plan: Plan) -> Result<Prepared> {
-        let Plan { mut settings, mut tasks, notes } = plan;
+        let Plan { mut settings, mut tasks, mut notes } = plan;
         let repo = &self.repo;
         refuse_job_settings(&settings)?;
-        let Branches { base, target, target_tip } = self.branches(&settings)?;
+        let Branches { base, target, target_tip, snapshot } = self.branches(&settings)?;
+        // The hooks run when the user commits.
+        settings.checks.no_verify |= snapshot.is_some();
         if settings.workers.agent.is_none() {
             settings.workers.agent = agents::first_installed().or(Some(AgentName::native()));
         }
         for task in &mut tasks {
+            // What it needs may make the folder, and the checkout may have it uncommitted.
+            if let Some(dir) = task.dir.clone().filter(|_| task.needs.is_empty() && task.isolate)
+                && !repo.is_folder(base, &RepoPath::new(dir.as_str()))?
+            {
+                return Err(Error::NoFolder { task: task.name.clone(), dir });
+            }
             task.claims.clear();
             for path in task.paths.literals() {
                 if !repo.is_folder(base, &RepoPath::new(path))? {
@@ -104,7 +114,14 @@ impl Workspace {
             }
         }
         let has_default_check = default_check::apply(repo, base, &mut settings)?;
-        let local_edits = repo.local_edits()?;
+        let local_edits = match &snapshot {
+            Some(snapshot) => snapshot.left_out.clone(),
+            None => unseen_edits(repo, base)?,
+        };
+        if snapshot.is_some() && !local_edits.is_empty() {
+            let paths = deepcode_text::list(&local_edits);
+            notes.push(format!("Left out, as secret, too large or not for git: {paths}."));
+        }
         let run = new_run_id();
         // Git cannot have a branch called `deepcode` beside branches under `deepcode/`.
         let mut own = Branch::new(&format!("deepcode/{run}"))?;
@@ -121,14 +138,18 @@ impl Workspace {
             checkout: repo.checkout().map(Into::into),
             base,
             target_tip: target_tip.unwrap_or(base),
-            detached: target.is_none() && !settings.branches.pr,
-            unborn: target.is_none(),
+            detached: target.is_none()
+                && !settings.branches.pr
+                && !settings.branches.pr_per_task
+                && snapshot.is_none(),
+            unborn: target.is_none() && snapshot.is_none(),
             source: match settings.branches.base.as_deref().map(Branch::new) {
                 Some(Ok(base)) => Some(base),
                 _ => repo.current_branch()?,
             },
             branch,
-            local_edits: !local_edits.is_empty(),
+            local_edits: !local_edits.is_empty() && snapshot.is_none(),
+            head: snapshot.map(|snapshot| snapshot.head),
             shared: false,
             has_default_check,
             standing: agents::trust_state(repo.checkout()),
@@ -160,6 +181,10 @@ impl Workspace {
             let cause = obstacle.to_string();
             return Err(GitError::Git { command: "branch".into(), cause }.into());
         }
+        if let Some(files) = uncommitted::target(&self.repo, &id, &spec) {
+            self.repo.flush_history(&spec.target, spec.base)?;
+            files.create(spec.base)?;
+        }
         let started = RunEvent::RunStarted { spec: Box::new(spec.clone()) };
         let events = vec![started.into(), RunEvent::TasksAdded { tasks }.into()];
         let state = RunState::new(id, spec, now());
@@ -173,10 +198,17 @@ impl Workspace {
 
     fn branches(&self, settings: &Settings) -> Result<Branches> {
         let repo = &self.repo;
+        if settings.branches.uncommitted {
+            let (base, snapshot) = uncommitted::base(repo, settings)?;
+            let (target, snapshot) = (repo.current_branch()?, Some(snapshot));
+            return Ok(Branches { base, target, target_tip: Some(base), snapshot });
+        } else if settings.branches.pr_per_task {
+            Error::unless_alone("pr_per_task", [("into", settings.branches.into.is_some())])?;
+        }
         let target = match &settings.branches.into {
             Some(name) => Some(Branch::new(name)?),
             // A pull request needs a branch of its own.
-            None if settings.branches.pr => None,
+            None if settings.branches.pr || settings.branches.pr_per_task => None,
             None => repo.current_branch()?,
         };
         let target_tip = target.as_ref().map(|target| repo.tip(target)).transpose()?.flatten();
@@ -189,8 +221,16 @@ impl Workspace {
         {
             return Err(Error::BranchInTheWay { wanted: wanted.clone(), existing });
         }
-        Ok(Branches { base, target, target_tip })
+        Ok(Branches { base, target, target_tip, snapshot: None })
     }
+}
+
+/// The checkout's edits that tasks do not see. Settings are read from the checkout, so a new
+/// `deepcode.toml` alone is nothing to speak of.
+fn unseen_edits(repo: &Repo, base: Oid) -> Result<Vec<RepoPath>> {
+    let (edits, settings) = (repo.local_edits()?, RepoPath::new("deepcode.toml"));
+    let is_alone = edits == [settings.clone()] && repo.entry(base, &settings)?.is_none();
+    Ok(if is_alone { Vec::new() } else { edits })
 }
 
 /// Checks what the tasks that are on their way need of this machine.

@@ -66,6 +66,31 @@ pub struct RunSpec {
     /// No check was set, so the run has the one that was found in the project, if any.
     #[serde(default)]
     pub has_default_check: bool,
+    /// With `uncommitted`, the commit that was checked out. `base` is a snapshot on top of it.
+    #[serde(default)]
+    pub head: Option<Oid>,
+}
+
+impl RunSpec {
+    /// The commit that the sandbox learns hosts from. An agent may have written uncommitted edits.
+    pub fn own_base(&self) -> Oid {
+        self.head.unwrap_or(self.base)
+    }
+
+    /// Where work lands, in words.
+    pub fn destination(&self) -> String {
+        let branches = &self.settings.branches;
+        destination(&self.target, branches.uncommitted, branches.pr_per_task)
+    }
+}
+
+/// Where the work of a run with this target and these settings lands, in words.
+pub fn destination(target: &Branch, uncommitted: bool, pr_per_task: bool) -> String {
+    match (uncommitted, pr_per_task) {
+        (true, _) => "your files".into(),
+        (_, true) => "a branch for each task".into(),
+        _ => target.to_string(),
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -148,6 +173,8 @@ pub enum RunEvent {
     Held {
         hold: Hold,
     },
+    /// What held the run branch may be gone, so the merge queue looks again.
+    Released,
     /// A slot had been edited while no task was in it.
     EditsSaved {
         edits: SavedEdits,
@@ -295,6 +322,24 @@ pub enum TaskEvent {
         spec: Option<Box<TaskSpec>>,
     },
     UndoRequested,
+    /// A person's slot session begins. Its events follow at once.
+    TakenByHand,
+    /// What they wrote goes on to be checked.
+    HandedIn,
+    /// The task had moved on while a person worked, so what they wrote is only saved.
+    KeptApart {
+        name: RefName,
+    },
+    /// CI or a reviewer of its pull request sends it back to work.
+    Revised {
+        feedback: String,
+        /// What identifies each failure and comment in that.
+        sources: Vec<String>,
+    },
+    /// With `pr_per_task`, its work or its undo has landed.
+    Branched {
+        branch: TaskBranch,
+    },
     /// The user had its saved work deleted.
     Discarded,
     /// The user rewrote the target: this commit now holds the task's work, or none does.
@@ -336,6 +381,18 @@ impl SavedWork {
     pub(crate) fn is_cut(&self) -> bool {
         self.file_count > self.files.len()
     }
+}
+
+/// A branch that has one task's work, on top of its needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskBranch {
+    pub name: Branch,
+    /// The last commit that the run put there.
+    pub tip: Oid,
+    /// Whether that passed the run's check.
+    pub checked: bool,
+    /// The task whose branch it was built on.
+    pub stacked_on: Option<TaskName>,
 }
 
 /// A conflict that no agent had to repair.
@@ -380,13 +437,17 @@ pub enum Ending {
         reason: StopReason,
         resumable: bool,
     },
+    /// With `pr_per_task`, where finished work waits, as there is no run branch.
+    Held {
+        hold: Hold,
+    },
 }
 
 impl Ending {
     /// Why it did not succeed.
     pub fn reason(&self) -> Option<String> {
         match self {
-            Self::Unchanged => None,
+            Self::Unchanged | Self::Held { .. } => None,
             Self::Failed { reason } => Some(reason.clone()),
             Self::Stopped { reason, .. } => Some(reason.to_string()),
         }

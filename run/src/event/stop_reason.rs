@@ -29,6 +29,8 @@ pub enum StopReason {
     Unwound,
     #[display("its commit was taken off the run branch")]
     TakenOffBranch,
+    #[display("you left it unfinished in `deepcode open`")]
+    LeftByHand,
     #[display("{_0} won the race")]
     RaceLost(AgentName),
     #[display("it reached its {_0}")]
@@ -49,7 +51,8 @@ impl From<String> for StopReason {
     fn from(text: String) -> Self {
         use StopReason::*;
         let fixed = [ByUser, Dropped, Discarded, AgentInterrupted, CommandInterrupted];
-        let more = [RunInterrupted, Signalled, CoordinatorGone, Unwound, TakenOffBranch];
+        let more =
+            [RunInterrupted, Signalled, CoordinatorGone, Unwound, TakenOffBranch, LeftByHand];
         let winner = text.split(' ').next().and_then(|word| word.parse().ok()).map(RaceLost);
         let limits = Limit::named_in(&text).flat_map(|limit| [TaskLimit(limit), RunLimit(limit)]);
         let mut candidates = fixed.into_iter().chain(more).chain(winner).chain(limits);

@@ -18,7 +18,7 @@ type Target = Result<Option<Oid>, Hold>;
 /// Where the target is, or what keeps it there whatever the check says.
 fn movable(state: &RunState, target: &Target) -> Target {
     let kept_moving = (state.round.races >= RACES)
-        .then(|| format!("{} kept moving while the work was checked", state.spec.target));
+        .then(|| format!("{} kept moving while the work was checked", state.spec.destination()));
     state
         .round
         .obstacle

@@ -10,6 +10,7 @@ mod blame;
 mod checks;
 mod landing;
 mod objection;
+mod per_task;
 mod steering;
 mod verdict;
 
@@ -21,10 +22,11 @@ use deepcode_merge::Oid;
 pub(crate) use self::batch::waiting;
 use self::checks::{Adds, Candidate, Wanted};
 pub use self::objection::{objection, protected};
+pub use self::steering::steers_agents;
 use crate::approval;
 use crate::event::{Ending, Event, Hold, Millis, RunEvent, TaskEvent};
 use crate::rejection::CheckFailure;
-use crate::state::{Evidence, Fact, Line, Offer, RunState, Task, TaskId};
+use crate::state::{Evidence, Fact, Line, Offer, RunState, Stacked, Task, TaskId};
 
 /// One thing for the coordinator to do.
 #[derive(Clone, Debug)]
@@ -56,6 +58,10 @@ pub enum Action {
     Tell(TaskId, CheckFailure),
     /// Move the target from the first commit, or from nothing, to the second.
     Land(Option<Oid>, Oid),
+    /// Merge this offer onto its task's own branch.
+    Stack(Offer),
+    /// Move that branch to the merge, and record that.
+    Branch(Offer, Stacked),
     /// Put the run branch where the user can see it, and record [`held`].
     Hold(Hold),
     /// End the round, and give up the turn on the target.
@@ -96,6 +102,10 @@ type Decision<T> = Result<T, Vec<Action>>;
 pub fn next(state: &RunState, now: Millis) -> Vec<Action> {
     let mut wanted = Wanted::default();
     let is_over = match &state.round.line {
+        _ if state.settings.branches.pr_per_task => match per_task::round(state, &mut wanted) {
+            Ok(()) => false,
+            Err(actions) => return actions,
+        },
         Some(line) => match round(state, line, &mut wanted) {
             Ok(()) => line.is_empty() && wanted.is_empty(),
             Err(actions) => return actions,

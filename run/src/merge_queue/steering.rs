@@ -2,6 +2,8 @@
 
 use deepcode_merge::RepoPath;
 
+const STEERS_AGENTS: &str = "which steers agents";
+
 /// Each has what such a file does, and the names of such files and folders, at any depth.
 const KINDS: &[(&str, &str)] = &[
     ("which steers later runs", "deepcode.toml .deepcode .worktreeinclude"),
@@ -20,7 +22,7 @@ const KINDS: &[(&str, &str)] = &[
     ),
     ("which your shell runs", ".envrc mise.toml .mise.toml .mise"),
     (
-        "which steers agents",
+        STEERS_AGENTS,
         ".claude claude.md claude.local.md .mcp.json .codex .agents agents.md agents.override.md \
          .gemini gemini.md .opencode opencode.json opencode.jsonc .cursor .cursorrules .windsurf \
          .windsurfrules .aider.conf.yml .kiro/hooks .kiro/settings .kiro/steering \
@@ -31,6 +33,11 @@ const KINDS: &[(&str, &str)] = &[
         ".vscode .idea .zed .devcontainer .devcontainer.json .helix .dir-locals.el .exrc .nvim.lua",
     ),
 ];
+
+/// Whether an agent CLI takes settings or instructions from the file at `path`.
+pub fn steers_agents(path: &RepoPath) -> bool {
+    purpose(path) == Some(STEERS_AGENTS)
+}
 
 /// What the file at `path` does, if it is one of them. Case is ignored, as some disks ignore it.
 pub(super) fn purpose(path: &RepoPath) -> Option<&'static str> {

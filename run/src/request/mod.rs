@@ -1,17 +1,21 @@
 //! What users ask of a run, and the events that come of it. A plain function of the state.
 
+mod by_hand;
 mod mail;
 mod refusal;
 mod review;
+mod revise;
 mod spawn;
 
 use deepcode_config::plan::{TaskName, TaskSpec};
 use deepcode_config::settings::AgentName;
 use serde::{Deserialize, Serialize};
 
+pub use self::by_hand::{HandIn, may_open, standing};
 pub use self::mail::{refuse_mail_to_held, settle_mail};
 use self::refusal::lost_need;
 pub use self::refusal::{Refusal, RequestContext};
+pub use self::revise::{Revision, Unrevisable, may_revise};
 use self::spawn::spawn;
 use crate::event::{Amendment, Event, RunEvent, StopReason, TaskEvent};
 use crate::mail::{Delivery, Mode, Receipt, Sender};
@@ -32,6 +36,8 @@ pub enum Request {
     },
     /// Take held work off the run branch. Its saved ref stays.
     Drop { tasks: Vec<TaskName> },
+    /// A controller lands or drops a held task of its own. It approves nothing.
+    Decide { task: TaskName, decision: Decision },
     Retry {
         tasks: Vec<TaskName>,
         agent: Option<AgentName>,
@@ -42,6 +48,10 @@ pub enum Request {
     Undo { task: Option<TaskName>, amendment: Amendment },
     /// Add tasks, or start afresh those of the same names that did not land.
     Spawn { tasks: Vec<TaskSpec> },
+    /// Take in what a person has written for a task.
+    HandIn(Box<HandIn>),
+    /// Send tasks back to work, with the feedback on their pull requests.
+    Revise { revisions: Vec<Revision> },
     /// Send mail to a task, or with no `to`, to the parent.
     Send { from: Sender, to: Option<TaskName>, mode: Mode, text: String },
     /// End a task's turn.
@@ -50,11 +60,20 @@ pub enum Request {
     Stop { task: Option<TaskName> },
 }
 
+/// What a controller does with held work.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Land,
+    Drop,
+}
+
 impl Request {
     /// Whether it could take held work off the run branch.
     pub fn may_unwind(&self) -> bool {
         match self {
             Self::Land { tasks, .. } => !tasks.is_empty(),
+            Self::Decide { .. } | Self::HandIn(_) => true,
             _ => matches!(self, Self::Retry { .. } | Self::Undo { .. } | Self::Drop { .. }),
         }
     }
@@ -69,6 +88,11 @@ impl Request {
             }
             _ => matches!(self, Self::Send { .. }),
         }
+    }
+
+    /// Whether it is mail that may send a task at rest back to work.
+    pub fn may_wake(&self, state: &RunState) -> bool {
+        matches!(self, Self::Send { .. }) && !self.adds_no_work(state)
     }
 
     /// Whether it changes what work has to pass before it lands.
@@ -107,6 +131,9 @@ pub fn decide(
             amendment
         }
         Request::Drop { tasks } => return review::drop(state, &find_all(tasks)?, now),
+        Request::Decide { task, decision } => {
+            return review::decide_for_controller(state, find(task)?, *decision, now);
+        }
         Request::Retry { tasks, agent, extra, amendment } => {
             let mut chosen = find_all(tasks)?;
             chosen.sort_by_key(|task| task.id);
@@ -150,6 +177,8 @@ pub fn decide(
             events.extend(chosen.iter().map(|task| task.event(TaskEvent::UndoRequested)));
             amendment
         }
+        Request::HandIn(hand_in) => return by_hand::hand_in(state, hand_in, now),
+        Request::Revise { revisions } => return Ok(revise::revise(state, revisions)),
         Request::Spawn { tasks } => return spawn(state, tasks, now),
         Request::Send { from, to, mode, text } => {
             return mail::send(state, from, to.as_ref().map(find).transpose()?, (*mode, text), now);

@@ -43,6 +43,14 @@ pub enum Refusal {
     NeedNotMet { task: TaskName, need: TaskName, state: Status },
     #[error("`{task}` is a command, so it takes no agent and no prompt")]
     NotAnAgent { task: TaskName },
+    #[error("`{task}` was not spawned by a controller, so only the user can land or drop it")]
+    NotOwn { task: TaskName },
+    #[error("`{task}` waits for the user's approval, so only they can land or drop it")]
+    ForAPerson { task: TaskName },
+    #[error("`{task}` only reads the checkout, so it has no work to take over")]
+    OnlyReads { task: TaskName },
+    #[error("`{task}` is part of a race that has no winner")]
+    Racing { task: TaskName },
     #[error("no task of this run has landed work to undo")]
     NothingLanded,
     #[error("the run is still going, so what its work has to pass cannot be changed")]

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::Decision;
 use super::refusal::{Refusal, RequestContext, lost_need};
 use crate::approval::{is_finished, needs_approval, with_needs};
 use crate::event::{Event, RunEvent, StopReason, TaskEvent};
@@ -75,4 +76,30 @@ pub(crate) fn drop(
     }
     events.extend(named.iter().map(|task| task.stopped(StopReason::Dropped, false)));
     Ok(events)
+}
+
+/// Lands or drops a task for the controller that spawned it, unless a person has to decide.
+pub(crate) fn decide_for_controller(
+    state: &RunState,
+    task: &Task,
+    decision: Decision,
+    now: RequestContext,
+) -> Result<Vec<Event>, Refusal> {
+    let waits = |task: &&Task| is_finished(task) && needs_approval(state, task);
+    if !task.spec.by_controller {
+        return Err(Refusal::NotOwn { task: task.name().clone() });
+    } else if let Some(held) = with_needs(state, &[task]).into_iter().find(waits) {
+        return Err(Refusal::ForAPerson { task: held.name().clone() });
+    }
+    match decision {
+        Decision::Drop => drop(state, &[task], now),
+        // Work that is free to land only has to be offered to the target again.
+        Decision::Land if matches!(task.phase, Phase::Accepted(_)) => {
+            Ok(vec![RunEvent::Released.into()])
+        }
+        Decision::Land if is_finished(task) && task.is_resumable() => {
+            Ok(vec![task.event(TaskEvent::Offered { message: task.landing.message.clone() })])
+        }
+        Decision::Land => Err(now.wrong_state(state, task, "land")),
+    }
 }

@@ -20,7 +20,8 @@ impl Offer {
         Self { task: task.id, session: task.thread.session.number, undoing: task.landing.undoing }
     }
 
-    pub(crate) fn stands(self, state: &RunState) -> bool {
+    /// Whether its task still waits with this very work.
+    pub fn stands(self, state: &RunState) -> bool {
         let task = state.task(self.task);
         self == Self::of(task) && (task.phase == Phase::Offered || task.is_offered_ahead())
     }

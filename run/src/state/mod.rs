@@ -22,7 +22,7 @@ use deepcode_types::{RunId, Usage};
 pub use self::line::{Line, Merge, Offer};
 pub(crate) use self::line::{Outcome, PassedOver};
 pub(crate) use self::round::Round;
-pub use self::round::{Capacity, Fact};
+pub use self::round::{Capacity, Fact, Stacked};
 pub use self::speculation::Discarded;
 pub(crate) use self::tally::Tally;
 pub use self::tally::{Evidence, RunningCheck};

@@ -9,7 +9,7 @@ use deepcode_config::plan::TaskName;
 use deepcode_merge::{Oid, RepoPath};
 use serde::{Deserialize, Serialize};
 
-use super::{Line, Offer, RunState, TaskId};
+use super::{Line, Merge, Offer, RunState, TaskId};
 use crate::event::{Hold, Millis};
 
 /// What came of an [action](crate::merge_queue::Action).
@@ -42,12 +42,26 @@ pub enum Fact {
     Siblings(Oid, Vec<(Oid, Option<TaskName>)>),
     /// An offer, one of those commits, and its work merged onto that unless it conflicts.
     MergedAlone(Offer, Oid, Option<Oid>),
+    /// An offer's work on its own branch, or `None` once that is of no more use.
+    Stacked(Offer, Option<Stacked>),
     /// The target has come to this commit.
     Landed(Oid),
     /// The target moved before we could move it.
     Raced,
     /// Something keeps us from moving the target.
     Blocked(String),
+}
+
+/// With `pr_per_task`, an offer that has been merged onto its own branch. No ref has moved.
+#[derive(Clone, Debug)]
+pub struct Stacked {
+    /// Where the branch is, if it exists.
+    pub from: Option<Oid>,
+    /// The tree beneath the work.
+    pub beneath: Oid,
+    pub merge: Merge,
+    /// The task whose branch that builds on.
+    pub on: Option<TaskName>,
 }
 
 /// What the machine can do with the run's check.
@@ -80,6 +94,7 @@ pub(crate) struct Round {
     pub files: HashMap<Oid, BTreeSet<RepoPath>>,
     pub siblings: HashMap<Oid, Vec<(Oid, Option<TaskName>)>>,
     pub merged_alone: HashMap<(Offer, Oid), Option<Oid>>,
+    pub stacked: HashMap<Offer, Stacked>,
     pub races: usize,
     pub obstacle: Option<String>,
     /// Whether a check has failed, which makes more failures likely.
@@ -120,6 +135,8 @@ impl RunState {
             Fact::MergedAlone(offer, onto, commit) => {
                 _ = round.merged_alone.insert((offer, onto), commit)
             }
+            Fact::Stacked(offer, Some(stacked)) => _ = round.stacked.insert(offer, stacked),
+            Fact::Stacked(offer, None) => _ = round.stacked.remove(&offer),
             Fact::Landed(tip) => {
                 (round.target, round.is_caught_up, round.races) = (Some(Ok(Some(tip))), true, 0);
             }

@@ -109,6 +109,7 @@ impl RunState {
             RunEvent::Denied { by, denial } => self.denials.push((by.clone(), denial.clone())),
             RunEvent::EditsSaved { edits } => self.saved_edits.push(edits.clone()),
             RunEvent::Held { hold } => self.hold = Some(hold.clone()),
+            RunEvent::Released => self.hold = None,
             RunEvent::ParentMailed { id, from, text } => {
                 self.last_mail = id.0;
                 let (from, text) = (from.clone(), text.clone());

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Priority;
 use super::speculation::Speculation;
 use super::thread::{Brief, Progress, Thread};
-use crate::event::{Ending, Event, Millis, Resolution, StopReason, TaskEvent};
+use crate::event::{Ending, Event, Hold, Millis, Resolution, StopReason, TaskBranch, TaskEvent};
 use crate::mail::{Delivery, Mail, MailEntry};
 use crate::rejection::Rejection;
 
@@ -86,6 +86,8 @@ pub struct Mailbox {
     pub entries: Vec<MailEntry>,
     /// How many messages it has sent to siblings.
     pub(crate) sent: usize,
+    /// The CI failures and review comments that it has been given.
+    pub feedback: BTreeSet<String>,
     /// Its turn is to end, or has ended and no mail has started another.
     pub interrupted: bool,
     /// The warnings of this attempt: a file, and the task that also changes it, or none if that has landed.
@@ -129,8 +131,10 @@ pub struct Landing {
     pub undoing: bool,
     /// Why it is still landed after an undo, or no longer landed without one.
     pub(crate) remark: Option<String>,
+    /// With `pr_per_task`, where its work is.
+    pub branch: Option<TaskBranch>,
     /// The ticket with which it last landed.
-    pub(crate) order: u64,
+    pub order: u64,
 }
 
 /// A task's tokens, repairs and agents.
@@ -141,6 +145,8 @@ pub struct Spending {
     /// What counts against the task's own limits.
     pub(crate) since_retry: Usage,
     pub(crate) repairs_used: u32,
+    /// How often feedback on its pull request has sent it back to work.
+    pub(crate) revisions: u32,
     /// Rate limits in a row, with nothing done between them.
     pub(crate) strikes: u32,
     /// The agents that it has been handed away from.
@@ -272,7 +278,23 @@ impl Task {
     }
 
     pub fn is_resumable(&self) -> bool {
-        matches!(self.phase, Phase::Ended(Ending::Stopped { resumable: true, .. }))
+        matches!(
+            self.phase,
+            Phase::Ended(Ending::Stopped { resumable: true, .. } | Ending::Held { .. })
+        )
+    }
+
+    /// What holds its work, if that waits apart from the run branch.
+    pub fn own_hold(&self) -> Option<&Hold> {
+        match &self.phase {
+            Phase::Ended(Ending::Held { hold }) => Some(hold),
+            _ => None,
+        }
+    }
+
+    /// Whether feedback on its pull request may send it back to work once more.
+    pub fn has_revisions_left(&self, settings: &Settings) -> bool {
+        self.spending.revisions < self.spec.repairs.unwrap_or(settings.limits.repairs)
     }
 
     /// A model is named for one agent, and means nothing to another.
@@ -383,6 +405,7 @@ impl Task {
         (review.approved, review.withdrawn, review.held_back) = (None, None, None);
         // Further work starts from the target, and has a message of its own.
         (thread.work, thread.own_message, thread.reworded) = (None, None, None);
+        thread.revision = None;
         thread.forget_repairs();
         Phase::Landed
     }

@@ -124,7 +124,11 @@ impl RunState {
                 task.thread.leave_slot();
                 match ending {
                     Ending::Unchanged if std::mem::take(&mut task.landing.undoing) => Phase::Undone,
-                    Ending::Unchanged if !task.landing.commits.is_empty() => Phase::Landed,
+                    Ending::Unchanged if !task.landing.commits.is_empty() => {
+                        // Thanks from a reviewer must not use up the repairs.
+                        task.spending.revisions -= u32::from(task.thread.revision.take().is_some());
+                        Phase::Landed
+                    }
                     _ => Phase::Ended(ending.clone()),
                 }
             }),
@@ -154,6 +158,35 @@ impl RunState {
                 task.thread.side.extend(task.thread.work.take().map(|work| work.saved.name));
                 Phase::Offered
             }),
+            TaskEvent::TakenByHand => self.transition(id, |task| {
+                task.retry(None, &None, false);
+                // Its agent may have said that it was blocked.
+                (task.thread.answer, task.thread.reworded) = (None, None);
+                task.thread.forget_repairs();
+                task.start()
+            }),
+            TaskEvent::HandedIn => self.transition(id, |task| {
+                task.thread.progress = Progress::Worked;
+                // A command's repair would start again without what the person wrote.
+                if task.agent.is_none() {
+                    task.spending.repairs_used = u32::MAX;
+                }
+                task.waiting_phase()
+            }),
+            TaskEvent::KeptApart { name } => task.thread.side.push(name.clone()),
+            TaskEvent::Revised { feedback, sources } => self.transition(id, |task| {
+                task.mailbox.feedback.extend(sources.iter().cloned());
+                task.spending.revisions += 1;
+                task.wake();
+                task.begin(Brief::Wake);
+                let earlier = task.thread.revision.take().map(|earlier| earlier + "\n\n");
+                task.thread.revision = Some(earlier.unwrap_or_default() + feedback);
+                task.waiting_phase()
+            }),
+            TaskEvent::Branched { branch } => self.transition(id, |task| {
+                task.landing.branch = Some(branch.clone());
+                task.land(branch.tip, branch.tip, branch.checked)
+            }),
             TaskEvent::Discarded => self.transition(id, |task| {
                 task.thread.forget_work();
                 task.thread.side.clear();
@@ -163,7 +196,11 @@ impl RunState {
                 Phase::Ended(Ending::Stopped { reason: StopReason::Discarded, resumable: false })
             }),
             TaskEvent::Relocated { commit: None, .. } => {
-                let remark = format!("its commit is no longer on {}", self.spec.target);
+                let branch = task.landing.branch.as_ref().map_or(&self.spec.target, |it| &it.name);
+                let remark = match self.settings.branches.uncommitted {
+                    true => "its edits are no longer in your files".into(),
+                    false => format!("its commit is no longer on {branch}"),
+                };
                 self.transition(id, |task| {
                     (task.landing.commits, task.landing.holder) = (Vec::new(), None);
                     // One that has been woken since goes on with its further work.
@@ -235,7 +272,7 @@ impl Task {
             thread.side.extend(thread.saved.take().map(|saved| saved.name));
         }
         thread.forget_work();
-        (thread.own_message, thread.reworded) = (None, None);
+        (thread.own_message, thread.reworded, thread.revision) = (None, None, None);
         (thread.answer, thread.output, thread.extras) = (None, None, Vec::new());
     }
 

@@ -75,6 +75,8 @@ pub struct Thread {
     pub slot: Option<SlotId>,
     /// What the user added to the prompt with each `retry`.
     pub extras: Vec<String>,
+    /// The feedback on its pull request that it is acting on.
+    pub revision: Option<String>,
     /// The conversation to continue.
     pub conversation: Option<Conversation>,
     /// What the built-in agent last worked with.
@@ -180,7 +182,10 @@ impl Thread {
 
     /// The message for its commit. A command's text is never used: it may hold a secret.
     pub fn message(&self, spec: &TaskSpec) -> String {
-        let given = [&self.reworded, &spec.message, &self.own_message];
+        let for_revision = || "Address feedback on the pull request".to_owned();
+        let revised =
+            self.revision.as_ref().map(|_| self.own_message.clone().unwrap_or_else(for_revision));
+        let given = [&self.reworded, &revised, &spec.message, &self.own_message];
         let mut messages = given.into_iter().flatten().cloned().chain(match &spec.work {
             Work::Prompt(prompt) => Some(abridge(prompt, 72)),
             Work::Command(_) => None,

@@ -6,6 +6,7 @@ mod codex;
 mod command;
 mod endpoints;
 mod home;
+mod interactive;
 mod limits;
 mod lines;
 mod mail;
@@ -31,6 +32,7 @@ pub use claude::{Claude, Guard, GuardPlaces};
 pub use codex::Codex;
 pub use command::CommandBackend;
 pub use home::HomeError;
+pub use interactive::Interactive;
 pub use mail::{Inbox, Mail};
 pub use template::Template;
 pub use turn::{Activity, McpServer, Turn, TurnEnd, TurnEvent};
@@ -81,6 +83,12 @@ pub trait Backend: Send + Sync {
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>>;
+
+    /// How a person continues the conversation of `turn`, if the agent has an interface for that.
+    /// It blocks.
+    fn interactive(&self, _env: &ExecEnv, _turn: &Turn) -> Option<Interactive> {
+        None
+    }
 
     /// Looks for the program and its login. It makes no model request.
     fn health<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Health>;

@@ -89,7 +89,7 @@ pub(crate) fn build(exec_env: &ExecEnv, program: &Program) -> Result<Environment
     {
         env.set("PATH", path);
     }
-    env.set("PWD", &exec_env.dir);
+    env.set("PWD", exec_env.cwd());
     env.set_tmp(&exec_env.tmp);
     toolchains::keep_in_slot(exec_env, &inherited, &mut env)?;
     env.0.extend(program.env.iter().chain(&exec_env.env).cloned());

@@ -30,7 +30,7 @@ pub fn start(
         Some(policy) => platform::command(program, policy, &launch, gateway)?,
         None => Command::new(program),
     };
-    command.args(arguments).current_dir(&launch.dir).env_clear().envs(&launch.env.0).stdin(stdin);
+    command.args(arguments).current_dir(&launch.cwd).env_clear().envs(&launch.env.0).stdin(stdin);
     let keeper = rustix::process::getpid();
     // In a group of its own, a script's `kill 0` does not reach the supervisor.
     command.process_group(0);

@@ -36,6 +36,9 @@ const MOST_FILES: usize = 64;
 pub struct Launch {
     #[serde(with = "crate::paths::raw")]
     pub dir: PathBuf,
+    /// `dir`, or a folder beneath it.
+    #[serde(with = "crate::paths::raw")]
+    pub cwd: PathBuf,
     pub argv: Vec<OsString>,
     pub env: Environment,
     pub policy: Option<Policy>,
@@ -148,6 +151,7 @@ mod tests {
         let odd = OsString::from_vec(b"/a \xff\n".to_vec());
         let policy = Policy { private: vec![odd.clone().into()], ..Policy::of(&[]) };
         let launch = Launch {
+            cwd: "/a/b".into(),
             dir: odd.clone().into(),
             argv: vec!["".into(), odd.clone()],
             env: [("A".into(), odd)].into_iter().collect(),

@@ -106,7 +106,8 @@ impl Attempt<'_> {
         let commit = executor.repo.write_commit(tree, &[target_tip], &self.spec.message())?;
         let (commands, settings) = (self.spec.checks(), self.spec.settings.clone());
         let about = format!("{}: {about}", self.spec.task.name);
-        let spec = CheckSpec { commit, tree, about, target_tip, commands, settings };
+        let task_dir = self.spec.task.dir.clone();
+        let spec = CheckSpec { commit, tree, about, target_tip, commands, task_dir, settings };
         match executor.check(spec, self.events, self.sandboxed.stop)? {
             Ok(Verdict::Passed) => Ok(None),
             Ok(Verdict::Failed(failure)) => Ok(Some(failure)),

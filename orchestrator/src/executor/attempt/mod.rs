@@ -2,6 +2,7 @@
 
 mod answer;
 mod base_tests;
+mod by_hand;
 mod limits;
 mod prompt;
 mod review;
@@ -15,6 +16,9 @@ use deepcode_merge::{Conflict, Error as GitError, Oid, RefName, Repo};
 use deepcode_run::{Brief, Carried, Ending, Progress, TaskEvent};
 use deepcode_worker::Stop;
 
+pub use self::by_hand::OpenTask;
+pub(crate) use self::by_hand::Written;
+pub(super) use self::by_hand::run as run_by_hand;
 use super::Executor;
 use super::judge::Verdict;
 use super::slot::SandboxedSlot;
@@ -86,7 +90,7 @@ impl<'a> Attempt<'a> {
         let (settings, slot) = (spec.settings.clone(), spec.thread.slot);
         let mut sandboxed =
             SandboxedSlot::open(executor, settings, events, SlotKind::Task, slot, stop)?;
-        sandboxed.timeout = spec.timeout.0;
+        (sandboxed.timeout, sandboxed.task_dir) = (spec.timeout.0, spec.task.dir.clone());
         sandboxed.run_as(spec.id.task);
         channel.leases.iter().for_each(|lease| sandboxed.hold(Arc::clone(lease)));
         sandboxed.set("DEEPCODE_TASK", spec.known_as.as_str());
@@ -111,10 +115,7 @@ impl<'a> Attempt<'a> {
             Verdict::Stopped => return Ok(Finish::Stopped),
             Verdict::Failed(failure) => return Ok(Finish::failed(failure.with_output(""))),
         }
-        let AttemptBase { parent, marked_in, ref conflicts, earlier_parent, .. } = self.base;
-        let (slot, carried, conflicts) =
-            (self.sandboxed.slot.id(), earlier_parent.is_some(), conflicts.clone());
-        self.record(TaskEvent::Prepared { slot, parent, tree: marked_in, carried, conflicts })?;
+        self.record(self.prepared())?;
         let mut tree = self.base.tree;
         if self.spec.thread.progress < Progress::Worked {
             let owner = self.owner(self.spec.id.saved_ref());
@@ -132,6 +133,12 @@ impl<'a> Attempt<'a> {
             }
         }
         self.verify(tree)
+    }
+
+    fn prepared(&self) -> TaskEvent {
+        let AttemptBase { parent, marked_in, ref conflicts, earlier_parent, .. } = self.base;
+        let (slot, carried) = (self.sandboxed.slot.id(), earlier_parent.is_some());
+        TaskEvent::Prepared { slot, parent, tree: marked_in, carried, conflicts: conflicts.clone() }
     }
 
     /// Brings the slot to the base, and runs `setup`.

@@ -32,8 +32,10 @@ pub(super) fn for_agent(
     feedback: Option<String>,
     mail: &[Mail],
 ) -> String {
-    let (AttemptSpec { task, thread, has_landed, .. }, dir) =
-        (&attempt.spec, attempt.sandboxed.dir().display());
+    let AttemptSpec { task, thread, has_landed, .. } = &attempt.spec;
+    let root = attempt.sandboxed.dir();
+    let dir = task.dir.as_ref().map_or(root.into(), |dir| root.join(dir));
+    let dir = dir.display();
     let has_work = attempt.base.earlier_parent.is_some();
     let briefed = thread.progress >= Progress::Briefed;
     let mut parts = Vec::new();
@@ -131,6 +133,11 @@ fn ground_rules(attempt: &Attempt) -> String {
          in its files is merged for you: you need not commit, and must not push."
             .to_owned(),
     ];
+    if let Some(dir) = &spec.dir {
+        rules.push(format!(
+            "You start in its folder {dir}. Paths in these rules are from its root."
+        ));
+    }
     if !spec.paths.is_empty() {
         rules.push(format!("Change only these paths: {}.", spec.paths.patterns().join(", ")));
     }
@@ -138,9 +145,12 @@ fn ground_rules(attempt: &Attempt) -> String {
         let paths = settings.checks.protect.patterns().join(", ");
         rules.push(format!("Do not change these paths: {paths}."));
     }
-    for check in [&spec.check, &settings.checks.check].into_iter().flatten() {
-        let check = check.trim().replace('\n', "; ");
-        rules.push(format!("Your work is accepted only if `{check}` passes."));
+    let at_root = if spec.dir.is_some() { " in the root" } else { "" };
+    for (check, place) in [(&spec.check, ""), (&settings.checks.check, at_root)] {
+        let Some(check) = check.as_ref().map(|check| check.trim().replace('\n', "; ")) else {
+            continue;
+        };
+        rules.push(format!("Your work is accepted only if `{check}` passes{place}."));
     }
     if attempt.spec.asks_for_change() {
         rules.push(
@@ -169,8 +179,11 @@ fn answers_of_needs(attempt: &Attempt) -> Vec<String> {
 /// What went wrong, for the agent's prompt and for `DEEPCODE_FEEDBACK`.
 pub(super) fn feedback(attempt: &Attempt) -> Result<Option<String>> {
     let conflicts = &attempt.base.conflicts;
-    let mut parts = Vec::new();
-    let fault = match &attempt.spec.thread.brief {
+    let thread = &attempt.spec.thread;
+    // An agent with no conversation has to be told again in a repair.
+    let is_news = thread.brief == Brief::Wake || thread.conversation.is_none();
+    let mut parts = Vec::from_iter(thread.revision.clone().filter(|_| is_news));
+    let fault = match &thread.brief {
         Brief::Fresh | Brief::Wake => None,
         Brief::Repair(fault) | Brief::Retry { fault: Some(fault), .. } => Some(fault),
         Brief::Retry { reason, fault: None, .. } => {

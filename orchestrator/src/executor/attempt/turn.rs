@@ -103,6 +103,10 @@ impl Attempt<'_> {
         let mut turn = Turn { mail, ..self.compose(can, why, &enclosed)? };
         let Equipped { backend, toolset, needs_flush } = self.equip(backend, why, &mut turn)?;
         let (env, state_dir) = (self.sandboxed.env(), turn.state_dir.clone());
+        let env = self.sandboxed.in_task_dir(env);
+        if let Some(dir) = self.spec.task.dir.clone().filter(|_| !env.cwd().is_dir()) {
+            return Err(Error::NoFolder { task: self.spec.known_as.clone(), dir });
+        }
         let (spec, limits) = (&self.spec, Limits::of(&self.spec, time_left, is_agent));
         let price =
             spec.agent.as_ref().and_then(|it| spec.settings.price(it, spec.model.as_deref()));
@@ -176,6 +180,7 @@ impl Attempt<'_> {
         let goal = task.check.clone().map(|command| {
             let judge = Judge { gate: Gate::TaskCheck, command, timeout: self.sandboxed.timeout };
             let env = if task.isolate { self.sandboxed.build_env() } else { self.sandboxed.env() };
+            let env = self.sandboxed.in_task_dir(env);
             Arc::new(TaskCheck { judge, repo: Arc::clone(repo), env, reader: reader.clone() }) as _
         });
         let label = || {

@@ -107,6 +107,7 @@ impl Simulation {
                 ));
             }
             Action::End => return Some(Fact::Ended),
+            Action::Stack(_) | Action::Branch(..) => unreachable!("no scenario has `pr_per_task`"),
             Action::Land(from, _) if from != Some(self.repo.target) => return Some(Fact::Raced),
             Action::Land(..) if self.obstructed => return Some(Fact::Blocked(String::new())),
             Action::Land(_, tip) => {

@@ -100,6 +100,7 @@ impl Simulation {
             branch: branch("deepcode/run"),
             detached: false,
             local_edits: false,
+            head: None,
             shared: false,
             unborn: false,
             source: None,

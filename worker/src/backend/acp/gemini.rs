@@ -47,7 +47,7 @@ pub(super) fn set_up(
     home::create_private(&chats)?;
     home::create_private(&home.path.join(".gemini/tmp/task"))?;
     home.link(".gemini/tmp/task/chats", &chats)?;
-    let projects = json!({ "projects": { env.dir.to_string_lossy(): "task" } });
+    let projects = json!({ "projects": { env.cwd().to_string_lossy(): "task" } });
     home.write(".gemini/projects.json", &projects.to_string())?;
 
     let path = user.join(".gemini/settings.json");

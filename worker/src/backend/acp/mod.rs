@@ -130,7 +130,7 @@ impl Backend for Acp {
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>> {
         Box::pin(async move {
-            let mut session = Session::new(self.kind(), self.name(), &turn, &env.dir);
+            let mut session = Session::new(self.kind(), self.name(), &turn, &env.cwd());
             let end = self.run(env, &turn, &mut session, stop, events).await?;
             Ok(turn.trim_answer(end))
         })
@@ -139,7 +139,7 @@ impl Backend for Acp {
     fn health<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Health> {
         Box::pin(async move {
             let turn = Turn { state_dir: env.tmp.clone(), ..Turn::default() };
-            let mut session = Session::new(self.kind(), self.name(), &turn, &env.dir);
+            let mut session = Session::new(self.kind(), self.name(), &turn, &env.cwd());
             session.drop_prompt();
             let (stop, mut ignore) = (Stop::new(), |_| {});
             let opening = self.run(env, &turn, &mut session, &stop, &mut ignore);

@@ -19,7 +19,9 @@ use self::setup::UserFiles;
 use super::home::blocking;
 use super::pump::Pump;
 use super::schema::{self, Dialect};
-use super::{Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent, probe, tools};
+use super::{
+    Backend, BoxFuture, Capabilities, Health, Interactive, Turn, TurnEnd, TurnEvent, probe, tools,
+};
 use crate::{ExecEnv, ProcessError, Program, Stop};
 
 const HOW_TO_LOG_IN: &str = "run `claude auth login`, or set ANTHROPIC_API_KEY";
@@ -104,6 +106,19 @@ impl Backend for Claude {
             home.remove().await;
             end.map(|end| turn.trim_answer(end))
         })
+    }
+
+    fn interactive(&self, env: &ExecEnv, turn: &Turn) -> Option<Interactive> {
+        let id = turn.conversation.as_ref()?.id().to_owned();
+        let guards = serde_json::json!({ "permissions": setup::guard_rules(env).ok()? });
+        let mut argv = vec![
+            self.program.clone().into(),
+            format!("--resume={id}").into(),
+            format!("--settings={guards}").into(),
+        ];
+        argv.extend(turn.model.iter().map(|model| format!("--model={model}").into()));
+        let theirs = UserFiles::locate(env).folder.join("projects");
+        Some(Interactive { argv, id, ours: turn.state_dir.join("claude/projects"), theirs })
     }
 
     fn health<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Health> {

@@ -49,7 +49,7 @@ const CLOUDS: [(&str, &[&str]); 4] = [
 /// The user's own Claude Code files. None of them has to exist.
 #[derive(Clone)]
 pub(super) struct UserFiles {
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
     /// `.claude.json`, with the account and the MCP servers.
     profile: PathBuf,
     /// The folder of `.credentials.json` and its locks.
@@ -114,16 +114,20 @@ pub(super) fn copies_login(env: &ExecEnv) -> bool {
     cfg!(target_os = "linux") && env.mode != SandboxMode::DangerFullAccess
 }
 
-/// The settings that outrank every file, with the rules that a slot may lack the file for.
-fn forced_settings(env: &ExecEnv) -> Result<Value, HomeError> {
+/// The checkout's rules, which a slot may lack the file for.
+pub(super) fn guard_rules(env: &ExecEnv) -> Result<Value, HomeError> {
     let home = env.home();
     let guards = GuardPlaces { home: &home, checkout: env.checkout.as_deref() }.of_checkout()?;
     let [deny, ask] = [Decision::Deny, Decision::Ask].map(|decision| {
         Vec::from_iter(guards.iter().filter(|it| it.decision == decision).map(ToString::to_string))
     });
+    Ok(json!({ "deny": deny, "ask": ask }))
+}
+
+/// The settings that outrank every file.
+fn forced_settings(env: &ExecEnv) -> Result<Value, HomeError> {
     // Settings files can set variables too.
-    let variables = Value::from_iter(FORCED_VARIABLES);
-    let permissions = json!({ "deny": deny, "ask": ask });
+    let (variables, permissions) = (Value::from_iter(FORCED_VARIABLES), guard_rules(env)?);
     Ok(json!({ "sandbox": { "enabled": false }, "env": variables, "permissions": permissions }))
 }
 

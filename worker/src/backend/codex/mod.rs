@@ -20,7 +20,8 @@ use super::home::{HomeError, blocking};
 use super::pump::Pump;
 use super::schema::{self, Dialect};
 use super::{
-    Backend, BoxFuture, Capabilities, Health, McpServer, Turn, TurnEnd, TurnEvent, probe, variables,
+    Backend, BoxFuture, Capabilities, Health, Interactive, McpServer, Turn, TurnEnd, TurnEvent,
+    probe, variables,
 };
 use crate::{ExecEnv, ProcessError, Program, Stop};
 
@@ -87,14 +88,25 @@ impl Backend for Codex {
             // Other providers refuse the field, or hold even tool calls to the schema.
             let schema = turn.output_schema.as_ref().filter(|_| user.config.needs_openai_login());
             let schema = schema.and_then(|schema| schema::native(schema, Dialect::Strict));
-            let remedy = user.how_to_log_in();
-            let protocol = &mut Session::new(&turn, options, schema, &env.dir, credential, remedy);
+            let (remedy, cwd) = (user.how_to_log_in(), env.cwd());
+            let protocol = &mut Session::new(&turn, options, schema, &cwd, credential, remedy);
             let pump =
                 Pump { name: "codex", protocol, mail: &turn.mail, renew_login: Some(&renew) };
             let end = pump.run(env, program, stop, events).await;
             home.remove().await;
             end.map(|end| turn.trim_answer(end))
         })
+    }
+
+    fn interactive(&self, env: &ExecEnv, turn: &Turn) -> Option<Interactive> {
+        let id = turn.conversation.as_ref()?.id().to_owned();
+        let mut argv = vec![self.program.clone().into(), "resume".into()];
+        // Or it would offer to go back to the slot that the conversation began in.
+        argv.extend(["--cd".into(), env.cwd().into()]);
+        argv.extend(turn.model.iter().map(|model| format!("--model={model}").into()));
+        argv.extend(["--".into(), id.clone().into()]);
+        let theirs = UserFiles::read(env.clone()).ok()?.folder.join("sessions");
+        Some(Interactive { argv, id, ours: turn.state_dir.join("codex/sessions"), theirs })
     }
 
     fn health<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Health> {
