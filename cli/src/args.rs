@@ -333,10 +333,16 @@ impl From<SendMode> for Mode {
 }
 
 #[derive(Args)]
+#[command(override_usage = "\
+deepcode retry [OPTIONS] <TASK>...
+       deepcode retry [OPTIONS] --failed [RUN]")]
 pub struct Retry {
-    /// A name (the newest task of that name), or RUN/name
-    #[arg(required = true, value_name = "TASK")]
+    /// A name (the newest task of that name), or RUN/name; with --failed, a run [default: the newest]
+    #[arg(required_unless_present = "failed", value_name = "TASK")]
     pub tasks: Vec<String>,
+    /// Retry every task that failed, was rejected or conflicts; those skipped for them follow
+    #[arg(long)]
+    pub failed: bool,
     /// Hand the tasks to another agent
     #[arg(short, long)]
     pub agent: Option<AgentName>,

@@ -18,7 +18,10 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ("land", &["land", "land api docs", "land --check \"cargo test --lib\""]),
     ("drop", &["drop api"]),
     ("resume", &["resume", "resume --max-cost 20"]),
-    ("retry", &["retry api", "retry api --agent codex -p \"keep the old endpoint\""]),
+    (
+        "retry",
+        &["retry api", "retry --failed", "retry api --agent codex -p \"keep the old endpoint\""],
+    ),
     ("stop", &["stop", "stop api"]),
     ("undo", &["undo", "undo api"]),
     ("gc", &["gc --dry-run", "gc --older-than 3d"]),

@@ -100,6 +100,9 @@ pub struct SettingFlags {
     /// A second agent that reads each task's work, and approves it, sends it back or holds it
     #[arg(long, value_name = "AGENT")]
     reviewer: Option<AgentName>,
+    /// A command that gets the run's JSON on stdin when the run ends or needs you
+    #[arg(long, value_name = "CMD")]
+    notify: Option<String>,
     #[command(flatten)]
     native: NativeFlags,
 }
@@ -164,6 +167,7 @@ impl SettingFlags {
             withhold_env: given(self.withhold_env),
             max_file_size: self.max_file_size,
             reviewer: self.reviewer,
+            notify: self.notify,
             worktree_root: self.worktree_root,
             no_verify: self.no_verify.then_some(true),
             review: self.review.then_some(true),

@@ -7,12 +7,14 @@ use std::time::Duration;
 use deepcode_orchestrator::report::Report;
 use deepcode_orchestrator::settings::Grant;
 use deepcode_orchestrator::{Coordinator, Error, Handled, Host, RunId, RunView, Workspace};
+use deepcode_report::notice::Need;
 use tokio::sync::oneshot;
 
+use crate::bell::Bell;
 use crate::failure::Failure;
 use crate::output::tell;
 use crate::progress::Progress;
-use crate::{question, signals};
+use crate::{notify, question, signals};
 
 /// How often the log is read for news.
 pub const POLL: Duration = Duration::from_millis(25);
@@ -34,19 +36,45 @@ pub fn follow(
     handled: Handled,
     enough: impl Fn(&RunView) -> bool,
 ) -> Result<Followed, Failure> {
-    let stop = signals::catch()?;
-    let mut view = workspace.view(run)?;
+    let view = workspace.view(run)?;
+    follow_with(workspace, Bell::new(view.state()), view, handled, enough)
+}
+
+/// Follows a run that is only a step of a command, so that its end is no news.
+pub fn follow_step(
+    workspace: &Workspace,
+    run: &RunId,
+    handled: Handled,
+) -> Result<Followed, Failure> {
+    let view = workspace.view(run)?;
+    follow_with(workspace, Bell::new(view.state()).without_end(), view, handled, |_| false)
+}
+
+fn follow_with(
+    workspace: &Workspace,
+    mut bell: Bell,
+    mut view: RunView,
+    handled: Handled,
+    enough: impl Fn(&RunView) -> bool,
+) -> Result<Followed, Failure> {
+    let (stop, run) = (signals::catch()?, &view.state().id.clone());
     let mut progress = Progress::new(&view);
     let outcome = match handled {
         Handled::Here(coordinator) => thread::scope(|scope| {
             let (ended, end) = mpsc::channel();
             let stop = &stop;
             let mut questions = question::is_anyone_there().then(|| questions_of(&coordinator));
+            notify::watch(workspace, run);
             scope.spawn(move || ended.send(coordinator.drive(stop)));
             loop {
                 // The display must not end the run. If the store is broken, the parent says so.
-                progress.update(&mut view, stop.is_requested()).ok();
+                if progress.update(&mut view, stop.is_requested()).unwrap_or_default() {
+                    bell.update(view.state());
+                }
                 if let Some((host, answer)) = questions.as_ref().and_then(|it| it.try_recv().ok()) {
+                    let need = Need::host(&host, None);
+                    notify::add(run, need.clone());
+                    bell.ring_for(view.state(), vec![need]);
                     let is_moot = || answer.is_closed() || stop.is_requested();
                     match progress.while_hidden(|| ask_about(workspace, host, is_moot)) {
                         Some(is_allowed) => drop(answer.send(is_allowed)),
@@ -63,7 +91,9 @@ pub fn follow(
             }
         }),
         Handled::Elsewhere => loop {
-            progress.update(&mut view, false)?;
+            if progress.update(&mut view, false)? {
+                bell.update(view.state());
+            }
             if !view.is_live() || enough(&view) || stop.is_requested() {
                 break Ok(());
             }
@@ -72,11 +102,14 @@ pub fn follow(
     };
     let last = progress.update(&mut view, false);
     drop(progress);
-    let report = outcome.and(last).and_then(|()| view.report());
-    Ok(Followed {
-        report: report.map_err(|error| Failure::during(run, error))?,
-        interrupted: stop.is_requested(),
-    })
+    let report = outcome.and(last).and_then(|_| view.report());
+    let interrupted = stop.is_requested();
+    match &report {
+        _ if interrupted => {}
+        Ok(report) => bell.end(report),
+        Err(_) => crate::bell::ring(&format!("Run {run} cannot go on")),
+    }
+    Ok(Followed { report: report.map_err(|error| Failure::during(run, error))?, interrupted })
 }
 
 /// The hosts that tasks wait for, each with where its answer goes.

@@ -1,13 +1,16 @@
 //! The `deepcode` command: arguments in, progress and reports out. No other code prints.
 
 mod args;
+mod bell;
 mod commands;
 mod examples;
 mod failure;
 mod flags;
 mod follow;
+mod help;
 mod hints;
 mod mcp;
+mod notify;
 mod output;
 mod progress;
 mod question;
@@ -24,7 +27,7 @@ use crate::args::Cli;
 
 fn main() -> ExitCode {
     deepcode_orchestrator::supervise_if_asked();
-    let matches = examples::added_to(Cli::command()).get_matches();
+    let matches = help::grouped(examples::added_to(Cli::command())).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let level = std::env::var("DEEPCODE_LOG").ok().and_then(|level| level.parse().ok());
     let log = tracing_subscriber::fmt().with_max_level(level.unwrap_or(tracing::Level::WARN));
@@ -32,5 +35,7 @@ fn main() -> ExitCode {
     let wanted =
         Targets::new().with_default(LevelFilter::TRACE).with_target("genai", LevelFilter::OFF);
     log.with_writer(std::io::stderr).finish().with(wanted).init();
-    commands::run(cli, &matches).unwrap_or_else(|failure| failure.explain()).into()
+    let exit = commands::run(cli, &matches).unwrap_or_else(|failure| failure.explain());
+    notify::finish();
+    exit.into()
 }

@@ -8,6 +8,7 @@ use console::{Term, style, truncate_str};
 use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::{Error, RunView};
+use deepcode_report::alike::steady;
 use deepcode_report::summary::{failure_output, overlap, saved_edits, silent_check};
 use deepcode_report::text::{self, line, status_style};
 use deepcode_run::{Event, Phase, RunEvent, RunState, Task, TaskEvent, TaskId};
@@ -25,6 +26,8 @@ pub struct Progress {
     /// The checks that have been pointed out as silent, by their task.
     silent: Vec<Option<TaskName>>,
     stopping: bool,
+    /// The first task that was announced with each cause of several lines.
+    causes: BTreeMap<String, TaskName>,
 }
 
 impl Progress {
@@ -46,14 +49,20 @@ impl Progress {
             base_is_red,
             silent: Vec::new(),
             stopping: false,
+            causes: BTreeMap::new(),
         }
     }
 
-    pub fn update(&mut self, view: &mut RunView, stopping: bool) -> Result<(), Error> {
+    /// Returns whether the log had news.
+    pub fn update(&mut self, view: &mut RunView, stopping: bool) -> Result<bool, Error> {
         if stopping && !std::mem::replace(&mut self.stopping, true) {
             self.say("Stopping the agents and saving their work. Ctrl-C again kills them at once.");
         }
-        view.refresh(|state, record| self.announce(state, &record.body))?;
+        let mut has_news = false;
+        view.refresh(|state, record| {
+            has_news = true;
+            self.announce(state, &record.body);
+        })?;
         let silent = view.silent_checks()?;
         for check in silent.iter().filter(|check| !self.silent.contains(&check.task)) {
             self.say_after(style("silent").yellow().for_stderr(), silent_check(check));
@@ -68,7 +77,7 @@ impl Progress {
             let lines: Vec<_> = lines.iter().map(|line| truncate_str(line, width, "…")).collect();
             bar.set_message(lines.join("\n"));
         }
-        Ok(())
+        Ok(has_news)
     }
 
     /// Clears the live lines for as long as `work` uses the terminal.
@@ -198,7 +207,17 @@ impl Progress {
         let commit =
             task.commit().filter(|_| status == Status::Landed).map(|commit| commit.short());
         let word = status_style(status).for_stderr().apply_to(status);
-        self.say_of(task, word, state.reason(task).or(commit));
+        let reason = state.reason(task).map(|reason| {
+            if !reason.trim().contains('\n') {
+                return reason;
+            }
+            let first = self.causes.entry(steady(task.name(), &reason));
+            match first.or_insert_with(|| task.name().clone()) {
+                first if first == task.name() => reason,
+                first => format!("the same as {first}"),
+            }
+        });
+        self.say_of(task, word, reason.or(commit));
         if status != Status::Held {
             self.announced.remove(&task.id);
         }

@@ -21,6 +21,7 @@ pub mod extensions;
 mod ipc;
 mod layout;
 mod locate;
+pub mod notify;
 pub mod planner;
 mod poll;
 mod receipt;

@@ -3,9 +3,11 @@
 //! [`summary`] is the closing table in a terminal. For [`html()`] and [`markdown()`], `page` gathers what
 //! there is to say, safe and within bounds, and the formats only lay it out.
 
+pub mod alike;
 mod graph;
 mod html;
 mod markdown;
+pub mod notice;
 mod page;
 mod queue;
 pub mod sandbox;

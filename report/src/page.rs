@@ -10,6 +10,7 @@ use deepcode_run::{Hold, Rejection, RunState, Task};
 use deepcode_text::{head, shorten, tail};
 use jiff::tz::TimeZone;
 
+use crate::alike::steady;
 use crate::summary;
 use crate::text::{self, count, quoted};
 
@@ -84,11 +85,20 @@ impl<'a> Page<'a> {
         format!("{head}\n[… {gap} left out …]\n{tail}")
     }
 
-    /// Such as "2 of 3 tasks landed on main".
+    /// Such as "2 of 3 tasks landed on main", or "3 tasks ready for review".
     pub fn headline(&self) -> String {
         let Report { tasks, target, .. } = &self.report;
-        let landed = tasks.iter().filter(|task| task.state == Status::Landed).count();
-        format!("{landed} of {} landed on {}", count(tasks.len(), "task"), self.line(target))
+        let in_state = |state| tasks.iter().filter(|task| task.state == state).count();
+        let (landed, held) = (in_state(Status::Landed), in_state(Status::Held));
+        let (all, ready) = (count(tasks.len(), "task"), summary::ready_for_review(&self.report));
+        let waiting = summary::tally_of([(Status::Held, held)], ready);
+        match (landed, held) {
+            (_, 0) => format!("{landed} of {all} landed on {}", self.line(target)),
+            (0, _) if ready == tasks.len() => format!("{all} ready for review"),
+            (0, _) if ready > 0 => format!("{ready} of {all} ready for review"),
+            (0, _) => format!("{held} of {all} held"),
+            _ => format!("{landed} of {all} landed on {}, {waiting}", self.line(target)),
+        }
     }
 
     /// The run's figures, each with its label.
@@ -128,7 +138,8 @@ impl<'a> Page<'a> {
         tasks.sort_by_key(|task| task.state == Status::Skipped);
         for task in tasks {
             let output = task.failure.as_ref().map(|failure| &failure.output);
-            let key = (task.state, &task.reason, output, &task.withheld);
+            let steady = |text: Option<&String>| text.map(|text| steady(&task.name, text));
+            let key = (task.state, steady(task.reason.as_ref()), steady(output), &task.withheld);
             if let Some(&first) = alike.get(&key) {
                 concerns[first].others += 1;
             } else if concerns.len() < MOST_CONCERNS {
@@ -136,6 +147,13 @@ impl<'a> Page<'a> {
                 concerns.push(self.concern(task, bytes));
             } else {
                 unshown += 1;
+            }
+        }
+        for Concern { task, others, commands, .. } in &mut concerns {
+            let retry = self.command("retry", task);
+            if *others > 0 && summary::has_failed(task.state) {
+                let all = format!("deepcode retry --failed {}", task.run);
+                commands.iter_mut().filter(|it| **it == retry).for_each(|it| it.clone_from(&all));
             }
         }
         (concerns, (unshown > 0).then(|| self.left_out(unshown, "task")))

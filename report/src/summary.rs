@@ -6,16 +6,19 @@ use console::style;
 use deepcode_orchestrator::SavedEdits;
 use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::report::{Delivery, Report, RunStatus, SilentCheck, Status, TaskReport};
-use deepcode_run::{BaseTests, CheckFailure, Gate, Hold, ReviewVerdict};
-use deepcode_text::clip;
+use deepcode_run::{BaseTests, CheckFailure, FailureKind, Gate, Hold, ReviewVerdict};
+use deepcode_text::{clip, list};
 use itertools::Itertools;
 
+use crate::alike;
 use crate::queue::{discarded, resolutions};
 use crate::sandbox::refusals;
 use crate::text::{self, count, line, quoted, status_style};
 
 /// Past this many tasks, those that need no attention are only counted.
 const ALL_SHOWN: usize = 40;
+/// Past this many tasks with one cause, their next command is `retry --failed`.
+const MOST_NAMED: usize = 5;
 /// The bytes that are shown of the answer of a prompt that changed nothing.
 const ANSWER: usize = 2000;
 
@@ -48,9 +51,29 @@ pub fn notes(report: &Report) -> Vec<String> {
     Summary { report, is_newest: false }.notes()
 }
 
-/// Such as "3 landed, 1 conflict".
+/// Such as "3 landed, 2 ready for review, 1 conflict".
 pub fn tally(report: &Report) -> String {
-    counts(report).map(|(state, count)| format!("{count} {state}")).join(", ")
+    tally_of(counts(report), ready_for_review(report))
+}
+
+/// [`tally`], from how many tasks are in each state, and how many of the held are `ready` for review.
+pub fn tally_of(counts: impl IntoIterator<Item = (Status, usize)>, ready: usize) -> String {
+    let parts = counts.into_iter().flat_map(|(state, count)| {
+        let ready = if state == Status::Held { ready.min(count) } else { 0 };
+        [(ready, "ready for review".into()), (count - ready, state.to_string())]
+    });
+    parts.filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).join(", ")
+}
+
+/// How many tasks wait for the user's approval, with nothing else wrong with their work.
+pub fn ready_for_review(report: &Report) -> usize {
+    let is_sound = matches!(report.hold, Some(Hold::Review | Hold::Blocked { .. }));
+    report.tasks.iter().filter(|task| is_sound && task.needs_approval).count()
+}
+
+/// Whether `retry --failed` takes a task in this state.
+pub fn has_failed(state: Status) -> bool {
+    matches!(state, Status::Conflict | Status::Rejected | Status::Failed)
 }
 
 /// How many tasks are in each state, in the states' order.
@@ -105,32 +128,83 @@ impl Summary<'_> {
             text::duration(report.seconds),
             spent.map(|spent| format!(", {spent}")).unwrap_or_default(),
         )];
-        let details = report.tasks.iter().map(|task| (task, self.details(task)));
         let needs_nothing = |task: &TaskReport| {
             task.state.is_success()
                 || matches!(task.state, Status::Queued | Status::Skipped)
                 || task.resumable && task.attempts == 0
         };
-        let shown: Vec<_> = details
-            .filter(|(task, details)| {
-                report.tasks.len() <= ALL_SHOWN
-                    || !needs_nothing(task)
-                    || (task.state.is_success() && !details.is_empty())
-            })
-            .collect();
-        let rows: Vec<_> = shown.iter().map(|(task, _)| row(task)).collect();
+        let shown = report.tasks.iter().filter(|task| {
+            report.tasks.len() <= ALL_SHOWN
+                || !needs_nothing(task)
+                || (task.state.is_success() && !self.details(task).is_empty())
+        });
+        let groups = alike::groups(shown, |task| self.details(task));
+        let rows: Vec<_> = groups.iter().map(|group| row(group)).collect();
         lines.extend((!rows.is_empty()).then(String::new));
-        for (row, (_, details)) in text::table(&rows).into_iter().zip(&shown) {
+        for (row, group) in text::table(&rows).into_iter().zip(&groups) {
             lines.push(format!("  {row}"));
-            lines.extend(details.iter().map(|detail| text::indented(detail, "      ")));
+            lines.extend(self.entry(group).iter().map(|detail| text::indented(detail, "      ")));
         }
-        let notes = self.notes();
+        let mut notes = self.notes();
+        // Not among the notes, which a pull request has too: it may quote a webhook's address.
+        notes.extend(report.notify_error.iter().map(|error| text::program_output(error)));
         lines.extend((!notes.is_empty()).then(String::new));
         lines.extend(notes);
         lines
     }
 
-    /// The cause, and the next command.
+    /// What stands beneath the row of tasks that have one cause: who they are, that cause, and the
+    /// next command.
+    fn entry(&self, group: &[&TaskReport]) -> Vec<String> {
+        let Some(first) = group.first() else { return Vec::new() };
+        let names = (group.len() > 1).then(|| list(group.iter().map(|task| &task.name)));
+        let is_mixed =
+            first.state == Status::Skipped && !group.iter().map(|task| &task.reason).all_equal();
+        let details = match is_mixed {
+            true => vec!["each needs work that was not accepted".into()],
+            false => self.details(first),
+        };
+        let next = self.next(group).map(|next| format!("{} {next}", style("next:").dim()));
+        names.into_iter().chain(details).chain(next).collect()
+    }
+
+    fn next(&self, group: &[&TaskReport]) -> Option<String> {
+        let first = group.first().filter(|task| !task.resumable)?;
+        match first.state {
+            Status::Skipped if group.len() > 1 => {
+                return Some("retry what they need, and they follow".into());
+            }
+            Status::Skipped => return Some("retry what it needs, and it follows".into()),
+            state if has_failed(state) || state == Status::Stopped => {}
+            _ => return None,
+        }
+        let names = group.iter().map(|task| quoted(self.task_name(task.name.as_str()))).join(" ");
+        let flag = match first.cause {
+            Some(FailureKind::Blocked | FailureKind::NoChange) => " -p \"YOUR ANSWER\"",
+            Some(FailureKind::Setup) => " --setup CMD",
+            None => "",
+        };
+        if group.len() <= MOST_NAMED || !has_failed(first.state) {
+            let look = match first.state {
+                _ if group.len() > 1 => None,
+                Status::Conflict => Some(format!("deepcode diff {names}")),
+                _ => (first.attempts > 0).then(|| format!("deepcode logs {names}")),
+            };
+            let again = match group.len() == 1 && is_on_its_word(first) && first.takes_mail {
+                true => format!("deepcode send {names} \"YOUR ANSWER\""),
+                false => format!("deepcode retry {names}{flag}"),
+            };
+            return Some(look.into_iter().chain([again]).join("\n      "));
+        }
+        let failed = self.report.tasks.iter().filter(|task| has_failed(task.state)).count();
+        let others = match failed - group.len() {
+            0 => String::new(),
+            others => format!("  # also retries {}", count(others, "other task")),
+        };
+        Some(format!("{}{flag}{others}", self.command("retry --failed")))
+    }
+
+    /// The cause, and whatever else there is to know of one task.
     fn details(&self, task: &TaskReport) -> Vec<String> {
         // What many tasks have in common is said once, below the table.
         let is_shared = task.resumable || task.state == Status::Held;
@@ -169,26 +243,6 @@ impl Summary<'_> {
                 "other work of its, such as a stash or a branch that it left, is saved as {name}"
             ),
         }));
-        let name = quoted(self.task_name(task.name.as_str()));
-        let next = match task.state {
-            _ if is_shared => return details,
-            Status::Conflict | Status::Rejected | Status::Failed | Status::Stopped => {
-                let setup = if is_about_setup(task) { " --setup CMD" } else { "" };
-                let look = match task.state {
-                    Status::Conflict => Some(format!("deepcode diff {name}")),
-                    _ => (task.attempts > 0).then(|| format!("deepcode logs {name}")),
-                };
-                let again = match (is_on_its_word(task), task.takes_mail) {
-                    (true, true) => format!("deepcode send {name} \"YOUR ANSWER\""),
-                    (true, false) => format!("deepcode retry {name} -p \"YOUR ANSWER\""),
-                    (false, _) => format!("deepcode retry {name}{setup}"),
-                };
-                look.into_iter().chain([again]).join("\n      ")
-            }
-            Status::Skipped => "retry what it needs, and it follows".into(),
-            _ => return details,
-        };
-        details.push(format!("{} {next}", style("next:").dim()));
         details
     }
 
@@ -306,8 +360,7 @@ impl Summary<'_> {
 
 /// Whether it failed by its agent's own account, which an answer may put right.
 fn is_on_its_word(task: &TaskReport) -> bool {
-    let starts = |start| task.reason.as_ref().is_some_and(|reason| reason.starts_with(start));
-    starts("it is blocked") || starts("it changed nothing")
+    matches!(task.cause, Some(FailureKind::Blocked | FailureKind::NoChange))
 }
 
 /// What a task did to the tests that it found, with the first `most` edits.
@@ -335,10 +388,6 @@ pub fn silent_check(SilentCheck { task, seconds }: &SilentCheck) -> String {
     }
 }
 
-fn is_about_setup(task: &TaskReport) -> bool {
-    task.reason.as_ref().is_some_and(|reason| reason.starts_with("setup `"))
-}
-
 /// Such as "2 files +10 -3", "1m05s", "$0.12" and "2 attempts". Each may be empty.
 pub(crate) fn figures(task: &TaskReport) -> [String; 4] {
     let above = |floor, number, noun| if number > floor { count(number, noun) } else { "".into() };
@@ -352,8 +401,14 @@ pub(crate) fn figures(task: &TaskReport) -> [String; 4] {
     ]
 }
 
-fn row(task: &TaskReport) -> [String; 8] {
-    let state = status_style(task.state).apply_to(task.state).to_string();
+fn row(group: &[&TaskReport]) -> [String; 8] {
+    let state = group.first().map(|task| status_style(task.state).apply_to(task.state).to_string());
+    let state = state.unwrap_or_default();
+    let [task] = group else {
+        let mut row: [String; 8] = Default::default();
+        (row[0], row[1]) = (count(group.len(), "task"), state);
+        return row;
+    };
     let commit = task.commit.map(|commit| commit.short()).unwrap_or_default();
     let agent = task.agent.as_ref().map(ToString::to_string).unwrap_or_default();
     let [files, time, spent, attempts] = figures(task);

@@ -24,7 +24,7 @@ mod status;
 
 pub use budget::{Budget, Limit};
 pub use event::{
-    Amendment, Ending, Event, Hold, Millis, Resolution, Resolver, RunEvent, RunSpec, SavedWork,
+    Amendment, Ending, Event, FailureKind, Hold, Millis, Resolution, Resolver, RunEvent, RunSpec, SavedWork,
     StopReason, TaskBranch, TaskEvent, Toolset, TrustState, destination,
 };
 pub use findings::{

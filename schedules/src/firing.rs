@@ -5,12 +5,16 @@ use std::path::PathBuf;
 
 use deepcode_mailbox::RunId;
 use deepcode_merge::Branch;
-use deepcode_orchestrator::report::{Report, Status};
+use deepcode_orchestrator::report::{Outcome, Report, Status};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::JobName;
+
+/// How the problems begin that a later `resume` or `deliver` can put right.
+pub(super) const TIME_LIMIT: &str = "it reached its time limit";
+const UNDELIVERED: &str = "it was not delivered";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -36,6 +40,16 @@ pub enum FiringOutcome {
     Skipped,
 }
 
+impl From<Outcome> for FiringOutcome {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Success => Self::Succeeded,
+            Outcome::Held => Self::Held,
+            Outcome::Incomplete => Self::Incomplete,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Firing {
@@ -55,6 +69,30 @@ pub struct Firing {
     pub report: Option<PathBuf>,
     /// How often it was cut off and resumed.
     pub resumed: u32,
+    /// How many of its held tasks only wait for the user to approve them.
+    pub ready_for_review: usize,
+}
+
+impl Firing {
+    /// Takes its tasks, branch, cost and delivery from `report`.
+    pub(super) fn take_from(&mut self, report: &Report) {
+        self.tasks.clear();
+        for task in &report.tasks {
+            *self.tasks.entry(task.state).or_default() += 1;
+        }
+        self.ready_for_review = deepcode_report::summary::ready_for_review(report);
+        let has_landed =
+            [Status::Landed, Status::Undone].iter().any(|it| self.tasks.contains_key(it));
+        self.branch = has_landed.then(|| report.target.clone()).or_else(|| report.branch.clone());
+        self.cost_usd = report.usage.cost_usd;
+        if let Some(delivery) = &report.delivery {
+            self.pull_request.clone_from(&delivery.pull_request);
+            self.problems.retain(|problem| !problem.starts_with(UNDELIVERED));
+            self.problems.extend(delivery.error.iter().map(|error| {
+                format!("{UNDELIVERED}: {error}\ntry again with `deepcode deliver {}`", report.run)
+            }));
+        }
+    }
 }
 
 /// A firing that this process has taken as far as it goes.

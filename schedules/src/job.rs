@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use deepcode_merge::{Advance, Branch, Oid, Repo, Upstream};
+use deepcode_orchestrator::notify::Hook;
 use deepcode_orchestrator::plan::{Globs, Plan, PlanContext, StoredPlan, TaskSpec, Work};
 use deepcode_orchestrator::settings::{Layer, Settings};
 use deepcode_orchestrator::{Prepared, Workspace};
@@ -12,7 +13,6 @@ use deepcode_worker::{HostCommand, Stop};
 use jiff::ZonedDateTime;
 use serde::{Deserialize, Serialize};
 
-use super::hook::Hook;
 use crate::error::{Error, Result};
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_hours(4);
@@ -139,7 +139,8 @@ impl Job {
         let mut listing = Vec::new();
         if let Some(hook) = &self.tasks_from {
             let key = "tasks_from";
-            let mut program = hook.program(key, Some(repo))?;
+            let mut program =
+                hook.program(Some(repo)).map_err(|path| Error::ScriptChanged { key, path })?;
             program.env.push(("DEEPCODE_JOB".into(), name.0.clone().into()));
             program.env.push(("DEEPCODE_BASE".into(), branches.base.to_string().into()));
             let host = HostCommand {

@@ -6,12 +6,14 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use deepcode_mailbox::{FiringId, JobLease, JobStore, RunId};
-use deepcode_orchestrator::report::{Outcome, Report, Status};
+use deepcode_orchestrator::notify::{Notice, Reason};
+use deepcode_orchestrator::report::Report;
 use deepcode_orchestrator::{Error as EngineError, Handled, Request, Workspace};
-use deepcode_worker::{HostCommand, Stop};
+use deepcode_worker::Stop;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::firing::TIME_LIMIT;
 use super::job::Job;
 use super::{Fired, Firing, FiringOutcome, JobCallbacks, JobName, News, Schedules};
 use crate::error::{Error, Result};
@@ -19,7 +21,6 @@ use crate::error::{Error, Result};
 /// A job that takes the machine down with it must not do so every minute.
 const MOST_RESUMES: u32 = 5;
 const FIRINGS_KEPT: u32 = 200;
-const NOTIFY_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// An open firing, and the right to run it.
 pub(super) struct Claim {
@@ -71,11 +72,7 @@ impl JobRun<'_> {
         if let (Some(workspace), Some(id)) = (&workspace, self.claim.firing.run.clone()) {
             match self.deliver_and_report(workspace, &id) {
                 Ok(report) => {
-                    verdict = verdict.or(Some(match report.outcome() {
-                        Outcome::Success => FiringOutcome::Succeeded,
-                        Outcome::Held => FiringOutcome::Held,
-                        Outcome::Incomplete => FiringOutcome::Incomplete,
-                    }));
+                    verdict = verdict.or(Some(report.outcome().into()));
                     run = Some(report);
                 }
                 Err(error) => verdict = verdict.or_else(|| self.fail(&error)),
@@ -138,7 +135,7 @@ impl JobRun<'_> {
         let limit = deepcode_text::format_duration(job.time_limit);
         let run = self.claim.firing.run.as_ref();
         let next = run.map(|run| format!("; `deepcode resume {run}` goes on")).unwrap_or_default();
-        self.claim.firing.problems.push(format!("it reached its time limit of {limit}{next}"));
+        self.claim.firing.problems.push(format!("{TIME_LIMIT} of {limit}{next}"));
         self.claim.firing.problems.extend(driven.err().as_ref().map(self.callbacks.explain));
         Ok(Some(FiringOutcome::TimedOut))
     }
@@ -185,18 +182,7 @@ impl JobRun<'_> {
         }
         let view = workspace.view(run)?;
         let (report, firing) = (view.report()?, &mut self.claim.firing);
-        for task in &report.tasks {
-            *firing.tasks.entry(task.state).or_default() += 1;
-        }
-        let landed = firing.tasks.contains_key(&Status::Landed).then(|| report.target.clone());
-        firing.branch = landed.or_else(|| report.branch.clone());
-        firing.cost_usd = report.usage.cost_usd;
-        if let Some(delivery) = &report.delivery {
-            firing.pull_request.clone_from(&delivery.pull_request);
-            firing.problems.extend(delivery.error.iter().map(|error| {
-                format!("it was not delivered: {error}\ntry again with `deepcode deliver {run}`")
-            }));
-        }
+        firing.take_from(&report);
         let dir = self.schedules.reports(&self.claim.name);
         let file = dir.join(format!("{run}.html"));
         let written = deepcode_report::html(&view).and_then(|page| {
@@ -212,18 +198,23 @@ impl JobRun<'_> {
 
     fn notify(&self, job: &Job, workspace: Option<&Workspace>, fired: &Fired) -> Result<()> {
         let (key, Some(hook)) = ("notify", &job.notify) else { return Ok(()) };
-        let mut program = hook.program(key, workspace.map(|workspace| workspace.repo()))?;
+        let program = hook.program(workspace.map(Workspace::repo));
+        let mut program = program.map_err(|path| Error::ScriptChanged { key, path })?;
         program.env.push(("DEEPCODE_JOB".into(), fired.name.0.clone().into()));
-        // Also after a first Ctrl-C, which is then what it has to tell.
-        let stop = Stop::new();
-        let host = HostCommand {
-            supervisor: &self.schedules.program,
-            dir: if workspace.is_some() { &job.root } else { &self.schedules.dir },
-            timeout: NOTIFY_TIMEOUT,
-            most_bytes: 64 << 20,
-            stop: &stop,
+        let mut notice = match &fired.run {
+            Some(report) => deepcode_report::notice::ended(report),
+            None => Notice {
+                reason: Reason::Ended,
+                tasks: Vec::new(),
+                message: "No run was started".into(),
+                next: Some(format!("deepcode schedule history {}", fired.name)),
+            },
         };
-        let input = format!("{}\n", fired.document());
-        host.run(program, input.as_bytes()).map(drop).map_err(|cause| Error::Command { key, cause })
+        notice.message.insert_str(0, &format!("Job {}, {}. ", fired.name, fired.firing.outcome));
+        let dir = if workspace.is_some() { &job.root } else { &self.schedules.dir };
+        // Also after a first Ctrl-C, which is then what it has to tell.
+        let sent =
+            notice.send(program, fired.document(), &self.schedules.program, dir, &Stop::new());
+        sent.map_err(|cause| Error::Command { key, cause })
     }
 }

@@ -1,11 +1,11 @@
 //! Scheduled jobs: stored for the user across repositories, and run by whichever tick finds them due.
 //!
 //! `timing` says when a job is due, `tick` claims it, `job` prepares its run, `job_run` carries that
-//! out, and `timer` has the system call `tick`.
+//! out, `history` says what has become of it since, and `timer` has the system call `tick`.
 
 mod error;
 mod firing;
-mod hook;
+mod history;
 mod job;
 mod job_run;
 mod tick;
@@ -96,9 +96,12 @@ impl Schedules {
 
     pub fn list(&self) -> Result<Vec<Listing>> {
         let Some(store) = JobStore::open_existing(&self.dir)? else { return Ok(Vec::new()) };
-        store.exclusively(|| {
-            store.names()?.into_iter().map(|name| listing(&store, &JobName(name))).collect()
-        })
+        let mut jobs: Vec<_> = store.exclusively(|| {
+            let names = store.names()?.into_iter();
+            names.map(|name| listing(&store, &JobName(name))).collect::<Result<_>>()
+        })?;
+        jobs.iter_mut().for_each(|job| self.update(&store, &job.name, &mut job.last));
+        Ok(jobs)
     }
 
     /// Up to `limit` firings of one job or of all, newest first.
@@ -108,7 +111,7 @@ impl Schedules {
             (Some(name), None) => return Err(Error::Unknown(name.clone())),
             (None, None) => return Ok(Vec::new()),
         };
-        store.exclusively(|| {
+        let mut all = store.exclusively(|| {
             let names = match name {
                 Some(name) => vec![job_entry(&store, name)?.name],
                 None => store.names()?,
@@ -120,8 +123,13 @@ impl Schedules {
             }
             all.sort_by_key(|(_, firing)| std::cmp::Reverse(firing.started));
             all.truncate(limit as usize);
-            Ok(all)
-        })
+            Ok::<_, Error>(all)
+        })?;
+        for same_job in all.chunk_by_mut(|(a, _), (b, _)| a == b) {
+            let name = same_job[0].0.clone();
+            self.update(&store, &name, same_job.iter_mut().map(|(_, firing)| firing));
+        }
+        Ok(all)
     }
 
     /// Times that pass during a pause are not made up for. A run that is at work goes on.

@@ -10,6 +10,7 @@ mod gc;
 mod goal;
 mod green;
 mod mcp;
+mod notify;
 mod open;
 mod queue;
 mod record;
@@ -17,6 +18,7 @@ mod recovery;
 mod refusals;
 mod report;
 mod resolving;
+mod retry_failed;
 mod review;
 mod runners;
 #[cfg(target_os = "linux")]

@@ -1,5 +1,6 @@
 //! Scheduled jobs: adding them, and what a tick does with them.
 
+mod history;
 mod listing;
 mod timers;
 

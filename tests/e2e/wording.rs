@@ -35,7 +35,7 @@ fn help() {
     let subcommands = |of: &str| -> Vec<String> {
         let help = transcript(&world, &[&format!("{of} --help")]);
         let rows =
-            help.split_once("Commands:\n").unwrap().1.lines().take_while(|row| !row.is_empty());
+            help.split_once("Usage:").unwrap().1.lines().take_while(|row| *row != "Options:");
         let names = rows.filter_map(|row| row.strip_prefix("  ")?.split(' ').next());
         let names = names.filter(|name| !["", "help"].contains(name));
         names.map(|name| format!("{of} {name} --help").trim().into()).collect()
@@ -63,6 +63,56 @@ fn summaries() {
     text += &transcript(&world, &["status", "drop c"]);
     world.sh("echo mine >a");
     assert_reads("summaries", &(text + &transcript(&world, &["land a"])));
+}
+
+#[test]
+fn one_cause_has_one_entry() {
+    let world = World::new();
+    let many = |count: usize, command: &str| -> Vec<_> {
+        (1..=count).map(|number| task(&format!("t{number}"), command)).collect()
+    };
+    let setup = "echo no registry for $PWD/x, after 0.$$s; echo giving up; false";
+    let ran = world.swarm(json!({"setup": setup, "tasks": many(7, "touch a")})).exits(1);
+    assert_eq!(ran.stderr.matches("no registry for /").count(), 1, "{ran}");
+    let mut text = transcript(&world, &["status"]);
+    text = text.lines().filter(|line| !line.contains("for ROOT")).collect::<Vec<_>>().join("\n");
+
+    let mut tasks = many(6, "echo $DEEPCODE_TASK: not logged in; exit 4");
+    tasks.extend([task("x", "exit 5"), task("y", "exit 5"), task("z", "exit 6")]);
+    tasks.extend(["x", "z"].map(|need| json!({"command": format!("cat {need}"), "needs": need})));
+    world.swarm(json!(tasks)).exits(1);
+    text += &format!("\n{}", transcript(&world, &["status"]));
+
+    let tasks = many(6, "touch $DEEPCODE_TASK");
+    world.swarm(json!({"check": "echo 1 failing; false", "repairs": 0, "tasks": tasks}));
+    assert_reads("causes", &(text + &transcript(&world, &["status"])));
+}
+
+#[test]
+fn a_reviewed_run_is_ready_for_review() {
+    let world = World::new();
+    world.swarm(json!({"review": true, "tasks": [task("a", "touch a"), task("b", "touch b")]}));
+    world.run(&["report", "--format", "markdown"]).exits(0).says("2 tasks ready for review");
+    world.run(&["land", "a"]).exits(0).says("1 landed, 1 ready for review");
+    world
+        .run(&["report", "--format", "markdown"])
+        .says("1 of 2 tasks landed on main, 1 ready for review");
+}
+
+#[test]
+fn a_commands_commit_says_what_ran_and_has_none_of_its_arguments() {
+    let world = World::new();
+    world.commit("mkdir src; echo a | tee src/x.txt >src/y.txt");
+    let subjects = |args: &[&str], count: usize| {
+        world.run(&[&["swarm"], args].concat()).exits(0);
+        world.sh(&format!("git log -{count} --format=%s | sort"))
+    };
+    let secret = "DB_PASSWORD=hunter2 sed -i 's/hello/a much longer greeting/' README";
+    assert_eq!(subjects(&["--command", secret], 1), "Run sed on README");
+    assert!(!world.sh("git log").contains("hunter2"));
+    let each = ["--foreach", "src/*", "--command", "sed -i s/a/b/ \"$DEEPCODE_ITEM\""];
+    assert_eq!(subjects(&each, 2), "Run sed on src/x.txt\nRun sed on src/y.txt");
+    assert_eq!(subjects(&["--command", "cd src\ntouch 1 2 3 4"], 1), "Update 4 files");
 }
 
 #[test]

@@ -78,6 +78,7 @@ impl Invocation {
     /// The background parent that `spawn` and `--detach` start.
     pub(super) fn be_parent(&self, run: &RunId) -> Outcome {
         let stop = signals::catch()?;
+        crate::notify::watch(&self.workspace, run);
         self.workspace.drive_detached(run, &stop).map_err(|error| Failure::during(run, error))?;
         if !stop.is_requested() {
             self.deliver_if_asked(run, &stop)?;

@@ -11,7 +11,7 @@ use deepcode_report::text::{block, line, quoted};
 use super::{Invocation, Outcome};
 use crate::args::Swarm;
 use crate::failure::{Exit, Failure};
-use crate::follow::{Followed, POLL, follow};
+use crate::follow::{Followed, POLL, follow_step};
 use crate::output::{can_ask, print_bytes, print_json, tell};
 use crate::signals;
 
@@ -48,8 +48,7 @@ impl Invocation {
         tell(format!("Run {run}: reading the repository to make a plan"));
         let (mut handled, mut repairs) = (Handled::Here(Box::new(parent)), goal.repairs());
         loop {
-            let Followed { report, interrupted } =
-                follow(&self.workspace, &run, handled, |_| false)?;
+            let Followed { report, interrupted } = follow_step(&self.workspace, &run, handled)?;
             let failure = |exit, cause: &str| {
                 let hint = format!("`deepcode logs {run}/planner` shows what the planner did");
                 Failure { exit, ..Failure::usage(format!("there is no plan: {cause}")).hint(hint) }
@@ -83,6 +82,7 @@ impl Invocation {
 fn ask() -> Result<(), Failure> {
     // Signals have been caught since the planner began, so a blocked read would outlast Ctrl-C.
     let stop = signals::catch()?;
+    crate::bell::ring("A plan waits for your approval");
     write!(stderr(), "Run this plan? [y/N] ").ok();
     let (typed, answers) = mpsc::channel();
     thread::spawn(move || typed.send(stdin().lines().next().and_then(Result::ok)));

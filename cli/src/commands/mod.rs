@@ -15,6 +15,7 @@ pub mod native;
 pub mod open;
 pub mod report;
 mod request;
+mod retry;
 mod schedule;
 pub mod schema;
 pub mod setup;

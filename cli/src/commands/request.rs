@@ -1,4 +1,4 @@
-//! The commands that change a run after its start: `resume`, `land`, `drop`, `retry`, `stop` and `undo`.
+//! The commands that change a run after its start: `resume`, `land`, `drop`, `stop` and `undo`.
 
 use std::thread;
 
@@ -8,7 +8,6 @@ use deepcode_orchestrator::{Handled, Request, RunId, RunView};
 use deepcode_run::{Amendment, Phase, Task};
 
 use super::{Invocation, Outcome};
-use crate::args::Retry;
 use crate::failure::{Exit, Failure};
 use crate::follow::{Followed, POLL, follow};
 use crate::output::tell;
@@ -62,7 +61,11 @@ impl Invocation {
     }
 
     /// Looks up the tasks called `names`, which must all be of one run.
-    fn find_tasks(&self, names: &[String], verb: &str) -> Result<(RunId, Vec<TaskName>), Failure> {
+    pub(super) fn find_tasks(
+        &self,
+        names: &[String],
+        verb: &str,
+    ) -> Result<(RunId, Vec<TaskName>), Failure> {
         let found = names.iter().map(|task| self.workspace.find_task(task));
         let (mut runs, tasks): (Vec<_>, Vec<_>) = found.collect::<Result<_, _>>()?;
         runs.dedup();
@@ -74,20 +77,6 @@ impl Invocation {
             }
             [] => Err(Failure::usage(format!("there is no task to {verb}"))),
         }
-    }
-
-    pub(super) fn retry(&self, args: Retry) -> Outcome {
-        let (run, tasks) = self.find_tasks(&args.tasks, "retry")?;
-        let (agent, extra, amendment) = (args.agent, args.prompt, args.overrides.into());
-        let request = Request::Retry { tasks: tasks.clone(), agent, extra, amendment };
-        let handled = self.workspace.request(&run, &request)?;
-        let mut followed =
-            follow(&self.workspace, &run, handled, |view| are_at_rest(view, &tasks))?;
-        // The rest of a run that is still going is its own parent's to report.
-        if followed.report.tasks.iter().any(|task| !task.state.is_at_rest()) {
-            followed.report.tasks.retain(|task| tasks.contains(&task.name));
-        }
-        self.conclude(followed)
     }
 
     pub(super) fn stop(&self, what: Option<&str>) -> Outcome {
@@ -138,7 +127,7 @@ impl Invocation {
     }
 }
 
-fn are_at_rest(view: &RunView, tasks: &[TaskName]) -> bool {
+pub(super) fn are_at_rest(view: &RunView, tasks: &[TaskName]) -> bool {
     let state = view.state();
     tasks
         .iter()

@@ -13,6 +13,7 @@ mod name;
 mod output;
 mod schema;
 mod stored;
+mod subject;
 mod task;
 #[cfg(test)]
 mod tests;

@@ -167,7 +167,7 @@ fn is_in_word(character: char) -> bool {
 /// The first few words of a prompt or command.
 pub(super) fn summary(text: &str, most_words: usize) -> String {
     let line = text.lines().find(|line| line.contains(char::is_alphanumeric)).unwrap_or_default();
-    let opening = Template::new(head(line, 400)).fill(" ");
+    let opening = without_secrets(&Template::new(head(line, 400)).fill(" "));
     let opening: String = opening.to_lowercase().replace(['\'', '’'], "").nfc().collect();
     let filler = ["a", "an", "and", "for", "in", "of", "the", "to", "with"];
     let words: Vec<_> = opening.split(|c| !is_in_word(c)).filter(|word| !word.is_empty()).collect();
@@ -185,6 +185,33 @@ pub(super) fn summary(text: &str, most_words: usize) -> String {
         summary.extend(["-", word]);
     }
     summary
+}
+
+/// `line` up to the first word that may hold a secret, as a name goes into its task's commit.
+/// Secret variables that are set in front of a command are passed over.
+fn without_secrets(line: &str) -> String {
+    let is_secret = |word: &&str| {
+        let (name, value) = word.split_once('=').unwrap_or(("", word));
+        deepcode_secrets::is_secret(name, value) || deepcode_secrets::tokens(word).next().is_some()
+    };
+    let is_whole = |word: &&str| word.matches(['\'', '"']).count().is_multiple_of(2);
+    let words = line.split_whitespace().skip_while(|word| is_secret(word) && is_whole(word));
+    words.take_while(|word| !is_secret(word)).join(" ")
+}
+
+/// Whether `name` was made from `text` or from `item`, and not chosen by the user.
+pub(super) fn is_derived(name: &TaskName, text: &str, item: Option<&str>) -> bool {
+    let numbered = name.0.rsplit_once('-').filter(|(_, number)| number.parse::<u32>().is_ok());
+    let mut stems = [name.as_str()].into_iter().chain(numbered.map(|(stem, _)| stem));
+    let Some(item) = item else {
+        let derived = Names::default().derive(&summary(text, 4));
+        return stems.any(|stem| stem == derived.0);
+    };
+    // A copy is named for some ending of its path.
+    let starts = [0].into_iter().chain(item.match_indices('/').map(|(at, _)| at + 1));
+    let copies = starts.cartesian_product([String::new(), summary(text, 2)]);
+    let copies: Vec<_> = copies.map(|(at, stem)| of_copy(&stem, &item[at..])).collect();
+    stems.any(|stem| copies.iter().any(|copy| copy == stem))
 }
 
 /// The name of the copy that `foreach` makes of the task `stem` for the path `label`.

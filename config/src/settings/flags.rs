@@ -28,6 +28,7 @@ pub(super) fn validate_flags(flags: &mut Layer) -> Result<(), Fault> {
     each("--into", flags.into.as_deref(), word)?;
     each("--check", flags.check.as_deref(), run_command)?;
     each("--setup", flags.setup.as_deref(), run_command)?;
+    each("--notify", flags.notify.as_deref(), run_command)?;
     each("--jobs", flags.jobs, places)?;
     each("--check-jobs", flags.check_jobs, places)?;
     each("--max-agents", flags.max_agents, places)?;

@@ -126,6 +126,11 @@ fn stack(levels: &[Level], own_config: &str) -> Result<Settings, InputError> {
                 format!("set it with --{}, in a plan, or in {own_config}", key.replace('_', "-"));
             return Err(level.blame(key, fault.hint(hint)));
         }
+        if level.trust == Trust::Untrusted && layer.notify.is_some() {
+            let fault = Fault::new("`notify` runs outside the sandbox, so this file cannot set it");
+            let hint = format!("set it with --notify, in a plan, or in {own_config}");
+            return Err(level.blame("notify", fault.hint(hint)));
+        }
         if let Some(key) = asked_for(layer).filter(|_| level.trust != Trust::Chosen) {
             let fault = Fault::new(format!("`{key}` is asked for one run or job at a time"));
             let hint = format!("set it with --{}, or in a plan", key.replace('_', "-"));
@@ -199,7 +204,6 @@ fn asked_for(layer: &Layer) -> Option<&'static str> {
         ("fetch", layer.fetch == Some(true)),
         ("time_limit", layer.time_limit.is_some()),
         ("tasks_from", layer.tasks_from.is_some()),
-        ("notify", layer.notify.is_some()),
     ])
 }
 

@@ -177,7 +177,7 @@ settings! {
         /// Absolute.
         worktree_root: Option<PathBuf> = None, from PathBuf = read::folder => replace;
     }
-    /// For a scheduled job only.
+    /// What happens around a run. All but `notify` are for a scheduled job only.
     job: JobSettings {
         /// Start from the upstream's newest commit.
         fetch: bool = false, from bool = read::boolean => replace;
@@ -185,7 +185,7 @@ settings! {
         time_limit: Option<Duration> = None, from Duration = read::duration => replace;
         /// A command that lists tasks.
         tasks_from: Option<String> = None, from String = read::run_command => replace_or_clear;
-        /// A command that is given each run's JSON.
+        /// A command that is given the run's JSON when it ends or needs a person.
         notify: Option<String> = None, from String = read::run_command => replace_or_clear;
     }
     /// For the built-in agent only.

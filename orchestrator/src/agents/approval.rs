@@ -8,6 +8,7 @@ use deepcode_harness::{Approval, Approver, Question};
 use deepcode_worker::{BoxFuture, Stop};
 
 use crate::ipc::ParentLink;
+use crate::notify::APPROVAL_REQUEST;
 
 /// How long an approval is waited for.
 const TIMEOUT: Duration = Duration::from_mins(10);
@@ -32,7 +33,7 @@ impl Approver for AskParent {
             }
             let Question { tool, arguments, reason } = question;
             let text = format!(
-                "Approval needed ({reason}). Send me `allow` to let this call run once, or `deny` \
+                "{APPROVAL_REQUEST} ({reason}). Send me `allow` to let this call run once, or `deny` \
                  and a reason.\n{tool} {arguments}"
             );
             let (parent, waiting) = (self.parent.clone(), Withdrawn(Stop::new()));

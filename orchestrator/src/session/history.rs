@@ -92,6 +92,7 @@ impl Workspace {
         let (mut settings, name) = (view.state().settings.clone(), fork_name(task.name()));
         let own = layout::settings(Layer::default(), None)?;
         settings.native.providers = own.native.providers;
+        settings.job.notify = own.job.notify;
         if task.spec.isolate {
             let base = self
                 .files_after(&view, &task, &turns[number - 1..])?

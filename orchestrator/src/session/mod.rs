@@ -269,6 +269,8 @@ async fn ask_about(approver: Arc<dyn Approver>, host: deepcode_worker::Host) -> 
 fn for_children(mut flags: Layer, settings: &Settings, parent: &Native) -> Layer {
     let is_ours = settings.workers.agent.as_ref().is_none_or(AgentName::is_native);
     flags.agent = settings.workers.agent.clone().or(Some(AgentName::native()));
+    // The agent looks after its tasks, so their runs notify only if this command asks for that.
+    flags.notify.get_or_insert_default();
     flags.native_model = parent.model.clone();
     flags.model = parent.model.clone().filter(|_| is_ours);
     flags

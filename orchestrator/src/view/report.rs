@@ -10,7 +10,7 @@ use deepcode_merge::{Branch, Oid, RefName, RepoPath};
 pub use deepcode_run::Status;
 use deepcode_run::mail::Receipt;
 use deepcode_run::{
-    AgentReview, BaseTests, CheckFailure, Discarded, Ending, Hold, Limit, Millis, Phase,
+    AgentReview, BaseTests, CheckFailure, Discarded, Ending, FailureKind, Hold, Limit, Millis, Phase,
     Resolution, RunState, Task, TestChange, Toolset, approval, scheduler,
 };
 use deepcode_types::Denial;
@@ -138,6 +138,8 @@ pub struct Report {
     pub spent: Option<&'static str>,
     /// The latest try at pushing its work.
     pub delivery: Option<Delivery>,
+    /// How the latest call of its `notify` failed.
+    pub notify_error: Option<String>,
     /// Why the repository's hooks, MCP servers and plugins are not run.
     pub left_out: Option<String>,
     /// Edits that it found in slots that no task was in.
@@ -227,6 +229,8 @@ pub struct TaskReport {
     pub withheld_in: Option<PathBuf>,
     /// Why it is in this state, if that needs saying.
     pub reason: Option<String>,
+    /// What kind of failure that is, if it calls for more than a plain retry.
+    pub cause: Option<FailureKind>,
     /// The check or hook that rejected it, or how the check fails without the edits that it is held for.
     pub failure: Option<CheckFailure>,
     /// Whether `resume` goes on with it.
@@ -341,6 +345,7 @@ impl RunView {
             seconds: seconds(clock),
             usage: state.usage,
             unpriced_tokens: state.unpriced_tokens(),
+            notify_error: crate::notify::error_of(&self.repo, &state.id),
             left_out: state.left_out(),
             saved_edits: state.saved_edits.clone(),
             refused: Refused::all(state.denials.iter().map(|(_, denial)| denial)),
@@ -444,6 +449,7 @@ impl RunView {
             withheld_in: (!thread.withheld.is_empty())
                 .then(|| self.layout.withheld(&SessionId::of(&state.id, task))),
             reason: state.reason(task).or_else(cut_short),
+            cause: FailureKind::of(&task.phase),
             failure: match &task.phase {
                 Phase::Refused(fault) => fault.failure().cloned(),
                 Phase::Ended(Ending::Held { hold: Hold::Red { failure } }) => Some(failure.clone()),

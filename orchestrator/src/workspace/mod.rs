@@ -178,7 +178,7 @@ impl Workspace {
     }
 
     /// The repository as seen from the checkout that the run was started in, if that is still there.
-    fn repo_of(&self, state: &RunState) -> Arc<Repo> {
+    pub(crate) fn repo_of(&self, state: &RunState) -> Arc<Repo> {
         let elsewhere =
             state.spec.checkout.as_deref().filter(|&dir| self.repo.checkout() != Some(dir));
         let found = elsewhere.and_then(|dir| Repo::discover(dir).ok());

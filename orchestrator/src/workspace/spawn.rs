@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::{Handled, Prepared, Workspace};
 use crate::clock::now;
 use crate::view::report::TaskReport;
-use crate::{Coordinator, Refusal, Request, Result, Stop, layout, uncommitted, view};
+use crate::{Coordinator, Refusal, Request, Result, Stop, layout, notify, uncommitted, view};
 
 /// How long a shared run that has gone quiet stays open: one day's work is one run.
 const OPEN_FOR: Duration = Duration::from_hours(12);
@@ -107,7 +107,7 @@ impl Workspace {
         // Spawns at the same moment must not each open a run.
         let _turn = self.repo.lock("spawn")?;
         if let Some((open, _)) =
-            self.open_run(prepared.state())?.filter(|(open, live)| may_join(open, *live))
+            self.open_run(&prepared)?.filter(|(open, live)| may_join(open, *live))
         {
             let request = Request::Spawn { tasks: prepared.tasks };
             self.request_until(&open.id, &request, stop)?;
@@ -120,8 +120,9 @@ impl Workspace {
         Ok(run)
     }
 
-    /// The shared run that `wanted` could be part of, and whether it has a coordinator.
-    fn open_run(&self, wanted: &RunState) -> Result<Option<(RunState, bool)>> {
+    /// The shared run that `prepared` could be part of, and whether it has a coordinator.
+    fn open_run(&self, prepared: &Prepared) -> Result<Option<(RunState, bool)>> {
+        let wanted = prepared.state();
         let mut is_overtaken = false;
         for run in self.runs(RECENT)? {
             let store = self.store()?;
@@ -143,6 +144,7 @@ impl Workspace {
             };
             if !same_branches
                 || !is_alike(&spec, wanted)
+                || notify::hook_of(&self.repo, &run) != prepared.notify
                 || spec.standing != wanted.spec.standing
                 || spec.checkout.as_deref() != self.repo.checkout()
             {

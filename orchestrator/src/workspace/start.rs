@@ -12,7 +12,7 @@ use deepcode_run::{RunEvent, RunSpec, RunState};
 use super::{Workspace, default_check};
 use crate::clock::now;
 use crate::view::report::Reach;
-use crate::{Coordinator, Error, GitError, Result, SandboxMode, agents, layout, uncommitted};
+use crate::{Coordinator, Error, GitError, Result, SandboxMode, agents, layout, notify, uncommitted};
 
 /// Less room than this is not enough to save even one task's work with confidence.
 pub(super) const LEAST_SPACE: u64 = 16 << 20;
@@ -21,6 +21,7 @@ pub(super) const LEAST_SPACE: u64 = 16 << 20;
 pub struct Prepared {
     state: RunState,
     pub(super) tasks: Vec<TaskSpec>,
+    pub(super) notify: Option<notify::Hook>,
     creates_target: bool,
     pub(super) local_edits: Vec<RepoPath>,
     notes: Vec<String>,
@@ -92,6 +93,7 @@ impl Workspace {
     pub fn prepare_plan(&self, plan: Plan) -> Result<Prepared> {
         let Plan { mut settings, mut tasks, mut notes } = plan;
         let repo = &self.repo;
+        let notify = notify::take(&mut settings, repo)?;
         refuse_job_settings(&settings)?;
         let Branches { base, target, target_tip, snapshot } = self.branches(&settings)?;
         // The hooks run when the user commits.
@@ -164,15 +166,16 @@ impl Workspace {
             remote_for(repo, &state.spec, reach)?;
         }
         Store::open_existing(&repo.state_dir())?;
-        Ok(Prepared { state, tasks, local_edits, creates_target, notes })
+        Ok(Prepared { state, tasks, notify, local_edits, creates_target, notes })
     }
 
     /// Records a prepared run, with the caller as its coordinator.
     pub fn start(&self, prepared: Prepared) -> Result<Coordinator> {
-        let Prepared { state, tasks, creates_target, .. } = prepared;
+        let Prepared { state, tasks, notify, creates_target, .. } = prepared;
         let RunState { id, spec, .. } = state;
         let store = Store::open(&self.repo.create_state_dir()?)?;
         let lease = store.try_lease(&id)?.ok_or_else(|| Error::DamagedLog(id.clone()))?;
+        notify::keep(&self.repo, &id, notify)?;
         // Another run may create the same branch first, which is as good.
         if creates_target
             && let Advance::Blocked(obstacle) =
@@ -304,7 +307,6 @@ pub(crate) fn remote_for(repo: &Repo, spec: &RunSpec, reach: Reach) -> Result<St
 fn refuse_job_settings(settings: &Settings) -> Result<()> {
     let given = [
         ("tasks_from", settings.job.tasks_from.is_some()),
-        ("notify", settings.job.notify.is_some()),
         ("fetch", settings.job.fetch),
         ("time_limit", settings.job.time_limit.is_some()),
     ];

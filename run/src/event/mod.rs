@@ -3,6 +3,7 @@
 //! This is a stored format: see `SCHEMA_VERSION` in `deepcode-mailbox` before changing it.
 
 mod amendment;
+mod failure_kind;
 mod stop_reason;
 
 use std::fmt;
@@ -17,6 +18,7 @@ use deepcode_types::{Conversation, Usage};
 use serde::{Deserialize, Serialize};
 
 pub use self::amendment::Amendment;
+pub use self::failure_kind::FailureKind;
 pub use self::stop_reason::StopReason;
 use crate::findings::{AgentReview, TestFindings};
 use crate::mail::{Mail, MailId};
@@ -359,7 +361,7 @@ pub enum TaskEvent {
 impl TaskEvent {
     /// The end of a task that failed.
     pub fn failed(reason: impl Into<String>) -> Self {
-        Self::Ended { ending: Ending::Failed { reason: reason.into() } }
+        Self::Ended { ending: Ending::Failed { reason: reason.into(), cause: None } }
     }
 }
 
@@ -431,6 +433,8 @@ pub enum Ending {
     Unchanged,
     Failed {
         reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cause: Option<FailureKind>,
     },
     /// `resume` goes on with a task that is `resumable`; others need `retry`.
     Stopped {
@@ -448,7 +452,7 @@ impl Ending {
     pub fn reason(&self) -> Option<String> {
         match self {
             Self::Unchanged | Self::Held { .. } => None,
-            Self::Failed { reason } => Some(reason.clone()),
+            Self::Failed { reason, .. } => Some(reason.clone()),
             Self::Stopped { reason, .. } => Some(reason.to_string()),
         }
     }

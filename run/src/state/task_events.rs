@@ -87,7 +87,7 @@ impl RunState {
                         "git no longer has its saved work; `git gc --prune=now` removes work that is \
                          being saved, so {name} was deleted"
                     );
-                    self.transition(id, |_| Phase::Ended(Ending::Failed { reason }));
+                    self.transition(id, |_| Phase::Ended(Ending::Failed { reason, cause: None }));
                 }
             }
             TaskEvent::Approved { change } => {

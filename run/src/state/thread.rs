@@ -180,7 +180,7 @@ impl Thread {
         self.output.is_none() || !matches!(self.brief, Brief::Repair(_))
     }
 
-    /// The message for its commit. A command's text is never used: it may hold a secret.
+    /// The message for its commit. A command's arguments are never used: they may hold a secret.
     pub fn message(&self, spec: &TaskSpec) -> String {
         let for_revision = || "Address feedback on the pull request".to_owned();
         let revised =
@@ -188,7 +188,11 @@ impl Thread {
         let given = [&self.reworded, &revised, &spec.message, &self.own_message];
         let mut messages = given.into_iter().flatten().cloned().chain(match &spec.work {
             Work::Prompt(prompt) => Some(abridge(prompt, 72)),
-            Work::Command(_) => None,
+            Work::Command(_) => {
+                let (saved, mut files) = (self.saved.as_ref(), Vec::new());
+                files.extend(saved.iter().flat_map(|it| &it.files).map(ToString::to_string));
+                spec.subject(&files, saved.map_or(0, |saved| saved.file_count))
+            }
         });
         let usable = messages.find(|message| !deepcode_merge::clean_message(message).is_empty());
         deepcode_merge::clean_message(&usable.unwrap_or_else(|| spec.name.to_string()))

@@ -45,6 +45,7 @@ fn ask(shown: &str) -> Approval {
     // What was typed before the question is no answer to it.
     // SAFETY: the call takes no pointer, and on anything but a terminal it only fails.
     unsafe { libc::tcflush(libc::STDIN_FILENO, libc::TCIFLUSH) };
+    crate::bell::ring("A tool call waits for your approval");
     tell(format!("{shown}\nAllow this once? [y/N, or say what to do instead]"));
     let mut typed = String::new();
     match (stdin().read_line(&mut typed), typed.trim().to_lowercase().as_str()) {

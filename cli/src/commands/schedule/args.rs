@@ -85,9 +85,6 @@ pub struct Add {
     /// A command that lists tasks: JSON lines, or one prompt a line
     #[arg(long, value_name = "CMD")]
     pub tasks_from: Option<String>,
-    /// A command that is given each run's JSON on stdin
-    #[arg(long, value_name = "CMD")]
-    pub notify: Option<String>,
     #[command(flatten)]
     pub delivery: DeliveryFlags,
     #[command(flatten)]

@@ -94,7 +94,6 @@ impl ScheduleCommands {
                 fetch: args.fetch.then_some(true),
                 time_limit: args.time_limit,
                 tasks_from: args.tasks_from,
-                notify: args.notify,
                 ..args.delivery.over(args.settings.into_layer()?)
             },
             replace: args.replace,

@@ -1,6 +1,7 @@
 //! Jobs and their firings, in words.
 
 use console::Style;
+use deepcode_report::summary::tally_of;
 use deepcode_report::text::{self, line, program_output, quoted};
 use deepcode_schedules::{Firing, FiringOutcome, JobName, Listing};
 use itertools::Itertools;
@@ -78,7 +79,7 @@ fn outcome(firing: &Firing) -> String {
     };
     let mut text = style.apply_to(firing.outcome).to_string();
     if let Some(ended) = firing.ended.filter(|_| !firing.tasks.is_empty()) {
-        let tally = firing.tasks.iter().map(|(state, n)| format!("{n} {state}")).join(", ");
+        let tally = tally_of(firing.tasks.clone(), firing.ready_for_review);
         let took = text::duration(ended.duration_since(firing.started).as_secs_f64());
         let cost = firing.cost_usd.map(|cost| format!(", ${cost:.2}")).unwrap_or_default();
         text.push_str(&format!(": {tally} ({took}{cost})"));

@@ -1,7 +1,7 @@
 //! How a task ends on its agent's word: it is blocked, or it has changed nothing.
 
 use deepcode_config::plan::check_output;
-use deepcode_run::{Ending, Rejection, TaskEvent};
+use deepcode_run::{Ending, FailureKind, Rejection, TaskEvent};
 use deepcode_text::clip;
 
 use super::Attempt;
@@ -30,10 +30,11 @@ impl Attempt<'_> {
             };
             let reply = thread.answer.clone().unwrap_or_default();
             if !says_nothing_was_needed(&reply) {
-                return Ok(Finish::failed(match words(&first, &reply) {
+                let reason = match words(&first, &reply) {
                     words if words.is_empty() => "it changed nothing, and did not say why".into(),
                     words => format!("it changed nothing, and said: {words}"),
-                }));
+                };
+                return Ok(Finish::With(FailureKind::NoChange.because(reason)));
             } else if !first.trim().is_empty() {
                 // That is its answer to the task, which its dependents are given.
                 self.record(TaskEvent::Answered { answer: Some(first), output: None })?;
@@ -48,7 +49,7 @@ impl Attempt<'_> {
         let thread = &self.spec.thread;
         let cause = blocked_by(thread.answer.as_deref().filter(|_| self.spec.asks_for_change())?)?;
         let words = words(thread.questioned.as_deref().unwrap_or_default(), cause);
-        Some(Finish::failed(format!("it is blocked: {words}")))
+        Some(Finish::With(FailureKind::Blocked.because(format!("it is blocked: {words}"))))
     }
 
     /// How the answer fails its schema, if it does.

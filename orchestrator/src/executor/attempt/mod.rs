@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use deepcode_merge::slot::{Saved, SlotKind, SlotOwner, SlotReader};
 use deepcode_merge::{Conflict, Error as GitError, Oid, RefName, Repo};
-use deepcode_run::{Brief, Carried, Ending, Progress, TaskEvent};
+use deepcode_run::{Brief, Carried, Ending, FailureKind, Progress, TaskEvent};
 use deepcode_worker::Stop;
 
 pub use self::by_hand::OpenTask;
@@ -68,7 +68,7 @@ pub(super) fn run(
         Err(error @ Error::Store(_)) => return Err(error),
         Err(error) if attempt.sandboxed.slot.owner().is_some() => return Err(error),
         Err(error) => Finish::trouble(error),
-        Ok(Finish::With(TaskEvent::Ended { ending: Ending::Failed { reason } }))
+        Ok(Finish::With(TaskEvent::Ended { ending: Ending::Failed { reason, .. } }))
             if executor.is_disk_full() =>
         {
             Finish::trouble(format!("the disk is full: {reason}"))
@@ -113,7 +113,9 @@ impl<'a> Attempt<'a> {
         match self.prepare()? {
             Verdict::Passed => {}
             Verdict::Stopped => return Ok(Finish::Stopped),
-            Verdict::Failed(failure) => return Ok(Finish::failed(failure.with_output(""))),
+            Verdict::Failed(failure) => {
+                return Ok(Finish::With(FailureKind::Setup.because(failure.with_output(""))));
+            }
         }
         self.record(self.prepared())?;
         let mut tree = self.base.tree;

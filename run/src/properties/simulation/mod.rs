@@ -398,7 +398,7 @@ impl Simulation {
                 vec![bar.into(), task.stopped(StopReason::Trouble("401".into()), true)]
             }
             (Outcome::FailsOwnCheck, ..) => return,
-            _ => ended(Ending::Failed { reason: "exit code 1".into() }),
+            _ => ended(Ending::Failed { reason: "exit code 1".into(), cause: None }),
         };
         self.slots.remove(&id);
         self.round_owed |= self.slots.is_empty();

@@ -1,4 +1,4 @@
-//! A job's own commands, `tasks_from` and `notify`, which run outside the sandbox.
+//! The user's own commands, `notify` and a job's `tasks_from`, which run outside the sandbox.
 //!
 //! Freezing such a command is little use if it only names a script that an agent can rewrite. So
 //! the repository's scripts that it names are frozen with it.
@@ -13,7 +13,7 @@ use deepcode_merge::{Oid, Repo};
 use deepcode_worker::Program;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use crate::Result;
 
 /// Programs that run the file that they are given.
 const INTERPRETERS: &[&str] = &[
@@ -26,14 +26,16 @@ const RECIPES: &[(&str, &[&str])] = &[
     ("just", &["justfile", "Justfile", ".justfile"]),
 ];
 
+/// A command, with the scripts that it names. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Hook {
+pub struct Hook {
     command: String,
     /// The content of each script, by its path in the checkout.
     pub scripts: BTreeMap<PathBuf, Oid>,
 }
 
 impl Hook {
+    /// Notes what the scripts of `command` hold now.
     pub fn freeze(command: String, repo: &Repo) -> Result<Self> {
         let mut scripts = BTreeMap::new();
         if let Some(root) = repo.checkout() {
@@ -44,11 +46,11 @@ impl Hook {
         Ok(Self { command, scripts })
     }
 
-    /// The command, if its scripts are as they were. `repo` is `None` once it has moved.
-    pub fn program(&self, key: &'static str, repo: Option<&Repo>) -> Result<Program> {
+    /// The command, or else the script that has changed. `repo` is `None` once it has moved.
+    pub fn program(&self, repo: Option<&Repo>) -> Result<Program, PathBuf> {
         let content = |path| repo?.hash_file(&repo?.checkout()?.join(path)).ok();
         match self.scripts.iter().find(|(path, frozen)| content(*path) != Some(**frozen)) {
-            Some((path, _)) => Err(Error::ScriptChanged { key, path: path.clone() }),
+            Some((path, _)) => Err(path.clone()),
             None => Ok(Program::shell(&self.command)),
         }
     }

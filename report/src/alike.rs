@@ -1,0 +1,75 @@
+//! Which tasks did not land for one cause, and so share an entry.
+
+use std::collections::HashMap;
+
+use deepcode_orchestrator::plan::TaskName;
+use deepcode_orchestrator::report::{Status, TaskReport};
+use itertools::Itertools;
+
+/// Held and resumable tasks have their cause below the table, so a few of them keep their own rows.
+const MOST_APART: usize = 5;
+
+/// `tasks` in groups, each in the place of its first. `details` is what is said of a task.
+pub(crate) fn groups<'a>(
+    tasks: impl IntoIterator<Item = &'a TaskReport>,
+    details: impl Fn(&TaskReport) -> Vec<String>,
+) -> Vec<Vec<&'a TaskReport>> {
+    let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+    for task in tasks {
+        let place = match cause(task, &details) {
+            Some(cause) => *places.entry(cause).or_insert(groups.len()),
+            None => groups.len(),
+        };
+        match groups.get_mut(place) {
+            Some(group) => group.push(task),
+            None => groups.push(vec![task]),
+        }
+    }
+    let apart = |group: Vec<&'a TaskReport>| {
+        let waits = group.iter().any(|task| task.resumable || task.state == Status::Held);
+        match waits && group.len() <= MOST_APART {
+            true => group.into_iter().map(|task| vec![task]).collect(),
+            false => vec![group],
+        }
+    };
+    groups.into_iter().flat_map(apart).collect()
+}
+
+/// Equal for tasks with one cause. `None` for a task that always has its own entry.
+fn cause(task: &TaskReport, details: impl Fn(&TaskReport) -> Vec<String>) -> Option<String> {
+    let reason = match task.state {
+        // Whatever each needs, it follows when that is retried.
+        Status::Skipped => return Some(task.state.to_string()),
+        // Each of these is to be read.
+        Status::Held if task.needs_approval => return None,
+        Status::Held | Status::Conflict | Status::Rejected | Status::Failed | Status::Stopped => {
+            task.reason.as_deref().unwrap_or_default()
+        }
+        _ => return None,
+    };
+    let said = steady(&task.name, &format!("{reason}\n{}", details(task).join("\n")));
+    Some(format!("{} {} {} {said}", task.state, task.resumable, task.takes_mail))
+}
+
+/// `text`, less what differs between tasks that fail alike: their names, times, ids and slots.
+pub fn steady(task: &TaskName, text: &str) -> String {
+    let word = |word: &str| {
+        let bare = word.trim_matches(|c: char| !c.is_alphanumeric());
+        let unit = bare.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let is_time = unit.len() < bare.len()
+            && (matches!(unit, "s" | "ms") || bare.contains('.') || unit.starts_with([':', '-']));
+        let is_id = bare.len() >= 7 && bare.chars().all(|c| c.is_ascii_hexdigit());
+        if bare == task.as_str() {
+            "TASK".into()
+        } else if is_time || is_id {
+            "#".into()
+        } else if word.trim_start_matches(['(', '\'', '"', '`']).starts_with('/') {
+            // A file's own name says which failure it is, unless it is that of a log.
+            let end = word.rfind('/').filter(|_| !bare.ends_with(".log")).unwrap_or(word.len());
+            word[..end].replace(|c: char| c.is_ascii_digit(), "") + &word[end..]
+        } else {
+            word.to_owned()
+        }
+    };
+    text.split_whitespace().map(word).join(" ")
+}
