@@ -340,7 +340,7 @@ pub struct Retry {
     /// A name (the newest task of that name), or RUN/name; with --failed, a run [default: the newest]
     #[arg(required_unless_present = "failed", value_name = "TASK")]
     pub tasks: Vec<String>,
-    /// Retry every task that failed, was rejected or conflicts; those skipped for them follow
+    /// Retry every task that failed, with those that a failure stopped or skipped
     #[arg(long)]
     pub failed: bool,
     /// Hand the tasks to another agent

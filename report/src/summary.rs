@@ -128,15 +128,10 @@ impl Summary<'_> {
             text::duration(report.seconds),
             spent.map(|spent| format!(", {spent}")).unwrap_or_default(),
         )];
-        let needs_nothing = |task: &TaskReport| {
-            task.state.is_success()
-                || matches!(task.state, Status::Queued | Status::Skipped)
-                || task.resumable && task.attempts == 0
-        };
-        let shown = report.tasks.iter().filter(|task| {
-            report.tasks.len() <= ALL_SHOWN
-                || !needs_nothing(task)
-                || (task.state.is_success() && !self.details(task).is_empty())
+        let shown = report.tasks.iter().filter(|task| match task.state {
+            _ if report.tasks.len() <= ALL_SHOWN => true,
+            Status::Queued => false,
+            state => !state.is_success() || !self.details(task).is_empty(),
         });
         let groups = alike::groups(shown, |task| self.details(task));
         let rows: Vec<_> = groups.iter().map(|group| row(group)).collect();
@@ -169,7 +164,7 @@ impl Summary<'_> {
     }
 
     fn next(&self, group: &[&TaskReport]) -> Option<String> {
-        let first = group.first().filter(|task| !task.resumable)?;
+        let first = group.first().filter(|task| !task.resumable && !self.fails_as_base(task))?;
         match first.state {
             Status::Skipped if group.len() > 1 => {
                 return Some("retry what they need, and they follow".into());
@@ -208,7 +203,10 @@ impl Summary<'_> {
     fn details(&self, task: &TaskReport) -> Vec<String> {
         // What many tasks have in common is said once, below the table.
         let is_shared = task.resumable || task.state == Status::Held;
-        let reason = task.reason.as_deref().filter(|_| !is_shared);
+        let reason = match self.fails_as_base(task) {
+            true => Some("its setup failed, as that of the base did"),
+            false => task.reason.as_deref().filter(|_| !is_shared),
+        };
         let mut details = Vec::from_iter(reason.map(|reason| text::program_output(reason.trim())));
         details.extend(test_changes(task, 8).map(|changes| line(format!("tests: {changes}"))));
         details.extend(task.failure.as_ref().and_then(|failure| failure_output(failure, 6)));
@@ -322,20 +320,29 @@ impl Summary<'_> {
                 }
                 _ => String::new(),
             };
-            let resume = self.command("resume");
+            let also_failed = report.tasks.iter().any(|task| self.fails_as_base(task));
+            let resume = self.command(if also_failed { "retry --failed" } else { "resume" });
             notes.push(format!("Go on with `{resume}{flag}`. Finished work is not done again."));
         }
         notes
     }
 
+    /// Whether its `setup` failed just before the same failure on the base stopped the run.
+    fn fails_as_base(&self, task: &TaskReport) -> bool {
+        task.cause == Some(FailureKind::Setup)
+            && self.report.state == RunStatus::Stopped
+            && self.report.red_base.as_ref().is_some_and(|failure| failure.gate == Gate::Setup)
+    }
+
     /// Each reason of the tasks that are `meant`, once, with whom it is for.
     fn shared_reasons(&self, meant: fn(&TaskReport) -> bool) -> Vec<String> {
-        let mut by_reason: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let mut by_reason: BTreeMap<_, (_, Vec<_>)> = BTreeMap::new();
         for task in self.report.tasks.iter().filter(|task| meant(task)) {
             let reason = task.reason.as_deref().unwrap_or_default();
-            by_reason.entry((task.state, reason)).or_default().push(&task.name);
+            let key = (task.state, alike::steady(&task.name, reason));
+            by_reason.entry(key).or_insert((reason, Vec::new())).1.push(&task.name);
         }
-        let describe = |((state, reason), names): ((Status, &str), Vec<&TaskName>)| {
+        let describe = |((state, _), (reason, names)): ((Status, _), (&str, Vec<&TaskName>))| {
             let whom = match names.as_slice() {
                 [name] => format!("`{name}` is"),
                 names => format!("{} tasks are", names.len()),

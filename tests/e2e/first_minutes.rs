@@ -133,8 +133,9 @@ fn the_schema_needs_no_repository_and_catches_a_misspelt_key() {
 fn every_command_s_help_has_examples() {
     let world = World::empty();
     let help = world.run(&["--help"]).exits(0).says("Examples:").stdout;
-    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let lines = listed.take_while(|line| !line.is_empty()).filter(|line| !line.starts_with("   "));
+    let listed = help.lines().skip_while(|line| *line != "Everyday:");
+    let lines = listed.take_while(|line| *line != "Options:");
+    let lines = lines.filter(|line| line.starts_with("  ") && !line.starts_with("   "));
     let commands: Vec<_> = lines.filter_map(|line| line.split_whitespace().next()).collect();
     assert!(commands.contains(&"swarm"));
     for command in commands.into_iter().filter(|command| *command != "help") {

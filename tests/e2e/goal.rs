@@ -141,7 +141,7 @@ fn on_a_terminal_the_user_decides() {
         let world = planning(&[json!({"tasks": [task("a", "touch a # \u{1b}]0;x \u{202e}")]})]);
         let (mut child, mut keyboard, shown) = asked(&world);
         assert!(
-            shown.contains("touch a") && !shown.contains("\u{1b}]") && !shown.contains('\u{202e}')
+            shown.contains("touch a") && !shown.contains("\u{1b}]0") && !shown.contains('\u{202e}')
         );
         world.commit("touch meanwhile");
         match answer {

@@ -145,6 +145,18 @@ fn a_planner_makes_no_notice_and_cannot_ask_for_one() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_refused_host_is_told_once() {
+    let world = with_agent("");
+    let ours = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = ours.local_addr().unwrap().port();
+    let fetch = format!("git ls-remote http://localhost:{port}/a; true");
+    let ran = world.swarm(json!([task("a", &fetch), task("b", &fetch)])).exits(0);
+    assert_eq!(reasons(&world), "refused ended");
+    assert_eq!(notices(&world)[0]["notice"]["next"], ran.json()["refused"][0]["allow"]);
+}
+
+#[test]
 fn a_job_has_one_notice_for_each_run() {
     let world = with_agent("");
     let plan = world.plan(&json!([task("a", "deepcode send parent hello; touch a")]));

@@ -65,3 +65,25 @@ fn it_works_while_the_run_goes_on_and_refuses_a_tasks_name() {
     world.signal("go");
     swarm.wait().exits(0);
 }
+
+#[test]
+fn it_also_goes_on_with_what_a_failed_setup_has_stopped() {
+    let world = World::new();
+    // The base's setup fails only once a task's has.
+    let setup = r#"case "$DEEPCODE_TASK" in a) ;; b|c) await never;; *) await go;; esac; echo no registry; false"#;
+    let tasks = ["a", "b", "c"].map(|name| task(name, "touch $DEEPCODE_TASK"));
+    let swarm = world.start_swarm(json!({"setup": setup, "check": "true", "tasks": tasks}));
+    world.await_state("a", "failed");
+    world.signal("go");
+    swarm.wait().exits(1).ends("a=failed b=stopped c=stopped");
+    let status = world.run(&["status"]).says("`deepcode retry --failed --setup CMD`").stdout;
+    assert_eq!(
+        [": no registry", "deepcode "].map(|it| status.matches(it).count()),
+        [1, 1],
+        "{status}"
+    );
+    world
+        .json(&["retry", "--failed", "--setup", "true"])
+        .exits(0)
+        .ends("a=landed b=landed c=landed");
+}

@@ -232,7 +232,7 @@ fn names_and_items_are_never_syntax() {
         assert!(world.file(&ran.field(name, "saved"), format!("f{name}")).is_some());
         assert!(!world.run(&["logs", name]).exits(0).stdout.contains(['\x1b', '\x07']));
     }
-    assert!(!world.run(&["status"]).says("retry 'a b; $(touch x)'").stdout.contains('\x1b'));
+    assert!(!world.run(&["status"]).says("retry 文档 'a b; $(touch x)'").stdout.contains('\x1b'));
 }
 
 #[test]

@@ -126,7 +126,7 @@ fn an_approval_goes_through_the_parents_mailbox_or_is_unavailable() {
     assert_has(&last_request(&model, "alone"), "which is unavailable");
 
     model.on("watched", [call(write("first", "")), call(write("second", ""))]);
-    world.run(&["spawn", "a", "-p", "watched"]).exits(0);
+    world.run(&["spawn", "a", "-p", "watched", "--notify", "signal $DEEPCODE_NOTICE"]).exits(0);
     for (file, answer) in [("first", "allow"), ("second", "deny: one is enough")] {
         assert_has(&world.json(&["wait", "a", "--mail"]).json()["mail"].to_string(), file);
         world.run(&["send", "a", answer]).exits(0);
@@ -134,6 +134,8 @@ fn an_approval_goes_through_the_parents_mailbox_or_is_unavailable() {
     world.run(&["wait", "a"]).exits(0);
     assert_eq!(world.sh("git ls-files"), "README\nfirst");
     assert_has(&last_request(&model, "watched"), "rejected: one is enough");
+    world.await_signals("ended", 1);
+    assert_eq!(world.signals("approval").len(), 2);
 }
 
 #[test]

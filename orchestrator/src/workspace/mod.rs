@@ -5,6 +5,7 @@ mod comparison;
 mod conversations;
 mod default_check;
 mod doctor;
+mod further;
 mod gc;
 mod open;
 mod overview;
