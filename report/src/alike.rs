@@ -59,7 +59,9 @@ pub fn steady(task: &TaskName, text: &str) -> String {
         let is_time = unit.len() < bare.len()
             && (matches!(unit, "s" | "ms") || bare.contains('.') || unit.starts_with([':', '-']));
         let is_id = bare.len() >= 7 && bare.chars().all(|c| c.is_ascii_hexdigit());
-        if bare == task.as_str() {
+        // A task that `foreach` made is named for its file.
+        let is_item = task.as_str().contains('.') && bare.contains(task.as_str());
+        if is_item || bare.rsplit('/').next() == Some(task.as_str()) {
             "TASK".into()
         } else if is_time || is_id {
             "#".into()
@@ -72,4 +74,32 @@ pub fn steady(task: &TaskName, text: &str) -> String {
         }
     };
     text.split_whitespace().map(word).join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    #![allow(clippy::unwrap_used)]
+    use super::*;
+
+    #[test]
+    fn names_times_and_slots_make_no_difference_and_the_rest_does() {
+        let are_alike = |(first, second)| {
+            steady(&"a.js".parse().unwrap(), first) == steady(&"b.js".parse().unwrap(), second)
+        };
+        for pair in [
+            ("cannot read src/a.js.bak: gone", "cannot read lib/b.js.bak: gone"),
+            ("1 failing (12ms) at 10:01:02", "1 failing (3.5s) at 10:01:07"),
+            ("at (/slots/1/lib/x.js:4:2)", "at (/slots/2/lib/x.js:4:2)"),
+            ("see /logs/01T10_082Z.log", "see /logs/01T10_103Z.log"),
+        ] {
+            assert!(are_alike(pair), "{pair:?}");
+        }
+        for pair in [
+            ("exit code 1", "exit code 2"),
+            ("FAILED test_1", "FAILED test_2"),
+            ("at /slots/1/x1.js", "at /slots/1/x2.js"),
+        ] {
+            assert!(!are_alike(pair), "{pair:?}");
+        }
+    }
 }
