@@ -213,6 +213,7 @@ fn job(error: &JobError) -> Option<&'static str> {
         JobError::Exists(_) => "choose another name, or use `--replace`",
         JobError::Unknown(_) => "`deepcode schedule list` shows the jobs",
         JobError::Running(_) => "wait for it, or end its run with `deepcode stop`",
+        JobError::NotForJobs(_) => "leave it out; `--pr` opens one pull request for each run",
         JobError::InTask => "say in the task's answer what should be scheduled",
         JobError::Moved(_) => "add the job again from where it is now, with `--replace`",
         JobError::NoUpstream(_) => {

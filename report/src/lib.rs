@@ -4,6 +4,7 @@
 //! there is to say, safe and within bounds, and the formats only lay it out.
 
 pub mod alike;
+mod delivery;
 mod graph;
 mod html;
 mod markdown;
@@ -18,6 +19,7 @@ mod timeline;
 use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::{Error, RunView};
 
+pub use self::delivery::delivery_notes;
 use self::page::Page;
 
 /// One page that needs no script and no network.

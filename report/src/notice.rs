@@ -114,9 +114,8 @@ pub fn notices(run: &RunId, needs: Vec<Need>, censor: impl Fn(&str) -> String) -
 
 /// The notice for a run that has come to rest.
 pub fn ended(report: &Report) -> Notice {
-    let Report { run, target, state, .. } = report;
-    let undelivered = report.delivery.as_ref().is_some_and(|delivery| delivery.error.is_some());
-    let delivery = if undelivered { "; its delivery failed" } else { "" };
+    let (Report { run, state, .. }, target) = (report, report.destination());
+    let delivery = if report.is_undelivered() { "; its delivery failed" } else { "" };
     Notice {
         reason: Reason::Ended,
         tasks: Vec::new(),

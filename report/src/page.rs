@@ -87,7 +87,7 @@ impl<'a> Page<'a> {
 
     /// Such as "2 of 3 tasks landed on main", or "3 tasks ready for review".
     pub fn headline(&self) -> String {
-        let Report { tasks, target, .. } = &self.report;
+        let (tasks, target) = (&self.report.tasks, self.report.destination());
         let in_state = |state| tasks.iter().filter(|task| task.state == state).count();
         let (landed, held) = (in_state(Status::Landed), in_state(Status::Held));
         let (all, ready) = (count(tasks.len(), "task"), summary::ready_for_review(&self.report));

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use console::style;
 use deepcode_orchestrator::SavedEdits;
 use deepcode_orchestrator::plan::TaskName;
-use deepcode_orchestrator::report::{Delivery, Report, RunStatus, SilentCheck, Status, TaskReport};
+use deepcode_orchestrator::report::{Report, RunStatus, SilentCheck, Status, TaskReport};
 use deepcode_run::{BaseTests, CheckFailure, FailureKind, Gate, Hold, ReviewVerdict};
 use deepcode_text::{clip, list};
 use itertools::Itertools;
 
-use crate::alike;
 use crate::queue::{discarded, resolutions};
 use crate::sandbox::refusals;
 use crate::text::{self, count, line, quoted, status_style};
+use crate::{alike, delivery_notes};
 
 /// Past this many tasks, those that need no attention are only counted.
 const ALL_SHOWN: usize = 40;
@@ -25,25 +25,6 @@ const ANSWER: usize = 2000;
 /// The table and the notes. Suggested commands name the run unless it `is_newest`.
 pub fn render(report: &Report, is_newest: bool) -> String {
     Summary { report, is_newest }.lines().join("\n")
-}
-
-/// What became of a run's delivery, for its summary.
-pub fn delivery_notes(report: &Report) -> Vec<String> {
-    let Some(Delivery { commit, pushed_to, pull_request, error, .. }) = &report.delivery else {
-        return Vec::new();
-    };
-    let (commit, target) = (commit.short(), line(&report.target));
-    let pushed =
-        pushed_to.iter().map(|remote| format!("Pushed {commit} to {target} on {}.", line(remote)));
-    let opened = pull_request.iter().map(|url| format!("Pull request: {}", line(url)));
-    let failed = error.iter().map(|error| {
-        format!(
-            "Delivery failed: {}\nThe work is safe on {target}. Try again with `deepcode deliver {}`.",
-            text::program_output(error),
-            report.run
-        )
-    });
-    pushed.chain(opened).chain(failed).collect()
 }
 
 /// What there is to say of the whole run. Lines that a command printed start with `  | `.
@@ -67,8 +48,13 @@ pub fn tally_of(counts: impl IntoIterator<Item = (Status, usize)>, ready: usize)
 
 /// How many tasks wait for the user's approval, with nothing else wrong with their work.
 pub fn ready_for_review(report: &Report) -> usize {
-    let is_sound = matches!(report.hold, Some(Hold::Review | Hold::Blocked { .. }));
-    report.tasks.iter().filter(|task| is_sound && task.needs_approval).count()
+    let is_sound = |task: &TaskReport| {
+        matches!(
+            task.hold.as_ref().or(report.hold.as_ref()),
+            Some(Hold::Review | Hold::Blocked { .. })
+        )
+    };
+    report.tasks.iter().filter(|task| is_sound(task) && task.needs_approval).count()
 }
 
 /// Whether `retry --failed` takes a task in this state.
@@ -122,7 +108,7 @@ impl Summary<'_> {
         let mut lines = vec![format!(
             "Run {} on {}, {}: {} ({}{})",
             report.run,
-            line(&report.target),
+            line(report.destination()),
             report.state,
             tally(report),
             text::duration(report.seconds),
@@ -208,6 +194,10 @@ impl Summary<'_> {
             false => task.reason.as_deref().filter(|_| !is_shared),
         };
         let mut details = Vec::from_iter(reason.map(|reason| text::program_output(reason.trim())));
+        details.extend(task.worktree.iter().map(|dir| match task.state {
+            Status::Running | Status::Checking => line(format!("works in {}", dir.display())),
+            _ => line(format!("opened by hand in {}", dir.display())),
+        }));
         details.extend(test_changes(task, 8).map(|changes| line(format!("tests: {changes}"))));
         details.extend(task.failure.as_ref().and_then(|failure| failure_output(failure, 6)));
         let approval = task.review.as_ref().filter(|it| it.verdict == ReviewVerdict::Approve);
@@ -273,6 +263,10 @@ impl Summary<'_> {
             notes
                 .push(format!("HEAD was detached, so the work landed on the run branch {target}."));
         }
+        if let Some(before) = report.before.as_ref().filter(|_| landed().next().is_some()) {
+            let undo = self.command("undo");
+            notes.push(format!("The work is in your files, uncommitted, and `{undo}` takes it back. They are saved as they were in {before}."));
+        }
         notes.extend(delivery_notes(report));
         if report.flaky_checks > 0 {
             let failures = count(report.flaky_checks as usize, "failure");
@@ -283,7 +277,10 @@ impl Summary<'_> {
         notes.extend(resolutions(report).into_iter().chain(discarded(report)));
         notes.extend(self.shared_reasons(|task| task.state == Status::Held));
         if report.hold.is_none() && report.tasks.iter().any(|task| task.state == Status::Held) {
-            notes.push(format!("Land it with `{land}`."));
+            notes.push(match report.tasks.iter().any(|it| matches!(it.hold, Some(Hold::Red { .. }))) {
+                true => format!("Have the check fixed too with `deepcode retry TASK -p TEXT`, or use `{land} --check CMD`."),
+                false => format!("Land it with `{land}`."),
+            });
         }
         if let Some(hold) = &report.hold {
             let branch = report.branch.as_ref().map(quoted);
@@ -299,6 +296,9 @@ impl Summary<'_> {
                     }
                     notes.push(format!("Fix it and run `{land}`, or use `{land} --check CMD` or `{land} --no-check`."));
                 }
+                Hold::Diverged { .. } if report.uncommitted => notes.push(format!(
+                    "Have it repaired with `deepcode retry TASK`, or change those lines back and run `{land}`."
+                )),
                 Hold::Diverged { .. } => notes.push(format!(
                     "Have it repaired with `deepcode retry TASK`, or run `git rebase {target} {}` and then `{land}`.",
                     branch.unwrap_or_default()

@@ -24,8 +24,8 @@ mod status;
 
 pub use budget::{Budget, Limit};
 pub use event::{
-    Amendment, Ending, Event, FailureKind, Hold, Millis, Resolution, Resolver, RunEvent, RunSpec, SavedWork,
-    StopReason, TaskBranch, TaskEvent, Toolset, TrustState, destination,
+    Amendment, Ending, Event, FailureKind, Hold, Millis, Resolution, Resolver, RunEvent, RunSpec,
+    SavedWork, StopReason, TaskBranch, TaskEvent, Toolset, TrustState, destination,
 };
 pub use findings::{
     AgentReview, BaseTests, FoundToken, ReviewVerdict, TestChange, TestEdit, TestFindings,

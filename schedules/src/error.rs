@@ -24,6 +24,8 @@ pub enum Error {
     Engine(deepcode_orchestrator::Error),
     #[error(transparent)]
     Delivery(deepcode_orchestrator::delivery::DeliveryError),
+    #[error("a job lands each run on one branch, so it cannot have `{0}`")]
+    NotForJobs(&'static str),
     #[error("a task cannot add, change or run schedules")]
     InTask,
     #[error("the repository is no longer at {}", .0.display())]

@@ -79,6 +79,11 @@ impl Job {
             tracked: &|_| Vec::new(),
         };
         let mut settings = plan.settings(flags, &context)?;
+        let branches = &settings.branches;
+        let unfit = [("uncommitted", branches.uncommitted), ("pr_per_task", branches.pr_per_task)];
+        if let Some((key, _)) = unfit.into_iter().find(|(_, is_set)| *is_set) {
+            return Err(Error::NotForJobs(key));
+        }
         let freeze = |command: Option<String>| command.map(|it| Hook::freeze(it, repo)).transpose();
         let (tasks_from, notify) =
             (freeze(settings.job.tasks_from.take())?, freeze(settings.job.notify.take())?);

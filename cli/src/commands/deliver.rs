@@ -7,8 +7,8 @@ use deepcode_orchestrator::delivery::{Follower, News};
 use deepcode_orchestrator::report::{Outcome as RunOutcome, Reach, Report, RunStatus};
 use deepcode_orchestrator::settings::{Layer, parse_duration};
 use deepcode_orchestrator::{RunId, Stop};
+use deepcode_report::delivery_notes;
 use deepcode_report::for_pull_request;
-use deepcode_report::summary::delivery_notes;
 use deepcode_report::text::{count, line};
 
 use super::{Invocation, Outcome};
@@ -114,13 +114,11 @@ impl Invocation {
             }
         };
         let report = self.workspace.view(run)?.report()?;
-        let mut deliveries =
-            report.tasks.iter().filter_map(|it| it.delivery.as_ref()).chain(&report.delivery);
         // Tasks that never landed have no part in this.
         let fixes = report.tasks.iter().filter(|task| has_revised && task.commit.is_some());
         Ok(match fixes.map(|task| task.outcome()).max().unwrap_or(RunOutcome::Success) {
             _ if stop.is_requested() => Exit::Interrupted,
-            _ if deliveries.any(|delivery| delivery.error.is_some()) => Exit::Incomplete,
+            _ if report.is_undelivered() => Exit::Incomplete,
             RunOutcome::Success if is_stuck => Exit::Incomplete,
             outcome => outcome.into(),
         })

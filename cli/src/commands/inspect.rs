@@ -45,7 +45,7 @@ impl Invocation {
                     report.run.to_string(),
                     started.strftime("%Y-%m-%d %H:%M").to_string(),
                     report.state.to_string(),
-                    line(&report.target),
+                    line(report.destination()),
                     text::duration(report.seconds),
                     text::spending(report.usage),
                     tally(report),

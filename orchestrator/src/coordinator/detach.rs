@@ -15,9 +15,10 @@ impl Coordinator {
     /// coordinator. The process has this one's environment, and exits when the run is idle.
     pub fn detach(self) -> Result<()> {
         let cx = &self.cx;
-        let has_work = cx
-            .journal
-            .read(|state| state.is_busy() || state.with_mail().any(|task| task.will_wake()));
+        let has_work = cx.journal.read(|state| {
+            let may_land = state.holds_work() && state.hold.is_none();
+            state.is_busy() || may_land || state.with_mail().any(|task| task.will_wake())
+        });
         if !has_work {
             return Ok(());
         }

@@ -44,6 +44,8 @@ pub(crate) struct AttemptSpec {
     pub checkout: Option<PathBuf>,
     pub trust: TrustState,
     pub is_shared: bool,
+    /// A person works in place of the agent or the command.
+    pub is_by_hand: bool,
 }
 
 impl AttemptSpec {
@@ -70,6 +72,7 @@ impl AttemptSpec {
             checkout: state.spec.checkout.clone(),
             trust: state.spec.standing.clone(),
             is_shared: state.spec.shared,
+            is_by_hand: false,
         }
     }
 

@@ -10,8 +10,8 @@ use deepcode_merge::{Branch, Oid, RefName, RepoPath};
 pub use deepcode_run::Status;
 use deepcode_run::mail::Receipt;
 use deepcode_run::{
-    AgentReview, BaseTests, CheckFailure, Discarded, Ending, FailureKind, Hold, Limit, Millis, Phase,
-    Resolution, RunState, Task, TestChange, Toolset, approval, scheduler,
+    AgentReview, BaseTests, CheckFailure, Discarded, Ending, FailureKind, Hold, Limit, Millis,
+    Phase, Resolution, RunState, Task, TestChange, Toolset, approval, scheduler,
 };
 use deepcode_types::Denial;
 use deepcode_worker::Usage;
@@ -187,6 +187,8 @@ pub struct TaskReport {
     pub commit: Option<Oid>,
     /// With `pr_per_task`, its own branch, once its work is there.
     pub branch: Option<Branch>,
+    /// With `pr_per_task`, why its work is not there.
+    pub hold: Option<Hold>,
     /// The latest try at pushing that branch.
     pub delivery: Option<Delivery>,
     /// The worktree that its agent, its command or a person is working in.
@@ -279,9 +281,15 @@ impl Report {
         deepcode_run::destination(&self.target, self.uncommitted, self.pr_per_task)
     }
 
+    /// Whether the latest try at delivering any of its branches failed.
+    pub fn is_undelivered(&self) -> bool {
+        let own = self.tasks.iter().filter_map(|task| task.delivery.as_ref());
+        own.chain(&self.delivery).any(|delivery| delivery.error.is_some())
+    }
+
     /// The worst of its tasks and its delivery.
     pub fn outcome(&self) -> Outcome {
-        if self.delivery.as_ref().is_some_and(|delivery| delivery.error.is_some()) {
+        if self.is_undelivered() {
             return Outcome::Incomplete;
         }
         self.tasks.iter().map(TaskReport::outcome).max().unwrap_or(Outcome::Success)
@@ -429,6 +437,7 @@ impl RunView {
                 .branch
                 .as_ref()
                 .and_then(|_| self.delivery(Some(task.id)).ok()?),
+            hold: task.own_hold().cloned(),
             worktree: self.worktree(state, task, occupied),
             change: task.change(),
             needs_approval: status == Status::Held && approval::needs_approval(state, task),

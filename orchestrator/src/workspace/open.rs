@@ -7,7 +7,7 @@ use deepcode_mailbox::RunId;
 use deepcode_merge::slot::{Saved, SlotId, SlotKind, SlotOwner};
 use deepcode_merge::{Oid, RefName, Repo, read_json, remove_all};
 use deepcode_run::request::{HandIn, may_open, standing};
-use deepcode_run::{Brief, Event, Phase, Progress, RunState, Task, TaskEvent, merge_queue};
+use deepcode_run::{Event, Phase, Progress, RunState, Task, TaskEvent, merge_queue};
 use deepcode_worker::{Activity, Denial};
 
 use super::{Handled, Workspace};
@@ -154,12 +154,11 @@ fn next_ref(id: &SessionId, nth: usize) -> RefName {
     if nth == 1 { name } else { name.with_suffix(&nth.to_string()) }
 }
 
-/// The task's next slot session, as a retry from its work.
+/// The task's next slot session, for a person.
 fn session(repo: &Repo, state: &RunState, task: &Task) -> Result<(AttemptSpec, SlotOwner)> {
     let mut spec = AttemptSpec::new(state, task, start(repo, state, task)?);
-    let (thread, id) = (&mut spec.thread, &spec.id);
-    (thread.progress, thread.session.first_of_attempt) = (Progress::Started, true);
-    thread.brief = Brief::Retry { reason: None, fault: None, extra: None };
+    (spec.thread.progress, spec.is_by_hand) = (Progress::Started, true);
+    let id = &spec.id;
     let (taken, layout) = (repo.refs_under(&id.refs())?, Layout::new(&repo.state_dir()));
     let mut names = (1..=taken.len() + 1).map(|nth| next_ref(id, nth));
     let saved = names.find(|name| taken.iter().all(|(other, _)| other != name));

@@ -12,7 +12,9 @@ use deepcode_run::{RunEvent, RunSpec, RunState};
 use super::{Workspace, default_check};
 use crate::clock::now;
 use crate::view::report::Reach;
-use crate::{Coordinator, Error, GitError, Result, SandboxMode, agents, layout, notify, uncommitted};
+use crate::{
+    Coordinator, Error, GitError, Result, SandboxMode, agents, layout, notify, uncommitted,
+};
 
 /// Less room than this is not enough to save even one task's work with confidence.
 pub(super) const LEAST_SPACE: u64 = 16 << 20;

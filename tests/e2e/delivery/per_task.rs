@@ -125,6 +125,21 @@ fn on_a_red_base_nobody_is_blamed_and_nothing_unchecked_is_pushed() {
 }
 
 #[test]
+fn it_is_refused_where_tasks_share_a_branch() {
+    let world = world();
+    let plan = world.plan(&json!([task("a", "touch a")]));
+    world
+        .run(&["swarm", &plan, "--pr-per-task", "--into=x"])
+        .exits(2)
+        .says("cannot go with `into`");
+    let add = ["schedule", "add", "job", &plan, "--cron", "0 2 * * *", "--pr-per-task"];
+    world.run(&add).exits(2).says("cannot have `pr_per_task`");
+    world.run(&["swarm", &plan]).exits(0);
+    world.run(&["deliver", "--pr-per-task"]).exits(2).says("checked together");
+    world.run(&["deliver", "--push", "--follow"]).exits(2).says("no pull request to follow");
+}
+
+#[test]
 fn needs_that_conflict_are_named() {
     let tasks = json!([
         task("a", "echo a >README"),

@@ -234,7 +234,7 @@ fn base(repo: &Repo, spec: &AttemptSpec) -> Result<AttemptBase> {
         return Ok(AttemptBase { conflicts: marked.clone(), marked_in: *given, ..base });
     }
     // A command starts again, unless the user has just asked for a retry from its work.
-    let is_command = spec.agent.is_none();
+    let is_command = spec.agent.is_none() && !spec.is_by_hand;
     let is_retry = matches!(thread.brief, Brief::Retry { .. }) && thread.session.first_of_attempt;
     if is_command && !is_retry {
         return bare();
