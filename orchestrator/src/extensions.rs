@@ -52,8 +52,13 @@ impl Workspace {
         let checkout = self.repo().checkout();
         let settings = layout::settings(Layer::default(), checkout)?;
         let standing = trust_state(checkout);
-        let sources =
-            Sources { repo: self.repo(), checkout, standing: &standing, settings: &settings };
+        let sources = Sources {
+            repo: self.repo(),
+            checkout,
+            subfolder: None,
+            standing: &standing,
+            settings: &settings,
+        };
         let mut setup = sources.gather()?;
         sources.home()?.add_claude_servers(&mut setup, checkout);
         let mut setup = setup.with_plugins(|_| true);

@@ -59,10 +59,7 @@ pub(crate) fn refresh_for(
     request: &Request,
     is_live: bool,
 ) -> Result<()> {
-    let Some(files) = target(repo, &state.id, &state.spec) else { return Ok(()) };
     let is_wanted = match request {
-        // A landing that was cut short has written some of its files, which are not the user's edits.
-        _ if !is_live && state.holds_work() && state.hold.is_none() => false,
         Request::HandIn(_)
         | Request::Spawn { .. }
         | Request::Retry { .. }
@@ -76,7 +73,15 @@ pub(crate) fn refresh_for(
         }
         _ => false,
     };
-    Ok(is_wanted.then(|| files.refresh()).transpose().map(drop)?)
+    if is_wanted { refresh(repo, state, is_live) } else { Ok(()) }
+}
+
+/// Has new work start from the files as they are now.
+pub(crate) fn refresh(repo: &Repo, state: &RunState, is_live: bool) -> Result<()> {
+    // A landing that was cut short has written some of its files, which are not the user's edits.
+    let is_cut = !is_live && state.holds_work() && state.hold.is_none();
+    let files = target(repo, &state.id, &state.spec).filter(|_| !is_cut);
+    Ok(files.map_or(Ok(()), |files| files.refresh())?)
 }
 
 /// `request` as such a run takes it. The files that `undo` goes back to need not have passed the check.

@@ -1,15 +1,11 @@
 //! `deepcode swarm --goal`, with a script as the planner.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::fd::FromRawFd;
-use std::process::Child;
-use std::ptr::null_mut;
+use std::fs;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{World, eventually, task};
+use crate::support::{Terminal, World, task};
 
 /// Keeps each prompt, and answers with the next of the plans that the test left.
 const PLANNER: &str = r#"#!/bin/sh
@@ -113,43 +109,21 @@ fn nothing_is_spent_on_a_goal_that_cannot_run() {
     assert!(!world.repo.join(".git/deepcode").exists());
 }
 
-/// Starts a goal on a terminal, and returns at the question with what has been shown so far.
-fn asked(world: &World) -> (Child, File, String) {
-    let (mut keyboard, mut terminal) = (0, 0);
-    // SAFETY: the nulls are optional arguments, and on success both descriptors are new and ours.
-    let (keyboard, terminal) = unsafe {
-        assert_eq!(
-            libc::openpty(&mut keyboard, &mut terminal, null_mut(), null_mut(), null_mut()),
-            0
-        );
-        (File::from_raw_fd(keyboard), File::from_raw_fd(terminal))
-    };
-    let open = || terminal.try_clone().unwrap();
-    let mut command = world.command(env!("CARGO_BIN_EXE_deepcode"));
-    command.args(["swarm", "--goal", "g"]).stdin(open()).stdout(open()).stderr(open());
-    let (child, screen) = (command.spawn().unwrap(), world.root.join("screen"));
-    let (mut from, mut to) = (keyboard.try_clone().unwrap(), File::create(&screen).unwrap());
-    std::thread::spawn(move || std::io::copy(&mut from, &mut to));
-    let shown = || String::from_utf8_lossy(&fs::read(&screen).unwrap()).into_owned();
-    eventually("it asks", || shown().contains("[y/N]"));
-    (child, keyboard, shown())
-}
-
 #[test]
 fn on_a_terminal_the_user_decides() {
     for (answer, code) in [(Some("y\n"), 0), (Some("\n"), 2), (None, 130)] {
         let world = planning(&[json!({"tasks": [task("a", "touch a # \u{1b}]0;x \u{202e}")]})]);
-        let (mut child, mut keyboard, shown) = asked(&world);
+        let mut terminal = Terminal::open(&world, &["swarm", "--goal", "g"]);
+        let shown = terminal.shows("[y/N]").written();
         assert!(
             shown.contains("touch a") && !shown.contains("\u{1b}]0") && !shown.contains('\u{202e}')
         );
         world.commit("touch meanwhile");
         match answer {
-            Some(keys) => keyboard.write_all(keys.as_bytes()).unwrap(),
-            None => kill_process(Pid::from_child(&child), Signal::INT).unwrap(),
+            Some(keys) => _ = terminal.press(keys),
+            None => kill_process(Pid::from_child(&terminal.child), Signal::INT).unwrap(),
         }
-        eventually("it exits", || child.try_wait().unwrap().is_some());
-        assert_eq!(child.wait().unwrap().code(), Some(code));
+        terminal.exits(code);
         if code != 0 {
             assert_eq!(world.landed("main"), [""; 0]);
             world.sh("deepcode swarm ../plan-*.toml");

@@ -1,16 +1,12 @@
 //! `notify` for any run, and the terminal's bell.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::fd::{FromRawFd, OwnedFd};
-use std::{ptr, thread};
+use std::fs;
 
-use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::delivery::with_remote;
-use crate::support::{World, eventually, task};
+use crate::support::{Terminal, World, eventually, task};
 
 const NOTIFY: &str = "cat >>\"$SIGNALS/notices\"";
 
@@ -166,36 +162,24 @@ fn a_job_has_one_notice_for_each_run() {
     assert_eq!(notices(&world)[0]["job"]["outcome"], "succeeded");
 }
 
-/// What `deepcode ARGS` writes to a terminal on its stderr. `go` is signalled at the first bell.
-fn on_terminal(world: &World, args: &[&str], variables: &[(&str, &str)]) -> String {
-    let (mut master, mut slave) = (0, 0);
-    // SAFETY: `openpty` takes null for what is not wanted, and gives two descriptors that are ours.
-    let (mut screen, device) = unsafe {
-        let (name, modes, size) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-        assert_eq!(libc::openpty(&mut master, &mut slave, name, modes, size), 0);
-        (File::from_raw_fd(master), OwnedFd::from_raw_fd(slave))
-    };
-    fcntl_setfd(&screen, FdFlags::CLOEXEC).and(fcntl_setfd(&device, FdFlags::CLOEXEC)).unwrap();
-    let mut command = world.command(env!("CARGO_BIN_EXE_deepcode"));
-    command.args(args).env("TERM", "xterm").envs(variables.iter().copied()).stderr(device);
-    thread::scope(|scope| {
-        scope.spawn(move || command.output().unwrap());
-        let (mut shown, mut buffer) = (Vec::new(), [0; 8192]);
-        while let Ok(length @ 1..) = screen.read(&mut buffer) {
-            shown.extend(&buffer[..length]);
-            if buffer[..length].contains(&7) {
-                world.signal("go");
-            }
+/// What `deepcode ARGS` writes to a terminal. `go` is signalled at the first bell.
+fn on_terminal(world: &World, args: &[&str]) -> String {
+    let mut terminal = Terminal::open(world, args);
+    eventually("it ends", || {
+        if terminal.written().contains('\x07') {
+            world.signal("go");
         }
-        String::from_utf8_lossy(&shown).into_owned()
-    })
+        terminal.child.try_wait().unwrap().is_some()
+    });
+    // The summary comes after the last bell.
+    terminal.shows("finished:").written()
 }
 
 #[test]
 fn a_terminal_rings_for_a_question_and_at_the_end_and_an_agents_text_stays_text() {
-    let world = World::new();
+    let mut world = World::new();
     let ask = r#"deepcode send parent "$(printf 'Why\007\033]0;title\007?')"; await go"#;
-    let shown = on_terminal(&world, &["swarm", &world.plan(&json!([task("a", ask)]))], &[]);
+    let shown = on_terminal(&world, &["swarm", &world.plan(&json!([task("a", ask)]))]);
     let rung = shown.split("\x1b]").skip(1).map(|rest| rest.split_once("\x1b\\\x07").unwrap().0);
     let [question, end] = Vec::from_iter(rung)[..] else { panic!("{shown:?}") };
     assert!(question.starts_with("9;deepcode: Run ") && question.contains("a: Why"), "{shown:?}");
@@ -203,8 +187,10 @@ fn a_terminal_rings_for_a_question_and_at_the_end_and_an_agents_text_stays_text(
     assert_eq!(shown.matches('\x07').count(), 2);
 
     let swarm = ["swarm", "--command", "true"];
-    assert!(on_terminal(&world, &swarm, &[("TERM", "foot")]).contains("\x1b]777;notify;deepcode;"));
-    assert!(!on_terminal(&world, &swarm, &[("DEEPCODE_BELL", "off")]).contains('\x07'));
-    assert!(!on_terminal(&world, &["resume"], &[]).contains('\x07'));
+    world.set("TERM", "foot");
+    assert!(on_terminal(&world, &swarm).contains("\x1b]777;notify;deepcode;"));
+    assert!(!on_terminal(&world, &["resume"]).contains('\x07'));
     assert!(!world.run(&swarm).stderr.contains('\x07'));
+    world.set("DEEPCODE_BELL", "off");
+    assert!(!on_terminal(&world, &swarm).contains('\x07'));
 }

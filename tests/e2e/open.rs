@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Ran, World, eventually, task};
+use crate::support::{Ran, Terminal, World, eventually, task};
 
 fn open(world: &World, script: &str) -> Ran {
     world.run(&["open", "--json", "a", "--", "sh", "-ec", script])
@@ -134,4 +134,19 @@ fn work_on_a_task_that_has_moved_on_is_kept_apart() {
     world.run(&["gc"]).exits(0);
     let kept = world.json(&["status"]).task("a")["also_saved"][0].clone();
     assert_eq!(world.file(kept.as_str().unwrap(), "mine").unwrap(), "mine");
+}
+
+#[test]
+fn in_a_shell_ctrl_c_is_the_shells_and_leaving_hands_the_work_in() {
+    let mut world = stuck();
+    world.set("PS1", "ready>");
+    let mut terminal = Terminal::open(&world, &["open", "a"]);
+    for count in 1..=3 {
+        terminal.press("signal waiting; await never\n");
+        world.await_signals("waiting", count);
+        terminal.press("\x03");
+    }
+    terminal.press("echo whole >>a; git status --short\n").shows("?? a").press("exit 0\n");
+    terminal.exits(0).shows("2 landed");
+    assert_eq!(world.sh("cat b"), "half\nwhole");
 }

@@ -90,9 +90,10 @@ impl ExecEnv {
         self.subfolder.as_ref().map_or(self.dir.clone(), |subfolder| self.dir.join(subfolder))
     }
 
-    /// The same sandbox with another layer, so that an agent cannot change what its hooks run.
+    /// The same sandbox with another layer, so that an agent cannot change what its hooks run. They
+    /// start in the root, whose settings they come from.
     pub fn for_hooks(&self) -> Self {
-        Self { layer: Some(self.layer().join(FOR_HOOKS)), ..self.clone() }
+        Self { layer: Some(self.layer().join(FOR_HOOKS)), subfolder: None, ..self.clone() }
     }
 
     /// Whether a task decides what is at `path`, and so where a symlink there leads.

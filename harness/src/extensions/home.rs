@@ -97,13 +97,16 @@ impl Home<'_> {
         Ok(extensions)
     }
 
-    /// The `deny` and `ask` rules of the user and of `checkout`. Adds bad ones to `problems`.
+    /// The `deny` and `ask` rules of the user, of `checkout` and of its `subfolder`. Adds bad ones to
+    /// `problems`.
     pub fn guards(
         &self,
         checkout: Option<&Path>,
+        subfolder: Option<&Path>,
         problems: &mut Vec<String>,
     ) -> Result<Vec<Rule>, ExtensionError> {
-        let (places, claude) = (GuardPlaces { home: &self.dir, checkout }, self.claude());
+        let (places, claude) =
+            (GuardPlaces { home: &self.dir, checkout, subfolder }, self.claude());
         let found = [places.read(&claude.join("settings.json"), &claude)?, places.of_checkout()?];
         let mut rules = Vec::new();
         for guard in found.iter().flatten() {

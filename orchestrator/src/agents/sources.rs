@@ -64,6 +64,8 @@ pub(crate) fn preset<'a>(
 pub(crate) struct Sources<'a> {
     pub repo: &'a Repo,
     pub checkout: Option<&'a Path>,
+    /// The folder of that in which the agent starts.
+    pub subfolder: Option<&'a Path>,
     pub standing: &'a TrustState,
     pub settings: &'a Settings,
 }
@@ -100,7 +102,8 @@ impl Sources<'_> {
         let (name, preset) = preset(asked, self.settings)?;
         let mut setup = self.gather()?;
         self.home()?.add_claude_servers(&mut setup, self.checkout);
-        agent.permissions.guards = self.home()?.guards(self.checkout, &mut setup.problems)?;
+        agent.permissions.guards =
+            self.home()?.guards(self.checkout, self.subfolder, &mut setup.problems)?;
         setup.problems.extend(self.standing.note(true));
         let inputs = PresetInputs { setup: setup.select(&preset), memory: memory(self.repo), only };
         agent.composition = Composition::of(&preset, inputs, self.settings.native.context);

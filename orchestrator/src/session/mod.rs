@@ -113,8 +113,13 @@ impl Workspace {
         agent.model = flags.model.clone().or_else(last_model).or(agent.model);
         agent.providers.validate(agent.model.as_deref()).map_err(AgentError::Model)?;
         let standing = agents::trust_state(Some(checkout));
-        let sources =
-            Sources { repo, checkout: Some(checkout), standing: &standing, settings: &settings };
+        let sources = Sources {
+            repo,
+            checkout: Some(checkout),
+            subfolder: None,
+            standing: &standing,
+            settings: &settings,
+        };
         let toolset = sources.equip(&mut agent, None, None)?;
         let price = settings.price(&AgentName::native(), agent.model.as_deref());
         if settings.limits.max_cost.is_some() && price.is_none() {

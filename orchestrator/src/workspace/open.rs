@@ -67,9 +67,10 @@ impl Workspace {
         }
         self.bring_to_rest(run, name, stop)?;
         self.take_in_abandoned(run, name, stop)?;
-        uncommitted::target(&repo, run, spec).map(|files| files.refresh()).transpose()?;
+        let view = self.view(run)?;
+        uncommitted::refresh(&repo, view.state(), view.is_live())?;
 
-        let state = self.view(run)?.verified()?;
+        let state = view.verified()?;
         let task = find(&state, name)?;
         let (spec, owner) = session(&repo, &state, task)?;
         let (saved, is_done) = (owner.saved.clone(), std::cell::Cell::new(false));

@@ -2,10 +2,12 @@
 
 mod controller;
 mod finishing;
+mod folders;
 mod green;
 mod interruptions;
 mod limits;
 mod mail;
+mod open;
 mod refusals;
 mod repairs;
 mod sandbox;
@@ -15,7 +17,7 @@ mod support;
 
 use serde_json::{Value, json};
 
-use self::support::{Ran, World};
+use self::support::{Ran, Terminal, World};
 use crate::model::{INPUT_TOKENS, Model, OUTPUT_TOKENS};
 use crate::user::{Agent, User};
 

@@ -3,12 +3,14 @@
 mod ran;
 #[cfg(target_os = "linux")]
 mod seccomp;
+mod terminal;
 mod world;
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 pub use ran::{Ran, Running};
+pub use terminal::Terminal;
 pub use world::{World, task};
 
 /// Waits for something that must happen. The deadline only keeps a broken build from hanging.

@@ -191,7 +191,8 @@ impl Attempt<'_> {
             Ok(Label { session: self.spec.id.number, before, at: crate::clock::now() })
         };
         let (parent, is_shared) = (self.channel.parent.clone(), self.spec.is_shared);
-        let sources = Sources { repo, checkout: checkout.as_deref(), standing: trust, settings };
+        let (checkout, subfolder) = (checkout.as_deref(), task.dir.as_ref().map(AsRef::as_ref));
+        let sources = Sources { repo, checkout, subfolder, standing: trust, settings };
         let host = Host { task, parent, is_shared, goal, label: &label };
         agents::equip(backend, agent.as_ref(), &sources, host, turn)
     }

@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::backend::home::{HomeError, read_settings};
 
+pub(super) const PROJECT_FILES: [&str; 2] =
+    [".claude/settings.json", ".claude/settings.local.json"];
+
 /// Their patterns are paths.
 const FILE_TOOLS: [&str; 5] = ["Read", "Edit", "Write", "Glob", "Grep"];
 
@@ -24,6 +27,8 @@ pub struct Guard {
 pub struct GuardPlaces<'a> {
     pub home: &'a Path,
     pub checkout: Option<&'a Path>,
+    /// The folder of that in which the agent starts.
+    pub subfolder: Option<&'a Path>,
 }
 
 impl GuardPlaces<'_> {
@@ -31,10 +36,21 @@ impl GuardPlaces<'_> {
     /// They only restrict, so they need no trust.
     pub fn of_checkout(self) -> Result<Vec<Guard>, HomeError> {
         let Some(checkout) = self.checkout else { return Ok(Vec::new()) };
-        let files = ["settings.json", "settings.local.json"];
-        let files = files.map(|name| checkout.join(".claude").join(name));
-        let guards = files.iter().map(|file| self.read(file, checkout));
-        Ok(guards.collect::<Result<Vec<_>, _>>()?.concat())
+        let mut guards = Vec::new();
+        for folder in self.subfolder.unwrap_or("".as_ref()).ancestors() {
+            let anchor = checkout.join(folder);
+            for name in PROJECT_FILES {
+                let own = self.read(&anchor.join(name), &anchor)?;
+                // Paths from the anchor have been made relative to the root, and the others have not.
+                let relative = Self { checkout: None, ..self }.read(&anchor.join(name), &anchor)?;
+                let is_moved =
+                    |guard: &Guard| !folder.as_os_str().is_empty() && relative.contains(guard);
+                guards.extend(own.into_iter().map(|it| {
+                    if is_moved(&it) { it.beneath(&Path::new(".").join(folder)) } else { it }
+                }));
+            }
+        }
+        Ok(guards)
     }
 
     /// The rules of `file`, in which a path with one leading slash is beneath `anchor`.
@@ -71,6 +87,20 @@ impl GuardPlaces<'_> {
         let inside = self.checkout.and_then(|checkout| absolute.strip_prefix(checkout).ok());
         let inside = inside.map(|path| format!("./{}", path.display()));
         inside.into_iter().chain([format!("/{}", absolute.display())]).collect()
+    }
+}
+
+impl Guard {
+    /// If it is about a relative path, the same rule for that path in `folder`.
+    pub(super) fn beneath(self, folder: &Path) -> Self {
+        let is_relative = |it: &&str| FILE_TOOLS.contains(&&*self.tool) && !it.starts_with('/');
+        let Some(path) = self.pattern.as_deref().filter(is_relative) else { return self };
+        // As in `.gitignore`, a bare name is found at any depth.
+        let depth = if path.trim_end_matches('/').contains('/') { "" } else { "**/" };
+        let start = if folder.is_absolute() { "/" } else { "" };
+        let pattern =
+            format!("{start}{}/{depth}{}", folder.display(), path.trim_start_matches("./"));
+        Self { pattern: Some(pattern), ..self }
     }
 }
 

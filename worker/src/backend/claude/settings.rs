@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
+use deepcode_text::shell_word;
 use serde_json::{Value, json};
 
+use super::guards::PROJECT_FILES;
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::protocol::Loose;
 use crate::backend::{endpoints, variables};
 use crate::network::PROXY_VARIABLES;
 use crate::{ExecEnv, Host, Program};
-
-const PROJECT_FILES: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 
 pub(super) struct Settings {
     /// The user's, with the checkout's that git ignores laid over them.
@@ -42,7 +42,8 @@ impl Settings {
         }
         let (mut merged, mut is_changed, mut has_project_hooks) =
             (read_json(&folder.join("settings.json"))?, false, false);
-        for name in PROJECT_FILES {
+        for (folder, name) in project_files(env) {
+            let name = &*name;
             match &env.checkout {
                 // `.worktreeinclude` may have put it in the slot.
                 Some(checkout)
@@ -52,7 +53,8 @@ impl Settings {
                     let mut ignored = read_json(&checkout.join(name))?;
                     // They are passed on in a form that holds in a slot, and the rest only loosens.
                     ignored.as_object_mut().map(|it| it.remove("permissions"));
-                    point_to_checkout(&mut ignored, checkout, env);
+                    point_to_checkout(&mut ignored, (checkout, folder), env);
+                    run_hooks_in(&mut ignored, &env.dir.join(folder), env);
                     is_changed |= ignored.as_object().is_some_and(|it| !it.is_empty());
                     lay(&mut merged, ignored);
                 }
@@ -164,6 +166,56 @@ pub(super) fn provide_plugins(
     Ok(())
 }
 
+/// The settings files from the root down to the working folder, each with the folder that it is for.
+fn project_files(env: &ExecEnv) -> Vec<(&Path, String)> {
+    let mut folders: Vec<_> = env.subfolder.as_deref().unwrap_or("".as_ref()).ancestors().collect();
+    folders.reverse();
+    let files = |folder| {
+        PROJECT_FILES.map(|name| (folder, Path::join(folder, name).to_string_lossy().into()))
+    };
+    folders.into_iter().flat_map(files).collect()
+}
+
+/// The hooks of the folders above the working one, which Claude Code does not look for.
+pub(super) fn outer_hooks(env: &ExecEnv) -> Result<Value, HomeError> {
+    let mut hooks = Value::Null;
+    for (folder, name) in
+        project_files(env).into_iter().filter(|(it, _)| env.dir.join(it) != env.cwd())
+    {
+        let mut settings = read_json(&env.dir.join(name))?;
+        run_hooks_in(&mut settings, &env.dir.join(folder), env);
+        lay(&mut hooks, settings.get_mut("hooks").map(Value::take).unwrap_or_default());
+    }
+    Ok(hooks)
+}
+
+/// Has the hooks of `settings` run as if Claude Code had been started in `folder`.
+fn run_hooks_in(settings: &mut Value, folder: &Path, env: &ExecEnv) {
+    if folder == env.cwd() {
+        return;
+    }
+    let folder = folder.components().as_path().to_string_lossy();
+    let events = settings.get_mut("hooks").and_then(Value::as_object_mut).into_iter();
+    let groups =
+        events.flat_map(|events| events.values_mut()).filter_map(Value::as_array_mut).flatten();
+    for hook in groups.filter_map(|group| group.get_mut("hooks")?.as_array_mut()).flatten() {
+        let Some(command) = hook["command"].as_str() else { continue };
+        // With `args`, no shell reads the command, so one is put before it.
+        let args = hook["args"].as_array().map(|args| args.iter().map(Loose::text));
+        let command = args.map_or(command.into(), |args| {
+            let word =
+                |it: &str| shell_word(&it.replace("${CLAUDE_PROJECT_DIR}", &folder)).to_string();
+            Vec::from_iter([command].into_iter().chain(args).map(word)).join(" ")
+        });
+        hook["command"] = format!(
+            "cd {} && export CLAUDE_PROJECT_DIR=\"$PWD\" || exit 2\n{command}",
+            shell_word(&folder)
+        )
+        .into();
+        hook.as_object_mut().map(|hook| hook.remove("args"));
+    }
+}
+
 /// As Claude Code merges its files: tables by key, and lists one after the other.
 fn lay(beneath: &mut Value, over: Value) {
     match (beneath, over) {
@@ -178,26 +230,28 @@ fn lay(beneath: &mut Value, over: Value) {
 }
 
 /// The scripts of ignored hooks are often ignored too, so the slot does not have them.
-fn point_to_checkout(settings: &mut Value, checkout: &Path, env: &ExecEnv) {
+fn point_to_checkout(settings: &mut Value, (checkout, folder): (&Path, &Path), env: &ExecEnv) {
     match settings {
         Value::Object(entries) => {
-            entries.values_mut().for_each(|it| point_to_checkout(it, checkout, env))
+            entries.values_mut().for_each(|it| point_to_checkout(it, (checkout, folder), env))
         }
-        Value::Array(items) => items.iter_mut().for_each(|it| point_to_checkout(it, checkout, env)),
+        Value::Array(items) => {
+            items.iter_mut().for_each(|it| point_to_checkout(it, (checkout, folder), env))
+        }
         Value::String(command) => {
             let moved = command.split(' ').map(|word| {
                 let bare = word.replace(['"', '\''], "");
                 let starts = ["$CLAUDE_PROJECT_DIR/", "${CLAUDE_PROJECT_DIR}/", "./"];
                 let path =
                     starts.iter().find_map(|start| bare.strip_prefix(start)).unwrap_or(&bare);
+                let in_root = folder.join(path);
                 let is_missing = path.contains('/')
-                    && checkout.join(path).is_file()
+                    && checkout.join(&in_root).is_file()
                     && !path.starts_with('/')
-                    && !is_tracked(env, path);
+                    && !is_tracked(env, &in_root.to_string_lossy());
                 let is_whole = word.matches(['"', '\'']).count() % 2 == 0;
                 match is_missing && is_whole && !path.ends_with(".log") {
-                    true => deepcode_text::shell_word(&checkout.join(path).to_string_lossy())
-                        .to_string(),
+                    true => shell_word(&checkout.join(in_root).to_string_lossy()).to_string(),
                     false => word.into(),
                 }
             });

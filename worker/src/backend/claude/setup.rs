@@ -117,7 +117,13 @@ pub(super) fn copies_login(env: &ExecEnv) -> bool {
 /// The checkout's rules, which a slot may lack the file for.
 pub(super) fn guard_rules(env: &ExecEnv) -> Result<Value, HomeError> {
     let home = env.home();
-    let guards = GuardPlaces { home: &home, checkout: env.checkout.as_deref() }.of_checkout()?;
+    // A task that only reads works in the checkout itself.
+    let in_place = env.subfolder.as_ref().map(|_| &*env.dir);
+    let (checkout, subfolder) = (env.checkout.as_deref().or(in_place), env.subfolder.as_deref());
+    let mut guards = GuardPlaces { home: &home, checkout, subfolder }.of_checkout()?;
+    if subfolder.is_some() {
+        guards = guards.into_iter().map(|guard| guard.beneath(&env.dir)).collect();
+    }
     let [deny, ask] = [Decision::Deny, Decision::Ask].map(|decision| {
         Vec::from_iter(guards.iter().filter(|it| it.decision == decision).map(ToString::to_string))
     });
@@ -128,7 +134,12 @@ pub(super) fn guard_rules(env: &ExecEnv) -> Result<Value, HomeError> {
 fn forced_settings(env: &ExecEnv) -> Result<Value, HomeError> {
     // Settings files can set variables too.
     let (variables, permissions) = (Value::from_iter(FORCED_VARIABLES), guard_rules(env)?);
-    Ok(json!({ "sandbox": { "enabled": false }, "env": variables, "permissions": permissions }))
+    let mut forced =
+        json!({ "sandbox": { "enabled": false }, "env": variables, "permissions": permissions });
+    if let hooks @ Value::Object(_) = super::settings::outer_hooks(env)? {
+        forced["hooks"] = hooks;
+    }
+    Ok(forced)
 }
 
 /// Gives `program` a private home with everything that an agent works with.

@@ -100,7 +100,8 @@ impl Backend for Codex {
 
     fn interactive(&self, env: &ExecEnv, turn: &Turn) -> Option<Interactive> {
         let id = turn.conversation.as_ref()?.id().to_owned();
-        let mut argv = vec![self.program.clone().into(), "resume".into()];
+        // A shared server would go on with the conversation after it has been taken back.
+        let mut argv = vec![self.program.clone().into(), "resume".into(), "--no-daemon".into()];
         // Or it would offer to go back to the slot that the conversation began in.
         argv.extend(["--cd".into(), env.cwd().into()]);
         argv.extend(turn.model.iter().map(|model| format!("--model={model}").into()));
