@@ -34,6 +34,7 @@ pub struct Repo {
     pub(crate) git: Git,
     pub(crate) odb: OnceLock<Arc<gix::odb::Store>>,
     pub(crate) recent: Recent,
+    pub(crate) file_mergers: crate::three_way::FileMergers,
     pub(crate) ref_listing: RefListing,
     /// Commits whose whole history is known to be on disk.
     pub(crate) flushed: Mutex<HashSet<Oid>>,
@@ -109,6 +110,7 @@ impl Repo {
             version,
             odb: OnceLock::new(),
             recent: Recent::default(),
+            file_mergers: Default::default(),
             ref_listing: RefListing::default(),
             flushed: Mutex::default(),
             config: OnceLock::new(),
@@ -137,6 +139,7 @@ impl Repo {
             git: self.git.clone().env("GIT_OBJECT_DIRECTORY", dir),
             odb: OnceLock::new(),
             recent: Recent::default(),
+            file_mergers: Default::default(),
             ref_listing: RefListing::default(),
             flushed: Mutex::default(),
             config: OnceLock::new(),

@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::git::split_once;
-use crate::{Conflict, Entry, Oid, Repo, RepoPath, Result, disk};
+use crate::{Conflict, Entry, Oid, Repo, RepoPath, Result, Versions, disk};
 
 /// The outcome of a merge. Where there are conflicts, `tree` holds their markers.
 #[derive(Clone, Debug)]
@@ -14,7 +17,34 @@ pub struct Merged {
     pub conflicts: Vec<Conflict>,
 }
 
+type FileMerger = dyn Fn(&Versions) -> Option<Vec<u8>> + Send + Sync;
+pub(crate) type FileMergers = Mutex<BTreeMap<RepoPath, Arc<FileMerger>>>;
+
 impl Repo {
+    /// From now on, `merge` is asked for the file at `path` whenever git finds a conflict in its lines.
+    pub fn set_file_merger(
+        &self,
+        path: RepoPath,
+        merge: impl Fn(&Versions) -> Option<Vec<u8>> + Send + Sync + 'static,
+    ) {
+        self.file_mergers.lock().insert(path, Arc::new(merge));
+    }
+
+    fn apply_file_mergers(&self, base: Oid, merged: Merged) -> Result<Merged> {
+        let (mut conflicts, mut edits) = (Vec::new(), Vec::new());
+        for conflict in merged.conflicts {
+            let merger = self.file_mergers.lock().get(&conflict.path).cloned();
+            if let Some((merger, ours)) = merger.zip(conflict.ours)
+                && let Some(text) = self.versions(base, &conflict)?.and_then(|it| merger(&it))
+            {
+                edits.push((conflict.path, Some(Entry { id: self.write_blob(text)?, ..ours })));
+            } else {
+                conflicts.push(conflict);
+            }
+        }
+        Ok(Merged { tree: self.edit_tree(merged.tree, &edits)?, conflicts })
+    }
+
     /// Applies the change from `base` to `theirs` to `ours`. All three are commits.
     ///
     /// The base is given rather than found, so that nothing but that change can come along.
@@ -37,7 +67,9 @@ impl Repo {
         let output = call.output()?;
         match (output.status.code(), parse(&output.stdout)) {
             (Some(0), Some(merged)) => Ok(merged),
-            (Some(1), Some(merged)) if !merged.conflicts.is_empty() => Ok(merged),
+            (Some(1), Some(merged)) if !merged.conflicts.is_empty() => {
+                self.apply_file_mergers(base, merged)
+            }
             _ => Err(call.failure(&output)),
         }
     }

@@ -21,6 +21,12 @@ pub(super) fn parse(text: &str, start: usize) -> Result<Node, Fault> {
     convert(value, start, 0)
 }
 
+/// The length of the string, number or word that `text` starts with.
+pub(crate) fn token_length(text: &str) -> usize {
+    let mut scanner = Scanner::new(text, &ScannerOptions::default());
+    scanner.scan().map_or(0, |_| scanner.token_end())
+}
+
 fn convert(value: ast::Value, start: usize, depth: usize) -> Result<Node, Fault> {
     let at = start + value.range().start;
     within_depth(depth, at)?;

@@ -1,5 +1,6 @@
 //! Plan and config files as trees of located values, whatever their format.
 
+mod editable;
 mod error;
 mod json;
 mod node;
@@ -7,7 +8,9 @@ mod source;
 mod toml;
 mod yaml;
 
+pub(crate) use editable::Editable;
 pub use error::{Excerpt, Fault, InputError, quoted};
+pub(crate) use json::token_length as json_token_length;
 pub(crate) use node::{Entry, Node, Value};
 pub(crate) use source::{MAX_BYTES, Source};
 

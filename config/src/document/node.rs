@@ -102,6 +102,13 @@ impl Node {
         }
     }
 
+    /// The value of a table's key, unless that is null.
+    pub(crate) fn get(&self, key: &str) -> Option<&Node> {
+        let Value::Table(entries) = &self.value else { return None };
+        let node = &entries.iter().find(|entry| &*entry.key == key)?.node;
+        Some(node).filter(|node| !matches!(node.value, Value::Null))
+    }
+
     /// The value as JSON, for one whose keys are not ours.
     pub(crate) fn to_json(&self) -> serde_json::Value {
         use serde_json::Value as Json;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::tick::Key;
 use super::{MAX_TASKS, TaskName, TaskSpec, Work, output, too_many_tasks};
 use crate::document::{Entry, Fault, Node, Value, quoted};
 use crate::settings::{self, AgentName, Written, first_given, read};
@@ -100,8 +101,9 @@ fn unless_blank(text: String) -> Option<String> {
 pub(super) struct Contents {
     pub(super) settings: Written,
     pub(super) drafts: Vec<Draft>,
-    /// Whether any task was skipped as done.
-    pub(super) ticked: bool,
+    /// What to say if the file has tasks, and none of them is to run.
+    pub(super) finished: Option<Fault>,
+    pub(super) notes: Vec<String>,
 }
 
 impl Contents {
@@ -156,13 +158,35 @@ pub(super) struct Draft {
     pub(super) foreach: Option<String>,
     /// `None` for a task from the command line.
     pub(super) at: Option<usize>,
+    /// What its name is made from if it has none, in place of its first words.
+    pub(super) stem: Option<String>,
+    /// The positions of further drafts that it needs.
+    pub(super) after: Vec<usize>,
+    /// Follows the prompt as it is.
+    pub(super) context: String,
+    /// Another tool wrote it, so `{{item}}` is only text.
+    pub(super) is_literal: bool,
+    /// Where its file can mark it as done.
+    pub(super) key: Option<Key>,
     entries: Rc<[Entry]>,
 }
 
 impl Draft {
     pub(super) fn inline(work: Work) -> Self {
         let spec = TaskSpec::new(TaskName::placeholder(), work);
-        Self { spec, name: None, needs: vec![], foreach: None, at: None, entries: Rc::default() }
+        Self {
+            spec,
+            name: None,
+            needs: vec![],
+            foreach: None,
+            at: None,
+            stem: None,
+            after: vec![],
+            context: String::new(),
+            is_literal: false,
+            key: None,
+            entries: Rc::default(),
+        }
     }
 
     pub(super) fn prompt(prompt: String, at: usize) -> Self {

@@ -50,6 +50,12 @@ pub(super) fn tasks(
             let name = name_of(draft, &mut names);
             tasks.push(TaskSpec { name, ..draft.spec.clone() });
         }
+        for task in &mut tasks[first..] {
+            if let Work::Prompt(prompt) = &mut task.work {
+                room.take(draft.context.len()).map_err(|fault| fault.at(draft.at))?;
+                prompt.push_str(&draft.context);
+            }
+        }
         groups.push(Group { draft, tasks: first..tasks.len() });
     }
     for group in &groups {
@@ -73,7 +79,8 @@ pub(super) fn single(draft: Draft) -> Result<TaskSpec, Fault> {
 }
 
 fn name_of(draft: &Draft, names: &mut Names) -> TaskName {
-    draft.name.clone().unwrap_or_else(|| names.derive(&name::summary(draft.spec.work.text(), 4)))
+    let stem = || draft.stem.clone().unwrap_or_else(|| name::summary(draft.spec.work.text(), 4));
+    draft.name.clone().unwrap_or_else(|| names.derive(&stem()))
 }
 
 /// Validates each draft, and finds the items of those that are repeated.
@@ -85,6 +92,7 @@ fn repeats(
     let (mut repeats, mut count, mut flag_used) = (Vec::new(), 0, false);
     for draft in drafts {
         let by_flag = flag
+            .filter(|_| !draft.is_literal)
             .filter(|_| draft.at.is_none() || texts(&draft.spec).any(|(_, text)| uses_item(text)));
         validate(draft, draft.foreach.is_some() || by_flag.is_some())?;
         let found = match (&draft.foreach, by_flag) {
@@ -103,6 +111,11 @@ fn repeats(
             let fault = too_many_tasks().at(draft.place("foreach"));
             let hint = "narrow the `foreach` glob";
             return Err(if found.is_some() { fault.hint(hint) } else { fault });
+        }
+        if found.is_some() && draft.spec.tick.is_some() {
+            let fault =
+                Fault::new("cannot tick the plan: `--foreach` makes many tasks of this box");
+            return Err(fault.at(draft.at).hint("leave out `--tick`"));
         }
         repeats.push(found);
     }
@@ -151,7 +164,7 @@ fn validate(draft: &Draft, repeated: bool) -> Result<(), Fault> {
         } else if placeholder && matches!(key, "command" | "check") {
             Fault::new(format!("`{PLACEHOLDER}` is not filled in a {key}, where a file's name could run as shell code"))
                 .hint(format!("write \"${VARIABLE}\" instead"))
-        } else if placeholder && !repeated {
+        } else if placeholder && !repeated && !draft.is_literal {
             Fault::new(format!("`{PLACEHOLDER}` has no value without `foreach`"))
                 .hint("give `--foreach GLOB`, or `foreach` on the task; for the text itself, write `{{ item }}`")
         } else if repeated && key == "prompt" && !uses_item(text) && !starts_in_item {

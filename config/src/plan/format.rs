@@ -5,13 +5,18 @@ use std::path::Path;
 use deepcode_text::nearest;
 
 use super::draft::{self, Contents};
-use super::markdown;
+use super::origin::Origin;
+use super::outline::Outline;
+use super::trackers::beads;
+use super::{markdown, trackers};
 use crate::document::{Fault, InputError, Source, Syntax, assignment};
 use crate::settings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {
     Data(Syntax),
+    /// Beads' issues, one on each line.
+    JsonLines,
     Markdown,
 }
 
@@ -21,6 +26,7 @@ impl Format {
             "toml" => Some(Self::Data(Syntax::Toml)),
             "yaml" | "yml" => Some(Self::Data(Syntax::Yaml)),
             "json" | "jsonc" => Some(Self::Data(Syntax::Json)),
+            "jsonl" | "ndjson" => Some(Self::JsonLines),
             "md" | "markdown" => Some(Self::Markdown),
             _ => None,
         }
@@ -33,18 +39,23 @@ impl Format {
             let holds_tasks = text[front.inside]
                 .lines()
                 .any(|line| line.starts_with("- ") || line.starts_with("tasks"));
-            return if holds_tasks && !front.is_toml {
+            let has_body = text[front.end..].lines().any(gives_away_markdown);
+            return if holds_tasks && !front.is_toml && !has_body {
                 Self::Data(Syntax::Yaml)
             } else {
                 Self::Markdown
             };
+        }
+        if beads::is_lines(text) {
+            return Self::JsonLines;
         }
         let mut fenced = false;
         let mut lines = text.lines().filter(|line| {
             let line = line.trim();
             let fence = line.starts_with("```") || line.starts_with("~~~");
             fenced ^= fence;
-            !(fence || fenced || line.is_empty() || line == "---" || line.starts_with('#'))
+            let is_comment = line.starts_with('#') && !markdown::is_task_heading(line);
+            !(fence || fenced || line.is_empty() || line == "---" || is_comment)
         });
         let Some(first) = lines.next() else { return Self::Markdown };
         if let Some(syntax) = first_line(first.trim()) {
@@ -52,7 +63,7 @@ impl Format {
         }
         let (mut syntax, mut previous) = (None, "");
         for line in std::iter::once(first).chain(lines) {
-            if markdown::is_checkbox_item(line) {
+            if gives_away_markdown(line) {
                 return Self::Markdown;
             }
             syntax = syntax.or_else(|| later_line(previous, line));
@@ -61,18 +72,48 @@ impl Format {
         syntax.map_or(Self::Markdown, Self::Data)
     }
 
-    pub(super) fn read(self, text: &str) -> Result<Contents, Fault> {
+    /// `name` is what notes call the plan.
+    pub(super) fn read(self, text: &str, name: &str, origin: &Origin) -> Result<Contents, Fault> {
+        let outline = match self {
+            Self::Markdown => return markdown::read(text, name, origin),
+            Self::JsonLines => beads::of_lines(text),
+            Self::Data(Syntax::Json) => {
+                let root = Syntax::Json.parse(text, 0)?;
+                match trackers::outline(&root, text, origin) {
+                    Some(outline) => outline,
+                    None => return Contents::read(&root),
+                }
+            }
+            Self::Data(syntax) => return Contents::read(&syntax.parse(text, 0)?),
+        };
+        outline?.into_contents(name, origin.file.as_deref())
+    }
+
+    /// `None` if the text is broken, or does not say which tasks are done.
+    pub(super) fn outline(self, text: &str, origin: &Origin) -> Option<Outline> {
         match self {
-            Self::Data(syntax) => Contents::read(&syntax.parse(text, 0)?),
-            Self::Markdown => markdown::read(text),
+            Self::Markdown => markdown::outline(text, origin).ok(),
+            Self::JsonLines => beads::of_lines(text).ok(),
+            Self::Data(Syntax::Json) => {
+                trackers::outline(&Syntax::Json.parse(text, 0).ok()?, text, origin)?.ok()
+            }
+            Self::Data(_) => None,
         }
     }
 }
 
+fn gives_away_markdown(line: &str) -> bool {
+    markdown::is_checkbox_item(line) || markdown::is_task_heading(line)
+}
+
 /// Reads a plan. With no `format`, its text decides.
-pub(super) fn read(source: &Source, format: Option<Format>) -> Result<Contents, InputError> {
+pub(super) fn read(
+    source: &Source,
+    format: Option<Format>,
+    origin: &Origin,
+) -> Result<Contents, InputError> {
     let format = format.unwrap_or_else(|| Format::of_text(&source.text));
-    format.read(&source.text).map_err(|fault| source.blame(fault))
+    format.read(&source.text, &source.name, origin).map_err(|fault| source.blame(fault))
 }
 
 /// The syntax that a file's first line gives away.

@@ -35,15 +35,16 @@ pub(super) fn link(tasks: &mut [TaskSpec], groups: &[Group], room: &mut Room) ->
     let mut edges = Vec::with_capacity(tasks.len());
     for group in groups {
         let (mut needs, mut seen) = (Vec::new(), HashSet::new());
-        for (name, at) in &group.draft.needs {
-            let Some(&needed) = by_name.get(&fold(name)) else {
-                return Err(unknown(name, known.iter().map(|(name, _)| name.as_str())).at(*at));
-            };
+        let named = group.draft.needs.iter().map(|(name, at)| match by_name.get(&fold(name)) {
+            Some(&needed) => Ok((needed, *at)),
+            None => Err(unknown(name, known.iter().map(|(name, _)| name.as_str())).at(*at)),
+        });
+        let own = group.draft.at.unwrap_or_default();
+        for need in named.chain(group.draft.after.iter().map(|&at| Ok((&groups[at].tasks, own)))) {
+            let (needed, at) = need?;
             let bytes: usize = names[needed.clone()].iter().map(|name| name.as_str().len()).sum();
-            room.take(bytes * group.tasks.len()).map_err(|fault| fault.at(*at))?;
-            needs.extend(
-                needed.clone().filter(|&to| seen.insert(to)).map(|to| Edge { to, at: *at }),
-            );
+            room.take(bytes * group.tasks.len()).map_err(|fault| fault.at(at))?;
+            needs.extend(needed.clone().filter(|&to| seen.insert(to)).map(|to| Edge { to, at }));
         }
         for task in &mut tasks[group.tasks.clone()] {
             task.needs = needs.iter().map(|edge| names[edge.to].clone()).collect();

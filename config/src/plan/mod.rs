@@ -1,7 +1,8 @@
 //! Plans: from a file, stdin or flags to validated tasks and settings.
 //!
-//! Text becomes a tree (`format`, `document`, `markdown`), the tree becomes drafts (`draft`), and drafts are
+//! Text becomes a tree (`format`, `document`), the tree becomes drafts (`draft`), and drafts are
 //! repeated, named and linked (`expand`, `graph`). A new task key is a field of `TaskSpec` and a row in `draft`.
+//! Markdown and other tools' files (`trackers`) become drafts by way of an `outline`, which `tick` edits.
 
 mod draft;
 mod expand;
@@ -10,6 +11,8 @@ mod format;
 mod graph;
 mod markdown;
 mod name;
+mod origin;
+mod outline;
 mod output;
 mod schema;
 mod stored;
@@ -17,6 +20,8 @@ mod subject;
 mod task;
 #[cfg(test)]
 mod tests;
+mod tick;
+mod trackers;
 
 use std::path::{Path, PathBuf};
 
@@ -24,6 +29,7 @@ use itertools::Itertools;
 
 use self::draft::{Contents, Draft};
 use self::format::Format;
+use self::origin::Origin;
 pub use crate::document::{Excerpt, InputError};
 use crate::document::{Fault, Source, Syntax};
 pub use crate::globs::{GlobError, Globs};
@@ -33,6 +39,7 @@ pub use output::check_output;
 pub use schema::json_schema;
 pub use stored::StoredPlan;
 pub use task::{TaskSpec, Work};
+pub use tick::Tick;
 
 const MAX_TASKS: usize = 10_000;
 
@@ -108,8 +115,12 @@ pub fn load(request: PlanRequest, around: &PlanContext) -> Result<Plan, InputErr
         }
         None => (None, None),
     };
-    let Contents { settings, mut drafts, ticked } = match &source {
-        Some(source) => format::read(source, format)?,
+    let origin = match &request.source {
+        Some(PlanSource::File(path)) => Origin::of(path, around.checkout),
+        _ => Origin::default(),
+    };
+    let Contents { settings, mut drafts, finished, mut notes } = match &source {
+        Some(source) => format::read(source, format, &origin)?,
         None => Contents::default(),
     };
     let plan = source.as_ref().map(|source| (source, settings));
@@ -118,7 +129,14 @@ pub fn load(request: PlanRequest, around: &PlanContext) -> Result<Plan, InputErr
 
     // A scheduled job's plan may have none, and is refused in other words.
     if drafts.is_empty() && request.inline.is_empty() && settings.job.tasks_from.is_none() {
-        return Err(nothing_to_do(source.as_ref(), ticked));
+        return Err(nothing_to_do(source.as_ref(), finished));
+    }
+    let blame = |fault: Fault| match &source {
+        Some(source) if fault.place().is_some() => source.blame(fault),
+        _ => fault.into(),
+    };
+    if settings.branches.tick {
+        notes.push(tick::assign(&mut drafts, &origin).map_err(blame)?);
     }
 
     // An item is a path from the root, so that is where its task starts.
@@ -133,11 +151,8 @@ pub fn load(request: PlanRequest, around: &PlanContext) -> Result<Plan, InputErr
         .iter()
         .try_for_each(|draft| validate_agents(draft, &settings))
         .and_then(|()| expand::tasks(drafts, request.foreach.as_deref(), items))
-        .map_err(|fault| match &source {
-            Some(source) if fault.place().is_some() => source.blame(fault),
-            _ => fault.into(),
-        })?;
-    Ok(Plan::new(settings, tasks))
+        .map_err(blame)?;
+    Ok(Plan { settings, tasks, notes })
 }
 
 fn validate_agents(draft: &Draft, settings: &Settings) -> Result<(), Fault> {
@@ -172,15 +187,13 @@ pub fn task_from_json(task: serde_json::Value) -> Result<TaskSpec, InputError> {
     Ok(task)
 }
 
-fn nothing_to_do(source: Option<&Source>, ticked: bool) -> InputError {
-    match source {
-        None => Fault::new("there are no tasks")
+fn nothing_to_do(source: Option<&Source>, finished: Option<Fault>) -> InputError {
+    match (source, finished) {
+        (None, _) => Fault::new("there are no tasks")
             .hint("name a plan file, or give `-p PROMPT` or `--command CMD`")
             .into(),
-        Some(source) if ticked => source.blame(
-            Fault::new("the plan has no tasks left: all are ticked").hint("untick one, or add one"),
-        ),
-        Some(source) => source.blame(
+        (Some(source), Some(finished)) => source.blame(finished),
+        (Some(source), None) => source.blame(
             Fault::new("the plan is empty: it has no tasks")
                 .hint("list them under `tasks` (in Markdown, as list items), or give `-p PROMPT`"),
         ),
@@ -191,17 +204,17 @@ fn too_many_tasks() -> Fault {
     Fault::new("the plan has more than 10,000 tasks").hint("split it into several runs")
 }
 
+fn too_large() -> Fault {
+    Fault::new("the plan is larger than 16 MB with all its tasks and their `needs` written out")
+        .hint("narrow `foreach`, shorten the prompts, or split the plan")
+}
+
 /// What is left of the size limit, which holds for the plan with every copy written out.
 struct Room(usize);
 
 impl Room {
     fn take(&mut self, bytes: usize) -> Result<(), Fault> {
-        self.0 = self.0.checked_sub(bytes).ok_or_else(|| {
-            Fault::new(
-                "the plan is larger than 16 MB with all its tasks and their `needs` written out",
-            )
-            .hint("narrow `foreach`, shorten the prompts, or split the plan")
-        })?;
+        self.0 = self.0.checked_sub(bytes).ok_or_else(too_large)?;
         Ok(())
     }
 }

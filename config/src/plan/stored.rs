@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::draft::{Contents, Draft};
 use super::format::{self, Format};
+use super::origin::Origin;
 use super::{InputError, PlanContext, TaskSpec, Work, expand, foreach, nothing_to_do};
 use crate::document::{Fault, Source, Syntax, quoted};
 use crate::settings::{self, Layer, Settings};
@@ -21,13 +22,16 @@ const LISTED_KEYS: [&str; 7] = ["name", "prompt", "command", "needs", "paths", "
 pub struct StoredPlan {
     name: String,
     text: String,
+    #[serde(default)]
+    origin: Origin,
 }
 
 impl StoredPlan {
     /// Reads a file, or with none, stdin.
     pub fn open(path: Option<&Path>) -> Result<Self, InputError> {
         let Source { name, text } = path.map_or_else(Source::stdin, Source::open)?;
-        Ok(Self { name, text })
+        let origin = path.map(|path| Origin::of(path, None)).unwrap_or_default();
+        Ok(Self { name, text, origin })
     }
 
     /// Whether the file can still be read, and still has this text.
@@ -37,12 +41,15 @@ impl StoredPlan {
 
     /// Its settings, among the other layers as they are now.
     pub fn settings(&self, flags: Layer, around: &PlanContext) -> Result<Settings, InputError> {
-        let (source, Contents { settings, drafts, ticked }) = self.read()?;
+        let (source, Contents { settings, drafts, finished, .. }) = self.read()?;
         let plan = Some((&source, settings));
         let settings =
             settings::resolve_with_plan(flags, plan, around.checkout, around.user_config)?;
         if drafts.is_empty() && settings.job.tasks_from.is_none() {
-            return Err(nothing_to_do(Some(&source), ticked));
+            return Err(nothing_to_do(Some(&source), finished));
+        } else if settings.branches.tick {
+            let cause = "a scheduled job cannot tick its plan: it runs a copy of the file";
+            return Err(source.blame(Fault::new(cause).hint("remove `tick`")));
         }
         Ok(settings)
     }
@@ -71,7 +78,7 @@ impl StoredPlan {
 
     fn read(&self) -> Result<(Source, Contents), InputError> {
         let source = Source::read(self.name.clone(), self.text.as_bytes())?;
-        let contents = format::read(&source, Format::of_path(self.name.as_ref()))?;
+        let contents = format::read(&source, Format::of_path(self.name.as_ref()), &self.origin)?;
         Ok((source, contents))
     }
 }

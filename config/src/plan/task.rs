@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Globs, TaskName};
+use super::{Globs, TaskName, Tick};
 use crate::settings::AgentName;
 
 /// What a task does: ask an agent, or run a shell command.
@@ -87,6 +87,9 @@ pub struct TaskSpec {
     /// A controller spawned it, and so may land or drop it. No plan can say so.
     #[serde(default)]
     pub by_controller: bool,
+    /// Where its commit marks it as done.
+    #[serde(default)]
+    pub tick: Option<Tick>,
 }
 
 fn isolated() -> bool {
@@ -122,6 +125,7 @@ impl TaskSpec {
             claims: Vec::new(),
             seed: None,
             by_controller: false,
+            tick: None,
         }
     }
 

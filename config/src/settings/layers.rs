@@ -201,6 +201,7 @@ fn asked_for(layer: &Layer) -> Option<&'static str> {
         ("pr", layer.pr == Some(true)),
         ("pr_per_task", layer.pr_per_task == Some(true)),
         ("uncommitted", layer.uncommitted == Some(true)),
+        ("tick", layer.tick == Some(true)),
         ("fetch", layer.fetch == Some(true)),
         ("time_limit", layer.time_limit.is_some()),
         ("tasks_from", layer.tasks_from.is_some()),

@@ -25,6 +25,7 @@ pub(super) enum Order {
 impl Context {
     /// Carries out the merge queue's actions until it has to wait.
     pub(super) fn advance_queue(&self, orders: &Sender<Order>, stop: &Stop) -> Round<()> {
+        self.merge_ticks();
         self.journal.learn(Fact::Waited);
         let mut outcome = self.follow_queue(orders, stop);
         if outcome.as_ref().is_err_and(Abort::may_be_pruning) {
@@ -189,7 +190,12 @@ impl Context {
         let Merged { tree, conflicts } = merged;
         if !conflicts.is_empty() {
             return refused(Rejection::Conflict { conflicts });
-        } else if tree == self.repo.tree_of(head)? {
+        }
+        let mut tree = match task.landing.undoing {
+            true => self.unticked(task, tree)?,
+            false => self.without_own_ticks(task, head, tree)?,
+        };
+        if tree == self.repo.tree_of(head)? {
             return Ok(Err(TaskEvent::Ended { ending: Ending::Unchanged }));
         }
         let (message, trailer) = if task.landing.undoing {
@@ -202,8 +208,10 @@ impl Context {
             let (changes, programs) = (self.repo.changes(head, tree)?, self.repo.program_paths()?);
             match self.journal.read(|state| objection(state, task, &changes, programs)) {
                 Some(instead) => return Ok(Err(instead)),
-                None => (task.landing.message.clone(), TASK_TRAILER),
+                // The tick is not the task's change, so `protect` does not apply to it.
+                None => tree = self.ticked(task, tree)?,
             }
+            (task.landing.message.clone(), TASK_TRAILER)
         };
         let how: Vec<_> = resolved.iter().map(ToString::to_string).collect();
         let mut trailers = vec![(RUN_TRAILER, self.run.as_str()), (trailer, task.name().as_str())];

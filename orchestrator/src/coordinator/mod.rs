@@ -16,6 +16,7 @@ mod permits;
 mod requests;
 mod run_branch;
 mod task_branches;
+mod ticking;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -11,6 +11,7 @@ mod open;
 mod overview;
 mod spawn;
 mod start;
+mod tick;
 mod wait;
 
 use std::path::{Path, PathBuf};

@@ -88,7 +88,8 @@ impl Workspace {
             prefix: repo.prefix(),
             tracked: &tracked,
         };
-        self.prepare_plan(plan::load(request, &context)?)
+        let prepared = self.prepare_plan(plan::load(request, &context)?)?;
+        super::tick::validate(repo, &prepared).map(|()| prepared)
     }
 
     /// Like [`Self::prepare`], for a plan that has been read already.

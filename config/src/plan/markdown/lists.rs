@@ -1,0 +1,349 @@
+//! Plans whose tasks are list items: those with a box, or in a file with no box, those at the top level.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use regex::Regex;
+
+use super::blocks::{Blocks, ListItem, gaps};
+use super::depends::Numbers;
+use super::label::{Kind, Label, Ticked, number_of, without_parallel};
+use super::{Stages, regex, sections};
+use crate::document::Fault;
+use crate::plan::outline::{Item, Outline, Role, Section, State};
+
+/// Headings whose boxes say when the work is good, not what it is.
+static CRITERIA: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"(?i)(?:acceptance|success|exit|completion) (?:criteria|metrics)|definition of done|out of scope|non-goals",
+    )
+});
+
+/// What orders the tasks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    /// Each has an id, and follows the one above it.
+    Ids,
+    /// Each follows the one above it.
+    Lines,
+    /// Those of a phase follow those of the phase before.
+    Phases,
+    None,
+}
+
+struct Reader<'a> {
+    blocks: &'a Blocks<'a>,
+    headings: &'a [Label],
+    /// For each item of the outline, its position among the list items, and its label.
+    entries: Vec<(usize, Label)>,
+    order: Order,
+    has_codes: bool,
+    outline: Outline,
+}
+
+/// Returns the text of the tasks that are to run too. `is_ordered`: the file's place says so.
+pub(super) fn outline(
+    blocks: &Blocks,
+    headings: &[Label],
+    is_ordered: bool,
+) -> (Outline, Vec<Range<usize>>) {
+    let has_boxes = blocks.items.iter().any(|item| item.checkbox.is_some());
+    let is_entry = |item: &ListItem| match has_boxes {
+        true => item.checkbox.is_some(),
+        false => item.parent.is_none() && item.words < item.range.end,
+    };
+    let entry = |at: usize| (at, Label::of(blocks.line_of(&blocks.items[at])));
+    let entries = blocks.items.iter().positions(is_entry).map(entry).collect();
+    let mut reader = Reader {
+        blocks,
+        headings,
+        entries,
+        order: Order::None,
+        has_codes: false,
+        outline: Outline::default(),
+    };
+    let nesting = reader.nesting();
+    reader.choose_order(&nesting, is_ordered);
+    reader.add_items(&nesting);
+    let ranges = reader.add_texts();
+    reader.add_order();
+    reader.explain(has_boxes);
+    (reader.outline, ranges)
+}
+
+impl Reader<'_> {
+    fn source(&self, index: usize) -> &ListItem {
+        &self.blocks.items[self.entries[index].0]
+    }
+
+    /// For each entry, the one that it is indented beneath.
+    fn nesting(&self) -> Vec<Option<usize>> {
+        let mut nearest: Vec<Option<usize>> = Vec::new();
+        let (mut nesting, mut entries) = (Vec::new(), self.entries.iter().peekable());
+        for (at, item) in self.blocks.items.iter().enumerate() {
+            let above = item.parent.and_then(|parent| nearest[parent]);
+            let own = entries.next_if(|entry| entry.0 == at).map(|_| nesting.len());
+            nesting.extend(own.map(|_| above));
+            nearest.push(own.or(above));
+        }
+        nesting
+    }
+
+    fn has_id(&self, index: usize) -> bool {
+        let label = &self.entries[index].1;
+        if self.has_codes { label.names_task() } else { label.kind != Kind::None }
+    }
+
+    /// The innermost heading above the entry that names a phase.
+    fn phase(&self, index: usize) -> Option<usize> {
+        self.blocks.upwards(self.source(index).heading).find(|&at| self.headings[at].names_phase())
+    }
+
+    fn choose_order(&mut self, nesting: &[Option<usize>], is_ordered: bool) {
+        let all = || 0..self.entries.len();
+        let codes = self.entries.iter().filter(|(_, label)| label.kind == Kind::Code).count();
+        let top = nesting.iter().filter(|above| above.is_none()).count();
+        self.has_codes = codes > 1 || codes == top && codes > 0;
+        let ids = all()
+            .filter(|&at| self.has_id(at) && nesting[at].is_none_or(|it| self.has_id(it)))
+            .count();
+        self.order = if self.has_codes || ids > 1 && ids * 3 >= top {
+            Order::Ids
+        } else if is_ordered || self.entries.iter().any(|(_, label)| label.is_parallel) {
+            Order::Lines
+        } else if all().filter_map(|at| self.phase(at)).dedup().nth(1).is_some() {
+            Order::Phases
+        } else {
+            Order::None
+        };
+        self.outline.is_plain = self.order == Order::None;
+    }
+
+    fn add_items(&mut self, nesting: &[Option<usize>]) {
+        let is_kiro = self.order == Order::Ids
+            && !self.has_codes
+            && (self.blocks.text.contains("_Requirements") || self.blocks.text.contains("- [ ]* "));
+        let with_ids =
+            || (0..self.entries.len()).filter(|&at| self.has_id(at)).map(|at| self.source(at));
+        let lists: Vec<_> = with_ids().map(|item| item.list).sorted().dedup().collect();
+        let headings: Vec<_> = with_ids().map(|item| item.heading).dedup().collect();
+        for (index, &above) in nesting.iter().enumerate() {
+            let (source, label) = (self.source(index), &self.entries[index].1);
+            let has_id = self.order == Order::Ids && self.has_id(index);
+            let mut item = Item {
+                id: if has_id { label.id.clone() } else { String::new() },
+                title: if has_id {
+                    label.title.clone()
+                } else {
+                    self.blocks.line_of(source).into()
+                },
+                at: source.range.start,
+                section: source.heading,
+                marks: source.checkbox.iter().map(|it| it.mark()).collect(),
+                ..Item::default()
+            };
+            (item.role, item.parent) = self.place(index, above, &item.id);
+            let heading =
+                source.heading.map(|at| (self.blocks.headings[at].title, &self.headings[at]));
+            let is_criterion = heading.is_some_and(|(title, _)| CRITERIA.is_match(title));
+            let is_stray = match self.order {
+                Order::None => false,
+                Order::Ids => {
+                    let is_own_phase = heading.is_some_and(|(_, label)| label.names_phase())
+                        && headings.binary_search(&source.heading).is_err();
+                    lists.binary_search(&source.list).is_err() && (is_criterion || !is_own_phase)
+                }
+                Order::Lines | Order::Phases => is_criterion,
+            };
+            let ticked = source.checkbox.as_ref().map_or(Ticked::No, |it| it.ticked);
+            item.state = if ticked == Ticked::Yes {
+                State::Done
+            } else if source.checkbox.as_ref().is_some_and(|it| it.is_optional) {
+                State::Dropped("optional".into())
+            } else if label.is_struck_out {
+                State::Dropped("struck out".into())
+            } else if is_stray && item.role == Role::Task && !has_id {
+                State::Dropped(
+                    if above.is_some() {
+                        "part of a ticked task"
+                    } else {
+                        "a checklist, not tasks"
+                    }
+                    .into(),
+                )
+            } else if let Some(parent) = item
+                .parent
+                .filter(|&at| matches!(self.outline.items[at].state, State::Dropped(_)) && has_id)
+            {
+                self.outline.items[parent].state.clone()
+            } else {
+                State::Open
+            };
+            if ticked == Ticked::Other || ticked == Ticked::Started && !is_kiro {
+                let fault = Fault::new("this box is neither ticked nor unticked").at(item.at);
+                item.problem = Some(fault.hint("write `[ ]` to run the task, or `[x]` to skip it"));
+            }
+            self.outline.items.push(item);
+        }
+    }
+
+    /// The role and the parent of the next item, which is indented beneath `above`.
+    fn place(&self, index: usize, above: Option<usize>, id: &str) -> (Role, Option<usize>) {
+        let items = &self.outline.items;
+        let task_of =
+            |at: usize| items[at].parent.filter(|_| items[at].role == Role::Step).unwrap_or(at);
+        let number = number_of(id);
+        let is_part_of = |at: &usize| {
+            number.rsplit_once('.').is_some_and(|(whole, _)| whole == number_of(&items[*at].id))
+        };
+        let Some(above) = above.map(task_of) else {
+            // Kiro often leaves `2.1` unindented beneath `2.`.
+            let earlier = std::iter::successors(index.checked_sub(1), |&at| items[at].parent);
+            return (
+                Role::Task,
+                earlier.take(8).filter(|&at| items[at].role != Role::Step).find(is_part_of),
+            );
+        };
+        let is_own =
+            !id.is_empty() && (self.has_codes || self.entries[index].1.kind == Kind::Dotted);
+        let is_ticked =
+            self.source(index).checkbox.as_ref().is_some_and(|it| it.ticked == Ticked::Yes);
+        match items[above].state == State::Done && !is_ticked || is_own {
+            true => (Role::Task, Some(above)),
+            false => (Role::Step, Some(above)),
+        }
+    }
+
+    /// Tells groups from tasks, and gives each its text. Returns the text of those that are to run.
+    fn add_texts(&mut self) -> Vec<Range<usize>> {
+        let (blocks, children) = (self.blocks, self.outline.children());
+        let is_checklist = |at: usize| {
+            self.outline.items[at].id.is_empty()
+                && self.order == Order::Ids
+                && children[at].is_empty()
+                && matches!(self.outline.items[at].state, State::Dropped(_))
+        };
+        let taken = (0..self.entries.len())
+            .filter(|&at| !is_checklist(at))
+            .map(|at| self.source(at).range.clone());
+        let taken: Vec<_> =
+            taken.coalesce(|a, b| if b.start < a.end { Ok(a) } else { Err((a, b)) }).collect();
+        sections::describe(&mut self.outline, blocks, &taken);
+        let numbers = Numbers::of(&self.outline.items);
+        let mut running = Vec::new();
+        for (index, children) in children.iter().enumerate() {
+            let Outline { items, sections, is_plain, .. } = &mut self.outline;
+            let source = |at: usize| &blocks.items[self.entries[at].0];
+            let parts: Vec<_> =
+                children.iter().copied().filter(|&at| items[at].role != Role::Step).collect();
+            if items[index].role == Role::Step
+                || items[index].state != State::Open && parts.is_empty()
+            {
+                continue;
+            }
+            let others: Vec<_> = parts.iter().map(|&at| source(at).range.clone()).collect();
+            let text = blocks.text_of(source(index), &others);
+            let text = if *is_plain { text } else { without_parallel(&text).trim_start().into() };
+            let is_required =
+                |at: &usize| source(*at).checkbox.as_ref().is_some_and(|it| !it.is_optional);
+            let is_detail = |line: &str| {
+                line.starts_with(['-', '*']) && !line[1..].trim_start().starts_with(['_', '*'])
+            };
+            // Kiro gives a parent details of its own when its children only test it.
+            let has_work = self.has_codes
+                && !items[index].id.is_empty()
+                && parts.iter().all(|&at| !number_of(&items[at].id).contains('.'))
+                || text.lines().skip(1).any(is_detail)
+                || !parts.iter().any(is_required);
+            if !has_work && parts.iter().any(|&at| !items[at].id.is_empty()) {
+                items[index].role = Role::Group;
+            }
+            if !parts.is_empty() && !*is_plain {
+                sections.push(Section { text: text.clone(), parent: items[index].section });
+                parts.iter().for_each(|&at| items[at].section = Some(sections.len() - 1));
+            }
+            let later = parts
+                .iter()
+                .map(|&at| format!("\n- {} {}", items[at].id, items[at].title))
+                .join("");
+            let item = &mut items[index];
+            item.text = if later.is_empty() {
+                text
+            } else {
+                format!("{text}\n\nThese parts of it are separate tasks:{later}")
+            };
+            if item.state == State::Open {
+                let own = gaps(source(index).range.clone(), &others);
+                let lines = own
+                    .iter()
+                    .filter(|_| self.order == Order::Ids)
+                    .flat_map(|it| blocks.prose(it.clone()));
+                lines.for_each(|line| numbers.read(item, index, line));
+                running.extend(own);
+            }
+        }
+        running.sort_by_key(|range| range.start);
+        running
+    }
+
+    fn add_order(&mut self) {
+        let (mut stages, mut last) = (Stages::default(), None::<usize>);
+        for index in 0..self.entries.len() {
+            let (source, item) = (self.source(index), &self.outline.items[index]);
+            if item.role == Role::Step {
+                continue;
+            }
+            let stage = match self.order {
+                Order::Ids | Order::Lines => Some(stages.next(
+                    self.entries[index].1.is_parallel.then_some((source.heading, item.parent)),
+                )),
+                Order::Phases => {
+                    Some(stages.next(Some((self.phase(index).or(source.heading), None))))
+                }
+                Order::None => None,
+            };
+            if item.role == Role::Task && item.state == State::Open {
+                let is_numbered = self.blocks.text[source.range.start..]
+                    .starts_with(|c: char| c.is_ascii_digit());
+                let before = last.filter(|&at| {
+                    is_numbered
+                        && self.source(at).list == source.list
+                        && !self.entries[index].1.is_parallel
+                });
+                let item = &mut self.outline.items[index];
+                item.stage = stage;
+                item.needs.extend(before.map(|at| at..at + 1));
+                last = Some(index);
+            }
+        }
+    }
+
+    fn explain(&mut self, has_boxes: bool) {
+        let has_parallel = self.entries.iter().any(|(_, label)| label.is_parallel);
+        let but = if has_parallel { ", with neighbours marked [P] side by side" } else { "" };
+        self.outline.reading = match self.order {
+            Order::Ids if self.has_codes => {
+                format!("tasks with ids, as spec-kit writes them: in order{but}")
+            }
+            Order::Ids => format!("numbered tasks, as Kiro and OpenSpec write them: in order{but}"),
+            Order::Lines => format!("a list of tasks in order{but}"),
+            Order::Phases => "phases in order, with the tasks of a phase side by side".into(),
+            Order::None if self.outline.items.iter().all(|item| item.needs.is_empty()) => {
+                String::new()
+            }
+            Order::None => "a to-do list, whose numbered items run in order".into(),
+        };
+        let plain = self
+            .blocks
+            .items
+            .iter()
+            .filter(|it| it.parent.is_none() && it.checkbox.is_none())
+            .count();
+        if has_boxes && plain > 0 {
+            self.outline
+                .notes
+                .push(format!("List items with no box are notes, not tasks: {plain}."));
+        }
+    }
+}
