@@ -12,6 +12,7 @@ mod green;
 mod mcp;
 mod notify;
 mod open;
+mod plans;
 mod queue;
 mod record;
 mod recovery;

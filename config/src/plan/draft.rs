@@ -104,6 +104,8 @@ pub(super) struct Contents {
     /// What to say if the file has tasks, and none of them is to run.
     pub(super) finished: Option<Fault>,
     pub(super) notes: Vec<String>,
+    /// Which of Task Master's lists was read.
+    pub(super) tag: Option<String>,
 }
 
 impl Contents {

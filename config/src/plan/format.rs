@@ -86,7 +86,7 @@ impl Format {
             }
             Self::Data(syntax) => return Contents::read(&syntax.parse(text, 0)?),
         };
-        outline?.into_contents(name, origin.file.as_deref())
+        outline?.into_contents(name, origin)
     }
 
     /// `None` if the text is broken, or does not say which tasks are done.

@@ -119,7 +119,7 @@ pub fn load(request: PlanRequest, around: &PlanContext) -> Result<Plan, InputErr
         Some(PlanSource::File(path)) => Origin::of(path, around.checkout),
         _ => Origin::default(),
     };
-    let Contents { settings, mut drafts, finished, mut notes } = match &source {
+    let Contents { settings, mut drafts, finished, mut notes, tag } = match &source {
         Some(source) => format::read(source, format, &origin)?,
         None => Contents::default(),
     };
@@ -136,7 +136,7 @@ pub fn load(request: PlanRequest, around: &PlanContext) -> Result<Plan, InputErr
         _ => fault.into(),
     };
     if settings.branches.tick {
-        notes.push(tick::assign(&mut drafts, &origin).map_err(blame)?);
+        notes.push(tick::assign(&mut drafts, &Origin { tag, ..origin }).map_err(blame)?);
     }
 
     // An item is a path from the root, so that is where its task starts.

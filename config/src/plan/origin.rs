@@ -7,11 +7,15 @@ use serde::{Deserialize, Serialize};
 use super::format::Format;
 use crate::document::{Source, Syntax};
 
+const COMPANIONS: &str = "proposal.md requirements.md spec.md design.md plan.md data-model.md research.md specs/ contracts/";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Origin {
     /// Its path from the checkout's root, if it is in the checkout.
     pub(super) file: Option<String>,
+    /// The documents beside it that its tool has an agent read.
+    pub(super) companions: Vec<String>,
     /// The tag that Task Master is switched to.
     pub(super) tag: Option<String>,
     /// It is where a tool keeps lists that it works through from the top.
@@ -25,8 +29,11 @@ impl Origin {
         let inside = root.and_then(|root| path.strip_prefix(root).ok());
         let in_tools_folder =
             inside.unwrap_or(&path).iter().any(|it| it == "openspec" || it == ".kiro");
+        let is_beside =
+            |name: &&str| path.ends_with("tasks.md") && path.with_file_name(name).exists();
         Self {
             file: inside.and_then(Path::to_str).map(String::from),
+            companions: COMPANIONS.split(' ').filter(is_beside).map(String::from).collect(),
             tag: current_tag(&path),
             is_ordered: in_tools_folder && path.ends_with("tasks.md"),
         }

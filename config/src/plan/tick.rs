@@ -127,12 +127,14 @@ impl Version {
     }
 }
 
-/// Whether they share at least half of the words of the shorter.
-fn are_alike(a: &str, b: &str) -> bool {
-    let words =
-        |text: &str| -> HashSet<_> { text.split_whitespace().map(str::to_lowercase).collect() };
-    let (a, b) = (words(a), words(b));
-    a.intersection(&b).count() * 2 >= a.len().min(b.len())
+/// Whether `now` starts with `was`, or they share at least half of the words of the shorter.
+fn are_alike(now: &str, was: &str) -> bool {
+    let words = |text: &str| -> HashSet<_> {
+        let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        words.map(str::to_lowercase).collect()
+    };
+    let (a, b) = (words(now), words(was));
+    now.starts_with(was) || a.intersection(&b).count() * 2 >= a.len().min(b.len())
 }
 
 /// Whether `now` is `was` with something such as "(soon)" after it.

@@ -57,7 +57,7 @@ impl Numbers {
     pub(super) fn read(&self, item: &mut Item, index: usize, (at, line): (usize, &str)) {
         for words in WORDS.captures_iter(line) {
             let (whole, is_firm) = (words.get_match(), words.name("firm").is_some());
-            let ids = ids(&line[whole.end()..], is_firm);
+            let ids = ids(&line[whole.end()..], is_firm, |id| self.find(id, index).is_some());
             let is_about_this = || {
                 OTHERWISE.captures(deepcode_text::tail(&line[..whole.start()], 40)).is_none_or(
                     |it| {
@@ -98,11 +98,19 @@ fn is_bare(id: &str) -> bool {
 }
 
 /// The first and the last id of each range that `text` starts with. One id is both.
-fn ids(mut text: &str, may_be_bare: bool) -> Vec<(&str, &str)> {
+fn ids(mut text: &str, may_be_bare: bool, exists: impl Fn(&str) -> bool) -> Vec<(&str, &str)> {
     let (mut ids, mut is_range): (Vec<(&str, &str)>, _) = (Vec::new(), false);
     while let Some(found) = ID.captures(deepcode_text::head(text, 200)) {
-        let id = found.name("id").map_or("", |id| id.as_str());
-        text = &text[found.get_match().end()..];
+        let Some(short) = found.name("id") else { break };
+        // `T2-001` is one id if a task has it, and otherwise a range.
+        let rest = deepcode_text::head(&text[short.end()..], 20);
+        let more = rest
+            .split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
+            .next()
+            .unwrap_or_default();
+        let long = &text[short.start()..short.end() + more.trim_end_matches(['-', '_']).len()];
+        let id = if exists(long) { long } else { short.as_str() };
+        text = &text[found.get_match().end().max(short.start() + id.len())..];
         let joiner = JOINER.captures(text);
         // "depends on 2 services" counts something.
         let counts = joiner.is_none()

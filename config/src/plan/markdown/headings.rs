@@ -23,7 +23,7 @@ static DONE: LazyLock<Regex> = LazyLock::new(|| {
 
 static STATUS: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"(?i)^[\s*-]*status[*:\s]+(?:(?<done>✅|\[x\]|\W*(?:done|completed?)(?-u:\b))|\W*(?<dropped>skipped|cancell?ed)|\W*(?<postponed>deferred|blocked))",
+        r"(?i)^[\s*#>-]*(?:implementation )?status[*:\s]+(?:(?<done>✅|\[x\]|\W*(?:done|completed?)(?-u:\b))|\W*(?<dropped>skipped|cancell?ed)|\W*(?<postponed>deferred|blocked))",
     )
 });
 
@@ -41,6 +41,15 @@ pub(super) fn tasks(blocks: &Blocks, labels: &[Label]) -> Vec<usize> {
             && blocks.headings[1..].iter().all(|it| it.level > 1)
     };
     let named = outermost(&|at| labels[at].names_task() && !is_title(at));
+    // A box before a phase's name only sums up the boxes beneath it.
+    let is_boxed = |at: usize| {
+        labels[at].kind != Kind::Phase && checkbox(blocks, &blocks.headings[at]).is_some()
+    };
+    let mut named = if named.is_empty() { outermost(&is_boxed) } else { named };
+    // One heading such as `## T5 models` makes no pattern.
+    if matches!(named[..], [only] if labels[only].kind != Kind::Task) {
+        named.clear();
+    }
     let boxes = blocks.items.iter().filter(|item| item.checkbox.is_some());
     if boxes.clone().next().is_none() && named.is_empty() {
         let phases = outermost(&|at| labels[at].kind == Kind::Phase && !is_title(at));
@@ -53,7 +62,7 @@ pub(super) fn tasks(blocks: &Blocks, labels: &[Label]) -> Vec<usize> {
         let is_inside = blocks.upwards(item.heading).any(|at| named.binary_search(&at).is_ok());
         *(if is_inside { &mut inside } else { &mut outside }) += 1;
     }
-    if inside >= named.len() || outside > 2 * named.len() { Vec::new() } else { named }
+    if inside.max(outside) >= named.len() { Vec::new() } else { named }
 }
 
 /// Returns the text that belongs to each task too.
@@ -83,6 +92,10 @@ pub(super) fn outline(
         blocks.prose(range.clone()).for_each(|line| numbers.read(item, index, line));
     }
     add_steps(&mut outline, blocks, &ranges);
+    let has_open = outline.items.iter().any(|item| item.state == State::Open);
+    if has_open && outline.items.iter().all(|item| item.marks.is_empty()) {
+        outline.problem = outline.problem.or_else(|| said_to_be_finished(blocks, ranges[0].start));
+    }
     (outline, ranges)
 }
 
@@ -96,9 +109,13 @@ fn extent(blocks: &Blocks, task: usize, next: usize) -> Range<usize> {
     at..later.find(|it| it.level <= level && it.at > last_step).map_or(limit, |it| it.at)
 }
 
-fn task(blocks: &Blocks, heading: &Heading, label: &Label, range: &Range<usize>) -> Item {
+fn checkbox(blocks: &Blocks, heading: &Heading) -> Option<Checkbox> {
     let bare = heading.title.trim_start_matches(['-', ' ']);
-    let checkbox = Checkbox::at(blocks.text, heading.title_at + heading.title.len() - bare.len());
+    Checkbox::at(blocks.text, heading.title_at + heading.title.len() - bare.len())
+}
+
+fn task(blocks: &Blocks, heading: &Heading, label: &Label, range: &Range<usize>) -> Item {
+    let checkbox = checkbox(blocks, heading);
     let start = checkbox.as_ref().map_or(heading.title_at, |it| it.end);
     let text = blocks.text[start..range.end].trim();
     let text = text.strip_suffix("\n---").unwrap_or(text).trim_end();
@@ -169,6 +186,15 @@ fn add_steps(outline: &mut Outline, blocks: &Blocks, ranges: &[Range<usize>]) {
     if others > 0 {
         outline.notes.push(format!("Open boxes outside the tasks are not run: {others}."));
     }
+}
+
+/// With no boxes, a status above the tasks is all that tells a finished plan from a new one.
+fn said_to_be_finished(blocks: &Blocks, first_task: usize) -> Option<Fault> {
+    let is_done = |line| STATUS.captures(line).is_some_and(|status| status.name("done").is_some());
+    let (at, _) = blocks.prose(blocks.start..first_task).find(|(_, line)| is_done(line))?;
+    let fault =
+        Fault::new("the plan says that it is complete, but its tasks are not marked as done");
+    Some(fault.at(at).hint("to run them, remove this line"))
 }
 
 /// Refuses a task that fills a gap in the numbers, but that a stray fence has made code.

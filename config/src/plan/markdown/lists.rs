@@ -1,5 +1,6 @@
 //! Plans whose tasks are list items: those with a box, or in a file with no box, those at the top level.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -20,6 +21,13 @@ static CRITERIA: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// Headings whose items are not tasks, in a file with no boxes to say which are.
+static NOTES: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"(?i)^\W*(?:notes?|context|background|constraints|references|risks|non-goals|out of scope)\W*$",
+    )
+});
+
 /// What orders the tasks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Order {
@@ -27,8 +35,7 @@ enum Order {
     Ids,
     /// Each follows the one above it.
     Lines,
-    /// Those of a phase follow those of the phase before.
-    Phases,
+
     None,
 }
 
@@ -49,9 +56,14 @@ pub(super) fn outline(
     is_ordered: bool,
 ) -> (Outline, Vec<Range<usize>>) {
     let has_boxes = blocks.items.iter().any(|item| item.checkbox.is_some());
+    let is_note =
+        |item: &ListItem| item.heading.is_some_and(|at| NOTES.is_match(blocks.headings[at].title));
+    let has_other = !blocks.items.iter().all(is_note);
     let is_entry = |item: &ListItem| match has_boxes {
         true => item.checkbox.is_some(),
-        false => item.parent.is_none() && item.words < item.range.end,
+        false => {
+            item.parent.is_none() && item.words < item.range.end && !(has_other && is_note(item))
+        }
     };
     let entry = |at: usize| (at, Label::of(blocks.line_of(&blocks.items[at])));
     let entries = blocks.items.iter().positions(is_entry).map(entry).collect();
@@ -110,10 +122,11 @@ impl Reader<'_> {
             .count();
         self.order = if self.has_codes || ids > 1 && ids * 3 >= top {
             Order::Ids
-        } else if is_ordered || self.entries.iter().any(|(_, label)| label.is_parallel) {
+        } else if is_ordered
+            || self.entries.iter().any(|(_, label)| label.is_parallel)
+            || all().filter_map(|at| self.phase(at)).dedup().nth(1).is_some()
+        {
             Order::Lines
-        } else if all().filter_map(|at| self.phase(at)).dedup().nth(1).is_some() {
-            Order::Phases
         } else {
             Order::None
         };
@@ -154,10 +167,12 @@ impl Reader<'_> {
                         && headings.binary_search(&source.heading).is_err();
                     lists.binary_search(&source.list).is_err() && (is_criterion || !is_own_phase)
                 }
-                Order::Lines | Order::Phases => is_criterion,
+                Order::Lines => is_criterion,
             };
             let ticked = source.checkbox.as_ref().map_or(Ticked::No, |it| it.ticked);
-            item.state = if ticked == Ticked::Yes {
+            item.state = if ticked == Ticked::Yes
+                || source.checkbox.is_none() && item.title.starts_with('✅')
+            {
                 State::Done
             } else if source.checkbox.as_ref().is_some_and(|it| it.is_optional) {
                 State::Dropped("optional".into())
@@ -227,6 +242,8 @@ impl Reader<'_> {
         let taken = (0..self.entries.len())
             .filter(|&at| !is_checklist(at))
             .map(|at| self.source(at).range.clone());
+        let mut details = self.details();
+        let taken = taken.chain(details.values().cloned()).sorted_by_key(|range| range.start);
         let taken: Vec<_> =
             taken.coalesce(|a, b| if b.start < a.end { Ok(a) } else { Err((a, b)) }).collect();
         sections::describe(&mut self.outline, blocks, &taken);
@@ -273,6 +290,9 @@ impl Reader<'_> {
             } else {
                 format!("{text}\n\nThese parts of it are separate tasks:{later}")
             };
+            if let Some(detail) = details.remove(&number_of(&item.id)) {
+                item.text.extend(["\n\n", blocks.text[detail].trim_end()]);
+            }
             if item.state == State::Open {
                 let own = gaps(source(index).range.clone(), &others);
                 let lines = own
@@ -294,15 +314,9 @@ impl Reader<'_> {
             if item.role == Role::Step {
                 continue;
             }
-            let stage = match self.order {
-                Order::Ids | Order::Lines => Some(stages.next(
-                    self.entries[index].1.is_parallel.then_some((source.heading, item.parent)),
-                )),
-                Order::Phases => {
-                    Some(stages.next(Some((self.phase(index).or(source.heading), None))))
-                }
-                Order::None => None,
-            };
+            let company =
+                self.entries[index].1.is_parallel.then_some((source.heading, item.parent));
+            let stage = (self.order != Order::None).then(|| stages.next(company));
             if item.role == Role::Task && item.state == State::Open {
                 let is_numbered = self.blocks.text[source.range.start..]
                     .starts_with(|c: char| c.is_ascii_digit());
@@ -328,22 +342,75 @@ impl Reader<'_> {
             }
             Order::Ids => format!("numbered tasks, as Kiro and OpenSpec write them: in order{but}"),
             Order::Lines => format!("a list of tasks in order{but}"),
-            Order::Phases => "phases in order, with the tasks of a phase side by side".into(),
             Order::None if self.outline.items.iter().all(|item| item.needs.is_empty()) => {
                 String::new()
             }
             Order::None => "a to-do list, whose numbered items run in order".into(),
         };
-        let plain = self
-            .blocks
+        let top = self.blocks.items.iter().positions(|item| item.parent.is_none());
+        let others =
+            top.filter(|at| self.entries.binary_search_by_key(at, |it| it.0).is_err()).count();
+        if others > 0 {
+            let which = if has_boxes {
+                "have no box"
+            } else {
+                "are empty, or beneath a heading such as Notes"
+            };
+            let note = format!("List items that {which} are not tasks ({others}).");
+            self.outline.notes.push(note.clone());
+            self.outline.if_finished = self.outline.is_plain.then_some(note);
+        }
+        if !has_boxes {
+            self.outline.problem = self.as_document();
+        }
+    }
+
+    /// Refuses several lists among prose, as nothing says which of them are work.
+    fn as_document(&self) -> Option<Fault> {
+        let (blocks, all) = (self.blocks, 0..self.entries.len());
+        let second = all.clone().find(|&at| self.source(at).heading != self.source(0).heading)?;
+        let start =
+            blocks.headings.get(1).map_or(usize::MAX, |it| it.at).min(self.source(0).range.start);
+        let lists: Vec<_> = blocks
             .items
             .iter()
-            .filter(|it| it.parent.is_none() && it.checkbox.is_none())
-            .count();
-        if has_boxes && plain > 0 {
-            self.outline
-                .notes
-                .push(format!("List items with no box are notes, not tasks: {plain}."));
-        }
+            .filter(|it| it.parent.is_none())
+            .map(|it| it.range.clone())
+            .collect();
+        let lines =
+            gaps(start..blocks.text.len(), &lists).into_iter().flat_map(|gap| blocks.prose(gap));
+        lines
+            .filter(|(_, line)| !line.starts_with('#') && line.contains(char::is_alphabetic))
+            .nth(4)?;
+        let fault =
+            Fault::new("this is prose with several lists, and nothing says which items are tasks");
+        let hint = "put `[ ]` before each task, or give each a heading such as `## Task 1`; \
+            for the whole file as one task, use `-p`";
+        Some(fault.at(self.source(second).range.start).hint(hint))
+    }
+
+    /// The sections that say more about one task each, such as `### T004: …`, by that task's number.
+    fn details(&self) -> HashMap<String, Range<usize>> {
+        let (blocks, headings) = (self.blocks, &self.blocks.headings);
+        let with_ids = (0..self.entries.len()).filter(|&at| self.has_id(at));
+        let holders: HashSet<_> =
+            with_ids.flat_map(|at| blocks.upwards(self.source(at).heading)).collect();
+        let is_detail = |at: &usize| {
+            self.has_codes && self.headings[*at].kind == Kind::Code && !holders.contains(at)
+        };
+        let detail = |at: usize| {
+            let next = headings[at + 1..].iter().find(|next| next.level <= headings[at].level);
+            (
+                number_of(&self.headings[at].id),
+                headings[at].at..next.map_or(blocks.text.len(), |it| it.at),
+            )
+        };
+        let numbers: HashSet<_> =
+            self.outline.items.iter().map(|item| number_of(&item.id)).collect();
+        (0..headings.len())
+            .filter(is_detail)
+            .map(detail)
+            .filter(|it| numbers.contains(&it.0))
+            .collect()
     }
 }

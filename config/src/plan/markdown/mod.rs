@@ -35,7 +35,7 @@ pub(super) fn read(text: &str, name: &str, origin: &Origin) -> Result<Contents, 
     let mut outline = outline(text, origin)?;
     let (settings, notes) = front::settings(text, outline.is_plain)?;
     outline.notes.extend(notes);
-    Ok(Contents { settings, ..outline.into_contents(name, origin.file.as_deref())? })
+    Ok(Contents { settings, ..outline.into_contents(name, origin)? })
 }
 
 pub(super) fn outline(text: &str, origin: &Origin) -> Result<Outline, Fault> {

@@ -54,7 +54,9 @@ pub(super) fn describe(outline: &mut Outline, blocks: &Blocks, tasks: &[Range<us
     shared.retain(|text| !text.is_empty());
     outline.context = shared.join("\n\n");
     // A title alone says nothing about the items of a to-do list.
-    if outline.is_plain && has_title && !outline.context.contains('\n') {
+    let context = &outline.context;
+    let is_title = !context.contains('\n') && (context.starts_with('#') || context.ends_with(':'));
+    if outline.is_plain && (is_title || !context.contains(char::is_alphanumeric)) {
         outline.context.clear();
     }
 }

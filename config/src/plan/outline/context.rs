@@ -4,6 +4,7 @@ use deepcode_text::head;
 
 use super::{Item, Outline};
 use crate::document::MAX_BYTES;
+use crate::plan::origin::Origin;
 
 /// For one task. More would crowd the task itself out of the agent's attention.
 const MOST_BYTES: usize = 24 << 10;
@@ -16,13 +17,17 @@ pub(super) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    /// `file` is the plan's path in the repository.
-    pub(super) fn new(outline: &'a Outline, tasks: &[usize], file: Option<&str>) -> Self {
+    pub(super) fn new(outline: &'a Outline, tasks: &[usize], origin: &Origin) -> Self {
+        let file = origin.file.as_ref();
         let plan = file.map_or("a plan".into(), |file| format!("the plan in `{file}`"));
-        let instructions = format!(
+        let mut instructions = format!(
             "That is your task, from {plan}. Do only that: the other tasks are run separately. \
              You need not edit the plan or mark anything as done."
         );
+        if file.is_some() && !origin.companions.is_empty() {
+            let names = origin.companions.join(", ");
+            instructions += &format!(" First read what bears on it in the plan's folder: {names}.");
+        }
         let own = tasks.iter().map(|&at| outline.items[at].text.len() + instructions.len());
         // The other half is left for `needs`.
         let bytes = MAX_BYTES.saturating_sub(own.sum()) / 2 / tasks.len().max(1);

@@ -20,6 +20,10 @@ pub(super) struct Outline {
     /// Ends the sentence "Read FILE as". Empty for a plain list, which needs no explaining.
     pub(super) reading: String,
     pub(super) notes: Vec<String>,
+    /// Which of Task Master's lists this is.
+    pub(super) tag: Option<String>,
+    /// What else to say if no task is left.
+    pub(super) if_finished: Option<String>,
     /// A to-do list of the user's own, in which `{{item}}` has its meaning.
     pub(super) is_plain: bool,
     /// Why it cannot be run. It can still be ticked.
@@ -90,7 +94,10 @@ impl Mark {
 impl Item {
     /// What messages call it.
     pub(super) fn label(&self) -> String {
-        if self.id.is_empty() { crate::quoted(&self.title) } else { self.id.clone() }
+        match self.id.is_empty() {
+            true => format!("\"{}\"", deepcode_text::abridge(&self.title, 32)),
+            false => self.id.clone(),
+        }
     }
 
     pub(super) fn is_settled(&self) -> bool {

@@ -6,6 +6,7 @@ use super::context::Context;
 use super::{Item, Outline, Role, State, ancestors};
 use crate::document::Fault;
 use crate::plan::draft::{Contents, Draft};
+use crate::plan::origin::Origin;
 use crate::plan::{MAX_TASKS, Work, name, tick, too_large, too_many_tasks};
 
 /// Two stages that are both wider than this meet in one extra task, which keeps `needs` linear in size.
@@ -15,11 +16,11 @@ const WIDEST_JOIN: usize = 16;
 const MOST_STEPS: usize = 2_000_000;
 
 impl Outline {
-    /// `name` is what messages call the plan, and `file` its path in the repository.
+    /// `name` is what messages call the plan.
     pub(in crate::plan) fn into_contents(
         mut self,
         name: &str,
-        file: Option<&str>,
+        origin: &Origin,
     ) -> Result<Contents, Fault> {
         if let Some(problem) = self.problem.take() {
             return Err(problem);
@@ -33,7 +34,7 @@ impl Outline {
             return Err(too_many_tasks().at(self.items[extra].at));
         }
 
-        let mut context = Context::new(&self, &tasks, file);
+        let mut context = Context::new(&self, &tasks, origin);
         let (keys, children) = (tick::keys(&self.items), self.children());
         let draft = |&at: &usize| {
             let item = &self.items[at];
@@ -64,6 +65,7 @@ impl Outline {
             finished: is_finished.then(|| self.why_finished()),
             notes: self.describe(name),
             drafts,
+            tag: self.tag,
             ..Contents::default()
         })
     }
@@ -72,9 +74,12 @@ impl Outline {
         let left_out = self.left_out();
         let cause =
             if left_out.is_empty() { "all are ticked as done" } else { "all are done or left out" };
-        let hint = left_out.into_iter().chain(self.notes.iter().cloned());
-        let hint = ["open one again, or add one.".into()].into_iter().chain(hint).join(" ");
-        Fault::new(format!("the plan has no tasks left: {cause}")).hint(hint.trim_end_matches('.'))
+        let said = [format!("the plan has no tasks left: {cause}")].into_iter().chain(left_out);
+        let said = said
+            .chain(self.if_finished.clone())
+            .map(|it| it.trim_end_matches('.').to_owned())
+            .join(". ");
+        Fault::new(said).hint("mark one as open, or add one")
     }
 
     /// For each open task, the unfinished items that it depends on, with groups written out.

@@ -40,8 +40,13 @@ fn every_format_gives_the_same_plan() {
 
 #[test]
 fn files_read_the_same_however_they_are_saved_and_named() {
-    for (name, text) in SAMPLES {
-        let clean = load_file(name, text).unwrap();
+    let markdown = [SPEC_KIT, KIRO, OPENSPEC, HEADINGS].map(|text| ("p.md", text));
+    let json = [("p.json", TASK_MASTER), ("p.json", RALPH), ("p.jsonl", BEADS)];
+    // Notes name the file.
+    let read =
+        |name: &str, form: &[u8]| load_file(name, form).map(|it| (it.settings, it.tasks)).unwrap();
+    for (name, text) in SAMPLES.into_iter().chain(markdown).chain(json) {
+        let clean = read(name, text.as_bytes());
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let forms: [Vec<u8>; 6] = [
             windows.clone().into(),
@@ -53,7 +58,7 @@ fn files_read_the_same_however_they_are_saved_and_named() {
         ];
         for form in forms {
             for name in [name, &name.to_uppercase(), "plan.txt", "63"] {
-                assert_eq!(load_file(name, &form).unwrap(), clean, "{name}");
+                assert_eq!(read(name, &form), clean, "{name}");
             }
         }
     }
@@ -77,7 +82,7 @@ fn the_format_is_told_from_the_text() {
         "+++\njobs = 2\n+++\n- one\n- two",
         "# Plan\n```yaml\ntasks:\n- command: x\n```\n- one\n- two",
     ] {
-        assert_eq!(texts(&tasks("plan", text)), ["one", "two"], "{text}");
+        assert_eq!(own_texts(&tasks("plan", text)), ["one", "two"], "{text}");
     }
     assert_eq!(texts(&tasks("plan", "- fix: one\n- feat: two")), ["fix: one", "feat: two"]);
 }

@@ -5,7 +5,7 @@ use super::*;
 
 #[track_caller]
 fn assert_prompts(text: &str, expected: &[&str]) {
-    assert_eq!(texts(&tasks("p.md", text)), expected, "{text}");
+    assert_eq!(own_texts(&tasks("p.md", text)), expected, "{text}");
 }
 
 #[test]
@@ -26,18 +26,25 @@ fn an_item_keeps_all_that_belongs_to_it() {
 
 #[test]
 fn boxes() {
-    assert_prompts(
-        "* [X] a\n* [] b\n* [x](url) c\n* [ x] d\n* []byte",
-        &["b", "[x](url) c", "[]byte"],
-    );
+    assert_prompts("* [X] a\n* [] b\n* [x](url) c\n* [ x] d\n* []byte", &["b"]);
+    assert_prompts("* [x](url) c\n* []byte", &["[x](url) c", "[]byte"]);
     assert_prompts("- [ ] a\n  - [x] b\n  - [ ] c", &["a\n- [x] b\n- [ ] c"]);
     assert_prompts(
         "- [x] a\n  - note\n    - [ ] b\n      - c\n  - [x] d\n\t- [ ] é\n- e",
-        &["b\n- c", "é", "e"],
+        &["b\n- c", "é"],
     );
     assert_refused(load_file("p.md", "- a\n- [-] b"), &["p.md:2: this box is neither"]);
     assert_refused(load_file("p.md", "- a\n- [ ]\n"), &["p.md:2: the prompt is empty"]);
     assert_refused(load_file("p.md", "- [x] a\n  - note\n- [x] b"), &["all are ticked"]);
+}
+
+#[test]
+fn where_there_are_boxes_only_they_are_tasks() {
+    let Plan { tasks, notes, .. } = load_file("p.md", "- a\n  - [ ] b\n- [ ] c").unwrap();
+    assert_eq!(own_texts(&tasks), ["b", "c"]);
+    assert_has(texts(&tasks)[0], &["- a"], &[]);
+    assert_has(&notes.join("\n"), &["have no box are not tasks (1)"], &[]);
+    assert_refused(load_file("p.md", "- [x] a\n- b"), &["all are ticked", "have no box"]);
 }
 
 #[test]
@@ -91,7 +98,7 @@ proptest! {
         after in prop::collection::vec(prop::sample::select(PIECES), 0..8),
     ) {
         let text = format!("Plan\n\n{}\n{indent}- [ ] needle{}", before.concat(), after.concat());
-        if let Ok(contents) = Format::Markdown.read(&text) {
+        if let Ok(contents) = Format::Markdown.read(&text, "p.md", &Origin::default()) {
             let holders = contents.drafts.iter().filter(|draft| draft.spec.work.text().contains("needle"));
             prop_assert_eq!(holders.count(), 1, "{:?}", text);
         }

@@ -147,6 +147,9 @@ fn link<'a>(
                 _ => {}
             }
         }
+        // An id such as `app-7.2` names its parent, with or without a link.
+        let by_id = item.id.rsplit_once('.').and_then(|(parent, _)| positions.get(parent));
+        item.parent = item.parent.or(by_id.copied());
     }
     unknown
 }

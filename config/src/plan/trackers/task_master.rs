@@ -50,6 +50,7 @@ pub(super) fn outline(
             outline.notes.push(format!(
                 "Other tags have open tasks: {others}. `task-master use-tag NAME` chooses one."
             ));
+            outline.if_finished = outline.notes.last().cloned();
         }
         outline
     }))
@@ -72,6 +73,7 @@ fn read(tag: &Node, name: Option<&str>, text: &str) -> Result<Outline, Fault> {
     let is_context = |key: &str| ["projectName", "description"].contains(&key);
     let mut outline = Outline {
         reading: format!("Task Master's tasks{of_tag}, in order of their dependencies"),
+        tag: name.map(String::from),
         context: about.map(|about| prose(about, is_context)).unwrap_or_default(),
         ..Outline::default()
     };
