@@ -6,13 +6,15 @@ use super::Source;
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
+type Encode = fn(u16) -> [u8; 2];
+
 pub(crate) struct Editable {
     /// As a [`Source`] has it.
     pub(crate) text: String,
     /// With its byte-order mark and its own line ends.
     raw: String,
     /// How a unit is written, if the file is UTF-16.
-    wide: Option<fn(u16) -> [u8; 2]>,
+    wide: Option<Encode>,
 }
 
 impl Editable {
@@ -24,7 +26,7 @@ impl Editable {
             let units: Vec<_> = pairs.iter().copied().map(unit).collect();
             String::from_utf16(&units).ok().filter(|_| rest.is_empty())
         };
-        let (raw, wide): (_, Option<fn(u16) -> [u8; 2]>) = match bytes {
+        let (raw, wide): (_, Option<Encode>) = match bytes {
             [0xff, 0xfe, ..] => (decode(u16::from_le_bytes)?, Some(u16::to_le_bytes)),
             [0xfe, 0xff, ..] => (decode(u16::from_be_bytes)?, Some(u16::to_be_bytes)),
             _ => (str::from_utf8(bytes).ok()?.to_owned(), None),

@@ -35,7 +35,7 @@ impl Context {
         let Some(tick) = &task.spec.tick else { return Ok(tree) };
         // The same merge must give the same tree, or its verdict would be lost.
         let time = self.journal.read(|state| state.started_at);
-        let ticked = self.edit_plan(tick, tree, |plan| tick.done(plan, time as i64))?;
+        let ticked = self.edit_plan(tick, tree, |plan| tick.done(plan, time))?;
         if ticked.is_none() {
             let text = format!("not ticked: {} no longer has this task", tick.file());
             Recorder::new(&self.journal, task.thread_of.1.folded(), task.thread.attempts)

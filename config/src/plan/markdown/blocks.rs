@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use deepcode_text::lines_from;
+use deepcode_text::{head, lines_from};
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 
 use super::label::{Checkbox, after_marker, is_bold_heading};
@@ -49,7 +49,7 @@ impl<'a> Blocks<'a> {
         within_values(text.lines().count())?;
         let mut blocks = Self { text, start, ..Self::default() };
         let (mut items, mut lists, mut quotes) = (Vec::new(), Vec::new(), 0_usize);
-        let masked = mask::blocks_only(&text[start..]);
+        let masked = mask::blocks_only(&text[start..])?;
         for (event, range) in Parser::new(&masked).into_offset_iter() {
             let range = start + range.start..start + range.end;
             let block = &text[range.clone()];
@@ -65,7 +65,6 @@ impl<'a> Blocks<'a> {
                 Event::Start(Tag::List(_)) => lists.push(range.start),
                 Event::End(TagEnd::List(_)) => drop(lists.pop()),
                 Event::Start(Tag::Item) => {
-                    within_values(blocks.items.len())?;
                     let list = lists.last().copied().unwrap_or_default();
                     blocks.item(
                         range.end - block.trim_start().len()..range.end,
@@ -109,7 +108,7 @@ impl<'a> Blocks<'a> {
         self.headings.push(Heading {
             level,
             at: range.start,
-            title: title.trim_end(),
+            title: head(title, 500).trim_end(),
             title_at,
             parent,
         });
@@ -135,9 +134,13 @@ impl<'a> Blocks<'a> {
         self.headings.get(heading + 1).map_or(self.text.len(), |next| next.at)
     }
 
-    /// The first line of an item, after its box.
+    pub(super) fn is_numbered(&self, item: &ListItem) -> bool {
+        self.text[item.range.start..].starts_with(|c: char| c.is_ascii_digit())
+    }
+
+    /// The start of an item's first line, after its box.
     pub(super) fn line_of(&self, item: &ListItem) -> &'a str {
-        first_line(&self.text[item.words..item.range.end]).trim_end()
+        first_line(head(&self.text[item.words..item.range.end], 2000)).trim_end()
     }
 
     /// The lines of `range` that are not code or comments, each with its offset.

@@ -42,7 +42,10 @@ impl Numbers {
     pub(super) fn of(items: &[Item]) -> Self {
         let mut numbers: HashMap<_, Vec<_>> = HashMap::new();
         for (index, item) in items.iter().enumerate().filter(|(_, item)| item.role != Role::Step) {
-            numbers.entry(number_of(&item.id)).or_default().push(index);
+            // "Task 2" does not mean "Phase 2".
+            if !item.id.to_lowercase().starts_with("phase") {
+                numbers.entry(number_of(&item.id)).or_default().push(index);
+            }
         }
         Self(numbers)
     }

@@ -1,6 +1,6 @@
 //! Plans with a heading for each task. The boxes beneath a heading are its steps.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -15,15 +15,16 @@ use super::{Stages, regex, sections};
 use crate::document::Fault;
 use crate::plan::outline::{Item, Outline, Role, State};
 
+/// What authors add to a heading, as opposed to words of its title such as "auto-complete".
 static DONE: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"[✅✓✔☑]|\[[xX]\]|[(\[*—–-] *(?i:done|completed?) *[)\]*]*$|[(\[](?i:done|completed?)[)\]]| (?:DONE|COMPLETED?)$",
+        r"^[^`]*✅|^[✓✔☑]|(?:[✓✔☑]|\[[xX]\])\W*$|^(?:\S+ ){0,2}\[[xX]\]|[(\[](?i:done|completed?)[)\]]| [—–-] \**(?i:done|completed?)\**$",
     )
 });
 
 static STATUS: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"(?i)^[\s*#>-]*(?:implementation )?status[*:\s]+(?:(?<done>✅|\[x\]|\W*(?:done|completed?)(?-u:\b))|\W*(?<dropped>skipped|cancell?ed)|\W*(?<postponed>deferred|blocked))",
+        r"^[\s*#>-]*(?:Implementation )?(?:Status|STATUS)(?i)[*:\s]+(?:(?<done>✅|\[x\]|\W*(?:done|completed?)(?-u:\b))|\W*(?<dropped>skipped|cancell?ed)|\W*(?<postponed>deferred|blocked))",
     )
 });
 
@@ -58,11 +59,19 @@ pub(super) fn tasks(blocks: &Blocks, labels: &[Label]) -> Vec<usize> {
     let has_id =
         |item: &&_| matches!(Label::of(blocks.line_of(item)).kind, Kind::Code | Kind::Dotted);
     let (mut inside, mut outside) = (0, 0);
-    for item in boxes.filter(|_| !named.is_empty()).filter(has_id) {
+    for item in boxes.clone().filter(|_| !named.is_empty()).filter(has_id) {
         let is_inside = blocks.upwards(item.heading).any(|at| named.binary_search(&at).is_ok());
         *(if is_inside { &mut inside } else { &mut outside }) += 1;
     }
-    if inside.max(outside) >= named.len() { Vec::new() } else { named }
+    if inside.max(outside) >= named.len() {
+        return Vec::new();
+    }
+    // A phase with boxes in place of tasks is a task itself.
+    let holders: HashSet<_> = named.iter().flat_map(|&at| blocks.upwards(Some(at))).collect();
+    let with_boxes: HashSet<_> = boxes.filter_map(|item| item.heading).collect();
+    let is_phase =
+        |at: usize| labels[at].is_phase() && with_boxes.contains(&at) && !holders.contains(&at);
+    outermost(&|at| named.binary_search(&at).is_ok() || is_phase(at))
 }
 
 /// Returns the text that belongs to each task too.

@@ -53,7 +53,6 @@ pub(super) struct Label {
 
 impl Label {
     pub(super) fn of(line: &str) -> Self {
-        let line = head(line, 2000);
         let kinds = [
             ("code", Kind::Code),
             ("task", Kind::Task),
@@ -84,6 +83,11 @@ impl Label {
         matches!(self.kind, Kind::Code | Kind::Task)
     }
 
+    /// By that very word. A step or a numbered heading may well be a part of a task.
+    pub(super) fn is_phase(&self) -> bool {
+        self.id.to_lowercase().starts_with("phase")
+    }
+
     pub(super) fn names_phase(&self) -> bool {
         matches!(self.kind, Kind::Phase | Kind::Dotted | Kind::Number)
     }
@@ -105,8 +109,7 @@ pub(super) fn without_parallel(text: &str) -> String {
 
 /// Whether the line is a phase or a task in bold, which some plans use as a heading.
 pub(super) fn is_bold_heading(line: &str) -> bool {
-    let is_named =
-        |label: Label| label.names_task() || label.id.to_lowercase().starts_with("phase");
+    let is_named = |label: Label| label.names_task() || label.is_phase();
     line.starts_with("**") && line.trim_end().ends_with("**") && is_named(Label::of(line))
 }
 
@@ -133,7 +136,8 @@ impl Checkbox {
     /// The box that starts at that offset.
     pub(super) fn at(text: &str, at: usize) -> Option<Self> {
         let rest = text[at..].strip_prefix('[')?;
-        let (length, _) = rest.char_indices().take(4).find(|&(_, c)| c == ']')?;
+        let (length, _) =
+            rest.char_indices().take(4).take_while(|&(_, c)| c != '\n').find(|&(_, c)| c == ']')?;
         let (inside, rest) = (rest[..length].trim(), &rest[length + 1..]);
         let starred =
             rest.strip_prefix('*').or(rest.strip_prefix("\\*")).filter(|it| it.starts_with(' '));

@@ -35,7 +35,6 @@ enum Order {
     Ids,
     /// Each follows the one above it.
     Lines,
-
     None,
 }
 
@@ -107,9 +106,18 @@ impl Reader<'_> {
         if self.has_codes { label.names_task() } else { label.kind != Kind::None }
     }
 
-    /// The innermost heading above the entry that names a phase.
+    /// The offset of the phase that the entry is in: a heading, or an item with no box.
     fn phase(&self, index: usize) -> Option<usize> {
-        self.blocks.upwards(self.source(index).heading).find(|&at| self.headings[at].names_phase())
+        let (blocks, source) = (self.blocks, self.source(index));
+        let parent = source.parent.map(|at| &blocks.items[at]).filter(|it| it.checkbox.is_none());
+        let is_phase = |item: &&ListItem| {
+            blocks.is_numbered(item) || Label::of(blocks.line_of(item)).names_phase()
+        };
+        let heading = blocks.upwards(source.heading).find(|&at| self.headings[at].names_phase());
+        parent
+            .filter(is_phase)
+            .map(|it| it.range.start)
+            .or(heading.map(|at| blocks.headings[at].at))
     }
 
     fn choose_order(&mut self, nesting: &[Option<usize>], is_ordered: bool) {
@@ -118,7 +126,10 @@ impl Reader<'_> {
         let top = nesting.iter().filter(|above| above.is_none()).count();
         self.has_codes = codes > 1 || codes == top && codes > 0;
         let ids = all()
-            .filter(|&at| self.has_id(at) && nesting[at].is_none_or(|it| self.has_id(it)))
+            .filter(|&at| {
+                self.has_id(at)
+                    && (nesting[at].is_none() || self.entries[at].1.kind == Kind::Dotted)
+            })
             .count();
         self.order = if self.has_codes || ids > 1 && ids * 3 >= top {
             Order::Ids
@@ -133,74 +144,67 @@ impl Reader<'_> {
         self.outline.is_plain = self.order == Order::None;
     }
 
-    fn add_items(&mut self, nesting: &[Option<usize>]) {
-        let is_kiro = self.order == Order::Ids
-            && !self.has_codes
-            && (self.blocks.text.contains("_Requirements") || self.blocks.text.contains("- [ ]* "));
-        let with_ids =
-            || (0..self.entries.len()).filter(|&at| self.has_id(at)).map(|at| self.source(at));
-        let lists: Vec<_> = with_ids().map(|item| item.list).sorted().dedup().collect();
-        let headings: Vec<_> = with_ids().map(|item| item.heading).dedup().collect();
-        for (index, &above) in nesting.iter().enumerate() {
-            let (source, label) = (self.source(index), &self.entries[index].1);
-            let has_id = self.order == Order::Ids && self.has_id(index);
-            let mut item = Item {
-                id: if has_id { label.id.clone() } else { String::new() },
-                title: if has_id {
-                    label.title.clone()
-                } else {
-                    self.blocks.line_of(source).into()
-                },
-                at: source.range.start,
-                section: source.heading,
-                marks: source.checkbox.iter().map(|it| it.mark()).collect(),
-                ..Item::default()
-            };
-            (item.role, item.parent) = self.place(index, above, &item.id);
-            let heading =
-                source.heading.map(|at| (self.blocks.headings[at].title, &self.headings[at]));
-            let is_criterion = heading.is_some_and(|(title, _)| CRITERIA.is_match(title));
-            let is_stray = match self.order {
-                Order::None => false,
-                Order::Ids => {
-                    let is_own_phase = heading.is_some_and(|(_, label)| label.names_phase())
-                        && headings.binary_search(&source.heading).is_err();
-                    lists.binary_search(&source.list).is_err() && (is_criterion || !is_own_phase)
-                }
+    /// For each entry, whether it is in a list of criteria, or stands apart from the tasks with ids.
+    fn checklists(&self, nesting: &[Option<usize>]) -> Vec<bool> {
+        let with_ids = || (0..self.entries.len()).filter(|&at| self.has_id(at));
+        let lists: HashSet<_> = with_ids()
+            .flat_map(|at| [Some(at), nesting[at]])
+            .flatten()
+            .map(|at| self.source(at).list)
+            .collect();
+        let headings: HashSet<_> = with_ids().map(|at| self.source(at).heading).collect();
+        let is_in_checklist = |index| {
+            let ListItem { heading, list, .. } = self.source(index);
+            let is_criterion =
+                heading.is_some_and(|at| CRITERIA.is_match(self.blocks.headings[at].title));
+            let is_own_phase = heading.is_some_and(|at| self.headings[at].names_phase())
+                && !headings.contains(heading);
+            match self.order {
+                Order::Ids => !lists.contains(list) && (is_criterion || !is_own_phase),
                 Order::Lines => is_criterion,
+                Order::None => false,
+            }
+        };
+        (0..self.entries.len()).map(is_in_checklist).collect()
+    }
+
+    fn add_items(&mut self, nesting: &[Option<usize>]) {
+        let has_kiros_signs =
+            ["_Requirements", "- [ ]* "].iter().any(|it| self.blocks.text.contains(it));
+        let is_kiro = self.order == Order::Ids && !self.has_codes && has_kiros_signs;
+        for (index, is_in_checklist) in self.checklists(nesting).into_iter().enumerate() {
+            let (source, label) = (self.source(index), &self.entries[index].1);
+            let (id, title) = match self.order == Order::Ids && self.has_id(index) {
+                true => (label.id.clone(), label.title.clone()),
+                false => (String::new(), self.blocks.line_of(source).into()),
             };
-            let ticked = source.checkbox.as_ref().map_or(Ticked::No, |it| it.ticked);
-            item.state = if ticked == Ticked::Yes
-                || source.checkbox.is_none() && item.title.starts_with('✅')
-            {
-                State::Done
-            } else if source.checkbox.as_ref().is_some_and(|it| it.is_optional) {
-                State::Dropped("optional".into())
-            } else if label.is_struck_out {
-                State::Dropped("struck out".into())
-            } else if is_stray && item.role == Role::Task && !has_id {
-                State::Dropped(
-                    if above.is_some() {
-                        "part of a ticked task"
-                    } else {
-                        "a checklist, not tasks"
-                    }
-                    .into(),
-                )
-            } else if let Some(parent) = item
-                .parent
-                .filter(|&at| matches!(self.outline.items[at].state, State::Dropped(_)) && has_id)
-            {
-                self.outline.items[parent].state.clone()
-            } else {
-                State::Open
-            };
-            if ticked == Ticked::Other || ticked == Ticked::Started && !is_kiro {
-                let fault = Fault::new("this box is neither ticked nor unticked").at(item.at);
+            let (role, parent) = self.place(index, nesting[index], &id);
+            let (at, section) = (source.range.start, source.heading);
+            let mut item = Item { id, title, at, role, parent, section, ..Item::default() };
+            item.marks.extend(source.checkbox.iter().map(|it| it.mark()));
+            item.state = self.state(index, &item, is_in_checklist);
+            let ticked = source.checkbox.as_ref().map(|it| it.ticked);
+            if ticked == Some(Ticked::Other) || ticked == Some(Ticked::Started) && !is_kiro {
+                let fault = Fault::new("this box is neither ticked nor unticked").at(at);
                 item.problem = Some(fault.hint("write `[ ]` to run the task, or `[x]` to skip it"));
             }
             self.outline.items.push(item);
         }
+    }
+
+    fn state(&self, index: usize, item: &Item, is_in_checklist: bool) -> State {
+        let parent = item.parent.map(|at| &self.outline.items[at].state);
+        let reason = match (&self.source(index).checkbox, parent) {
+            (Some(checkbox), _) if checkbox.ticked == Ticked::Yes => return State::Done,
+            (None, _) if item.title.starts_with('✅') => return State::Done,
+            (Some(checkbox), _) if checkbox.is_optional => "optional",
+            _ if self.entries[index].1.is_struck_out => "struck out",
+            (_, Some(State::Dropped(reason))) if !item.id.is_empty() => reason,
+            _ if !is_in_checklist || item.role == Role::Step => return State::Open,
+            (_, Some(_)) => "part of a ticked task",
+            (_, None) => "a checklist, not tasks",
+        };
+        State::Dropped(reason.into())
     }
 
     /// The role and the parent of the next item, which is indented beneath `above`.
@@ -318,10 +322,8 @@ impl Reader<'_> {
                 self.entries[index].1.is_parallel.then_some((source.heading, item.parent));
             let stage = (self.order != Order::None).then(|| stages.next(company));
             if item.role == Role::Task && item.state == State::Open {
-                let is_numbered = self.blocks.text[source.range.start..]
-                    .starts_with(|c: char| c.is_ascii_digit());
                 let before = last.filter(|&at| {
-                    is_numbered
+                    self.blocks.is_numbered(source)
                         && self.source(at).list == source.list
                         && !self.entries[index].1.is_parallel
                 });
@@ -368,9 +370,13 @@ impl Reader<'_> {
     /// Refuses several lists among prose, as nothing says which of them are work.
     fn as_document(&self) -> Option<Fault> {
         let (blocks, all) = (self.blocks, 0..self.entries.len());
-        let second = all.clone().find(|&at| self.source(at).heading != self.source(0).heading)?;
+        let firsts: Vec<_> =
+            all.map(|at| self.source(at)).dedup_by(|a, b| a.heading == b.heading).collect();
+        let second = firsts.get(1)?;
+        // A list in two parts may well have an introduction.
+        let below_title = blocks.headings.get(1).map_or(usize::MAX, |it| it.at);
         let start =
-            blocks.headings.get(1).map_or(usize::MAX, |it| it.at).min(self.source(0).range.start);
+            if firsts.len() > 2 { blocks.start } else { below_title.min(firsts[0].range.start) };
         let lists: Vec<_> = blocks
             .items
             .iter()
@@ -386,7 +392,7 @@ impl Reader<'_> {
             Fault::new("this is prose with several lists, and nothing says which items are tasks");
         let hint = "put `[ ]` before each task, or give each a heading such as `## Task 1`; \
             for the whole file as one task, use `-p`";
-        Some(fault.at(self.source(second).range.start).hint(hint))
+        Some(fault.at(second.range.start).hint(hint))
     }
 
     /// The sections that say more about one task each, such as `### T004: …`, by that task's number.

@@ -6,6 +6,11 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::document::Fault;
+
+/// Each takes most of a kilobyte to read, so they are counted first.
+const MOST_BLOCKS: usize = 200_000;
+
 static CONTAINERS: LazyLock<Regex> =
     LazyLock::new(|| super::regex(r"^(?:[ \t>]|(?:[-*+]|[0-9]{1,9}[.)])(?:[ \t\n]|$))*"));
 
@@ -16,10 +21,20 @@ struct Fence<'a> {
     inner: usize,
 }
 
-pub(super) fn blocks_only(text: &str) -> String {
+pub(super) fn blocks_only(text: &str) -> Result<String, Fault> {
+    let mut blocks = 0;
     let (mut masked, mut open) = (String::with_capacity(text.len()), None::<Fence>);
     for line in text.split_inclusive('\n') {
         let (containers, rest) = line.split_at(CONTAINERS.find(line).map_or(0, |it| it.end()));
+        if open.is_none() {
+            blocks += containers.matches(['-', '*', '+', '.', ')', '>']).count()
+                + usize::from(rest.starts_with('#'));
+        }
+        if blocks > MOST_BLOCKS {
+            let fault =
+                Fault::new("it has more than 200,000 list items, headings and quoted lines");
+            return Err(fault.hint("split it into several runs"));
+        }
         let is_kept = match (fence(rest), &mut open) {
             (Some((marker, info)), None) => {
                 open = Some(Fence {
@@ -51,7 +66,7 @@ pub(super) fn blocks_only(text: &str) -> String {
             if is_spare_tag || "*_`~[]&\\".contains(character) { 'x' } else { character }
         }));
     }
-    masked
+    Ok(masked)
 }
 
 /// The backticks or tildes that `line` starts with, and what follows them.

@@ -82,7 +82,10 @@ fn ignored_line(blocks: &Blocks, tasks: &[Range<usize>], is_plain: bool) -> Opti
     let has_boxes = blocks.items.iter().any(|item| item.checkbox.is_some());
     blocks.prose(blocks.start..blocks.text.len()).find_map(|(start, line)| {
         let (at, end) = (start + line.len() - line.trim_start().len(), start + line.trim_end().len());
-        if line.trim().is_empty() || covers(tasks, at) || covers(tasks, end - 1) {
+        let has_odd_space = after_marker(line).is_some_and(|rest| rest.starts_with('\u{a0}'));
+        // Markdown would make such a box a part of the task above it.
+        let is_pasted_box = has_odd_space && is_checkbox_item(line);
+        if line.trim().is_empty() || (covers(tasks, at) || covers(tasks, end - 1)) && !is_pasted_box {
             return None;
         }
         let bare = line.trim_start_matches(|c: char| {
@@ -91,13 +94,12 @@ fn ignored_line(blocks: &Blocks, tasks: &[Range<usize>], is_plain: bool) -> Opti
         let next = blocks.items.get(blocks.items.partition_point(|item| item.range.start < start));
         let is_item = next.is_some_and(|item| item.range.start < end);
         let is_unticked = Checkbox::at(bare, 0).is_some_and(|it| it.ticked == Ticked::No);
-        let is_pasted_item = line.starts_with('•')
-            || after_marker(line).is_some_and(|rest| rest.starts_with('\u{a0}'));
+        let is_pasted_item = (line.starts_with('•') || has_odd_space) && is_plain && !has_boxes;
         let keys = if is_plain { settings::KEYS } else { &front::UNMISTAKABLE };
-        let fault = if is_unticked && !is_item {
+        let fault = if is_unticked && !is_item && !is_pasted_box {
             Fault::new("this unticked box is not an item of the plan's list, so it would not be run")
                 .hint("start the line with `- [ ] ` after a blank line, outside any quote or unclosed code block; or tick it")
-        } else if is_pasted_item && is_plain && !has_boxes {
+        } else if is_pasted_item || is_pasted_box {
             Fault::new("this line is not a Markdown list item, so it would not be run")
                 .hint("start it with `-` and a plain space, not `•` or a no-break space")
         } else {

@@ -68,6 +68,7 @@ fn nothing_that_looks_like_a_task_or_setting_is_dropped() {
     ] {
         assert_refused(load_file("p.md", format!("- a\n\n{stray}\n")), &["would not be run"]);
     }
+    assert_refused(load_file("p.md", "- [ ] a\n-\u{a0}[ ] b"), &["p.md:2:", "no-break space"]);
     assert_refused(load_file("p.md", "- [x] a\n-[ ] b\n- c"), &["p.md:2: this unticked box"]);
     assert_refused(
         load_file("p.md", "# T\n---\ncheck: make\n---\n- a"),
@@ -79,6 +80,11 @@ fn nothing_that_looks_like_a_task_or_setting_is_dropped() {
         load_file("p.md", "---\njobs: 2\nchek: x\n---\n- a"),
         &["p.md:3: unknown key", "`check`"],
     );
+}
+
+#[test]
+fn blocks_are_counted_before_they_are_parsed() {
+    assert_refused(load_file("p.md", "- ".repeat(200_001)), &["more than 200,000 list items"]);
 }
 
 const PIECES: &[&str] = &[

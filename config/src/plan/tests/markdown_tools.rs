@@ -38,6 +38,7 @@ fn kiro_and_openspec() {
     assert_has(texts(&tasks)[0], &["- Keep one file", "2. Keep recipes"], &["Add search"]);
     assert_has(texts(&tasks)[2], &["Multiply", "separate tasks:\n- 3.1 Test the rounding"], &[]);
     assert!(notes.contains(&"Left out as optional: 2.4.".into()), "{notes:?}");
+    assert_graph("- [ ] Setup\n  - [ ] T001 a\n  - [ ] T002 b", "T001 T002<T001");
     assert_graph(OPENSPEC, "1.2 2.1<1.2 reject<2.1");
     assert_graph("- [ ] 1. a\n  - [ ]* 1.1 b\n- [ ]* 2. c\n  - [ ] 2.1 d\n- [ ] 3. e", "1 3<1");
     assert_refused(
@@ -57,6 +58,11 @@ fn a_heading_for_each_task() {
         ("## Task 1: a ✅\n## Task 2: b\n**Status**: done\n## Task 3: c\n- d\n- e", "Task-3"),
         ("### T001 [P] a\n### T002: b [P]\n### T003 c", "T001 T002 T003<T001,T002"),
         ("## Phase 1\n### - [x] 1. a\n### - [ ] 2. b\n## Phase 2\n### - [ ] 3. c", "2 3<2"),
+        ("## Phase 1\n- [ ] a\n## Phase 2\n### Task 1: b\n- [ ] c", "Phase-1 Task-1<Phase-1"),
+        (
+            "## Task 1: Auto-complete\n## Task 2: Read `[x]` boxes\n## Task 3: c - DONE",
+            "Task-1 Task-2<Task-1",
+        ),
         ("## Step 1: a\n- b\n- c\n## Step 2: d", "Step-1 Step-2<Step-1"),
         ("## Task 1: a\n- [ ] 1.1 b\n- [ ] 1.2 c", "1.1 1.2<1.1"),
         ("### US-001: a\n- [ ] b\n### US-002: c\n- [ ] d", "US-001 US-002<US-001"),
@@ -116,6 +122,7 @@ fn a_plain_list_stays_parallel_and_phases_and_numbers_do_not() {
         "## Web\n- [ ] a\n- [ ] ABC-12 b\n## Server\n- [ ] 404 page",
         "a ABC-12 404".to_lowercase().as_str(),
     );
+    assert_graph("- **Phase 1**\n  - [ ] a\n- **Phase 2**\n  - [ ] b", "a b<a");
     assert_graph("1. a\n2. b\n\n- c", "a b<a c");
     assert_graph(
         "## Phase 1\n- [ ] a\n- [ ] b\n## Phase 2\n- [ ] c\n## Success criteria\n- [ ] d",

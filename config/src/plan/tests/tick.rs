@@ -1,5 +1,8 @@
 //! Marking tasks as done.
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
 use super::*;
 
 fn load_ticking(name: &str, content: &[u8]) -> Result<Plan, InputError> {
@@ -136,4 +139,51 @@ fn a_plan_that_cannot_say_what_is_done_is_refused() {
         load_file("p.md", "---\ntick: true\n---\n- [ ] a"),
         &["not a file in this checkout"],
     );
+}
+
+const PIECES: &[&str] = &[
+    "\n",
+    "\r",
+    "  ",
+    "\n- [ ] ",
+    "\n  - [ ] ",
+    "\n## ",
+    "Task 2",
+    "T004",
+    "2.1 ",
+    " depends on ",
+    "-",
+    "é",
+    "```",
+    "<!--",
+    "-->",
+    "[P]",
+    "**",
+    "\n> ",
+    "\u{a0}",
+    "\"",
+    ",",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_damaged_plan_is_refused_or_can_be_ticked(
+        (name, text) in prop::sample::select(&SAMPLES[..]),
+        damage in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(PIECES)), 1..8),
+    ) {
+        let mut text = text.to_owned();
+        for (at, piece) in damage {
+            text.insert_str(text.floor_char_boundary(at.index(text.len())), piece);
+        }
+        let tasks = load_ticking(name, text.as_bytes()).map(|plan| plan.tasks).unwrap_or_default();
+        for tick in tasks.iter().filter_map(|task| task.tick.as_ref()) {
+            let after = done(tick, &text);
+            prop_assert_ne!(&after, &text);
+            prop_assert_eq!(after.lines().count(), text.lines().count());
+        }
+    }
 }
