@@ -154,3 +154,13 @@ fn ticking_is_refused_where_it_cannot_work() {
         .says("cannot tick its plan");
     assert_eq!(world.landed("main"), [""; 0]);
 }
+
+#[test]
+fn a_plan_that_is_not_committed_is_ticked_with_uncommitted_edits() {
+    let world = world("plan.md", "", "");
+    std::fs::write(world.repo.join("plan.md"), ADJACENT).unwrap();
+    tick(&world, &[]).exits(2).says("commit it first");
+    tick(&world, &["--uncommitted"]).exits(0);
+    assert_eq!(read(&world, "plan.md"), ADJACENT.replace("[ ]", "[x]"));
+    assert_eq!(world.landed("main"), [""; 0]);
+}
