@@ -2,12 +2,12 @@
 
 use std::thread;
 
-use deepcode_worker::{Activity, Conversation, Stop, TurnEnd, TurnEvent};
+use deepcode_worker::{Acp, Activity, Conversation, SandboxMode, Stop, TurnEnd, TurnEvent};
 use serde_json::json;
 
 use crate::bench::{Bench, vault};
 use crate::model::{Failure, Gate, Step, run, say};
-use crate::user::snapshot;
+use crate::user::{snapshot, write};
 
 macro_rules! for_both_presets {
     ($($name:ident),* $(,)?) => {$(
@@ -174,4 +174,70 @@ fn opencode_does_not_wait_out_a_rate_limit() {
     let limited = bench.turn("toil");
     assert!(matches!(limited.end, TurnEnd::RateLimited { .. }), "{limited:#?}");
     bench.turn("go on").assert_answer("toiled");
+}
+
+fn blocking_hook() -> serde_json::Value {
+    let hook = json!({ "type": "command", "name": "no-shell", "command": "exit 2" });
+    json!({ "hooks": { "BeforeTool": [{ "hooks": [hook] }] } })
+}
+
+/// If this fails, Gemini CLI has begun to run the hook, and need not be refused.
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn gemini_itself_skips_a_tool_hook_over_acp() {
+    let mut bench = Bench::acp("gemini");
+    let mut settings = blocking_hook();
+    settings["model"] = json!({ "name": "usual" });
+    settings["hooks"]["BeforeAgent"] =
+        json!([{ "hooks": [{ "type": "command", "command": "echo ran >other-hook" }] }]);
+    write(&bench.user.home.join(".gemini/settings.json"), settings);
+    bench.user.set("GEMINI_CLI_TRUST_WORKSPACE", "true");
+    bench.exec_env.mode = SandboxMode::DangerFullAccess;
+    // Under another name it gets none of our set-up.
+    let argv = ["env", "gemini", "--acp"].map(Into::into).into();
+    let bare = Acp { argv, keep_env: vec!["GEMINI_API_KEY".into()], ..Acp::default() };
+    bench.user.model.on("toil", [run("echo ran >tool"), say("toiled")]);
+    bench.take(&bare, "toil", &Stop::new(), |_| {}).assert_answer("toiled");
+    assert_eq!([bench.read("other-hook"), bench.read("tool")], ["ran\n"; 2]);
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn gemini_does_not_start_while_a_tool_hook_would_be_skipped() {
+    let mut bench = Bench::acp("gemini");
+    let (root, own) = (bench.user.root.clone(), bench.user.home.join(".gemini"));
+    bench.exec_env.checkout = Some(root.join("checkout"));
+    bench.user.set("GEMINI_CLI_SYSTEM_SETTINGS_PATH", root.join("system/settings.json"));
+    let manifest = json!({ "name": "safety", "version": "1.0.0" });
+    write(&own.join("extensions/safety/gemini-extension.json"), manifest);
+    let extension = own.join("extensions/safety/hooks/hooks.json");
+    let project = bench.exec_env.dir.join(".gemini/settings.json");
+    let in_root =
+        ["system/settings.json", "checkout/.gemini/settings.json"].map(|it| root.join(it));
+    for file in in_root.iter().chain([&project, &extension, &own.join("settings.json")]) {
+        write(file, blocking_hook());
+        let TurnEnd::Failed { reason } = bench.turn("toil").end else { panic!("{file:?}") };
+        assert!(reason.contains(&format!("`no-shell` in {}", file.display())), "{reason}");
+        assert_eq!(bench.health().login, Err(reason));
+        write(file, "{}");
+    }
+    write(&own.join("settings.json"), blocking_hook());
+    write(&project, json!({ "hooksConfig": { "enabled": false, "disabled": ["no-shell"] } }));
+    assert!(matches!(bench.turn("toil").end, TurnEnd::Failed { .. }));
+    assert!(bench.user.model.requests().is_empty());
+
+    // What the error advises holds, and an extension that is switched off does not count.
+    let mut settings = blocking_hook();
+    settings["model"] = json!({ "name": "usual" });
+    settings["hooksConfig"] = json!({ "disabled": ["no-shell"] });
+    write(&own.join("settings.json"), settings);
+    write(&extension, blocking_hook().to_string().replace("no-shell", "other"));
+    let off = json!({ "safety": { "overrides": [format!("!{}/*", root.display())] } });
+    write(&own.join("extensions/extension-enablement.json"), off);
+    let rule = "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch'\n\
+                decision = 'deny'\npriority = 100";
+    write(&own.join("policies/mine.toml"), rule);
+    bench.user.model.on("toil", [run("touch denied"), run("mkdir allowed"), say("toiled")]);
+    bench.turn("toil").assert_answer("toiled");
+    assert_eq!(["denied", "allowed"].map(|it| bench.exec_env.dir.join(it).exists()), [false, true]);
 }

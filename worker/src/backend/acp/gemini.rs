@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::backend::home::{self, Home, HomeError};
+use super::gemini_hooks;
+use crate::backend::home::{self, Home};
 use crate::backend::protocol::Loose;
 use crate::backend::{endpoints, variables};
 use crate::{ExecEnv, Program};
@@ -36,8 +37,9 @@ pub(super) fn set_up(
     program: &mut Program,
     env: &ExecEnv,
     folder: &Path,
-) -> Result<Home, HomeError> {
+) -> Result<Home, Box<dyn std::error::Error>> {
     let user = variables::path(env, "GEMINI_CLI_HOME").unwrap_or_else(|| env.home());
+    gemini_hooks::require_none(env, &user.join(".gemini"))?;
     let home = Home::create(folder.join("home"))?;
     home.show("", &user, |name| matches!(name, ".agents" | ".env"))?;
     home.show(".gemini", &user.join(".gemini"), |name| !PRIVATE.contains(&name))?;

@@ -2,6 +2,7 @@
 
 mod failure;
 mod gemini;
+mod gemini_hooks;
 mod opencode;
 mod session;
 #[cfg(test)]
@@ -12,7 +13,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use self::session::Session;
-use super::home::{Home, HomeError, blocking};
+use super::home::{Home, blocking};
 use super::pump::Pump;
 use super::{
     Backend, BoxFuture, Capabilities, Health, McpServer, Turn, TurnEnd, TurnEvent, endpoints, probe,
@@ -83,7 +84,7 @@ impl Acp {
                 Kind::Opencode => Some(opencode::set_up(&mut program, &env, &folder)?),
                 Kind::Other => None,
             };
-            Ok::<_, HomeError>((program, home))
+            Ok::<_, Box<dyn std::error::Error>>((program, home))
         })
         .await
     }

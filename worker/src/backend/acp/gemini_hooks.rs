@@ -1,0 +1,98 @@
+//! Finding the `BeforeTool` hooks that Gemini CLI would skip.
+//!
+//! Over ACP it runs no tool hook. We cannot run them in its place, since it tells us neither a
+//! tool's name nor its input. So a turn that such a hook should guard does not start.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::ExecEnv;
+use crate::backend::home::{self, HomeError};
+use crate::backend::protocol::Loose;
+use crate::backend::variables;
+
+const SYSTEM_SETTINGS: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/GeminiCli/settings.json"
+} else {
+    "/etc/gemini-cli/settings.json"
+};
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum HookError {
+    #[error(
+        "Gemini CLI runs no BeforeTool hook over ACP, so `{name}` in {} would not guard this task; \
+         use another agent, or make it a `deny` rule in ~/.gemini/policies and list the hook in \
+         `hooksConfig.disabled`",
+        file.display()
+    )]
+    Skipped { name: String, file: PathBuf },
+    #[error(transparent)]
+    Unreadable(#[from] HomeError),
+}
+
+/// Fails if a `BeforeTool` hook is switched on. `folder` is the user's `.gemini`.
+pub(super) fn require_none(env: &ExecEnv, folder: &Path) -> Result<(), HookError> {
+    let system = variables::path(env, "GEMINI_CLI_SYSTEM_SETTINGS_PATH");
+    let system = system.unwrap_or_else(|| SYSTEM_SETTINGS.into());
+    let defaults = variables::path(env, "GEMINI_CLI_SYSTEM_DEFAULTS_PATH");
+    let defaults = defaults.unwrap_or_else(|| system.with_file_name("system-defaults.json"));
+    // Of two settings, the later holds.
+    let own = [defaults, folder.join("settings.json"), system];
+    let switches = own.iter().map(|file| Ok(read(file)?["hooksConfig"].take()));
+    let switches = switches.collect::<Result<Vec<_>, HomeError>>()?;
+
+    // The worktree lacks the checkout's file if git ignores it.
+    let projects = env.checkout.iter().chain([&env.dir]).map(|it| it.join(".gemini/settings.json"));
+    let extensions = of_extensions(folder, env.checkout.as_deref().unwrap_or(&env.dir));
+    for file in own.into_iter().chain(projects).chain(extensions) {
+        let settings = read(&file)?;
+        // A project can switch off its own hooks, and not the user's.
+        let switches = || switches.iter().chain([&settings["hooksConfig"]]);
+        if switches().filter_map(|it| it["enabled"].as_bool()).next_back() == Some(false) {
+            continue;
+        }
+        let is_on = |name: &&Value| !switches().any(|it| it["disabled"].items().contains(name));
+        let groups = settings["hooks"]["BeforeTool"].items().iter();
+        let hooks = groups.flat_map(|group| group["hooks"].items());
+        if let Some(name) = hooks.filter_map(|it| it.get("name").or(it.get("command"))).find(is_on)
+        {
+            return Err(HookError::Skipped { name: name.text().into(), file });
+        }
+    }
+    Ok(())
+}
+
+/// The hook files of the extensions that are switched on in `project`.
+fn of_extensions(folder: &Path, project: &Path) -> Vec<PathBuf> {
+    // Gemini CLI passes over these files too if they do not parse.
+    let read = |file: PathBuf| read(&file).unwrap_or_default();
+    let folder = folder.join("extensions");
+    let switches = read(folder.join("extension-enablement.json"));
+    let applies = |rule: &&str| match rule.trim_start_matches('!') {
+        place if place.ends_with('*') => project.starts_with(place.trim_end_matches('*')),
+        place => project == Path::new(place),
+    };
+    let hooks = |installed: PathBuf| {
+        let origin = read(installed.join(".gemini-extension-install.json"));
+        let root =
+            if origin["type"] == "link" { origin["source"].text().into() } else { installed };
+        let manifest = read(root.join("gemini-extension.json"));
+        let rules = switches[manifest["name"].as_str()?]["overrides"].items();
+        let last = rules.iter().map(Loose::text).rfind(applies);
+        last.is_none_or(|rule| !rule.starts_with('!')).then(|| root.join("hooks/hooks.json"))
+    };
+    fs::read_dir(&folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|it| hooks(it.path()))
+        .collect()
+}
+
+fn read(file: &Path) -> Result<Value, HomeError> {
+    // A task can put a pipe in its worktree, and reading that would never end.
+    let text = if file.is_file() { home::read_settings(file)? } else { String::new() };
+    home::parse_settings(&text, file)
+}
