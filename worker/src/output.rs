@@ -8,6 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdout;
 use tokio_util::sync::CancellationToken;
 
+use crate::sandbox::Outcome;
 use crate::{Ended, ExecEnv, Process, ProcessError, Program, Stop};
 
 const CHUNK: usize = 64 * 1024;
@@ -31,14 +32,26 @@ impl ExecEnv {
         stop: &Stop,
         output: &mut (dyn FnMut(&str) + Send),
     ) -> Result<Ended, ProcessError> {
+        self.run_as(Outcome::StepFailed, program, stop, output).await
+    }
+
+    /// Like [`Self::run`]. `on_failure` decides which refused files are named if it fails.
+    pub(crate) async fn run_as(
+        &self,
+        on_failure: Outcome,
+        program: Program,
+        stop: &Stop,
+        output: &mut (dyn FnMut(&str) + Send),
+    ) -> Result<Ended, ProcessError> {
         if stop.is_requested() {
             return Ok(Ended::Stopped);
         }
         let (reader, writer) = io::pipe()?;
         let reader = ChildStdout::from_std(OwnedFd::from(reader).into())?;
         let nothing = File::open("/dev/null")?.into();
-        let process =
+        let mut process =
             self.start(program, nothing, writer.try_clone()?.into(), writer.into()).await?;
+        process.on_failure = on_failure;
 
         let (mut pending, mut scanner) = (Vec::new(), process.scanner());
         let output = &mut |text: &str| {

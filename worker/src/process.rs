@@ -15,7 +15,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::program::SHELL;
-use crate::sandbox::{OutputScanner, Policy};
+use crate::sandbox::{Misses, Outcome, OutputScanner, Policy};
 use crate::supervisor::wire::{self, Launch, Order, Report};
 use crate::{
     Denials, Ended, ExecEnv, Meter, Program, SandboxError, Stop, environment, network, supervisor,
@@ -62,6 +62,9 @@ pub struct Process {
     policy: Option<Arc<Policy>>,
     dir: PathBuf,
     denials: Denials,
+    misses: Arc<Misses>,
+    /// What it means if the program fails.
+    pub(crate) on_failure: Outcome,
     meter: Meter,
     gateway: Option<AbortOnDropHandle<()>>,
     _script: Option<TempPath>,
@@ -90,8 +93,9 @@ impl ExecEnv {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
             let (from_supervisor, to_gateway) = std::os::unix::net::UnixStream::pair()?;
             let leases = env.leases.iter().map(|lease| lease.as_fd());
-            let files: Vec<_> =
-                [stdin.as_fd(), to_gateway.as_fd()].into_iter().chain(leases).collect();
+            let (misses, writer) = Misses::pipe()?;
+            let own = [stdin.as_fd(), to_gateway.as_fd(), misses.reader().as_fd(), writer.as_fd()];
+            let files: Vec<_> = own.into_iter().chain(leases).collect();
             wire::send_files(&ours, &files)?;
             // Started first, so that it loads while the launch is worked out.
             let mut command = supervisor::command(&env.supervisor, &env.scope);
@@ -100,9 +104,9 @@ impl ExecEnv {
                 ProcessError::SupervisorStart { path: env.supervisor.clone(), cause }
             })?;
             let (launch, script) = prepare(&env, program)?;
-            Ok::<_, ProcessError>((supervisor, ours, from_supervisor, launch, script))
+            Ok::<_, ProcessError>((supervisor, ours, from_supervisor, misses, launch, script))
         };
-        let (mut supervisor, channel, from_supervisor, launch, script) =
+        let (mut supervisor, channel, from_supervisor, misses, launch, script) =
             tokio::task::spawn_blocking(blocking).await.map_err(io::Error::other)??;
 
         channel.set_nonblocking(true)?;
@@ -120,6 +124,8 @@ impl ExecEnv {
             policy: policy.map(Arc::new),
             dir: self.cwd(),
             denials: self.denials.clone(),
+            misses: Arc::new(misses),
+            on_failure: Outcome::StepFailed,
             meter: self.meter.clone(),
             gateway: None,
             _script: script,
@@ -184,7 +190,8 @@ fn prepare(
 impl Process {
     /// Reads what the program prints for the files that it was refused.
     pub(crate) fn scanner(&self) -> OutputScanner {
-        OutputScanner::new(self.policy.clone(), self.dir.clone(), self.denials.clone())
+        let misses = Arc::clone(&self.misses);
+        OutputScanner::new(self.policy.clone(), self.dir.clone(), misses, self.denials.clone())
     }
 
     /// `None` once the supervisor is gone, which may also show as a reset connection. Cancel-safe.
@@ -228,6 +235,9 @@ impl Process {
             self.ordered = Some(order);
         }
         self.gateway = None;
+        let failed =
+            matches!(self.outcome, Some(Report::Ended(Ended::Exited(exit))) if !exit.success());
+        self.scanner().note_misses(if failed { self.on_failure } else { Outcome::Succeeded });
         let status = self.supervisor.wait().await?;
         if let Some(policy) = self.policy.clone() {
             // Nothing has to wait for this.

@@ -8,6 +8,7 @@ use crate::user::{Agent, write};
 
 for_both_agents!(
     an_agent_is_refused_nothing_of_its_own_and_is_told_what_its_commands_were,
+    an_agent_is_told_of_a_file_that_its_command_failed_on_in_silence,
     a_link_among_its_conversations_shows_an_agent_nothing,
     a_guard_that_the_sandbox_breaks_fails_the_task
 );
@@ -35,6 +36,22 @@ fn an_agent_is_refused_nothing_of_its_own_and_is_told_what_its_commands_were(age
         json!([{ "kind": "host", "target": "a.example", "allow": "deepcode allow a.example" }]);
     assert_eq!(ran.json()["refused"], refused);
     assert!(team.model().requests().pop().unwrap().body.contains("`deepcode allow a.example`"));
+}
+
+fn an_agent_is_told_of_a_file_that_its_command_failed_on_in_silence(agent: Agent) {
+    let team = Team::new();
+    let routine = ".bashrc .bash_profile .profile .netrc .inputrc .ssh/config .aws/config \
+        .config/gh/hosts.yml .config/git/ignore .claude/history.jsonl .codex/history.jsonl package.json";
+    for file in routine.split(' ').chain([".toolrc"]) {
+        write(&team.user.home.join(file), "");
+    }
+    let fails = "git status; bash -lc 'curl -n file:///'; cat ~/.toolrc 2>/dev/null";
+    team.model().on(&prompt("a"), [run(fails), run("touch a"), say("Done.")]);
+    let ran = team.world.swarm(json!([job("a", agent)])).exits(0);
+    let file = team.user.home.join(".toolrc");
+    let allow = format!("deepcode allow {}", file.display());
+    assert_eq!(ran.json()["refused"], json!([{ "kind": "read", "target": file, "allow": allow }]));
+    assert!(team.model().requests().pop().unwrap().body.contains(&allow));
 }
 
 #[test]
@@ -80,7 +97,7 @@ fn a_guard_that_the_sandbox_breaks_fails_the_task(agent: Agent) {
     };
     script("a");
     let ran = team.world.swarm(json!([job("a", agent)])).exits(1).ends("a=failed");
-    let remedy = agent.pick(format!("deepcode allow {}", words.display()), "deepcode allow".into());
+    let remedy = format!("deepcode allow {}", words.display());
     assert!(ran.field("a", "reason").contains(&remedy), "{ran}");
 
     team.world.run(&["allow", words.to_str().unwrap()]).exits(0);

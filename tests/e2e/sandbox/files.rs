@@ -9,6 +9,8 @@ use crate::support::task;
 
 on_every_machine!(
     the_users_secrets_and_other_work_cannot_be_read,
+    a_file_is_named_though_the_program_does_not_print_it,
+    what_tools_try_by_themselves_is_named_only_after_a_failure,
     nothing_of_the_users_can_be_changed,
     caches_stay_with_the_slot_and_the_rest_of_its_home_does_not,
     readable_makes_a_sibling_work,
@@ -37,6 +39,52 @@ fn the_users_secrets_and_other_work_cannot_be_read(machine: Machine) {
 
     machine.world.run(&["allow", &other, "~/.npmrc"]).exits(0).says("Tasks may read");
     machine.works("grep dummy $ROOT/other/.env; grep dummy ~/.npmrc; no cat $ROOT/repo/.env");
+}
+
+fn a_file_is_named_though_the_program_does_not_print_it(machine: Machine) {
+    let world = &machine.world;
+    world.sh(
+        "cd ..; mkdir sibling kit home/.tool; touch home/notes.txt home/.tool/rc sibling/lib kit/a",
+    );
+    let root = world.root.display();
+    let no_config = "import os, sys\ntry: open(os.path.expanduser(\"~/.tool/rc\"))\nexcept OSError: sys.exit(\"no config\")";
+    // The pipe that holds them is full long before the last.
+    let many = "for n in $(seq 3000); do true <~/missing-file-with-a-long-name-$n; done 2>&-";
+    for (command, code, file) in [
+        ("cat ~/notes.txt 2>/dev/null || exit 1".into(), 1, "home/notes.txt"),
+        ("cd; cat ./notes.txt 2>/dev/null; true".into(), 0, "home/notes.txt"),
+        (format!("{many}; cat ~/notes.txt 2>/dev/null"), 1, "home/notes.txt"),
+        (format!("python3 -c '{no_config}'"), 1, "home/.tool/rc"),
+        ("cat ../sibling/lib 2>/dev/null".into(), 1, "sibling"),
+        (format!("exec 2>&-; echo x >{root}/kit/a"), 1, "kit/a --write"),
+    ] {
+        let ran = world.solo(&command).exits(code);
+        assert_eq!(remedies(&ran), [format!("{root}/{file}")], "{command}: {ran}");
+    }
+    world.run(&["allow", "~/notes.txt"]).exits(0);
+    assert!(
+        remedies(&machine.works("cat ~/notes.txt ~/absent 2>/dev/null || cat ~/notes.txt"))
+            .is_empty()
+    );
+}
+
+fn what_tools_try_by_themselves_is_named_only_after_a_failure(machine: Machine) {
+    let world = &machine.world;
+    world.sh("cd; mkdir -p .npm/_cacache; touch .netrc .bashrc .toolrc .made .npm/_cacache/a package.json");
+    let tries = "cat ~/.netrc ~/.bashrc ~/.toolrc ~/.made ~/.npm/_cacache/a 2>&-; touch ~/.made
+        up=$PWD; while up=${up%/*}; test $up; do cat $up/package.json 2>&- || :; done";
+    let named = |ran| {
+        let home = format!("{}/home/", world.root.display());
+        let mut names: Vec<_> = remedies(&ran).iter().map(|it| it.replace(&home, "")).collect();
+        names.sort();
+        names.join(" ")
+    };
+    assert_eq!(named(world.solo(tries).exits(0)), "");
+    let check = format!("test -e a || exit 0; {tries}; exit 1");
+    let checked = world.swarm(json!({"check": check, "tasks": [task("a", "touch a")]}));
+    assert_eq!(named(checked.exits(1)), ".toolrc");
+    let failed = world.solo(&format!("{tries}; exit 1")).exits(1);
+    assert_eq!(named(failed), ".bashrc .netrc .toolrc package.json");
 }
 
 fn nothing_of_the_users_can_be_changed(machine: Machine) {

@@ -3,6 +3,7 @@
 use deepcode_text::{Excerpt, with_last_lines};
 
 use super::{Activity, Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent};
+use crate::sandbox::Outcome;
 use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
 
 const ANSWER: usize = 4 * 1024;
@@ -29,7 +30,8 @@ impl Backend for CommandBackend {
                 tail.push(chunk);
                 events(TurnEvent::Activity(Activity::Output { text: chunk.to_owned() }));
             };
-            Ok(match env.run(Program::shell(&turn.input), stop, &mut output).await? {
+            let program = Program::shell(&turn.input);
+            Ok(match env.run_as(Outcome::TaskFailed, program, stop, &mut output).await? {
                 Ended::Stopped => TurnEnd::Stopped,
                 Ended::Exited(exit) if exit.success() => {
                     TurnEnd::Done { answer: tail.end().map(str::to_owned) }

@@ -15,6 +15,7 @@ use super::limits::{ENTRY, REASON};
 use super::lines::{Line, Lines};
 use super::protocol::{Effect, Effects, Protocol};
 use super::{Activity, BoxFuture, Inbox, TurnEnd, TurnEvent};
+use crate::sandbox::Outcome;
 use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
 
 /// Far above anything that a model can write in one response; only images and floods reach it.
@@ -75,9 +76,14 @@ impl Pump<'_> {
                             TurnEvent::Activity(Activity::Output { text }) => {
                                 last_output.push(text)
                             }
-                            TurnEvent::Activity(Activity::ToolResult { text, .. }) => {
-                                scanner.scan(text)
+                            TurnEvent::Activity(Activity::ToolResult { text, failed }) => {
+                                scanner.scan(text);
+                                let outcome =
+                                    if *failed { Outcome::StepFailed } else { Outcome::Succeeded };
+                                scanner.note_misses(outcome);
                             }
+                            // What the CLI tried as it started is not why a tool fails later.
+                            TurnEvent::Conversation(_) => scanner.note_misses(Outcome::Succeeded),
                             _ => {}
                         }
                         events(event);

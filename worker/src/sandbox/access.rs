@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use deepcode_types::Denial;
 
-use super::policy::Right;
 use super::{Denials, Policy, guarded};
 use crate::{ExecEnv, ProcessError, Program, environment};
 
@@ -39,21 +38,7 @@ impl Access {
 
     /// Where the file is that the task knows as `path`. Its `/tmp` and home folder are its own.
     pub fn outside(&self, path: &Path) -> PathBuf {
-        let moved = self.policy.as_ref().and_then(|policy| {
-            let rule = policy.rule(path)?;
-            let changed = path.strip_prefix(&policy.home).map(|rest| policy.upper().join(rest));
-            match changed {
-                Ok(changed) if rule.right == Right::Layered && changed.is_file() => Some(changed),
-                _ if rule.source == rule.path => None,
-                _ => Some(
-                    rule.source
-                        .components()
-                        .chain(path.strip_prefix(&rule.path).ok()?.components())
-                        .collect(),
-                ),
-            }
-        });
-        moved.unwrap_or_else(|| path.into())
+        self.policy.as_ref().map_or_else(|| path.into(), |policy| policy.outside(path))
     }
 
     pub fn may_read(&self, path: &Path) -> bool {

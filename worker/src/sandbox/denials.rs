@@ -1,7 +1,8 @@
 //! Collecting what the sandbox has refused.
 //!
 //! A connection is refused by our own code, so each one is known. A file is refused by the kernel,
-//! which tells nobody, so it is found in the error that the program prints.
+//! which tells nobody, so it is found in the error that the program prints, or among its
+//! [misses](super::misses).
 
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
@@ -13,6 +14,7 @@ use rustix::fs::Access;
 use tokio::sync::watch;
 
 use super::Policy;
+use super::misses::{Miss, Misses, Outcome, needed};
 use super::policy::Right;
 use crate::paths::{is_within, resolve};
 
@@ -74,8 +76,7 @@ impl Denials {
 impl Policy {
     /// What was refused, if the user could have used `path` and the program could not.
     pub(crate) fn denial(&self, path: &Path, is_write: bool) -> Option<Denial> {
-        let in_home = path.strip_prefix(self.own_home()).map(|rest| self.home.join(rest));
-        let real = resolve(in_home.as_deref().unwrap_or(path));
+        let real = resolve(&self.as_users(path));
         let name = |path: &Path| path.to_string_lossy().into_owned();
         let can = |path: &Path, access| rustix::fs::access(path, access).is_ok();
         let found = real.metadata().ok();
@@ -118,18 +119,36 @@ static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
 const WRITING: [&str; 9] =
     ["read-only", "erofs", "creat", "touch", "mkdir", "writ", "chmod", "changing", "remove"];
 
-/// Reads one program's output for the files that it was refused.
+/// Reads one program's output and misses for the files that it was refused.
 pub(crate) struct OutputScanner {
     policy: Option<Arc<Policy>>,
     dir: PathBuf,
+    misses: Arc<Misses>,
     denials: Denials,
     unfinished: String,
     tried: usize,
 }
 
 impl OutputScanner {
-    pub fn new(policy: Option<Arc<Policy>>, dir: PathBuf, denials: Denials) -> Self {
-        Self { policy, dir, denials, unfinished: String::new(), tried: 0 }
+    pub fn new(
+        policy: Option<Arc<Policy>>,
+        dir: PathBuf,
+        misses: Arc<Misses>,
+        denials: Denials,
+    ) -> Self {
+        Self { policy, dir, misses, denials, unfinished: String::new(), tried: 0 }
+    }
+
+    /// Notes the files that it failed to open since the last call.
+    pub fn note_misses(&self, outcome: Outcome) {
+        let Some(policy) = &self.policy else { return };
+        let judge = |miss: &Miss| {
+            let user_could = needed(&policy.as_users(&miss.path), miss.is_write).exists();
+            let denial = user_could.then(|| policy.denial(&miss.path, miss.is_write)).flatten();
+            denial.or_else(|| self.beside_checkout(miss.path.to_str()?))
+        };
+        let found = self.misses.take(outcome, (policy, &self.dir), judge);
+        found.into_iter().for_each(|denial| self.denials.note(denial));
     }
 
     /// Takes the next piece of output. A last line with no line feed is read when this is dropped.
@@ -181,7 +200,10 @@ impl OutputScanner {
     /// Why the agent must stop, if the sandbox may be what made a guard fail with these `words`.
     pub fn broke_guard(&self, words: &str, exit_code: Option<i64>) -> Option<String> {
         let found = Denials::default();
-        Self::new(Some(self.policy.clone()?), self.dir.clone(), found.clone()).scan(words);
+        let (policy, misses) = (Some(self.policy.clone()?), Arc::clone(&self.misses));
+        let mut scanner = Self::new(policy, self.dir.clone(), misses, found.clone());
+        scanner.scan(words);
+        scanner.note_misses(Outcome::StepFailed);
         found.all().into_iter().for_each(|denial| self.denials.note(denial));
         // A guard that asks a server says only that it could not connect.
         let is_offline =

@@ -10,7 +10,7 @@ use crate::environment::Environment;
 use crate::paths::resolve_parent;
 
 /// Written as [`Environment::expand`] reads them.
-const CREDENTIALS: &[&str] = &[
+pub const CREDENTIALS: &[&str] = &[
     "~/.ssh",
     "~/.gnupg",
     "~/.password-store",
@@ -68,7 +68,7 @@ const CREDENTIALS: &[&str] = &[
     "$NETRC",
 ];
 
-const PROGRAMS_AND_SETTINGS: &[&str] = &[
+pub const PROGRAMS_AND_SETTINGS: &[&str] = &[
     "~/bin",
     "~/.local/bin",
     "~/.bun/bin",

@@ -12,6 +12,7 @@ mod landlock;
 #[cfg(target_os = "linux")]
 pub(crate) mod linux;
 mod machine;
+mod misses;
 #[cfg(target_os = "linux")]
 mod mounts;
 mod named;
@@ -35,6 +36,7 @@ pub use self::home::{Lifetime, lifetime_in_layer};
 #[cfg(target_os = "linux")]
 pub(crate) use self::linux as platform;
 pub use self::machine::{Level, Machine, probe_sandbox};
+pub(crate) use self::misses::{Misses, Outcome};
 pub(crate) use self::policy::{Area, Policy};
 #[cfg(not(target_os = "linux"))]
 pub(crate) use self::seatbelt as platform;

@@ -106,6 +106,24 @@ impl Policy {
         self.layer.join(super::home::HOME)
     }
 
+    /// The user's file that `path` stands in for, if it is in the program's own home.
+    pub fn as_users(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(self.own_home()).map_or_else(|_| path.into(), |it| self.home.join(it))
+    }
+
+    /// Where the file is that the program knows as `path`.
+    pub fn outside(&self, path: &Path) -> PathBuf {
+        let Some(rule) = self.rule(path) else { return path.into() };
+        let changed = path.strip_prefix(&self.home).map(|rest| self.upper().join(rest));
+        match (changed, path.strip_prefix(&rule.path)) {
+            (Ok(changed), _) if rule.right == Right::Layered && changed.is_file() => changed,
+            (_, Ok(rest)) if rule.source != rule.path => {
+                rule.source.components().chain(rest.components()).collect()
+            }
+            _ => path.into(),
+        }
+    }
+
     /// Where the changes to what is [`Right::Layered`] go.
     pub fn upper(&self) -> PathBuf {
         self.layer.join(super::home::UPPER)

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -77,6 +78,7 @@ pub fn spawn(
     _: &Launch,
     _: u16,
     _: Reporter,
+    _: [OwnedFd; 2],
 ) -> Result<Child, Report> {
     command.spawn().map_err(|error| Report::not_started(&error))
 }

@@ -18,6 +18,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
+use itertools::Itertools;
 use rustix::process::{Pid, Signal};
 
 pub(crate) use self::session::shielded;
@@ -92,8 +93,7 @@ pub(crate) fn command(binary: &Path, scope: &Path) -> tokio::process::Command {
 fn supervise(channel: &Reporter) -> io::Result<()> {
     session::leave_parents()?;
     let mut leases = wire::receive_files(&channel.0)?.into_iter();
-    let files =
-        leases.next().zip(leases.next()).ok_or_else(|| io::Error::other("no stdin was sent"))?;
+    let files = leases.next_array().ok_or_else(|| io::Error::other("too few files were sent"))?;
     let launch = Launch::decode(&mut &*channel.0)?;
     let guard = rustix::process::getpid();
     adopt_orphans()?;
@@ -134,12 +134,7 @@ fn stand_guard(keeper: Pid) -> io::Result<()> {
     tree.end(&mut watch, |_| {})
 }
 
-fn keep(
-    channel: &Reporter,
-    launch: Launch,
-    files: (OwnedFd, OwnedFd),
-    guard: Pid,
-) -> io::Result<()> {
+fn keep(channel: &Reporter, launch: Launch, files: [OwnedFd; 4], guard: Pid) -> io::Result<()> {
     adopt_orphans()?;
     let mut watch = Watch::new(Some(&channel.0))?;
     // The first process of a namespace can see neither its parent nor its parent's session.

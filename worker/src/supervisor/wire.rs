@@ -2,7 +2,7 @@
 //!
 //! The parent sends open files, a [`Launch`], and then [`Order`]s; the supervisor answers with
 //! [`Report`]s, one a line. The files are the program's stdin, a socket over which the gateway's
-//! sockets come back, and the leases.
+//! sockets come back, both ends of the pipe for its misses, and the leases.
 //!
 //! Nothing travels in the supervisor's arguments or environment, which
 //! other programs can see.
@@ -28,7 +28,7 @@ use crate::{Ended, Used};
 
 /// Raise this with any change here: where a running binary cannot start its own image, an upgrade
 /// pairs an old parent with a new supervisor.
-const VERSION: u8 = 5;
+const VERSION: u8 = 6;
 const MOST_FILES: usize = 64;
 
 /// A program, ready to start.

@@ -27,6 +27,10 @@ pub fn path_to(file: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
+fn until_nul(bytes: &[u8]) -> Option<PathBuf> {
+    Some(OsStr::from_bytes(CStr::from_bytes_until_nul(bytes).ok()?.to_bytes()).into())
+}
+
 impl Caller {
     pub fn of(notice: seccomp_notif) -> Self {
         Self { notice, folder: format!("/proc/{}", notice.pid).into() }
@@ -96,11 +100,24 @@ impl Caller {
     }
 
     pub fn name(&self, address: u64) -> Result<PathBuf, Errno> {
+        if let Some(name) = self.short_name(address) {
+            return Ok(name);
+        }
         let mut bytes = [0; libc::PATH_MAX as usize];
         let memory = File::open(self.entry("mem")).map_err(errno)?;
         let count = memory.read_at(&mut bytes, address).map_err(|_| Errno::FAULT)?;
-        let name = CStr::from_bytes_until_nul(&bytes[..count]).map_err(|_| Errno::NAMETOOLONG)?;
-        Ok(OsStr::from_bytes(name.to_bytes()).into())
+        until_nul(&bytes[..count]).ok_or(Errno::NAMETOOLONG)
+    }
+
+    /// Every open waits for this, so it takes one call. Some containers refuse that call.
+    fn short_name(&self, address: u64) -> Option<PathBuf> {
+        let mut bytes = [0u8; 512];
+        let ours = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        let theirs = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+        // SAFETY: it writes only to `bytes`, within its length. The kernel checks the other address.
+        let count =
+            unsafe { libc::process_vm_readv(self.notice.pid as i32, &ours, 1, &theirs, 1, 0) };
+        until_nul(bytes.get(..usize::try_from(count).ok()?)?)
     }
 
     /// What `name` means to the caller, relative to its descriptor `folder`. An empty one is `folder`.

@@ -12,6 +12,7 @@ mod filter;
 mod ipc;
 mod listener;
 mod memory;
+mod misses;
 mod opens;
 mod signals;
 mod sockets;
@@ -30,6 +31,7 @@ use self::filter::{Filter, When};
 pub use self::ipc::remove_all as remove_ipc_objects;
 use self::listener::{Answer, Listener};
 use self::memory::Memory;
+use self::misses::MissRecorder;
 use self::opens::Opens;
 use super::{Level, Policy};
 use crate::supervisor::wire::Reporter;
@@ -53,18 +55,26 @@ pub struct Broker {
     connections: Connections,
     work: Option<WorkFolder>,
     opens: Opens,
+    misses: MissRecorder,
     /// `None` if the program has a real `/dev/shm`.
     memory: Option<Memory>,
 }
 
 impl Broker {
-    pub fn new(policy: Policy, dir: &Path, gateway: u16, reporter: Reporter) -> Self {
+    pub fn new(
+        policy: Policy,
+        dir: &Path,
+        gateway: u16,
+        reporter: Reporter,
+        misses: [OwnedFd; 2],
+    ) -> Self {
         let (work, connections) =
             (WorkFolder::of(&policy, dir), Connections::new(gateway, reporter));
         let lacks_memory =
             policy.machine.level == Level::Basic && !policy.may_write(memory::FOLDER.as_ref());
         let memory = lacks_memory.then(Memory::default);
-        Self { policy, connections, work, opens: Opens::default(), memory }
+        let misses = MissRecorder::new(misses, &policy);
+        Self { policy, connections, work, opens: Opens::default(), misses, memory }
     }
 
     pub fn filter(&self) -> Filter {
@@ -93,6 +103,7 @@ impl Broker {
         if self.memory.is_some() {
             memory::watch(&mut filter);
         }
+        misses::watch(&mut filter);
         filter
     }
 
@@ -141,6 +152,10 @@ impl Broker {
                 .or_else(|| self.work.as_ref()?.change(caller, listener, policy))
                 .unwrap_or(Ok(Answer::Continue)),
         };
+        // Before the answer, so that the parent has it by the time that the program fails.
+        if matches!(answer, Ok(Answer::Continue)) {
+            self.misses.observe(caller, policy);
+        }
         listener.answer(&notice, answer.unwrap_or_else(Answer::Fail));
     }
 }
