@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdout;
 use tokio_util::sync::CancellationToken;
 
-use crate::sandbox::Outcome;
+use crate::sandbox::{Outcome, Repeat};
 use crate::{Ended, ExecEnv, Process, ProcessError, Program, Stop};
 
 const CHUNK: usize = 64 * 1024;
@@ -32,13 +32,17 @@ impl ExecEnv {
         stop: &Stop,
         output: &mut (dyn FnMut(&str) + Send),
     ) -> Result<Ended, ProcessError> {
-        self.run_as(Outcome::StepFailed, program, stop, output).await
+        let repeat = Repeat::of(&program, self);
+        let watch = repeat.as_ref().is_none_or(|it| it.is_watched).then_some(Outcome::StepFailed);
+        let ended = self.run_watching(watch, program, stop, output).await?;
+        repeat.into_iter().for_each(|repeat| repeat.ended(ended, self));
+        Ok(ended)
     }
 
-    /// Like [`Self::run`]. `on_failure` decides which refused files are named if it fails.
-    pub(crate) async fn run_as(
+    /// Like [`Self::run`]. `watch` is what its failure means, or `None` to leave its opens unwatched.
+    pub(crate) async fn run_watching(
         &self,
-        on_failure: Outcome,
+        watch: Option<Outcome>,
         program: Program,
         stop: &Stop,
         output: &mut (dyn FnMut(&str) + Send),
@@ -49,9 +53,8 @@ impl ExecEnv {
         let (reader, writer) = io::pipe()?;
         let reader = ChildStdout::from_std(OwnedFd::from(reader).into())?;
         let nothing = File::open("/dev/null")?.into();
-        let mut process =
-            self.start(program, nothing, writer.try_clone()?.into(), writer.into()).await?;
-        process.on_failure = on_failure;
+        let process =
+            self.start(program, watch, nothing, writer.try_clone()?.into(), writer.into()).await?;
 
         let (mut pending, mut scanner) = (Vec::new(), process.scanner());
         let output = &mut |text: &str| {

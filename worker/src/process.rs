@@ -63,8 +63,8 @@ pub struct Process {
     dir: PathBuf,
     denials: Denials,
     misses: Arc<Misses>,
-    /// What it means if the program fails.
-    pub(crate) on_failure: Outcome,
+    /// What it means if the program fails. `None` if its opens are not watched.
+    watch: Option<Outcome>,
     meter: Meter,
     gateway: Option<AbortOnDropHandle<()>>,
     _script: Option<TempPath>,
@@ -74,8 +74,15 @@ impl ExecEnv {
     /// Starts `program` with all three streams piped.
     pub async fn spawn(&self, program: Program) -> Result<Process, ProcessError> {
         let (theirs, ours) = io::pipe()?;
-        let mut process =
-            self.start(program, theirs.into(), Stdio::piped(), Stdio::piped()).await?;
+        let mut process = self
+            .start(
+                program,
+                Some(Outcome::StepFailed),
+                theirs.into(),
+                Stdio::piped(),
+                Stdio::piped(),
+            )
+            .await?;
         process.stdin = Some(ChildStdin::from_std(OwnedFd::from(ours).into())?);
         Ok(process)
     }
@@ -83,6 +90,7 @@ impl ExecEnv {
     pub(crate) async fn start(
         &self,
         program: Program,
+        watch: Option<Outcome>,
         stdin: OwnedFd,
         stdout: Stdio,
         stderr: Stdio,
@@ -103,7 +111,7 @@ impl ExecEnv {
             let supervisor = supervisor::shielded(move || command.spawn()).map_err(|cause| {
                 ProcessError::SupervisorStart { path: env.supervisor.clone(), cause }
             })?;
-            let (launch, script) = prepare(&env, program)?;
+            let (launch, script) = prepare(&env, program, watch.is_some())?;
             Ok::<_, ProcessError>((supervisor, ours, from_supervisor, misses, launch, script))
         };
         let (mut supervisor, channel, from_supervisor, misses, launch, script) =
@@ -125,7 +133,7 @@ impl ExecEnv {
             dir: self.cwd(),
             denials: self.denials.clone(),
             misses: Arc::new(misses),
-            on_failure: Outcome::StepFailed,
+            watch,
             meter: self.meter.clone(),
             gateway: None,
             _script: script,
@@ -163,6 +171,7 @@ impl ExecEnv {
 fn prepare(
     env: &ExecEnv,
     mut program: Program,
+    is_watched: bool,
 ) -> Result<(Launch, Option<TempPath>), ProcessError> {
     for path in [&env.cwd(), &env.tmp] {
         std::fs::metadata(path)
@@ -182,7 +191,16 @@ fn prepare(
     let open_ports = local.filter_map(|host| host.port()).unique().collect();
     let (dir, cwd, uses_java) = (env.dir.clone(), env.cwd(), env.uses_java());
     Ok((
-        Launch { dir, cwd, argv: program.argv, env: variables, policy, open_ports, uses_java },
+        Launch {
+            dir,
+            cwd,
+            argv: program.argv,
+            env: variables,
+            policy,
+            open_ports,
+            uses_java,
+            is_watched,
+        },
         script,
     ))
 }
@@ -237,7 +255,7 @@ impl Process {
         self.gateway = None;
         let failed =
             matches!(self.outcome, Some(Report::Ended(Ended::Exited(exit))) if !exit.success());
-        self.scanner().note_misses(if failed { self.on_failure } else { Outcome::Succeeded });
+        self.scanner().note_misses(self.watch.filter(|_| failed).unwrap_or(Outcome::Succeeded));
         let status = self.supervisor.wait().await?;
         if let Some(policy) = self.policy.clone() {
             // Nothing has to wait for this.

@@ -11,6 +11,7 @@ on_every_machine!(
     the_users_secrets_and_other_work_cannot_be_read,
     a_file_is_named_though_the_program_does_not_print_it,
     what_tools_try_by_themselves_is_named_only_after_a_failure,
+    a_check_that_has_passed_is_watched_again_once_it_fails,
     nothing_of_the_users_can_be_changed,
     caches_stay_with_the_slot_and_the_rest_of_its_home_does_not,
     readable_makes_a_sibling_work,
@@ -85,6 +86,20 @@ fn what_tools_try_by_themselves_is_named_only_after_a_failure(machine: Machine) 
     assert_eq!(named(checked.exits(1)), ".toolrc");
     let failed = world.solo(&format!("{tries}; exit 1")).exits(1);
     assert_eq!(named(failed), ".bashrc .netrc .toolrc package.json");
+}
+
+fn a_check_that_has_passed_is_watched_again_once_it_fails(machine: Machine) {
+    let world = &machine.world;
+    world.sh("cd; touch seen-by-b seen-by-c");
+    let check = "if test -e c; then cat ~/seen-by-c 2>&-; elif test -e b; then cat ~/seen-by-b 2>&- || :; fi";
+    let tasks = [
+        task("a", "touch a"),
+        json!({"name": "b", "command": "touch b", "needs": ["a"]}),
+        json!({"name": "c", "command": "touch c", "needs": ["b"]}),
+    ];
+    let plan = json!({"check": check, "check_jobs": 1, "speculate": false, "tasks": tasks});
+    let ran = world.swarm(plan).exits(1);
+    assert_eq!(remedies(&ran), [format!("{}/home/seen-by-c", world.root.display())], "{ran}");
 }
 
 fn nothing_of_the_users_can_be_changed(machine: Machine) {

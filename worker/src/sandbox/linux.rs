@@ -72,6 +72,7 @@ pub fn spawn(
     let failed = |error: &dyn std::error::Error| Report::NoSandbox(error.to_string());
     let rules = (policy.machine.level == Level::Basic).then(|| landlock::build(&policy));
     let mut rules = rules.transpose().map_err(|error| failed(&*error))?;
+    let misses = launch.is_watched.then_some(misses);
     let broker = Broker::new(policy, &launch.dir, gateway, reporter, misses);
     let filter = broker.filter();
     let (ours, theirs) = UnixStream::pair().map_err(|error| failed(&error))?;

@@ -19,6 +19,7 @@ mod named;
 #[cfg(target_os = "linux")]
 mod namespaces;
 mod policy;
+mod repeats;
 mod rules;
 // Compiled everywhere, so that its profile is tested everywhere.
 #[cfg_attr(target_os = "linux", allow(dead_code))]
@@ -38,6 +39,7 @@ pub(crate) use self::linux as platform;
 pub use self::machine::{Level, Machine, probe_sandbox};
 pub(crate) use self::misses::{Misses, Outcome};
 pub(crate) use self::policy::{Area, Policy};
+pub(crate) use self::repeats::Repeat;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use self::seatbelt as platform;
 

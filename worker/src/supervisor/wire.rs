@@ -45,6 +45,8 @@ pub struct Launch {
     /// The ports of this machine's loopback that it may reach.
     pub open_ports: Vec<u16>,
     pub uses_java: bool,
+    /// Whether the broker records its misses.
+    pub is_watched: bool,
 }
 
 /// Closing the socket counts as `Terminate`.
@@ -158,6 +160,7 @@ mod tests {
             policy: Some(policy),
             open_ports: vec![1],
             uses_java: false,
+            is_watched: true,
         };
         let bytes = [launch.encode().unwrap(), vec![Order::Kill as u8]].concat();
         let mut source = bytes.as_slice();

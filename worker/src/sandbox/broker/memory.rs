@@ -18,7 +18,8 @@ use super::listener::Answer;
 
 pub const FOLDER: &str = "/dev/shm";
 
-/// To read only, `shm_open` has `O_NOFOLLOW` and Chromium has no flag.
+/// Holding every open would slow builds down. To read only, `shm_open` has `O_NOFOLLOW` and
+/// Chromium has no flag.
 pub fn watch(filter: &mut Filter) {
     let mut hold_opens = |call, at| {
         filter.hold(call, When::HasAny(at, libc::O_RDWR | libc::O_NOFOLLOW));

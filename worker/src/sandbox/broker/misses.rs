@@ -1,7 +1,7 @@
 //! Telling the parent of the opens that the sandbox may make fail. It decides no call.
 //!
 //! Only opens are watched. A signal can interrupt a call while it waits for the broker, and
-//! programs retry an `open`, but take a failed `stat` or `opendir` for a missing file.
+//! most programs retry an `open`, but take a failed `stat` or `opendir` for a missing file.
 
 use std::collections::HashSet;
 use std::fs;

@@ -55,7 +55,7 @@ pub struct Broker {
     connections: Connections,
     work: Option<WorkFolder>,
     opens: Opens,
-    misses: MissRecorder,
+    misses: Option<MissRecorder>,
     /// `None` if the program has a real `/dev/shm`.
     memory: Option<Memory>,
 }
@@ -66,14 +66,14 @@ impl Broker {
         dir: &Path,
         gateway: u16,
         reporter: Reporter,
-        misses: [OwnedFd; 2],
+        misses: Option<[OwnedFd; 2]>,
     ) -> Self {
         let (work, connections) =
             (WorkFolder::of(&policy, dir), Connections::new(gateway, reporter));
         let lacks_memory =
             policy.machine.level == Level::Basic && !policy.may_write(memory::FOLDER.as_ref());
         let memory = lacks_memory.then(Memory::default);
-        let misses = MissRecorder::new(misses, &policy);
+        let misses = misses.map(|pipe| MissRecorder::new(pipe, &policy));
         Self { policy, connections, work, opens: Opens::default(), misses, memory }
     }
 
@@ -103,7 +103,9 @@ impl Broker {
         if self.memory.is_some() {
             memory::watch(&mut filter);
         }
-        misses::watch(&mut filter);
+        if self.misses.is_some() {
+            misses::watch(&mut filter);
+        }
         filter
     }
 
@@ -153,8 +155,8 @@ impl Broker {
                 .unwrap_or(Ok(Answer::Continue)),
         };
         // Before the answer, so that the parent has it by the time that the program fails.
-        if matches!(answer, Ok(Answer::Continue)) {
-            self.misses.observe(caller, policy);
+        if let (Some(misses), Ok(Answer::Continue)) = (&self.misses, &answer) {
+            misses.observe(caller, policy);
         }
         listener.answer(&notice, answer.unwrap_or_else(Answer::Fail));
     }
