@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::program::SHELL;
 use crate::sandbox::{Misses, Outcome, OutputScanner, Policy};
-use crate::supervisor::wire::{self, Launch, Order, Report};
+use crate::supervisor::wire::{self, Launch, Opening, Order, Report};
 use crate::{
     Denials, Ended, ExecEnv, Meter, Program, SandboxError, Stop, environment, network, supervisor,
 };
@@ -188,21 +188,16 @@ fn prepare(
     let policy = Policy::new(env, &program, &mut variables)?;
     variables.0.extend(program.configured_env);
     let local = program.hosts.iter().chain(env.network.listed()).filter(|host| host.is_local());
+    let opening = match local.clone().any(|host| host.port().is_none()) {
+        _ if env.network.is_open() => Opening::Everything,
+        true => Opening::Loopback,
+        false => Opening::Nothing,
+    };
     let open_ports = local.filter_map(|host| host.port()).unique().collect();
-    let (dir, cwd, uses_java) = (env.dir.clone(), env.cwd(), env.uses_java());
-    Ok((
-        Launch {
-            dir,
-            cwd,
-            argv: program.argv,
-            env: variables,
-            policy,
-            open_ports,
-            uses_java,
-            is_watched,
-        },
-        script,
-    ))
+    let (dir, argv, uses_java) = (env.dir.clone(), program.argv, env.uses_java());
+    let launch =
+        Launch { dir, cwd: env.cwd(), argv, env: variables, policy, open_ports, opening, uses_java, is_watched };
+    Ok((launch, script))
 }
 
 impl Process {

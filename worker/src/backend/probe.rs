@@ -6,7 +6,7 @@ use std::time::Duration;
 use deepcode_text::clip;
 
 use super::limits::REASON;
-use crate::{Ended, ExecEnv, Program, Stop};
+use crate::{Ended, ExecEnv, Program, SandboxMode, Stop};
 
 const TIMEOUT: Duration = Duration::from_secs(45);
 const LONGEST_REPLY: usize = 1024 * 1024;
@@ -16,6 +16,17 @@ pub(super) struct Reply {
     pub(super) stdout: String,
     /// Trimmed, and short enough to quote.
     pub(super) stderr: String,
+}
+
+/// For a CLI that only reads or renews the user's login, away from any folder of a task's.
+///
+/// On macOS it needs the keychain, which a sandboxed process cannot update.
+pub(super) fn with_keychain(env: ExecEnv) -> ExecEnv {
+    if cfg!(target_os = "macos") {
+        ExecEnv { mode: SandboxMode::DangerFullAccess, tmp: std::env::temp_dir(), ..env }
+    } else {
+        env
+    }
 }
 
 /// Runs `program` to its end. The error says why there is no reply.

@@ -120,6 +120,10 @@ impl Network {
         }
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        self.shared.mode == NetworkMode::Open
+    }
+
     async fn consult<T: Default + Send + 'static>(
         &self,
         question: impl FnOnce(&dyn Authority) -> T + Send + 'static,

@@ -165,6 +165,11 @@ impl OutputScanner {
 
     pub fn scan(&mut self, text: &str) {
         let Some(policy) = &self.policy else { return };
+        if cfg!(target_os = "macos") {
+            text.lines()
+                .filter_map(super::seatbelt::refused_port)
+                .for_each(|it| self.denials.note(it));
+        }
         if self.tried > MOST_PATHS || !text.contains('/') || !FAILURE.is_match(text) {
             return;
         }

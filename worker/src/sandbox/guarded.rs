@@ -48,6 +48,7 @@ pub const CREDENTIALS: &[&str] = &[
     "$XDG_CONFIG_HOME/rclone",
     "$XDG_CONFIG_HOME/sops/age",
     "$XDG_CONFIG_HOME/op",
+    "~/Library/Keychains",
     "$XDG_DATA_HOME/keyrings",
     "$XDG_RUNTIME_DIR/containers/auth.json",
     "$CARGO_HOME/credentials.toml",

@@ -30,6 +30,9 @@ pub(super) const MOUNTS: &str = "mounts";
 /// The layer of hooks and MCP servers, which their agent cannot write to.
 pub(crate) const FOR_HOOKS: &str = "hooks";
 
+/// On macOS, a link in the program's home to its supervisor's scope.
+pub(crate) const SCOPE_LINK: &str = ".deepcode-scope";
+
 /// Tools' own homes, which hold caches and settings. [`Environment::expand`] knows their defaults.
 const TOOL_HOMES: [&str; 7] = [
     "XDG_CACHE_HOME",
@@ -137,6 +140,9 @@ pub(super) fn redirect(
     } else {
         1
     });
+    if cfg!(target_os = "macos") {
+        entries.push(Entry::Link(SCOPE_LINK.into(), rules.exec_env.scope.clone()));
+    }
     // Where the user has something, and where the program will look for it.
     let places = |patterns: &'static [&str]| {
         patterns.iter().filter_map(|pattern| {

@@ -32,7 +32,7 @@ pub use deepcode_types::SandboxMode;
 pub use self::access::Access;
 pub use self::denials::Denials;
 pub(crate) use self::denials::OutputScanner;
-pub(crate) use self::home::FOR_HOOKS;
+pub(crate) use self::home::{FOR_HOOKS, SCOPE_LINK};
 pub use self::home::{Lifetime, lifetime_in_layer};
 #[cfg(target_os = "linux")]
 pub(crate) use self::linux as platform;

@@ -25,7 +25,7 @@ pub(crate) use self::session::shielded;
 use self::tree::Tree;
 use self::watch::Watch;
 use self::wire::{Launch, Order, Report, Reporter};
-use crate::sandbox::platform;
+use crate::sandbox::{SCOPE_LINK, platform};
 use crate::{Ended, Used};
 
 const ARGUMENT: &str = "__supervise";
@@ -58,6 +58,11 @@ pub fn enclosing_scopes() -> Vec<PathBuf> {
     let ancestors = std::iter::successors(rustix::process::getppid(), |pid| table::parent(*pid));
     let mut scopes: Vec<_> = ancestors.filter_map(|pid| table::operand(pid, ARGUMENT)).collect();
     scopes.dedup();
+    // The sandbox there refuses `ps`, which shows other processes' variables. A task gains nothing
+    // by changing the link, as the parent asks `scope_of_descendant` who is calling.
+    if cfg!(target_os = "macos") && scopes.is_empty() {
+        scopes.extend(std::env::home_dir().and_then(|home| home.join(SCOPE_LINK).read_link().ok()));
+    }
     scopes
 }
 

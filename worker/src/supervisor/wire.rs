@@ -44,9 +44,18 @@ pub struct Launch {
     pub policy: Option<Policy>,
     /// The ports of this machine's loopback that it may reach.
     pub open_ports: Vec<u16>,
+    pub opening: Opening,
     pub uses_java: bool,
     /// Whether the broker records its misses.
     pub is_watched: bool,
+}
+
+/// What the user has opened besides single ports, for a sandbox that has no broker to ask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Opening {
+    Nothing,
+    Loopback,
+    Everything,
 }
 
 /// Closing the socket counts as `Terminate`.
@@ -159,6 +168,7 @@ mod tests {
             env: [("A".into(), odd)].into_iter().collect(),
             policy: Some(policy),
             open_ports: vec![1],
+            opening: Opening::Nothing,
             uses_java: false,
             is_watched: true,
         };

@@ -10,11 +10,14 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::HOW_TO_LOG_IN;
+use super::keychain::{self, Item};
 use super::setup::{self, UserFiles};
 use crate::backend::home::{blocking, read_json};
 use crate::backend::probe::{self, Reply};
 use crate::backend::protocol::{Loose, time_until};
 use crate::{ExecEnv, Program, Stop};
+
+const FILE: &str = ".credentials.json";
 
 pub(super) struct Login<'a> {
     pub(super) program: &'a Path,
@@ -51,7 +54,7 @@ impl Login<'_> {
 
     /// Renews the stored tokens that have expired: the account's, and those of MCP servers.
     pub(super) async fn renew_expired(&self) {
-        let stored = read_json(self.user.logins.join(".credentials.json")).await;
+        let stored = self.stored().await;
         let has_expired = |token: &Value| {
             !token["refreshToken"].text().is_empty()
                 && token["expiresAt"].as_u64().is_some_and(|ms| time_until(ms / 1000).is_none())
@@ -70,18 +73,50 @@ impl Login<'_> {
 
     /// Puts the user's access tokens in an agent's private `home`.
     pub(super) async fn hand_over(&self, home: &Path) {
-        const FILE: &str = ".credentials.json";
-        let mut stored = read_json(self.user.logins.join(FILE)).await;
-        if !setup::copies_login(self.env) || !stored.is_object() {
+        if !setup::copies_login(self.env) {
             return;
         }
-        remove_refresh_tokens(&mut stored);
+        let mut stored = self.stored().await;
+        if stored.is_object() {
+            remove_refresh_tokens(&mut stored);
+            self.write(home, FILE, stored).await;
+        }
+    }
+
+    /// Puts a key from the keychain where Claude Code keeps it on Linux. The agent must not have
+    /// started, as it could put a link to another file there.
+    pub(super) async fn hand_over_key(&self, home: &Path) {
+        const PROFILE: &str = ".claude.json";
+        if setup::copies_login(self.env)
+            && let Some(key) = self.in_keychain(Item::ApiKey).await
+            && let Value::Object(mut profile) = read_json(home.join(PROFILE)).await
+        {
+            profile.insert("primaryApiKey".into(), key.into());
+            self.write(home, PROFILE, profile.into()).await;
+        }
+    }
+
+    /// Claude Code falls back on the file where it has no keychain.
+    async fn stored(&self) -> Value {
+        match self.in_keychain(Item::Tokens).await.and_then(|it| serde_json::from_str(&it).ok()) {
+            Some(stored) => stored,
+            None => read_json(self.user.logins.join(FILE)).await,
+        }
+    }
+
+    async fn in_keychain(&self, item: Item) -> Option<String> {
+        let account = self.env.var("USER").or(self.env.var("LOGNAME"));
+        let account = account.filter(|_| cfg!(target_os = "macos"))?;
+        keychain::read(keychain::SECURITY.as_ref(), item, account, &self.user.storage).await
+    }
+
+    async fn write(&self, home: &Path, name: &'static str, stored: Value) {
         let home = home.to_owned();
         let write = move |_| {
             // By renaming, as the agent may have put a link there.
             let mut file = tempfile::NamedTempFile::new_in(&home)?;
             file.write_all(stored.to_string().as_bytes())?;
-            file.persist(home.join(FILE)).map_err(|error| error.error)
+            file.persist(home.join(name)).map_err(|error| error.error)
         };
         if let Err(cause) = blocking(self.env, write).await {
             tracing::warn!(cause, "cannot give an agent the Claude login");
@@ -93,13 +128,14 @@ impl Login<'_> {
         program.argv.extend(args.iter().map(Into::into));
         let (user, folder) = (self.user.clone(), self.folder.clone());
         let set_up = move |env| setup::for_login(program, &user, &env, folder);
-        let (mut program, home) = blocking(self.env, set_up).await?;
+        let env = probe::with_keychain(self.env.clone());
+        let (mut program, home) = blocking(&env, set_up).await?;
         if tokio::fs::try_exists(&self.user.logins).await.unwrap_or(false) {
             program.state.push(self.user.logins.clone());
         }
         let folder = self.folder.clone();
         // Its own layer, since it must run nothing that an agent has changed.
-        let env = ExecEnv { dir: folder.clone(), tmp: folder, layer: None, ..self.env.clone() };
+        let env = ExecEnv { dir: folder.clone(), tmp: folder, layer: None, ..env };
         let reply = probe::ask(&env, program, self.stop).await;
         home.remove().await;
         reply

@@ -1,6 +1,7 @@
 //! Claude Code, driven over `stream-json` in both directions.
 
 mod guards;
+mod keychain;
 mod login;
 mod meter;
 mod requests;
@@ -91,6 +92,7 @@ impl Backend for Claude {
                 login.renew_expired().await;
             }
             login.hand_over(&home.path).await;
+            login.hand_over_key(&home.path).await;
 
             let renew = || -> BoxFuture<'_, _> {
                 Box::pin(async {

@@ -56,7 +56,7 @@ pub(super) struct UserFiles {
     pub(super) logins: PathBuf,
     /// Names `logins` to Claude Code. It also names the macOS keychain entry, whose default name
     /// is chosen by an empty value and not by the default path.
-    storage: OsString,
+    pub(super) storage: OsString,
 }
 
 impl UserFiles {
@@ -109,9 +109,9 @@ pub(super) fn for_login(
     Ok((program, home))
 }
 
-/// Whether an agent gets a copy of the login. Otherwise it is in the keychain, or nothing is hidden.
+/// Whether an agent gets a copy of the login. Otherwise nothing is hidden.
 pub(super) fn copies_login(env: &ExecEnv) -> bool {
-    cfg!(target_os = "linux") && env.mode != SandboxMode::DangerFullAccess
+    env.mode != SandboxMode::DangerFullAccess
 }
 
 /// The checkout's rules, which a slot may lack the file for.
@@ -164,8 +164,6 @@ pub(super) fn for_turn(
     home.give_to(&mut program, env);
     if copies_login(env) {
         program.env.push((STORAGE.into(), home.path.clone().into()));
-    } else {
-        program.readable.push(env.home().join("Library/Keychains"));
     }
 
     // Claude Code runs this script ahead of each of the model's commands.

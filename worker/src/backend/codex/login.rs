@@ -161,13 +161,13 @@ impl<'a> Login<'a> {
         let bus = self.env.var("DBUS_SESSION_BUS_ADDRESS").and_then(|it| it.to_str());
         let bus = bus.and_then(|address| address.strip_prefix("unix:path=")?.split(',').next());
         let sockets = bus.map(Into::into).into_iter().collect();
-        program.readable.push(self.env.home().join("Library/Keychains"));
         let mode = match self.env.mode {
             SandboxMode::WorkspaceWrite => SandboxMode::ReadOnly,
             mode => mode,
         };
         // Away from the agent's folder and layer, whose settings and programs it would use.
         let env = ExecEnv { dir: folder.clone(), mode, sockets, ..self.env.for_hooks() };
+        let env = if self.user.config.uses_keyring() { probe::with_keychain(env) } else { env };
 
         let mut protocol = OneRequest { method, params, result: Value::Null };
         let mail = &Inbox::default();
