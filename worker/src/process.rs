@@ -187,7 +187,10 @@ fn prepare(
     let mut variables = environment::build(env, &program)?;
     let policy = Policy::new(env, &program, &mut variables)?;
     variables.0.extend(program.configured_env);
-    let local = program.hosts.iter().chain(env.network.listed()).filter(|host| host.is_local());
+    // A broker has the gateway judge each connection instead.
+    let lacks_broker = policy.as_ref().is_some_and(|it| !it.machine.has_broker);
+    let given = if lacks_broker { env.network.given() } else { Vec::new() };
+    let local = program.hosts.iter().chain(&given).filter(|host| host.is_local());
     let opening = match local.clone().any(|host| host.port().is_none()) {
         _ if env.network.is_open() => Opening::Everything,
         true => Opening::Loopback,

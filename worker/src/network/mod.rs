@@ -113,11 +113,18 @@ impl Network {
     }
 
     /// The hosts that the settings list.
-    pub(crate) fn listed(&self) -> &[Host] {
+    fn listed(&self) -> &[Host] {
         match &self.shared.mode {
             NetworkMode::Hosts(hosts) => hosts,
             NetworkMode::Off | NetworkMode::Open => &[],
         }
+    }
+
+    /// The hosts that the user has listed or allowed so far. It blocks.
+    pub(crate) fn given(&self) -> Vec<Host> {
+        let authority =
+            self.shared.authority.iter().filter(|_| self.shared.mode != NetworkMode::Off);
+        self.listed().iter().cloned().chain(authority.flat_map(|it| it.allowed())).collect()
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -312,4 +319,41 @@ impl Client {
 fn named(host: &Host) -> Host {
     let is_site = Reach::of_listed(host) != Reach::Any && matches!(host.port(), Some(80 | 443));
     host.with_port(host.port().filter(|_| !is_site))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct AllowsOnePort;
+
+    impl Authority for AllowsOnePort {
+        fn allowed(&self) -> Vec<Host> {
+            vec!["localhost:2".parse().unwrap()]
+        }
+
+        fn lock_files(&self) -> Vec<String> {
+            Vec::new()
+        }
+
+        fn learned(&self) -> Vec<Host> {
+            vec!["localhost:3".parse().unwrap()]
+        }
+
+        fn remember(&self, _: &Host) {}
+
+        fn ask<'a>(&'a self, _: &'a Host) -> BoxFuture<'a, bool> {
+            Box::pin(async { false })
+        }
+    }
+
+    #[test]
+    fn what_is_listed_or_allowed_is_given_unless_the_network_is_off() {
+        let ports = |mode| {
+            let given = Network::new(mode, Some(Arc::new(AllowsOnePort))).given();
+            Vec::from_iter(given.iter().filter_map(Host::port))
+        };
+        assert_eq!(ports(NetworkMode::Hosts(vec!["localhost:1".parse().unwrap()])), [1, 2]);
+        assert!(ports(NetworkMode::Off).is_empty());
+    }
 }
