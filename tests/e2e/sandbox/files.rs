@@ -74,6 +74,7 @@ fn what_tools_try_by_themselves_is_named_only_after_a_failure(machine: Machine) 
     world.sh("cd; mkdir -p .npm/_cacache; touch .netrc .bashrc .toolrc .made .npm/_cacache/a package.json");
     let tries = "cat ~/.netrc ~/.bashrc ~/.toolrc ~/.made ~/.npm/_cacache/a 2>&-; touch ~/.made
         up=$PWD; while up=${up%/*}; test $up; do cat $up/package.json 2>&- || :; done";
+    let looks_first = "up=$PWD; while up=${up%/*}; test $up; do test ! -f $up/package.json || cat $up/package.json 2>&- || :; done";
     let named = |ran| {
         let home = format!("{}/home/", world.root.display());
         let mut names: Vec<_> = remedies(&ran).iter().map(|it| it.replace(&home, "")).collect();
@@ -81,6 +82,7 @@ fn what_tools_try_by_themselves_is_named_only_after_a_failure(machine: Machine) 
         names.join(" ")
     };
     assert_eq!(named(world.solo(tries).exits(0)), "");
+    assert_eq!(named(world.solo(looks_first).exits(0)), "");
     let check = format!("test -e a || exit 0; {tries}; exit 1");
     let checked = world.swarm(json!({"check": check, "tasks": [task("a", "touch a")]}));
     assert_eq!(named(checked.exits(1)), ".toolrc");

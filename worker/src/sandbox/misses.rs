@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use deepcode_types::Denial;
 
 use super::toolchains::CACHES;
-use super::{Policy, guarded, system};
+use super::{Level, Policy, guarded, system};
 use crate::environment::Environment;
 use crate::paths::is_within;
 
@@ -99,7 +99,11 @@ impl Misses {
             let needs = if is_searched_for(miss, &all, dir) {
                 Some(Outcome::TaskFailed)
             } else {
-                threshold(&policy.as_users(&miss.path), policy)
+                // At `basic` a search sees what exists, and opens only that. `~` leads elsewhere.
+                let is_above = policy.machine.level == Level::Basic
+                    && miss.path.parent().is_some_and(|folder| is_within(dir, folder));
+                let least = if is_above { Outcome::StepFailed } else { Outcome::Succeeded };
+                threshold(&policy.as_users(&miss.path), policy).map(|needs| needs.max(least))
             };
             match needs {
                 Some(Outcome::Succeeded) => named.push(miss),
