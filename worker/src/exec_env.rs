@@ -90,6 +90,14 @@ impl ExecEnv {
         self.subfolder.as_ref().map_or(self.dir.clone(), |subfolder| self.dir.join(subfolder))
     }
 
+    /// The folders from `dir` down to the working directory, relative to `dir`.
+    pub(crate) fn folders(&self) -> Vec<&Path> {
+        let mut folders: Vec<_> =
+            self.subfolder.as_deref().unwrap_or("".as_ref()).ancestors().collect();
+        folders.reverse();
+        folders
+    }
+
     /// The same sandbox with another layer, so that an agent cannot change what its hooks run. They
     /// start in the root, whose settings they come from.
     pub fn for_hooks(&self) -> Self {

@@ -198,8 +198,17 @@ fn prepare(
     };
     let open_ports = local.filter_map(|host| host.port()).unique().collect();
     let (dir, argv, uses_java) = (env.dir.clone(), program.argv, env.uses_java());
-    let launch =
-        Launch { dir, cwd: env.cwd(), argv, env: variables, policy, open_ports, opening, uses_java, is_watched };
+    let launch = Launch {
+        dir,
+        cwd: env.cwd(),
+        argv,
+        env: variables,
+        policy,
+        open_ports,
+        opening,
+        uses_java,
+        is_watched,
+    };
     Ok((launch, script))
 }
 

@@ -64,7 +64,7 @@ pub fn command(
 ) -> Result<Command, Report> {
     // `sandbox-exec` would report a missing program as an exit code of its own.
     let search = launch.env.get("PATH").unwrap_or("/usr/bin:/bin".as_ref());
-    let program = find_on(search, program, &launch.dir).ok_or(Report::NotFound)?;
+    let program = find_on(search, program, &launch.cwd).ok_or(Report::NotFound)?;
     let ports = [&[gateway], &launch.open_ports[..]].concat();
     let mut command = Profile::new(policy, &ports, launch.opening).command();
     command.arg(program);

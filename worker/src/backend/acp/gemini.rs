@@ -64,7 +64,12 @@ pub(super) fn set_up(
     // The sandbox would refuse its host, and name that in every summary.
     *entry(&mut settings, &["privacy", "usageStatisticsEnabled"]) = false.into();
     let excluded = entry(&mut settings, &["tools", "exclude"]);
-    *excluded = excluded.items().iter().cloned().chain([json!("invoke_agent")]).collect();
+    let mut all = [excluded.items(), &[json!("invoke_agent")]].concat();
+    // It reads only the working folder's own file.
+    for file in gemini_hooks::project_files(env) {
+        all.extend_from_slice(gemini_hooks::read(&file)?["tools"]["exclude"].items());
+    }
+    *excluded = all.into();
     // A key alone is enough for a new conversation, but not for loading one.
     let has_key = variables::value(env, "GEMINI_API_KEY").is_some();
     if has_key && settings["security"]["auth"]["selectedType"].is_null() {

@@ -43,10 +43,8 @@ pub(super) fn require_none(env: &ExecEnv, folder: &Path) -> Result<(), HookError
     let switches = own.iter().map(|file| Ok(read(file)?["hooksConfig"].take()));
     let switches = switches.collect::<Result<Vec<_>, HomeError>>()?;
 
-    // The worktree lacks the checkout's file if git ignores it.
-    let projects = env.checkout.iter().chain([&env.dir]).map(|it| it.join(".gemini/settings.json"));
     let extensions = of_extensions(folder, env.checkout.as_deref().unwrap_or(&env.dir));
-    for file in own.into_iter().chain(projects).chain(extensions) {
+    for file in own.into_iter().chain(project_files(env)).chain(extensions) {
         let settings = read(&file)?;
         // A project can switch off its own hooks, and not the user's.
         let switches = || switches.iter().chain([&settings["hooksConfig"]]);
@@ -62,6 +60,16 @@ pub(super) fn require_none(env: &ExecEnv, folder: &Path) -> Result<(), HookError
         }
     }
     Ok(())
+}
+
+/// The project's settings, from the root to the working folder. The worktree lacks those of the
+/// checkout's that git ignores.
+pub(super) fn project_files(env: &ExecEnv) -> Vec<PathBuf> {
+    let roots = env.checkout.iter().chain([&env.dir]);
+    let files = |root: &PathBuf| {
+        Vec::from_iter(env.folders().iter().map(|it| root.join(it).join(".gemini/settings.json")))
+    };
+    roots.flat_map(files).collect()
 }
 
 /// The hook files of the extensions that are switched on in `project`.
@@ -91,7 +99,7 @@ fn of_extensions(folder: &Path, project: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-fn read(file: &Path) -> Result<Value, HomeError> {
+pub(super) fn read(file: &Path) -> Result<Value, HomeError> {
     // A task can put a pipe in its worktree, and reading that would never end.
     let text = if file.is_file() { home::read_settings(file)? } else { String::new() };
     home::parse_settings(&text, file)

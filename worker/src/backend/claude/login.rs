@@ -135,7 +135,7 @@ impl Login<'_> {
         }
         let folder = self.folder.clone();
         // Its own layer, since it must run nothing that an agent has changed.
-        let env = ExecEnv { dir: folder.clone(), tmp: folder, layer: None, ..env };
+        let env = ExecEnv { dir: folder.clone(), subfolder: None, tmp: folder, layer: None, ..env };
         let reply = probe::ask(&env, program, self.stop).await;
         home.remove().await;
         reply

@@ -168,12 +168,10 @@ pub(super) fn provide_plugins(
 
 /// The settings files from the root down to the working folder, each with the folder that it is for.
 fn project_files(env: &ExecEnv) -> Vec<(&Path, String)> {
-    let mut folders: Vec<_> = env.subfolder.as_deref().unwrap_or("".as_ref()).ancestors().collect();
-    folders.reverse();
     let files = |folder| {
         PROJECT_FILES.map(|name| (folder, Path::join(folder, name).to_string_lossy().into()))
     };
-    folders.into_iter().flat_map(files).collect()
+    env.folders().into_iter().flat_map(files).collect()
 }
 
 /// The hooks of the folders above the working one, which Claude Code does not look for.
