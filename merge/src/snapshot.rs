@@ -1,6 +1,6 @@
 //! Reading the checkout's files as a tree, without touching them or its index.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use crate::checkout::Checkout;
@@ -22,18 +22,22 @@ pub struct Snapshot {
     /// The commit that was checked out.
     pub head: Oid,
     pub tree: Oid,
-    /// Secrets, large new files, nested repositories and what git cannot read. The tree has them as
-    /// `head` does.
+    /// Secrets, large new files, nested repositories, edits in submodules, and what git cannot read.
+    /// The tree has them as `head` does.
     pub left_out: Vec<RepoPath>,
 }
 
 impl Repo {
-    pub fn snapshot(&self, filter: &SnapshotFilter) -> Result<Snapshot> {
+    /// A file of an `earlier` snapshot is taken even if git has been told to ignore it since.
+    pub fn snapshot(&self, filter: &SnapshotFilter, earlier: Option<Oid>) -> Result<Snapshot> {
         let (checkout, head) = (self.own_checkout()?, self.resolve("HEAD")?);
-        let status = "status --porcelain -z -uall --no-renames --ignore-submodules=dirty";
+        let status = "status --porcelain -z -uall --no-renames --ignore-submodules=untracked";
         let listing = self.git.call(status).run()?;
         let (mut gone, mut present, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
-        for path in fields(&listing).filter_map(|line| line.get(3..)).map(RepoPath::new) {
+        let known = earlier.map(|it| self.changes(head, it)).transpose()?.unwrap_or_default();
+        let known = known.into_iter().filter(|it| it.before.is_none()).map(|it| it.path);
+        let listed = fields(&listing).filter_map(|line| line.get(3..)).map(RepoPath::new);
+        for path in BTreeSet::from_iter(listed.chain(known)) {
             let file = checkout.root.join(&path);
             match checkout.stat(path.as_bytes()).filter(|_| checkout.file_above(&path).is_none()) {
                 _ if path.as_bytes().ends_with(b"/") => left_out.push(path),
@@ -61,6 +65,12 @@ impl Repo {
         add_files(&git, &present, &mut unsaved)?;
         let tree = git.call("write-tree --missing-ok").oid()?;
         self.flush_large_files(head, tree)?;
+        for path in present.into_iter().filter(|it| checkout.root.join(it).join(".git").exists()) {
+            // It is at the same commit, so it was listed for its edits.
+            if self.entry(tree, &path)? == self.entry(head, &path)? {
+                left_out.push(path);
+            }
+        }
         left_out.extend(unsaved.into_iter().map(|it| it.path));
         Ok(Snapshot { head, tree, left_out })
     }

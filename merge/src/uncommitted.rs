@@ -7,7 +7,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use crate::checkout::Checkout;
@@ -25,6 +25,7 @@ pub struct Uncommitted<'a> {
     pub filter: SnapshotFilter,
     /// What was checked out when the run began. The edits are meant for no other branch.
     pub branch: Option<&'a Branch>,
+    pub head: Oid,
 }
 
 impl Uncommitted<'_> {
@@ -41,6 +42,10 @@ impl Uncommitted<'_> {
         RefName::saved(&["uncommitted", self.run, "before"])
     }
 
+    pub fn last_before(&self) -> Result<Option<Oid>> {
+        self.read(&self.before())
+    }
+
     fn tip_ref(&self) -> RefName {
         RefName::saved(&["uncommitted", self.run, "tip"])
     }
@@ -53,14 +58,21 @@ impl Uncommitted<'_> {
         self.repo.save_ref(&self.tip_ref(), base)
     }
 
-    /// Moves the tip to the files as they are now.
-    pub fn refresh(&self) -> Result<()> {
+    /// Moves the tip to the files as they are now. If `gc` has removed it, it was at `last`.
+    pub fn refresh(&self, last: Oid) -> Result<()> {
         let _lock = self.repo.base_lock()?;
-        let Some(tip) = self.tip()? else { return Ok(()) };
+        let tip = match self.tip()? {
+            Some(tip) => tip,
+            None => {
+                let is_kept = self.repo.is_whole(last)?;
+                let tip = if is_kept { last } else { self.repo.resolve("HEAD")? };
+                self.create(tip).map(|()| tip)?
+            }
+        };
         if self.obstacle(&self.repo.own_checkout()?)?.is_some() {
             return Ok(());
         }
-        let tree = self.repo.snapshot(&self.filter)?.tree;
+        let tree = self.files(tip)?;
         if tree == self.repo.tree_of(tip)? {
             return Ok(());
         }
@@ -77,9 +89,8 @@ impl Uncommitted<'_> {
         } else if let Some(obstacle) = self.obstacle(&checkout)? {
             return Ok(Ok(Advance::Blocked(obstacle)));
         }
-        let earlier = self.read(&self.before())?.unwrap_or(from);
-        let now =
-            repo.write_commit(repo.snapshot(&self.filter)?.tree, &[earlier], Self::MESSAGE)?;
+        let earlier = self.last_before()?.unwrap_or(from);
+        let now = repo.write_commit(self.files(from)?, &[earlier], Self::MESSAGE)?;
         let merged = repo.merge(from, now, to)?;
         if !merged.conflicts.is_empty() {
             return Ok(Err(merged.conflicts.into_iter().map(|it| it.path).collect()));
@@ -95,7 +106,7 @@ impl Uncommitted<'_> {
         let stamps: Vec<_> = changes.iter().map(|it| stamp(&checkout, &it.path)).collect();
         if let Some(obstacle) = self.in_the_way(&checkout, &changes)? {
             // A file that the user has only just saved can still be merged.
-            let is_newer = repo.snapshot(&self.filter)?.tree != repo.tree_of(now)?;
+            let is_newer = self.files(from)? != repo.tree_of(now)?;
             return Ok(Ok(if is_newer { Advance::Raced } else { Advance::Blocked(obstacle) }));
         }
         let mut steps: Vec<_> = changes.iter().zip(stamps).collect();
@@ -114,6 +125,10 @@ impl Uncommitted<'_> {
         repo.save_ref(&self.tip_ref(), to).map(|()| Ok(Advance::Moved))
     }
 
+    fn files(&self, tip: Oid) -> Result<Oid> {
+        Ok(self.repo.snapshot(&self.filter, Some(tip))?.tree)
+    }
+
     fn read(&self, name: &RefName) -> Result<Option<Oid>> {
         Ok(self.repo.refs_under(name)?.pop().map(|(_, id)| id))
     }
@@ -123,9 +138,17 @@ impl Uncommitted<'_> {
         if let Some(operation) = checkout.operation(self.repo)? {
             return Ok(Some(operation));
         }
-        let Some(branch) = self.branch else { return Ok(None) };
-        let cause = format!("the edits are meant for {branch}, which is not checked out any more");
-        Ok((!checkout.is_on(self.repo, branch)?).then_some(Obstacle::Refused { cause }))
+        let repo = self.repo;
+        let (place, is_there) = match self.branch {
+            Some(branch) => (branch.to_string(), checkout.is_on(repo, branch)?),
+            None => (
+                format!("a detached HEAD at {}", self.head.short()),
+                repo.current_branch()?.is_none()
+                    && repo.contains(repo.resolve("HEAD")?, self.head)?,
+            ),
+        };
+        let cause = format!("the edits are meant for {place}, which is not checked out any more");
+        Ok((!is_there).then_some(Obstacle::Refused { cause }))
     }
 
     /// What the snapshot does not show: ignored files, those that it left out, and edits that the
@@ -171,11 +194,24 @@ fn write(root: &Path, Change { path, after, .. }: &Change, staged: &Path) -> Res
     if file.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         disk::all_paths(&file).iter().rev().try_for_each(fs::remove_dir).to("replace", &file)?;
     }
+    keep_permissions(&file, &staged.join(path)).to("write", &file)?;
     match fs::rename(staged.join(path), &file) {
         Err(error) if error.kind() == ErrorKind::CrossesDevices => copy(&staged.join(path), &file),
         moved => moved,
     }
     .to("write", &file)
+}
+
+/// Git knows only whether a file is executable. One that only its owner can read must stay so.
+fn keep_permissions(old: &Path, new: &Path) -> io::Result<()> {
+    let mode = |file: &Path| Some(file.symlink_metadata().ok().filter(|it| it.is_file())?.mode());
+    let (Some(was), Some(wanted)) = (mode(old), mode(new)) else { return Ok(()) };
+    let executable = match (was & 0o100 != 0, wanted & 0o100 != 0) {
+        (true, true) => was & 0o111,
+        (false, true) => (was & 0o444) >> 2,
+        (_, false) => 0,
+    };
+    fs::set_permissions(new, fs::Permissions::from_mode(was & 0o666 | executable))
 }
 
 /// Replaces `file` in one step, from another file system.

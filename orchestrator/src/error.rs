@@ -51,11 +51,15 @@ pub enum Error {
         "its need `{need}` conflicts with its other needs in {paths}; have one of them need the other"
     )]
     NeedsConflict { need: TaskName, paths: String },
+    #[error("{0} was deleted, and git no longer has its commits; start a new task")]
+    BranchGone(deepcode_merge::Branch),
     #[error("`{0}` is already open elsewhere")]
     AlreadyOpen(TaskName),
     #[error("`{task}` has no conversation in Claude Code or Codex to continue")]
     NoConversation { task: TaskName },
-    #[error("the work of `{task}` changes {paths}, which its agent would obey outside the sandbox")]
+    #[error(
+        "work that has not landed, in or beneath `{task}`, changes {paths}, which its agent would obey outside the sandbox"
+    )]
     SteersAgent { task: TaskName, paths: String },
     #[error("{0}")]
     SetupFailed(String),

@@ -51,6 +51,6 @@ pub use view::{
     Censor, Change, CheckOutcome, CheckRun, History, Line, Look, RunView, SlotSpan, report,
 };
 pub use workspace::{
-    Cause, Comparison, Finding, Garbage, GcOptions, Handled, Health, Left, Overview, Prepared,
-    Spawned, Sweep, Trial, Wait, Waited, Workspace, doctor,
+    Cause, Comparison, Finding, Garbage, GcOptions, Handled, Health, Leaving, Left, Overview,
+    Prepared, Spawned, Sweep, Trial, Wait, Waited, Workspace, doctor,
 };

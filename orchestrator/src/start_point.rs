@@ -24,6 +24,8 @@ pub(crate) fn on_target(repo: &Repo, (onto, tip): (Oid, Oid), target: Option<Oid
 pub(crate) struct Stack {
     pub branch: Branch,
     base: Oid,
+    /// Where the task's work last landed.
+    landed: Option<Oid>,
     /// The tips of the branches that it needs.
     needs: Vec<(TaskName, Oid)>,
 }
@@ -54,10 +56,19 @@ impl Stack {
         }
         needs.reverse();
         let name = state.task(task.race.racing_for.unwrap_or(task.id)).name();
-        Some(Self { branch: state.spec.target.child(name.as_str()), base: state.spec.base, needs })
+        let (branch, landed) =
+            (state.spec.target.child(name.as_str()), task.landing.branch.as_ref().map(|it| it.tip));
+        Some(Self { branch, base: state.spec.base, landed, needs })
     }
 
+    /// Brings the branch back if it was deleted, as further work builds on what has landed there.
     pub fn head(&self, repo: &Repo) -> Result<StackHead> {
+        if let Some(landed) = self.landed
+            && repo.tip(&self.branch)?.is_none()
+        {
+            repo.is_whole(landed)?.then_some(()).ok_or(Error::BranchGone(self.branch.clone()))?;
+            repo.advance(&self.branch, None, landed, true)?;
+        }
         if let Some(tip) = repo.tip(&self.branch)? {
             repo.flush_history(&self.branch, tip)?;
             return Ok(StackHead { commit: tip, from: Some(tip), on: None });

@@ -18,6 +18,7 @@ pub(crate) fn target<'a>(
         run: run.as_str(),
         filter: filter(&spec.settings),
         branch: spec.source.as_ref(),
+        head: spec.own_base(),
     })
 }
 
@@ -44,7 +45,7 @@ pub(crate) fn base(repo: &Repo, settings: &Settings) -> Result<(Oid, Snapshot)> 
     ];
     Error::unless_alone("uncommitted", others)?;
     repo.identity()?;
-    let snapshot = repo.snapshot(&filter(settings))?;
+    let snapshot = repo.snapshot(&filter(settings), None)?;
     let base = match snapshot.tree == repo.tree_of(snapshot.head)? {
         true => snapshot.head,
         false => repo.write_commit(snapshot.tree, &[snapshot.head], Uncommitted::MESSAGE)?,
@@ -81,7 +82,7 @@ pub(crate) fn refresh(repo: &Repo, state: &RunState, is_live: bool) -> Result<()
     // A landing that was cut short has written some of its files, which are not the user's edits.
     let is_cut = !is_live && state.holds_work() && state.hold.is_none();
     let files = target(repo, &state.id, &state.spec).filter(|_| !is_cut);
-    Ok(files.map_or(Ok(()), |files| files.refresh())?)
+    Ok(files.map_or(Ok(()), |files| files.refresh(state.onto))?)
 }
 
 /// `request` as such a run takes it. The files that `undo` goes back to need not have passed the check.

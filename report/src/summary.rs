@@ -151,11 +151,13 @@ impl Summary<'_> {
 
     fn next(&self, group: &[&TaskReport]) -> Option<String> {
         let first = group.first().filter(|task| !task.resumable && !self.fails_as_base(task))?;
+        let is_any_held = self.report.tasks.iter().any(|task| task.hold.is_some());
+        let verb = if is_any_held { "land or retry" } else { "retry" };
         match first.state {
             Status::Skipped if group.len() > 1 => {
-                return Some("retry what they need, and they follow".into());
+                return Some(format!("{verb} what they need, and they follow"));
             }
-            Status::Skipped => return Some("retry what it needs, and it follows".into()),
+            Status::Skipped => return Some(format!("{verb} what it needs, and it follows")),
             state if has_failed(state) || state == Status::Stopped => {}
             _ => return None,
         }
@@ -265,7 +267,7 @@ impl Summary<'_> {
         }
         if let Some(before) = report.before.as_ref().filter(|_| landed().next().is_some()) {
             let undo = self.command("undo");
-            notes.push(format!("The work is in your files, uncommitted, and `{undo}` takes it back. They are saved as they were in {before}."));
+            notes.push(format!("The work was written to your files as uncommitted edits, and `{undo}` takes it back. They are saved as they were in {before}."));
         }
         notes.extend(delivery_notes(report));
         if report.flaky_checks > 0 {
@@ -292,7 +294,8 @@ impl Summary<'_> {
                     notes.push(format!("There, {}:", line(failure)));
                     notes.extend(failure_output(failure, 12));
                     if report.red_base.is_some() && report.setup.is_none() {
-                        notes.push(format!("If it passes in your checkout: checks see only committed files, so install what it needs with `{land} --setup CMD`."));
+                        let seen = if report.uncommitted { "no ignored" } else { "only committed" };
+                        notes.push(format!("If it passes in your checkout: checks see {seen} files, so install what it needs with `{land} --setup CMD`."));
                     }
                     notes.push(format!("Fix it and run `{land}`, or use `{land} --check CMD` or `{land} --no-check`."));
                 }

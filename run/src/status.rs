@@ -13,7 +13,7 @@ use crate::state::{Brief, Phase, Progress, RunState, Task};
 
 /// A task's state, in the words of the interface.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -138,7 +138,7 @@ impl RunState {
             }
             Hold::Red { failure } => format!("{failure} on this work merged with {target}"),
             Hold::Diverged { conflicts } if self.settings.branches.uncommitted => {
-                format!("it conflicts with your edits to {}", list(conflicts))
+                format!("the run's work conflicts with your edits to {}", list(conflicts))
             }
             Hold::Diverged { conflicts } => {
                 format!("it conflicts with what is now on {target}, in {}", list(conflicts))

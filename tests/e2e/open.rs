@@ -61,7 +61,7 @@ fn a_command_that_fails_only_saves() {
         .says("cannot run `no-such-program`");
     world.run(&["open", "a"]).exits(2).says("no terminal");
     world.run(&["diff", "a"]).says("+mine");
-    open(&world, "true").exits(0).ends("a=landed b=landed");
+    world.json(&["open", "a", "--as-is"]).exits(0).ends("a=landed b=landed");
     assert_eq!(world.sh("cat b"), "half\nmine");
 }
 
@@ -70,10 +70,8 @@ fn a_conflict_is_shown_with_markers_and_none_lands() {
     let world = World::new();
     let plan = json!({"repairs": 0, "tasks": [task("a", "pause; echo theirs >README")]});
     world.meanwhile(plan, "echo mine >README; git commit -qam mine").ends("a=conflict");
-    open(&world, "grep -q '^<<<<<<<' README")
-        .exits(1)
-        .ends("a=conflict")
-        .says("conflict markers in README");
+    open(&world, "grep -q '^<<<<<<<' README").exits(0).says("conflict markers in README");
+    world.json(&["open", "a", "--as-is"]).exits(1).ends("a=conflict");
     open(&world, "echo both >README").exits(0);
     assert_eq!(world.sh("cat README"), "both");
 }
@@ -117,7 +115,8 @@ fn nothing_is_lost_when_the_terminal_closes_or_it_is_killed() {
         person.wait();
         eventually("its shell is gone", || world.processes().is_empty());
         world.run(&["gc"]).exits(0);
-        open(&world, "grep mine a").exits(0).ends("a=landed b=landed");
+        let hand_in = ["open", "--json", "a", "--as-is", "--", "grep", "mine", "a"];
+        world.run(&hand_in).exits(0).ends("a=landed b=landed");
         assert_eq!(world.sh("cat b"), "half\nmine");
     }
 }
@@ -130,10 +129,21 @@ fn work_on_a_task_that_has_moved_on_is_kept_apart() {
     world.await_signals("paused", 1);
     world.json(&["retry", "a"]).exits(0);
     world.signal("unpaused");
-    person.wait().exits(1).says("moved on while it was open");
+    let said = person.wait().exits(1).says("moved on while it was open").stderr;
     world.run(&["gc"]).exits(0);
     let kept = world.json(&["status"]).task("a")["also_saved"][0].clone();
     assert_eq!(world.file(kept.as_str().unwrap(), "mine").unwrap(), "mine");
+    let hint = said.split('`').find_map(|it| it.strip_prefix("deepcode open a -- ")).unwrap();
+    open(&world, &format!("{hint} || git checkout --ours a")).exits(0);
+    assert_eq!(world.sh("cat mine"), "mine");
+}
+
+#[test]
+fn a_look_lands_nothing_and_taking_all_work_out_ends_the_task() {
+    let world = stuck();
+    open(&world, "git status").exits(0).ends("a=failed b=skipped").says("open a --as-is");
+    open(&world, "rm a").exits(0).ends("a=unchanged b=failed");
+    assert!(!world.run(&["diff", "a"]).stdout.contains("half"));
 }
 
 #[test]
@@ -146,7 +156,7 @@ fn in_a_shell_ctrl_c_is_the_shells_and_leaving_hands_the_work_in() {
         world.await_signals("waiting", count);
         terminal.press("\x03");
     }
-    terminal.press("echo whole >>a; git status --short\n").shows("?? a").press("exit 0\n");
+    terminal.press("echo whole >>a; git status --short\n").shows("AM a").press("exit 0\n");
     terminal.exits(0).shows("2 landed");
     assert_eq!(world.sh("cat b"), "half\nwhole");
 }

@@ -204,3 +204,57 @@ fn after_a_crash_at_any_step_the_edits_come_back_once() {
         assert_eq!(git_state(&world), before, "point {point}");
     }
 }
+
+#[test]
+fn gc_keeps_the_only_copy_of_an_edit_that_a_task_has_overwritten() {
+    let world = edited();
+    let later = json!({"name": "b", "command": "echo b >b", "needs": "a"});
+    let ran = world.swarm(plan(json!([task("a", "echo theirs >new"), later]))).exits(0);
+    world.sh("git add -A; git commit -qm all");
+    world.run(&["gc"]).exits(0);
+    let first = format!("{}^", ran.json()["before"].as_str().unwrap());
+    assert_eq!(world.file(&first, "new").unwrap(), "draft");
+}
+
+#[test]
+fn a_run_goes_on_after_its_edits_are_committed_and_collected() {
+    for prune in [":", "git gc -q --prune=now"] {
+        let world = edited();
+        solo(&world, "echo a >a").exits(0);
+        world.sh("git add -A; git commit -qm all");
+        world.run(&["gc"]).exits(0);
+        world.sh(prune);
+        assert_eq!(world.json(&["status"]).json()["before"], Value::Null);
+        world.run(&["open", "a", "--", "cp", "a", "z"]).exits(0);
+        assert_eq!(world.sh("git status --short"), "?? z");
+    }
+}
+
+#[test]
+fn undo_takes_back_files_that_a_task_has_had_ignored() {
+    let world = edited();
+    let command = "printf 'new\\nout\\n' >>.gitignore; echo a | tee out >>new; git add -f out";
+    solo(&world, command).exits(0);
+    world.json(&["undo"]).exits(0).ends("a=undone");
+    assert_eq!(world.sh("cat new; ls"), "draft\nREADME\nlist\nnew");
+}
+
+#[test]
+fn edits_for_a_detached_head_go_to_no_branch() {
+    let world = edited();
+    world.sh("git switch -q --detach");
+    let tasks = plan(json!([task("a", "pause; echo a >a")]));
+    world.meanwhile(tasks, "git switch -q main").exits(3).says("meant for a detached HEAD");
+    world.sh("test ! -e a; git switch -q --detach");
+    world.json(&["land"]).exits(0);
+}
+
+#[test]
+fn a_private_file_stays_private_and_edits_in_a_submodule_are_named() {
+    let world = World::new();
+    world.commit("git init -q sub; cd sub; touch f; git add f; git commit -qm f; cd ..; touch new");
+    world.sh("echo edit >sub/f; chmod 600 README new");
+    let command = "echo a | tee -a README >new; chmod +x new";
+    world.run(&["swarm", "--uncommitted", "--command", command]).exits(0).says("for git: sub.");
+    assert_eq!(world.sh("ls -l README new | cut -c-10"), "-rw-------\n-rwx------");
+}

@@ -6,10 +6,11 @@ use clap::Args;
 use deepcode_orchestrator::delivery::{Follower, News};
 use deepcode_orchestrator::report::{Outcome as RunOutcome, Reach, Report, RunStatus};
 use deepcode_orchestrator::settings::{Layer, parse_duration};
-use deepcode_orchestrator::{RunId, Stop};
+use deepcode_orchestrator::{Request, RunId, Stop};
 use deepcode_report::delivery_notes;
 use deepcode_report::for_pull_request;
 use deepcode_report::text::{count, line};
+use deepcode_text::clip;
 
 use super::{Invocation, Outcome};
 use crate::args::age;
@@ -93,23 +94,17 @@ impl Invocation {
                 && !look.is_over
                 && args.timeout != Some(Duration::ZERO)
             {
-                tell(format!(
-                    "Following the pull requests of run {run} until they are closed. Ctrl-C stops that."
-                ));
+                tell(format!("Following the pull requests of run {run}. Ctrl-C stops that."));
             }
             look.news.iter().for_each(|news| tell(line(describe(news))));
             if let Some(request) = &look.request {
-                let handled = self.workspace.request(run, request)?;
-                let followed = follow(&self.workspace, run, handled, |_| false)?;
-                if !followed.interrupted {
-                    self.workspace.deliver(run, None, &for_pull_request, stop)?;
-                }
-                tell(deepcode_report::summary::render(&self.workspace.view(run)?.report()?, false));
+                self.revise(run, request, stop)?;
                 has_revised = true;
             }
-            let gap = follower.gap(args.every);
             let left = args.timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
-            if look.is_over || left.is_some_and(|left| left < gap) || !follower.sleep(gap) {
+            let gap = follower.gap(args.every.min(left.unwrap_or(Duration::MAX)));
+            let is_late = left.is_some_and(|left| left.is_zero() || left < gap);
+            if look.is_over || is_late || !follower.sleep(gap) {
                 break look.is_stuck || look.is_partial;
             }
         };
@@ -122,6 +117,28 @@ impl Invocation {
             RunOutcome::Success if is_stuck => Exit::Incomplete,
             outcome => outcome.into(),
         })
+    }
+
+    /// Has the tasks act on their feedback, delivers their fixes, and says what came of it.
+    fn revise(&self, run: &RunId, request: &Request, stop: &Stop) -> Result<(), Failure> {
+        let before = self.workspace.view(run)?.report()?;
+        let handled = self.workspace.request(run, request)?;
+        if !follow(&self.workspace, run, handled, |_| false)?.interrupted {
+            self.workspace.deliver(run, None, &for_pull_request, stop)?;
+        }
+        let mut report = self.workspace.view(run)?.report()?;
+        // What went out is listed at the end.
+        report.delivery.take_if(|it| it.error.is_none());
+        for (task, was) in report.tasks.iter_mut().zip(&before.tasks) {
+            task.delivery.take_if(|it| it.error.is_none());
+            if task.attempts > was.attempts && (task.state, task.commit) == (was.state, was.commit)
+            {
+                let answer = clip(task.answer.as_deref().unwrap_or_default().trim(), 2000);
+                task.reason = Some(format!("it changed nothing for the feedback\n{answer}"));
+            }
+        }
+        tell(deepcode_report::summary::render(&report, false));
+        Ok(())
     }
 
     /// `report`, after the delivery that its run was asked to make.
@@ -173,6 +190,15 @@ fn describe(news: &News) -> String {
                 "{url} has feedback that cannot go to {task}, as {cause}. `deepcode open {task}` lets you fix it."
             )
         }
+        News::Unfixed { url, task, state } => format!(
+            "{url} has feedback that is not answered, as {task} is {state}. `deepcode status` has the next step."
+        ),
+        News::StillFailing { url, commit } => {
+            format!("{url}: CI has failed on {}, and no fix has come of it.", commit.short())
+        }
+        News::Diverged { url, branch } => format!(
+            "{url} has commits that {branch} lacks. It is followed again once you have merged them in and pushed."
+        ),
         News::Rewritten { url } => {
             format!("{url}: its branch was rewritten, so it is no longer followed.")
         }

@@ -7,7 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::{env, mem, thread};
 
-use deepcode_orchestrator::{Activity, Handled, Left, OpenTask, RunView, Stop};
+use deepcode_orchestrator::report::Outcome::Incomplete;
+use deepcode_orchestrator::{Activity, Handled, Leaving, Left, OpenTask, RunView, Stop};
 use deepcode_report::text::{line, quoted};
 
 use super::{Invocation, Outcome};
@@ -22,15 +23,19 @@ Examples:
   deepcode open api                     # a shell
   deepcode open api -- vim src/api.rs
   deepcode open api --agent
+  deepcode open api --as-is             # hand in what it has
 
-What you run there is not in the sandbox. If it exits with 0, the work is checked and landed.
-Otherwise it is only saved.")]
+What you run there is not in the sandbox. If it changes the work and exits with 0, the work is
+checked and landed. With another exit code it is only saved.")]
 pub struct Args {
     /// A name (the newest task of that name), or RUN/name
     task: String,
     /// Continue its conversation in Claude Code or Codex
     #[arg(long, conflicts_with = "command")]
     agent: bool,
+    /// Hand its work in even if you change nothing; without a command, at once
+    #[arg(long, conflicts_with = "agent")]
+    as_is: bool,
     /// What to run there [default: your shell]
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -40,7 +45,7 @@ impl Invocation {
     pub(super) fn open_task(&self, args: Args) -> Outcome {
         let (run, name) = self.workspace.find_task(&args.task)?;
         let word = quoted(&args.task);
-        if args.command.is_empty() && !io::stdin().is_terminal() {
+        if args.command.is_empty() && !args.as_is && !io::stdin().is_terminal() {
             let hint = format!("give a command, as in `deepcode open {word} -- COMMAND`");
             return Err(Failure::usage("there is no terminal to work in").hint(hint));
         }
@@ -50,7 +55,11 @@ impl Invocation {
             Activity::Notice { text } => tell(line(text)),
             _ => {}
         };
+        let done = if args.as_is { Leaving::AsIs } else { Leaving::Done };
         let work = |open: &OpenTask| {
+            if args.as_is && args.command.is_empty() {
+                return done;
+            }
             tell(format!(
                 "The work of {} is in {}, uncommitted.",
                 line(&name),
@@ -66,7 +75,7 @@ impl Invocation {
                 open.agent.clone().or(Some(args.command.clone()).filter(|it| !it.is_empty()));
             if argv.is_none() {
                 tell(
-                    "Leave with `exit 0` to have it checked and landed, or `exit 1` to only save it.",
+                    "Leave with `exit 0` to have your changes checked and landed, or `exit 1` to only save them.",
                 );
             }
             let argv = argv.unwrap_or_else(shell);
@@ -75,30 +84,39 @@ impl Invocation {
             ended = Some(
                 status.map_err(|error| format!("cannot run `{}`: {error}", argv[0].display())),
             );
-            is_done
+            if is_done { done } else { Leaving::Unfinished }
         };
         let left = self.workspace.open_task((&run, &name), args.agent, (&show, &stop), work)?;
-        let is_success = ended.transpose().map_err(Failure::usage)?.is_some_and(|it| it.success());
+        let is_success = ended.transpose().map_err(Failure::usage)?.is_none_or(|it| it.success());
         let (handled, exit) = match left {
             Left::HandedIn(handled) => (handled, None),
             Left::Saved(handled) => {
                 tell(format!(
                     "The work is saved, and not handed in. `deepcode open {word}` goes on with it, and \
-                     `deepcode open {word} -- true` hands it in."
+                     `deepcode open {word} --as-is` hands it in."
                 ));
                 (handled, Some(Exit::Incomplete))
             }
-            Left::KeptApart(saved) => {
+            Left::KeptApart(saved, commit) => {
                 let cause = format!(
                     "`{name}` moved on while it was open, so what you wrote is only saved, as {saved}"
                 );
                 let hint = format!(
-                    "bring it over with `deepcode open {word} -- git cherry-pick -n {saved}`"
+                    "bring it over with `deepcode open {word} -- git cherry-pick -n {commit}`"
                 );
                 return Err(Failure { exit: Exit::Incomplete, ..Failure::usage(cause).hint(hint) });
             }
             Left::AsItWas => {
-                tell("There is nothing new to hand in.");
+                let report = self.workspace.view(&run)?.report()?;
+                let is_unfinished = report.tasks.iter().any(|task| {
+                    task.name == name && task.file_count > 0 && task.outcome() == Incomplete
+                });
+                tell(match is_unfinished && !args.as_is {
+                    true => format!(
+                        "You changed nothing. `deepcode open {word} --as-is` hands in the work that it has."
+                    ),
+                    false => "There is nothing new to hand in.".into(),
+                });
                 (
                     Handled::Elsewhere,
                     Some(if is_success { Exit::Success } else { Exit::Incomplete }),

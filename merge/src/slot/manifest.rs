@@ -23,6 +23,9 @@ pub(super) struct Manifest {
     /// Identifies the sparse-checkout patterns that the files follow.
     pub sparsity: Option<String>,
     pub given: Option<Given>,
+    /// The object folders of submodules that are not in the repository's own git folder.
+    #[serde(default)]
+    pub borrowed: Vec<PathBuf>,
     /// Set from before a task starts until its work is under a ref.
     #[serde(rename = "tenant")]
     pub owner: Option<SlotOwner>,
@@ -118,6 +121,11 @@ impl Manifest {
 }
 
 impl Slot<'_> {
+    /// Folders that git reads here, beside the repository's git folder.
+    pub fn borrowed_objects(&self) -> &[PathBuf] {
+        &self.manifest.borrowed
+    }
+
     /// The task whose work here has not been saved.
     pub fn owner(&self) -> Option<&SlotOwner> {
         self.manifest.owner.as_ref()

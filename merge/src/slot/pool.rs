@@ -105,6 +105,7 @@ impl Pool {
             registered: None,
             sparsity: None,
             given: None,
+            borrowed: Vec::new(),
             owner: None,
         });
         manifest.follow_move(&self.repo);

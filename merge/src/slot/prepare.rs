@@ -25,7 +25,10 @@ impl<'a> Slot<'a> {
         self.empty_scratch()?;
         let mut warm = match self.move_by_paths(&area, pool, tree)? {
             Some(warm) => warm,
-            None => self.lay_out(&area, pool, tree, &self.private_git_dir())?,
+            None => {
+                self.manifest.borrowed.clear();
+                self.lay_out(&area, pool, tree, &self.private_git_dir())?
+            }
         };
         if self.manifest.sparsity.is_some() {
             // A task must see its own earlier work, even outside the patterns.
@@ -194,7 +197,7 @@ impl<'a> Slot<'a> {
     /// Resets and cleans `area`, and populates its submodules beneath `private`. Returns the warm
     /// folders.
     pub(super) fn lay_out(
-        &self,
+        &mut self,
         area: &Area,
         pool: &Pool,
         tree: Oid,

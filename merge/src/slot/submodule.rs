@@ -64,7 +64,7 @@ impl Repo {
 impl Slot<'_> {
     /// Checks out the submodule at `path` of `outer`. One that the user left empty stays empty.
     pub(super) fn populate(
-        &self,
+        &mut self,
         outer: &Area,
         pool: &Pool,
         path: &RepoPath,
@@ -78,6 +78,9 @@ impl Slot<'_> {
         };
         if !module.has_object(commit)? {
             return Err(Error::SubmoduleBehind { path: path.clone(), commit });
+        }
+        if !module.objects_dir.starts_with(&self.repo.common_dir) {
+            self.manifest.borrowed.push(module.objects_dir.clone());
         }
         let name = disk::fingerprint(root.as_os_str().as_encoded_bytes());
         let index = self.home.join("indexes").join(name);

@@ -18,7 +18,7 @@ impl Context {
             return Ok(Fact::Stacked(offer, None));
         };
         let StackHead { commit: head, from, on } = match stack.head(&self.repo) {
-            Err(error @ Error::NeedsConflict { .. }) => {
+            Err(error @ (Error::NeedsConflict { .. } | Error::BranchGone(_))) => {
                 return Ok(self.settle(offer, TaskEvent::failed(error.to_string()))?);
             }
             head => head?,

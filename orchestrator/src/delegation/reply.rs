@@ -109,11 +109,9 @@ fn next(task: &TaskReport, run: &Report, rest: Option<usize>) -> String {
         _ if run.uncommitted => "in the checkout's files, uncommitted".into(),
         branch => format!("on {branch}"),
     };
-    let again = match task.agent {
-        Some(_) => {
-            "Tell it how to go on with send_message, or spawn it afresh under the same name."
-        }
-        None => "Spawn it again under the same name once the cause is fixed.",
+    let again = match task.takes_mail {
+        true => "Tell it how to go on with send_message, or spawn it afresh under the same name.",
+        false => "Spawn it again under the same name once the cause is fixed.",
     };
     let saved =
         if task.saved.is_some() { " Its work is saved, and get_diff shows it." } else { "" };

@@ -5,20 +5,19 @@ use std::time::Duration;
 
 use deepcode_config::plan::TaskName;
 use deepcode_mailbox::RunId;
-use deepcode_merge::{Advance, Oid, Upstream};
+use deepcode_merge::{Branch, Oid};
 use deepcode_run::request::{Revision, Unrevisable, may_revise};
-use deepcode_run::{RunState, Task};
+use deepcode_run::{RunState, Status, Task};
 use deepcode_text::clip;
 use deepcode_worker::Stop;
 use itertools::Itertools;
 
+use super::catch_up::Standing;
 use super::feedback::{self, Ci, Item, Pull};
 use super::gh::{Address, Api, Gh};
 use super::{DeliveryError, Outgoing, Result};
 use crate::poll::pause;
-use crate::view::report::Reach;
-use crate::workspace::remote_for;
-use crate::{Request, Workspace};
+use crate::{Request, RunView, Workspace};
 
 /// The bytes of feedback that one revision is given.
 const ROOM: usize = 60 << 10;
@@ -57,6 +56,22 @@ pub enum News {
         url: String,
         task: TaskName,
         cause: String,
+    },
+    /// A task was sent feedback, and its fix has not landed.
+    Unfixed {
+        url: String,
+        task: TaskName,
+        state: Status,
+    },
+    /// A task has been sent this failure, and has pushed nothing since.
+    StillFailing {
+        url: String,
+        commit: Oid,
+    },
+    /// Commits were added to it and to `branch` at the same time.
+    Diverged {
+        url: String,
+        branch: Branch,
     },
     /// Its branch was rewritten by someone else, so nothing more can be pushed.
     Rewritten {
@@ -123,14 +138,13 @@ impl<'a> Follower<'a> {
         if pulls.is_empty() {
             return Err(DeliveryError::NoPullRequest(self.run.clone()));
         }
-        let remote = &remote_for(&self.gh.workspace.repo, &state.spec, Reach::PullRequest)?;
         let (mut look, mut revisions, counted) = (Look::default(), Vec::new(), self.api.counted);
         self.owed = Duration::ZERO;
         for (url, outgoing) in &pulls {
             if self.over.contains(url) || self.gh.stop.is_requested() {
                 continue;
             }
-            let error = match self.read(&state, (url, remote, outgoing), &mut look) {
+            let error = match self.read((&view, &state), (url, outgoing), &mut look) {
                 Ok(items) => {
                     revisions.extend(self.assign(&state, (url, outgoing), items, &mut look)?);
                     continue;
@@ -164,23 +178,30 @@ impl<'a> Follower<'a> {
     /// The failures and comments that no task has been given.
     fn read(
         &mut self,
-        state: &RunState,
-        (url, remote, outgoing): (&String, &str, &Outgoing),
+        (view, state): (&RunView, &RunState),
+        (url, outgoing): (&String, &Outgoing),
         look: &mut Look,
     ) -> Result<Vec<Item>> {
         let cause = || format!("printed {url:?}, which is not the address of a pull request");
         let at = Address::of(url)
             .ok_or_else(|| DeliveryError::Gh { command: "pr create", cause: cause() })?;
         let (pull, url) = (Pull::read(&mut self.api, &at)?, url.clone());
-        let head = pull.head.sha;
-        if !pull.is_open() || !self.catch_up(remote, outgoing, head)? {
-            self.over.insert(url.clone());
+        let (head, workspace, branch) = (pull.head.sha, self.gh.workspace, &outgoing.branch);
+        let repo = &workspace.repo;
+        let end = match (pull.is_open(), pull.merged, url.clone()) {
+            (false, true, url) => Some(News::Merged { url }),
+            (false, false, url) => Some(News::Closed { url }),
+            _ if repo.tip(branch)?.map_or(Ok(false), |ours| repo.contains(ours, head))? => None,
+            (.., url) => match workspace.catch_up(view, outgoing)? {
+                Standing::CaughtUp => None,
+                Standing::Diverged => Some(News::Diverged { url, branch: branch.clone() }),
+                Standing::Rewritten => Some(News::Rewritten { url }),
+            },
+        };
+        if let Some(news) = end {
+            self.over.extend((!matches!(news, News::Diverged { .. })).then_some(url));
             look.is_stuck |= pull.is_open();
-            look.news.push(match (pull.is_open(), pull.merged) {
-                (true, _) => News::Rewritten { url },
-                (false, true) => News::Merged { url },
-                (false, false) => News::Closed { url },
-            });
+            look.news.push(news);
             return Ok(Vec::new());
         }
         let is_new =
@@ -189,44 +210,27 @@ impl<'a> Follower<'a> {
         let others = others.into_iter().sorted();
         look.news.extend(others.map(|author| News::Ignored { url: url.clone(), author }));
         // GitHub may not have seen our last push yet, which may be the fix.
-        if self.gh.workspace.repo.contains(head, outgoing.commit)? {
+        if repo.contains(head, outgoing.commit)? {
             match feedback::ci(&mut self.api, &at, head, &is_new)? {
                 Ci::Pending => {}
-                Ci::Passed => look.news.push(News::Passed { url, commit: head }),
-                Ci::Failed(failures) => {
-                    look.is_stuck |= failures.is_empty();
-                    items.extend(failures);
+                Ci::Passed => look.news.push(News::Passed { url: url.clone(), commit: head }),
+                Ci::Failed(failures) if failures.is_empty() => {
+                    look.is_stuck = true;
+                    look.news.push(News::StillFailing { url: url.clone(), commit: head });
                 }
+                Ci::Failed(failures) => items.extend(failures),
+            }
+        }
+        let revised = state.planned().filter(|task| task.thread.revision.is_some());
+        for task in revised.filter(|task| outgoing.task.is_none_or(|id| id == task.id)) {
+            let status = state.status(task, view.is_live());
+            if items.is_empty() && status.is_at_rest() && !status.is_success() {
+                look.is_stuck = true;
+                let (url, task) = (url.clone(), task.name().clone());
+                look.news.push(News::Unfixed { url, task, state: status });
             }
         }
         Ok(items)
-    }
-
-    /// Brings in what others have added to the branch, such as a reviewer's suggestion, as a fix that
-    /// lacked it could not be pushed. Returns `false` if they have rewritten the branch.
-    fn catch_up(
-        &self,
-        remote: &str,
-        Outgoing { branch, .. }: &Outgoing,
-        head: Oid,
-    ) -> Result<bool> {
-        let repo = &self.gh.workspace.repo;
-        let Some(ours) = repo.tip(branch)? else { return Ok(true) };
-        if repo.contains(ours, head)? {
-            return Ok(true);
-        }
-        let upstream = Upstream { remote: remote.into(), branch: branch.clone() };
-        let theirs = repo.fetch(&upstream, self.run.as_str())?;
-        if !repo.contains(theirs, ours)? {
-            return Ok(repo.contains(ours, theirs)?);
-        }
-        match repo.advance(branch, Some(ours), theirs, true)? {
-            Advance::Moved | Advance::Raced => Ok(true),
-            Advance::Blocked(obstacle) => Err(DeliveryError::CannotCatchUp {
-                branch: branch.clone(),
-                cause: obstacle.to_string(),
-            }),
-        }
     }
 
     /// Shares `items` out among the tasks whose work the pull request has.

@@ -3,6 +3,7 @@
 //! Every step can be repeated, so a delivery that failed half way is simply made again.
 
 mod body;
+mod catch_up;
 mod feedback;
 mod follow;
 mod gh;

@@ -113,6 +113,7 @@ impl ExecEnvs {
     pub fn in_slot(&self, slot: &Slot) -> ExecEnv {
         let mut env = self.current();
         env.shown.push(slot.notes_dir());
+        env.shown.extend_from_slice(slot.borrowed_objects());
         if let Some(checkout) = self.repo.checkout() {
             let given = [&env.readable[..], &env.writable].concat();
             env.shown.extend(layer::link_siblings(slot.dir(), checkout, &given));

@@ -102,15 +102,15 @@ impl Executor {
     }
 
     /// Lets a person `work` on a task, and has `record` take in what was saved for `owner`. With
-    /// `with_agent`, they continue its conversation.
+    /// `approved`, a commit whose agent settings may run, they continue its conversation.
     pub fn by_hand<T>(
         &self,
-        (spec, owner, with_agent): (AttemptSpec, SlotOwner, bool),
+        (spec, owner, approved): (AttemptSpec, SlotOwner, Option<Oid>),
         (events, stop): (&dyn Events, &Stop),
         work: impl FnOnce(&OpenTask),
         record: impl FnOnce(Written) -> Result<T>,
     ) -> Result<T> {
-        attempt::run_by_hand(self, (spec, owner, with_agent), (events, stop), work, record)
+        attempt::run_by_hand(self, (spec, owner, approved), (events, stop), work, record)
     }
 
     /// Runs `setup` and a check. The inner error is trouble with the machine, which says

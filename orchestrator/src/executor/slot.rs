@@ -89,7 +89,11 @@ impl<'a> SandboxedSlot<'a> {
         let executor = self.executor;
         self.base = (Some(tree) == executor.base_tree).then_some((parent, tree));
         layer::clear(&self.slot.layer_dir())?;
-        Ok(self.slot.prepare(&executor.pool, parent, tree)?)
+        self.slot.prepare(&executor.pool, parent, tree)?;
+        let borrowed = self.slot.borrowed_objects();
+        self.env.shown.retain(|path| !borrowed.contains(path));
+        self.env.shown.extend_from_slice(borrowed);
+        Ok(())
     }
 
     /// Makes whatever runs here known to the coordinator as `task`, and lets it find `deepcode`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use deepcode_config::plan::TaskName;
 use deepcode_merge::slot::{SlotReader, SlotScan};
 use deepcode_merge::{Oid, Preview, RefName, Repo, RepoPath};
-use deepcode_run::{Phase, Task};
+use deepcode_run::{Ending, Phase, Task};
 
 use super::RunView;
 use crate::Result;
@@ -57,7 +57,10 @@ impl RunView {
                 Some(_) => Vec::new(),
                 None => own_changes(&self.repo, &self.state.id, task),
             },
-            saved: task.thread.saved.as_ref().map(|saved| saved.commit),
+            // Otherwise it has taken its earlier work back.
+            saved: (task.thread.saved.as_ref().map(|saved| saved.commit)).filter(|_| {
+                task.phase != Phase::Ended(Ending::Unchanged) || task.thread.work.is_some()
+            }),
             side: task.thread.side.last().cloned(),
         };
         Change { repo: Arc::clone(&self.repo), locations }

@@ -292,7 +292,10 @@ impl Report {
         if self.is_undelivered() {
             return Outcome::Incomplete;
         }
-        self.tasks.iter().map(TaskReport::outcome).max().unwrap_or(Outcome::Success)
+        // These go on as soon as the held work that they need has landed.
+        let waits = self.tasks.iter().any(|task| task.hold.is_some());
+        let tasks = self.tasks.iter().filter(|task| !(waits && task.state == Status::Skipped));
+        tasks.map(TaskReport::outcome).max().unwrap_or(Outcome::Success)
     }
 }
 
@@ -347,6 +350,7 @@ impl RunView {
             uncommitted: state.settings.branches.uncommitted,
             before: crate::uncommitted::target(&self.repo, &state.id, &state.spec)
                 .filter(|_| state.tasks().iter().any(|task| task.landing.count > 0))
+                .filter(|files| files.last_before().is_ok_and(|it| it.is_some()))
                 .map(|files| files.before()),
             pr_per_task: state.settings.branches.pr_per_task,
             started: Timestamp::from_millisecond(state.started_at).unwrap_or_default(),

@@ -218,9 +218,10 @@ impl Workspace {
             }
         }
         let snapshots = files.map(|files| self.repo.refs_under(&files.refs())).transpose()?;
-        for (name, id) in snapshots.unwrap_or_default() {
-            let is_needed =
-                state.planned().any(may_go_on) || !self.is_committed(&state, Some(id))?;
+        let snapshots = snapshots.unwrap_or_default();
+        let is_needed = !snapshots.is_empty()
+            && (state.planned().any(may_go_on) || !self.are_all_committed(&state, &snapshots)?);
+        for (name, id) in snapshots {
             let kept = if busy {
                 Some("in use")
             } else {
@@ -270,6 +271,18 @@ impl Workspace {
         };
         let tree = repo.tree_of(tip)?;
         Ok(repo.merge(head, tip, commit).is_ok_and(|it| it.conflicts.is_empty() && it.tree == tree))
+    }
+
+    /// An earlier snapshot may have the only copy of an edit that a task has overwritten.
+    fn are_all_committed(&self, state: &RunState, snapshots: &[(RefName, Oid)]) -> Result<bool> {
+        for (_, last) in snapshots {
+            for id in self.repo.commits_since(&[state.spec.own_base()], *last)? {
+                if !self.is_committed(state, Some(id))? {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
     }
 
     /// The verified state has already looked at the target. If that is gone, any branch will do.

@@ -30,7 +30,7 @@ pub use self::comparison::{Cause, Comparison, Trial};
 pub(crate) use self::conversations::reason_to_keep;
 pub use self::doctor::{Finding, Health, doctor};
 pub use self::gc::{Garbage, GcOptions, Sweep};
-pub use self::open::Left;
+pub use self::open::{Leaving, Left};
 pub use self::overview::Overview;
 pub use self::spawn::Spawned;
 pub use self::start::Prepared;

@@ -25,21 +25,32 @@ pub enum Left {
     HandedIn(Handled),
     /// Its work is saved, and waits for them to go on. Other tasks may have work to do.
     Saved(Handled),
-    /// The task had moved on, so what they wrote is only saved, under this ref.
-    KeptApart(RefName),
-    /// There was nothing to hand in.
+    /// The task had moved on, so what they wrote is only saved, as this ref and commit.
+    KeptApart(RefName, Oid),
+    /// Nothing was handed in.
     AsItWas,
 }
 
+/// What a person says of the work when they leave.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Leaving {
+    /// It is only to be saved.
+    Unfinished,
+    /// It is done if they have changed it. Otherwise they have only looked.
+    Done,
+    /// It is done, changed or not.
+    AsIs,
+}
+
 impl Workspace {
-    /// Stops a task if it is at work, and calls `work` with a worktree that has its work. If that
-    /// returns true, what is there is checked and landed. `show` is given what `setup` does.
+    /// Stops a task if it is at work, and calls `work` with a worktree that has its work. What
+    /// is done there is checked and landed. `show` is given what `setup` does.
     pub fn open_task(
         &self,
         (run, name): (&RunId, &TaskName),
         with_agent: bool,
         (show, stop): (&(dyn Fn(Activity) + Sync), &Stop),
-        work: impl FnOnce(&OpenTask) -> bool,
+        work: impl FnOnce(&OpenTask) -> Leaving,
     ) -> Result<Left> {
         self.refuse_nesting()?;
         let state = self.view(run)?.verified()?;
@@ -68,16 +79,21 @@ impl Workspace {
         self.bring_to_rest(run, name, stop)?;
         self.take_in_abandoned(run, name, stop)?;
         let view = self.view(run)?;
+        if let Err(error) = self.take_pushed_commits(&view, task.id) {
+            show(Activity::Notice { text: format!("Its pull request was not fetched: {error}") });
+        }
         uncommitted::refresh(&repo, view.state(), view.is_live())?;
 
         let state = view.verified()?;
         let task = find(&state, name)?;
         let (spec, owner) = session(&repo, &state, task)?;
-        let (saved, is_done) = (owner.saved.clone(), std::cell::Cell::new(false));
+        let approved = with_agent.then(|| approved(&repo, &state, task)).transpose()?;
+        let (saved, leaving) = (owner.saved.clone(), std::cell::Cell::new(Leaving::Unfinished));
         let record = |Written { events, is_edited, has_work, trouble }| {
             let is_held = matches!(task.phase, Phase::Accepted(_)) || task.own_hold().is_some();
-            let is_done = is_done.get() && has_work && trouble.is_none();
-            if !is_edited && (is_held || !is_done) && trouble.is_none() {
+            let is_wanted = leaving.get() == Leaving::AsIs && has_work && !is_held;
+            let is_done = leaving.get() != Leaving::Unfinished && trouble.is_none();
+            if !is_edited && !is_wanted && trouble.is_none() {
                 repo.delete_refs(&repo.refs_under(&saved)?)?;
                 return Ok(Left::AsItWas);
             }
@@ -87,15 +103,15 @@ impl Workspace {
             let is_apart = find(self.view(run)?.state(), name)?.thread.side.contains(&saved);
             trouble.map_or(Ok(()), Err)?;
             Ok(match (is_apart, is_done) {
-                (true, _) => Left::KeptApart(saved.clone()),
+                (true, _) => Left::KeptApart(saved.clone(), repo.resolve(saved.as_str())?),
                 (false, true) => Left::HandedIn(handled),
                 (false, false) => Left::Saved(handled),
             })
         };
         executor.by_hand(
-            (spec, owner, with_agent),
+            (spec, owner, approved),
             (&Shown(show), stop),
-            |open| is_done.set(work(open)),
+            |open| leaving.set(work(open)),
             record,
         )
     }
@@ -184,6 +200,14 @@ fn start(repo: &Repo, state: &RunState, task: &Task) -> Result<Oid> {
         _ => merge_queue::start_point(state, Some(task)),
     };
     on_target(repo, (state.onto, tip), uncommitted::target_tip(repo, &state.id, &state.spec)?)
+}
+
+/// The newest commit beneath a task that has no work that is still held.
+fn approved(repo: &Repo, state: &RunState, task: &Task) -> Result<Oid> {
+    Ok(match Stack::of(state, task) {
+        Some(stack) => stack.head(repo)?.commit,
+        None => uncommitted::target_tip(repo, &state.id, &state.spec)?.unwrap_or(state.onto),
+    })
 }
 
 /// The run's log is its coordinator's, so this only passes on what is printed.

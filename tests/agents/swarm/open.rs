@@ -66,4 +66,11 @@ fn hooks_that_a_task_wrote_are_not_run_outside_the_sandbox() {
     team.model().on(&prompt("a"), [run("echo '{}' >.mcp.json"), say("BLOCKED: no")]);
     team.world.swarm(json!([job("a", Agent::Codex)])).ends("a=failed");
     Terminal::open(&team.world, &["open", "a", "--agent"]).exits(2).shows("changes .mcp.json");
+
+    let skill = "mkdir -p .claude/skills/x; echo hooks >.claude/skills/x/SKILL.md";
+    let mut later = job("b", Agent::Codex);
+    later["needs"] = "held".into();
+    team.model().on(&prompt("b"), [run("touch b"), say("Done.")]);
+    team.world.swarm(json!([{"name": "held", "command": skill}, later])).ends("held=held b=held");
+    Terminal::open(&team.world, &["open", "b", "--agent"]).exits(2).shows("SKILL.md");
 }

@@ -103,6 +103,7 @@ fn held_work_is_pushed_only_once_it_is_approved() {
     ]);
     world
         .swarm(plan(tasks))
+        .exits(3)
         .ends("ci=held next=skipped hook=held a=landed")
         .says("which your CI runs");
     world.json(&["resume"]).ends("ci=held next=skipped hook=held a=landed");
@@ -165,6 +166,20 @@ fn spawns_are_delivered_and_undone_one_by_one() {
 
     world.sh(&format!("git branch -f {} main", ran.field("a", "branch")));
     world.json(&["status"]).ends("a=undone b=undone");
+}
+
+#[test]
+fn further_work_builds_on_a_deleted_branch_and_on_what_others_have_pushed() {
+    let world = world();
+    let ran = world.swarm(plan(json!([task("a", "touch a")]))).exits(0);
+    let branch = ran.field("a", "branch");
+    world.sh(&format!("git branch -qD {branch}; git push -qd origin {branch}"));
+    world.run(&["open", "a", "--", "cp", "a", "b"]).exits(0);
+    world.sh(&format!(
+        "git clone -qb {branch} ../origin.git ../other; cd ../other; touch c; git add c; git commit -qm c; git push -q"
+    ));
+    world.run(&["open", "a", "--", "cp", "c", "d"]).exits(0);
+    assert_eq!(pushed(&world, &ran, "a"), "README a b c d");
 }
 
 #[test]

@@ -9,7 +9,8 @@ use crate::support::{Ran, World, eventually};
 /// An agent that notes its prompt, and adds a line to the file that has its task's name.
 const AGENT: &str = r#"#!/bin/sh
 cat >"$SIGNALS/$DEEPCODE_TASK-$DEEPCODE_ATTEMPT"
-grep -q Thanks "$SIGNALS/$DEEPCODE_TASK-$DEEPCODE_ATTEMPT" && exit
+grep -q Thanks "$SIGNALS/$DEEPCODE_TASK-$DEEPCODE_ATTEMPT" && echo "No need" && exit
+grep -q Slowly "$SIGNALS/$DEEPCODE_TASK-$DEEPCODE_ATTEMPT" && pause
 grep -q Break "$SIGNALS/$DEEPCODE_TASK-$DEEPCODE_ATTEMPT" && touch bad
 echo $DEEPCODE_ATTEMPT >>$DEEPCODE_TASK.txt
 "#;
@@ -125,7 +126,9 @@ fn a_fix_builds_on_a_reviewers_commit_and_is_pushed_only_if_it_passes() {
     reviewer("touch theirs; git add .; git commit -qm suggestion");
     for body in ["Thanks", "Thanks", "Once more"] {
         github.add("issues/7/comments", comment("writer", body));
-        look_once(&world).exits(0);
+        let said = look_once(&world).exits(0).stderr;
+        assert_eq!(said.contains("changed nothing") && said.contains("No need"), body == "Thanks");
+        world.sh(&format!("git branch -qD {branch}"));
     }
     assert_eq!(
         world.sh(&format!("git -C ../origin.git show {branch}:theirs {branch}:a.txt")),
@@ -136,9 +139,26 @@ fn a_fix_builds_on_a_reviewers_commit_and_is_pushed_only_if_it_passes() {
     github.add("issues/7/comments", comment("writer", "Break it"));
     look_once(&world).exits(1).ends("a=rejected b=landed");
     assert_eq!(remote_tip(&world, &branch), good);
+    look_once(&world).exits(1).says("not answered, as a is rejected");
 
     reviewer("git commit -q --amend -m rewritten");
     look_once(&world).exits(1).says("was rewritten");
+}
+
+#[test]
+#[ignore = "needs gh; run by .ci/nightly"]
+fn a_commit_that_is_pushed_during_a_fix_has_to_be_merged() {
+    let (world, github, ran) = delivered("pr_per_task");
+    let branch = ran.field("a", "branch");
+    github.add("issues/7/comments", comment("writer", "Slowly"));
+    let following = world.start(&["deliver", "--follow", "--timeout=0"]);
+    world.await_signals("paused", 1);
+    world.sh(&format!("git clone -qb {branch} ../origin.git ../other; cd ../other; git commit -q --allow-empty -m theirs; git push -q"));
+    world.signal("unpaused");
+    following.wait().exits(1);
+    look_once(&world).exits(1).says("followed again once you have merged");
+    world.sh(&format!("git switch -q {branch}; git pull -q --no-rebase origin {branch}; git push -q origin {branch}; git switch -q main"));
+    look_once(&world).exits(0);
 }
 
 #[test]

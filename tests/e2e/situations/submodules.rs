@@ -94,3 +94,13 @@ fn a_submodule_that_the_user_left_empty_stays_empty_and_in_the_tree() {
     world.solo("git submodule update --init && cp libs/lib/f b").exits(0);
     assert_eq!(world.sh("cat a b; git diff --name-only main~2"), "lib\na\nb");
 }
+
+#[test]
+fn a_submodule_with_a_git_folder_of_its_own_works_in_the_sandbox() {
+    let world = World::new();
+    world.commit("git init -q sub; cd sub; touch f; git add f; git commit -qm inner; cd ..");
+    for _ in 0..2 {
+        world.solo("git -C sub log --format=%s >>log").exits(0).ends("a=landed");
+    }
+    assert_eq!(world.sh("cat log"), "inner\ninner");
+}

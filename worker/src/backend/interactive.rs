@@ -33,7 +33,8 @@ impl Interactive {
         Ok(())
     }
 
-    /// Returns what it copied. The task could write to its own folder, so links are not followed.
+    /// Returns what it copied. The task could write to its own folder, so links are not followed. A
+    /// newer file stays: it has what was said before a crash, or in a retry meanwhile.
     fn copy(&self, from: &Path, to: &Path) -> io::Result<Vec<PathBuf>> {
         let (mut folders, mut copied) = (vec![PathBuf::new()], Vec::new());
         while let Some(folder) = folders.pop() {
@@ -44,6 +45,10 @@ impl Interactive {
                 if kind.is_dir() && !to.join(&path).is_symlink() {
                     folders.push(path);
                 } else if kind.is_file() && name.contains(&self.id) && name.ends_with(".jsonl") {
+                    let there = to.join(&path).symlink_metadata().and_then(|it| it.modified());
+                    if there.ok() > Some(entry.metadata()?.modified()?) {
+                        continue;
+                    }
                     fs::create_dir_all(to.join(&folder))?;
                     let copy = tempfile::NamedTempFile::new_in(to.join(&folder))?;
                     fs::copy(entry.path(), &copy)?;

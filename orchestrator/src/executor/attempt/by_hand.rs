@@ -5,8 +5,8 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use deepcode_merge::RepoPath;
 use deepcode_merge::slot::{Saved, SlotOwner};
+use deepcode_merge::{Oid, RepoPath};
 use deepcode_run::merge_queue::steers_agents;
 use deepcode_run::{Inbox, TaskEvent};
 use deepcode_text::list;
@@ -41,10 +41,11 @@ pub(crate) struct Written {
     pub trouble: Option<Error>,
 }
 
-/// Prepares a slot, lets `work` happen in it, saves that for `owner`, and has `record` take it in.
+/// Prepares a slot, lets `work` happen in it, saves that for `owner`, and has `record` take it in. If
+/// the agent is wanted, `approved` has the settings that it may run with.
 pub(in crate::executor) fn run<T>(
     executor: &Executor,
-    (spec, owner, with_agent): (AttemptSpec, SlotOwner, bool),
+    (spec, owner, approved): (AttemptSpec, SlotOwner, Option<Oid>),
     (events, stop): (&dyn Events, &Stop),
     work: impl FnOnce(&OpenTask),
     record: impl FnOnce(Written) -> Result<T>,
@@ -55,7 +56,7 @@ pub(in crate::executor) fn run<T>(
     );
     let channel = Channel { inbox, parent, leases: Vec::new() };
     let mut attempt = Attempt::open(executor, spec, events, channel, stop)?;
-    let conversation = with_agent.then(|| attempt.conversation()).transpose()?;
+    let conversation = approved.map(|it| attempt.conversation(it)).transpose()?;
     match attempt.prepare()? {
         Verdict::Passed => {}
         Verdict::Stopped => return Err(Error::Stopped),
@@ -110,13 +111,16 @@ pub(in crate::executor) fn run<T>(
 }
 
 impl Attempt<'_> {
-    fn conversation(&mut self) -> Result<Interactive> {
+    fn conversation(&mut self, approved: Oid) -> Result<Interactive> {
         let env = self.sandboxed.env();
         let (env, spec, repo) = (self.sandboxed.in_task_dir(env), &self.spec, &self.executor.repo);
         let task = spec.task.name.clone();
-        let changes = repo.changes(self.base.parent, self.base.tree)?;
-        // Instructions run nothing by themselves. Hooks and servers do.
-        let runs = |path: &&RepoPath| steers_agents(path) && !path.as_bytes().ends_with(b".md");
+        let changes = repo.changes(approved, self.base.tree)?;
+        // Instructions run nothing. Hooks and servers do, and the skills in a CLI's folder can have those.
+        let is_instructions = |path: &[u8]| {
+            path.ends_with(b".md") && !path.split(|&it| it == b'/').any(|it| it.starts_with(b"."))
+        };
+        let runs = |path: &&RepoPath| steers_agents(path) && !is_instructions(path.as_bytes());
         let settings: Vec<_> = changes.iter().map(|change| &change.path).filter(runs).collect();
         if !settings.is_empty() {
             return Err(Error::SteersAgent { task, paths: list(settings) });
