@@ -51,7 +51,7 @@ pub enum Error {
         "its need `{need}` conflicts with its other needs in {paths}; have one of them need the other"
     )]
     NeedsConflict { need: TaskName, paths: String },
-    #[error("{0} was deleted, and git no longer has its commits; start a new task")]
+    #[error("{0} was deleted, and cannot be brought back; start a new task")]
     BranchGone(deepcode_merge::Branch),
     #[error("`{0}` is already open elsewhere")]
     AlreadyOpen(TaskName),

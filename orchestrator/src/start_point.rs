@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use deepcode_config::plan::TaskName;
-use deepcode_merge::{Branch, Oid, Replay, Repo};
+use deepcode_merge::{Advance, Branch, Oid, Replay, Repo};
 use deepcode_run::{RunState, Task};
 
 use crate::{Error, Result};
@@ -65,9 +65,10 @@ impl Stack {
     pub fn head(&self, repo: &Repo) -> Result<StackHead> {
         if let Some(landed) = self.landed
             && repo.tip(&self.branch)?.is_none()
+            && (!repo.is_whole(landed)?
+                || matches!(repo.advance(&self.branch, None, landed, true)?, Advance::Blocked(_)))
         {
-            repo.is_whole(landed)?.then_some(()).ok_or(Error::BranchGone(self.branch.clone()))?;
-            repo.advance(&self.branch, None, landed, true)?;
+            return Err(Error::BranchGone(self.branch.clone()));
         }
         if let Some(tip) = repo.tip(&self.branch)? {
             repo.flush_history(&self.branch, tip)?;
