@@ -146,6 +146,9 @@ fn engine(error: &Error) -> Option<String> {
             "codex" => "install it with `npm install -g @openai/codex`, or add its folder to PATH",
             _ => "install it, or add its folder to PATH",
         },
+        Error::Agent(AgentError::TooOld { upgrade, .. }) => {
+            return Some(format!("upgrade it with `{upgrade}`"));
+        }
         Error::Agent(AgentError::NoCost(agent)) => {
             return Some(format!(
                 "use `max_tokens`, or give its dollars per million tokens in your config: \

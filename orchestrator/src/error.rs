@@ -131,6 +131,10 @@ pub enum AgentError {
     Missing { agent: AgentName, program: String },
     #[error("{agent} cannot honour `{setting}`: {cause}")]
     Unable { agent: AgentName, setting: &'static str, cause: String },
+    #[error("{agent} {version} is too old: deepcode needs {oldest} or later")]
+    TooOld { agent: AgentName, version: String, oldest: &'static str, upgrade: &'static str },
+    #[error("{0}")]
+    Restricted(String),
     #[error("{version}, but {cause}")]
     NotLoggedIn { version: String, cause: String },
     #[error("{0} does not report its cost, so a cost limit cannot hold")]

@@ -159,7 +159,7 @@ fn default_slot_root() -> Result<PathBuf> {
     Ok(if is_hidden { home.join("deepcode-slots") } else { data.join("slots") })
 }
 
-fn nearest_existing(path: &Path) -> &Path {
+pub(crate) fn nearest_existing(path: &Path) -> &Path {
     path.ancestors().find(|dir| dir.exists()).unwrap_or(path)
 }
 

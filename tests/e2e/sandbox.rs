@@ -1,6 +1,6 @@
 //! One table of tests for both levels of the sandbox, as root and as an ordinary user.
 //!
-//! They need root and a network of their own, which `.ci/sandbox` gives them.
+//! But for those in `machines`, they need root and a network of their own, which `.ci/sandbox` gives them.
 
 use crate::support::{Ran, World};
 
@@ -24,6 +24,7 @@ macro_rules! on_every_machine {
 mod commands;
 mod files;
 mod internet;
+mod machines;
 mod network;
 mod sockets;
 

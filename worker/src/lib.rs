@@ -15,9 +15,9 @@ mod stop;
 mod supervisor;
 
 pub use backend::{
-    Acp, Activity, Backend, BoxFuture, Capabilities, Claude, Codex, CommandBackend, Conversation,
-    Guard, GuardPlaces, Health, HomeError, Inbox, Interactive, Mail, MailId, McpServer, Template,
-    Turn, TurnEnd, TurnEvent, Usage,
+    Acp, Activity, Backend, BoxFuture, Capabilities, Claude, Cli, Codex, CommandBackend,
+    Conversation, Guard, GuardPlaces, Health, HomeError, Inbox, Interactive, Mail, MailId,
+    McpServer, Restriction, Template, Turn, TurnEnd, TurnEvent, Usage,
 };
 pub use deepcode_types::{Denial, Host, NetworkMode};
 pub use exec_env::{ExecEnv, IsTracked};
@@ -29,7 +29,7 @@ pub use paths::find_program;
 pub use process::{Process, ProcessError};
 pub use program::{Ended, Exit, Program};
 pub use sandbox::{
-    Access, Denials, Level, Lifetime, Machine, SandboxError, SandboxMode, lifetime_in_layer,
+    Access, Denials, Level, Lifetime, Machine, Proof, SandboxError, SandboxMode, lifetime_in_layer,
     probe_sandbox,
 };
 pub use stop::Stop;

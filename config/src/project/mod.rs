@@ -83,9 +83,18 @@ impl Folder<'_> {
             check: Some(format!("go test {packages}")),
             ..Recipe::default()
         });
+        let swift = self.has("Package.swift").then(|| Recipe {
+            name: "Swift",
+            // `swift test` fails where there are none.
+            check: self.read("Package.swift").contains(".testTarget").then(|| "swift test".into()),
+            warm: Some(".build"),
+            artifacts: Some(".build"),
+            setup: None,
+        });
         let (jvm, python) = (build_tools::jvm(self), python::recipe(self));
-        let mut recipes =
-            Vec::from_iter([cargo, go, node::recipe(self), jvm, python].into_iter().flatten());
+        let mut recipes = Vec::from_iter(
+            [cargo, go, node::recipe(self), jvm, python, swift].into_iter().flatten(),
+        );
         // Python files with no manifest say less about how to test them than a `test` target does.
         let is_guess = |it: &Recipe| it.name == "pytest" && !python::has_manifest(self);
         if recipes.iter().all(|recipe| recipe.check.is_none() || is_guess(recipe))

@@ -14,7 +14,7 @@ use std::path::Path;
 use deepcode_config::settings::{AgentName, NATIVE, Protocol, Settings, USUAL_AGENTS};
 use deepcode_run::Task;
 use deepcode_worker::{
-    Acp, Backend, Capabilities, Claude, Codex, CommandBackend, Template, Turn, find_program,
+    Acp, Backend, Capabilities, Claude, Cli, Codex, CommandBackend, Template, Turn, find_program,
 };
 
 pub(crate) use self::sources::{Sources, memory, trust_state, trust_store};
@@ -150,6 +150,17 @@ pub(crate) fn validate(
         None => {}
     }
     validate_metering(agent, can, model, task, settings)
+}
+
+/// Checks that the CLI is new enough. One that gave no version may be.
+pub(crate) fn validate_version(
+    agent: &AgentName,
+    cli: &Cli,
+    version: Option<&str>,
+) -> Result<(), AgentError> {
+    let Some(version) = version.filter(|version| cli.is_too_old(version)) else { return Ok(()) };
+    let Cli { oldest, upgrade, .. } = *cli;
+    Err(AgentError::TooOld { agent: agent.clone(), version: version.into(), oldest, upgrade })
 }
 
 /// Checks that `agent` is there, and that what it spends on reviewing `task` can be counted.

@@ -6,7 +6,7 @@
 mod client;
 pub(crate) mod server;
 
-use std::os::fd::AsRawFd;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,7 +15,6 @@ use std::{io, thread};
 use deepcode_run::mail::{LONGEST, MailId, Mode, Receipt};
 use deepcode_run::request::Refusal;
 use deepcode_worker::Stop;
-use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::client::ring;
@@ -80,20 +79,26 @@ pub(crate) fn socket(run_dir: &Path) -> std::path::PathBuf {
     run_dir.join(SOCKET)
 }
 
-/// A socket's path may have about 100 bytes, and a repository's may have more. Linux can name a
-/// folder by a descriptor instead.
+/// On macOS. Linux allows four bytes more.
+const LONGEST_PATH: usize = 103;
+
+/// A repository's path may be too long for a socket's. A short link then leads to its folder for
+/// the moment of the call.
 fn with_socket_path<T>(
     run_dir: &Path,
     using: impl FnOnce(&Path) -> io::Result<T>,
 ) -> io::Result<T> {
-    if !cfg!(target_os = "linux") {
-        return using(&run_dir.join(SOCKET));
+    let fits = |folder: &Path| socket(folder).as_os_str().len() <= LONGEST_PATH;
+    if fits(run_dir) {
+        return using(&socket(run_dir));
     }
-    // A task may pass through the folder, and may not list it.
-    #[cfg(target_os = "linux")]
-    let purpose = OFlags::PATH;
-    #[cfg(not(target_os = "linux"))]
-    let purpose = OFlags::RDONLY;
-    let dir = rustix::fs::open(run_dir, purpose | OFlags::CLOEXEC, rustix::fs::Mode::empty())?;
-    using(Path::new(&format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd())))
+    let link_in = |folder: &Path| {
+        tempfile::Builder::new().make_in(folder, |link| match fits(link) {
+            true => symlink(run_dir, link),
+            false => Err(io::ErrorKind::InvalidFilename.into()),
+        })
+    };
+    // A task has either a short `TMPDIR` or a `/tmp` of its own.
+    let link = link_in(&std::env::temp_dir()).or_else(|_| link_in("/tmp".as_ref()))?;
+    using(&socket(link.path()))
 }

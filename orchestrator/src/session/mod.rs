@@ -125,7 +125,12 @@ impl Workspace {
         if settings.limits.max_cost.is_some() && price.is_none() {
             return Err(AgentError::NoCost(AgentName::native()).into());
         }
-        deepcode_worker::probe_sandbox(settings.slots.sandbox)?;
+        crate::workspace::trials::sandbox_once(
+            repo,
+            self.program(),
+            &settings,
+            settings.slots.sandbox,
+        )?;
 
         let envs =
             ExecEnvs::new(&self.repo, self.program().into(), &settings, repo.resolve("HEAD").ok())?;

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use deepcode_config::settings::{AgentName, Layer, Settings};
 use deepcode_mailbox::Store;
 use deepcode_merge::Repo;
-use deepcode_worker::{ExecEnv, Machine, probe_sandbox};
+use deepcode_worker::{Machine, Restriction, probe_sandbox};
 
 use super::start::LEAST_SPACE;
+use super::trials;
 use crate::error::AgentError;
 use crate::{Error, Result, agents, layout};
 
@@ -53,14 +54,18 @@ pub fn doctor(dir: &Path, program: PathBuf) -> Vec<Finding> {
         Some(machine) => machine.to_string(),
         None => "none".into(),
     };
-    note("sandbox", probe_sandbox(settings.slots.sandbox).map(level).map_err(Error::from));
+    let sandbox = probe_sandbox(settings.slots.sandbox).map_err(Error::from).and_then(|machine| {
+        machine.map(|_| trials::sandbox(repo.as_ref(), &program, &settings)).transpose()?;
+        Ok(level(machine))
+    });
+    note("sandbox", sandbox);
     note("disk", room(&settings, repo.as_ref()));
 
     for agent in agents::known(&settings) {
         let workers = &settings.workers;
         let is_needed = workers.agent.as_ref() == Some(&agent) || workers.fallback.contains(&agent);
         let unfit = if is_needed { Health::Bad } else { Health::Doubtful };
-        let health = examine(&agent, &settings, &program).map_or_else(unfit, Health::Good);
+        let health = examine(&agent, &settings, &program).unwrap_or_else(unfit);
         findings.push(Finding { subject: agent.to_string(), health });
     }
     findings
@@ -81,22 +86,21 @@ fn room(settings: &Settings, repo: Option<&Repo>) -> Result<String> {
     Ok(format!("{:.1} GB free for slots in {}", free as f64 / 1e9, root.display()))
 }
 
-/// Asks an agent for its version and login, from the sandbox that a task would have.
-fn examine(agent: &AgentName, settings: &Settings, program: &Path) -> Result<String> {
+/// Asks an agent for its version, its login and a company's policy.
+fn examine(agent: &AgentName, settings: &Settings, program: &Path) -> Result<Health> {
     let backend = agents::backend(Some(agent), settings)?;
-    let scratch =
-        tempfile::tempdir().map_err(Error::io("create a folder in", std::env::temp_dir()))?;
-    let env = ExecEnv {
-        mode: settings.slots.sandbox,
-        pass_env: settings.slots.pass_env.clone(),
-        readable: settings.slots.readable.clone(),
-        ..ExecEnv::new(program, scratch.path(), scratch.path(), scratch.path())
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let health = runtime.map_err(Error::io("start", program))?.block_on(backend.health(&env));
+    let (health, restriction) = trials::in_scratch(program, settings, async |env| {
+        Ok(tokio::join!(backend.health(env), backend.restriction(env)))
+    })?;
+    if let Some(cli) = backend.cli() {
+        agents::validate_version(agent, &cli, health.version.as_deref())?;
+    }
     let version = health.version.unwrap_or_else(|| "unknown version".into());
-    match health.login {
-        Ok(login) => Ok(format!("{version}, {login}")),
-        Err(cause) => Err(AgentError::NotLoggedIn { version, cause }.into()),
+    let restricted = |cause| Error::from(AgentError::Restricted(format!("{version}, but {cause}")));
+    match (health.login, restriction) {
+        (_, Some(Restriction::Forbids(cause))) => Err(restricted(cause)),
+        (Err(cause), _) => Err(AgentError::NotLoggedIn { version, cause }.into()),
+        (Ok(_), Some(Restriction::Limits(cause))) => Ok(Health::Doubtful(restricted(cause))),
+        (Ok(login), None) => Ok(Health::Good(format!("{version}, {login}"))),
     }
 }

@@ -2,7 +2,7 @@
 
 use deepcode_mailbox::RunId;
 
-use super::{Handled, Workspace, start};
+use super::{Handled, Workspace};
 use crate::{Request, Result};
 
 impl Workspace {
@@ -14,8 +14,7 @@ impl Workspace {
         request: &Request,
     ) -> Result<Handled> {
         let Handled::Here(mut coordinator) = handled else { return self.request(run, request) };
-        coordinator
-            .accept(request, |state| start::validate_machine(&self.repo_of(state), state))?;
+        coordinator.accept(request, |state| self.validate_to_go_on(&self.repo_of(state), state))?;
         Ok(Handled::Here(coordinator))
     }
 }

@@ -12,6 +12,7 @@ mod overview;
 mod spawn;
 mod start;
 mod tick;
+pub(crate) mod trials;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -175,7 +176,7 @@ impl Workspace {
         let mut coordinator =
             Coordinator::new(Arc::clone(&repo), self.program.clone(), store, lease, state)?
                 .take_over()?;
-        let receipt = coordinator.accept(request, |state| start::validate_machine(&repo, state))?;
+        let receipt = coordinator.accept(request, |state| self.validate_to_go_on(&repo, state))?;
         Ok((Handled::Here(Box::new(coordinator)), receipt))
     }
 

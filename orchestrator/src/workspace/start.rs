@@ -175,6 +175,7 @@ impl Workspace {
     /// Records a prepared run, with the caller as its coordinator.
     pub fn start(&self, prepared: Prepared) -> Result<Coordinator> {
         let Prepared { state, tasks, notify, creates_target, .. } = prepared;
+        super::trials::before_tasks(&self.repo, &self.program, &state)?;
         let RunState { id, spec, .. } = state;
         let store = Store::open(&self.repo.create_state_dir()?)?;
         let lease = store.try_lease(&id)?.ok_or_else(|| Error::DamagedLog(id.clone()))?;
@@ -200,6 +201,12 @@ impl Workspace {
             tracing::warn!(%error, "cannot remove merged run branches");
         }
         Ok(coordinator)
+    }
+
+    /// All that is checked before a new run, for one that goes on.
+    pub(super) fn validate_to_go_on(&self, repo: &Repo, state: &RunState) -> Result<()> {
+        validate_machine(repo, state)?;
+        super::trials::before_tasks(repo, &self.program, state)
     }
 
     fn branches(&self, settings: &Settings) -> Result<Branches> {

@@ -1,5 +1,6 @@
 //! Whole runs of the real binary, with the real CLIs for agents.
 
+mod company;
 mod controller;
 mod finishing;
 mod folders;
@@ -11,6 +12,7 @@ mod open;
 mod refusals;
 mod repairs;
 mod sandbox;
+mod servers;
 #[path = "../../e2e/support/mod.rs"]
 #[allow(dead_code, reason = "the end-to-end tests use the rest")]
 mod support;

@@ -2,6 +2,7 @@
 
 mod acp;
 mod claude;
+mod cli;
 mod codex;
 mod command;
 mod endpoints;
@@ -29,6 +30,7 @@ pub use deepcode_types::{Conversation, MailId, Usage};
 use crate::{ExecEnv, ProcessError, Stop};
 pub use acp::Acp;
 pub use claude::{Claude, Guard, GuardPlaces};
+pub use cli::{Cli, Restriction};
 pub use codex::Codex;
 pub use command::CommandBackend;
 pub use home::HomeError;
@@ -88,6 +90,16 @@ pub trait Backend: Send + Sync {
     /// It blocks.
     fn interactive(&self, _env: &ExecEnv, _turn: &Turn) -> Option<Interactive> {
         None
+    }
+
+    /// Its CLI, where only some versions of that work.
+    fn cli(&self) -> Option<Cli> {
+        None
+    }
+
+    /// Looks for a company's policy that gets in the way. It makes no model request.
+    fn restriction<'a>(&'a self, _env: &'a ExecEnv) -> BoxFuture<'a, Option<Restriction>> {
+        Box::pin(async { None })
     }
 
     /// Looks for the program and its login. It makes no model request.

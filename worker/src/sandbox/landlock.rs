@@ -21,14 +21,16 @@ use rustix::io::Errno;
 use super::Policy;
 use super::policy::Right;
 
-/// Before this, any file could be truncated.
-const OLDEST_ABI: i64 = 3;
+/// Before this, no file could be moved to another folder.
+const OLDEST_ABI: i64 = 2;
+/// Before this, seccomp has to judge truncation.
+pub const TRUNCATION_ABI: i64 = 3;
 const SIGNAL_SCOPE_ABI: i64 = 6;
 
 /// The kernel's version of Landlock, if that works.
 pub fn probe() -> Result<i64, String> {
     let abi = abi()?;
-    let rules = ruleset(AccessFs::from_write(ABI::V3), abi).map_err(|error| error.to_string())?;
+    let rules = ruleset(writing(abi), abi).map_err(|error| error.to_string())?;
     // Landlock binds one thread, so a spare one can try it out.
     match std::thread::spawn(move || enforce(rules)).join() {
         Ok(Ok(())) => Ok(abi),
@@ -50,14 +52,18 @@ fn judge(abi: io::Result<i64>) -> Result<i64, String> {
     match abi {
         Ok(abi) if abi >= OLDEST_ABI => Ok(abi),
         Ok(abi) => Err(format!(
-            "this kernel's Landlock (ABI {abi}) cannot stop files from being truncated, \
-             which takes Linux 6.2"
+            "this kernel's Landlock (ABI {abi}) cannot let files move between folders, \
+             which takes ABI {OLDEST_ABI}, as in Linux 5.19"
         )),
         Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
             Err("Landlock is turned off in this kernel's `lsm=` boot parameter".to_owned())
         }
         Err(error) => Err(format!("this kernel or container has no Landlock ({error})")),
     }
+}
+
+fn writing(abi: i64) -> BitFlags<AccessFs> {
+    AccessFs::from_write(if abi < TRUNCATION_ABI { ABI::V2 } else { ABI::V3 })
 }
 
 fn ruleset(handled: BitFlags<AccessFs>, abi: i64) -> Result<RulesetCreated, Box<dyn Error>> {
@@ -69,11 +75,11 @@ fn ruleset(handled: BitFlags<AccessFs>, abi: i64) -> Result<RulesetCreated, Box<
     Ok(ruleset.create()?)
 }
 
-pub fn build(policy: &Policy) -> Result<RulesetCreated, Box<dyn Error>> {
-    let (read, write) = (BitFlags::from(AccessFs::ReadFile), AccessFs::from_write(ABI::V3));
+pub fn build(policy: &Policy, abi: i64) -> Result<RulesetCreated, Box<dyn Error>> {
+    let (read, write) = (BitFlags::from(AccessFs::ReadFile), writing(abi));
     // Programs list the folders above their own, which only the broker can allow without all the rest.
     let list = if policy.machine.has_broker { AccessFs::ReadDir.into() } else { BitFlags::empty() };
-    let mut rules = ruleset(read | write | list, abi()?)?;
+    let mut rules = ruleset(read | write | list, abi)?;
     let write = write & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     for (right, access) in [(Right::Read, read), (Right::Write, write)] {
         for area in policy.areas(right) {
@@ -179,9 +185,9 @@ mod tests {
 
     #[test]
     fn kernels_that_cannot_keep_the_promise_are_refused() {
-        assert!(judge(Ok(2)).unwrap_err().contains("Linux 6.2"));
+        assert!(judge(Ok(1)).unwrap_err().contains("Linux 5.19"));
         assert!(judge(Err(Errno::NOSYS.into())).unwrap_err().contains("no Landlock"));
         assert!(judge(Err(Errno::OPNOTSUPP.into())).unwrap_err().contains("lsm="));
-        assert_eq!(judge(Ok(3)), Ok(3));
+        assert_eq!(judge(Ok(2)), Ok(2));
     }
 }

@@ -20,8 +20,19 @@ pub fn probe() -> Result<Machine, String> {
     let has_broker = broker::probe();
     let forbidden = match namespaces::probe() {
         Ok(()) => {
-            let mechanism = if has_broker { "namespaces and seccomp" } else { "namespaces" }.into();
-            return Ok(Machine { level: Level::Full, mechanism, to_unlock: None, has_broker });
+            let mechanism = match has_broker {
+                true => "namespaces and seccomp".into(),
+                false => {
+                    "namespaces; seccomp has no listener free, so programs need a proxy".into()
+                }
+            };
+            return Ok(Machine {
+                level: Level::Full,
+                mechanism,
+                to_unlock: None,
+                has_broker,
+                landlock: None,
+            });
         }
         Err(error) => error,
     };
@@ -31,10 +42,19 @@ pub fn probe() -> Result<Machine, String> {
     let abi = landlock::probe().map_err(|cause| neither(&cause))?;
     // Inside another task, that one's broker sees these connections too.
     if !has_broker && crate::enclosing_scopes().is_empty() {
-        return Err(neither("seccomp cannot pass connections to a supervisor here"));
+        return Err(neither(
+            "seccomp has no listener free (WSL holds the only one unless .wslconfig has \
+             `networkingMode=nat`)",
+        ));
     }
     let mechanism = format!("Landlock ABI {abi} and seccomp");
-    Ok(Machine { level: Level::Basic, mechanism, to_unlock: Some(to_unlock), has_broker })
+    Ok(Machine {
+        level: Level::Basic,
+        mechanism,
+        to_unlock: Some(to_unlock),
+        has_broker,
+        landlock: Some(abi),
+    })
 }
 
 /// Done by the supervisor before it forks.
@@ -70,7 +90,7 @@ pub fn spawn(
     misses: [OwnedFd; 2],
 ) -> Result<Child, Report> {
     let failed = |error: &dyn std::error::Error| Report::NoSandbox(error.to_string());
-    let rules = (policy.machine.level == Level::Basic).then(|| landlock::build(&policy));
+    let rules = policy.machine.landlock.map(|abi| landlock::build(&policy, abi));
     let mut rules = rules.transpose().map_err(|error| failed(&*error))?;
     let misses = launch.is_watched.then_some(misses);
     let broker = Broker::new(policy, &launch.dir, gateway, reporter, misses);

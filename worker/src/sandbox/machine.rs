@@ -26,6 +26,8 @@ pub struct Machine {
     /// Whether a supervisor can answer a program's system calls. Only one process can, so this is
     /// false inside another task, and under WSL's mirrored networking.
     pub(crate) has_broker: bool,
+    /// The version of Landlock, where that is what confines files.
+    pub(crate) landlock: Option<i64>,
 }
 
 impl Machine {

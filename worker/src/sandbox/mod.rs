@@ -2,6 +2,7 @@
 //! namespaces at the `full` level, and by Landlock or `sandbox-exec` at the `basic` one.
 
 mod access;
+mod apple;
 #[cfg(target_os = "linux")]
 mod broker;
 mod denials;
@@ -19,6 +20,7 @@ mod named;
 #[cfg(target_os = "linux")]
 mod namespaces;
 mod policy;
+mod proof;
 mod repeats;
 mod rules;
 // Compiled everywhere, so that its profile is tested everywhere.
@@ -39,6 +41,7 @@ pub(crate) use self::linux as platform;
 pub use self::machine::{Level, Machine, probe_sandbox};
 pub(crate) use self::misses::{Misses, Outcome};
 pub(crate) use self::policy::{Area, Policy};
+pub use self::proof::Proof;
 pub(crate) use self::repeats::Repeat;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use self::seatbelt as platform;

@@ -149,7 +149,13 @@ impl Policy {
             |&(path, right): &(&str, _)| Rule { path: path.into(), right, source: path.into() };
         let (level, mechanism) = (super::Level::Basic, String::new());
         Self {
-            machine: Machine { level, mechanism, to_unlock: None, has_broker: false },
+            machine: Machine {
+                level,
+                mechanism,
+                to_unlock: None,
+                has_broker: false,
+                landlock: None,
+            },
             rules: rules.iter().map(rule).collect(),
             links: Vec::new(),
             copies: Vec::new(),

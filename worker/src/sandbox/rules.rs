@@ -8,7 +8,7 @@ use std::{fs, io};
 use itertools::Itertools;
 
 use super::policy::{Link, Policy, Right, Rule};
-use super::{Level, Machine, guarded, home, system, toolchains};
+use super::{Level, Machine, apple, guarded, home, system, toolchains};
 use crate::environment::Environment;
 use crate::paths::{is_within, resolve, resolve_parent};
 use crate::{ExecEnv, ProcessError, Program, SandboxMode};
@@ -31,6 +31,9 @@ impl Policy {
         let cannot = |cause| ProcessError::Folder { path: exec_env.layer(), cause };
         let has_hooks = program.has_guards || exec_env.layer().ends_with(home::FOR_HOOKS);
         let settings = home::redirect(&mut rules, &user, env, has_hooks).map_err(cannot)?;
+        if cfg!(target_os = "macos") {
+            rules.serve_apples_tools(env).map_err(cannot)?;
+        }
         rules.hide_secrets(program);
         rules.hide_logins().map_err(cannot)?;
         let policy = rules.finish();
@@ -317,6 +320,20 @@ impl<'a> Rules<'a> {
             self.show_without_secrets(path, right);
         }
         self.show(&exec_env.supervisor, Right::Read);
+    }
+
+    fn serve_apples_tools(&mut self, env: &mut Environment) -> io::Result<()> {
+        let layer = self.policy.layer.clone();
+        if let Some(folders) = apple::UserFolders::find() {
+            for own in folders.narrow(&layer, env)? {
+                self.set(own.clone(), Right::Write);
+                self.policy.private.push(own);
+            }
+        }
+        if let Some(programs) = apple::wrap_swift(&layer, env)? {
+            self.set(programs, Right::Read);
+        }
+        Ok(())
     }
 
     fn hide_secrets(&mut self, program: &Program) {

@@ -40,6 +40,7 @@ pub fn probe() -> Result<Machine, String> {
             mechanism: "sandbox-exec".into(),
             to_unlock: None,
             has_broker: false,
+            landlock: None,
         }),
         Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
         Err(error) => Err(format!("cannot run {SANDBOX_EXEC}: {error}")),

@@ -4,6 +4,8 @@ mod guards;
 mod keychain;
 mod login;
 mod meter;
+mod policy;
+mod project;
 mod requests;
 mod session;
 mod settings;
@@ -15,13 +17,15 @@ use std::path::{Path, PathBuf};
 
 pub use self::guards::{Guard, GuardPlaces};
 use self::login::Login;
+use self::policy::ServerPolicy;
 use self::session::Session;
 use self::setup::UserFiles;
 use super::home::blocking;
 use super::pump::Pump;
 use super::schema::{self, Dialect};
 use super::{
-    Backend, BoxFuture, Capabilities, Health, Interactive, Turn, TurnEnd, TurnEvent, probe, tools,
+    Activity, Backend, BoxFuture, Capabilities, Cli, Health, Interactive, Restriction, Turn,
+    TurnEnd, TurnEvent, tools,
 };
 use crate::{ExecEnv, ProcessError, Program, Stop};
 
@@ -65,7 +69,7 @@ impl Backend for Claude {
     fn turn<'a>(
         &'a self,
         env: &'a ExecEnv,
-        turn: Turn,
+        mut turn: Turn,
         stop: &'a Stop,
         events: &'a mut (dyn FnMut(TurnEvent) + Send),
     ) -> BoxFuture<'a, Result<TurnEnd, ProcessError>> {
@@ -76,8 +80,13 @@ impl Backend for Claude {
                 Some(Ok(allowed)) => allowed,
                 Some(Err(reason)) => return Ok(TurnEnd::Failed { reason }),
             };
-            let (program, user) =
-                (headless(&self.program, &turn, &allowed), UserFiles::locate(env));
+            let policy = server_policy(env).await;
+            if let Some(policy) = policy.as_ref().filter(|_| !turn.servers.is_empty()) {
+                turn.servers.clear();
+                events(TurnEvent::Activity(Activity::Notice { text: policy.effect() }));
+            }
+            let program = headless(&self.program, &turn, &allowed, policy.as_ref());
+            let user = UserFiles::locate(env);
             let set_up = {
                 let (user, turn) = (user.clone(), turn.clone());
                 move |env| setup::for_turn(program, &user, &env, &turn)
@@ -123,18 +132,44 @@ impl Backend for Claude {
         Some(Interactive { argv, id, ours: turn.state_dir.join("claude/projects"), theirs })
     }
 
+    fn cli(&self) -> Option<Cli> {
+        Some(self.as_cli())
+    }
+
+    fn restriction<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Option<Restriction>> {
+        Box::pin(async { Some(Restriction::Limits(server_policy(env).await?.effect())) })
+    }
+
     fn health<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Health> {
         Box::pin(async move {
             let (user, folder) = (UserFiles::locate(env), env.tmp.join("claude-login"));
             let login = Login { program: &self.program, user, env, stop: &Stop::new(), folder };
-            let version = Program::new([self.program.as_os_str(), "--version".as_ref()]);
-            let (version, login) = tokio::join!(probe::version(env, version), login.status());
+            let cli = self.as_cli();
+            let (version, login) = tokio::join!(cli.version(env), login.status());
             Health { version, login }
         })
     }
 }
 
-fn headless(claude: &Path, turn: &Turn, tools: &[&str]) -> Program {
+impl Claude {
+    fn as_cli(&self) -> Cli {
+        Cli {
+            program: self.program.clone(),
+            // Older ones do not find a stored login.
+            oldest: "2.1.201",
+            upgrade: "claude update",
+            policy_files: &[],
+            home_variable: "CLAUDE_CONFIG_DIR",
+        }
+    }
+}
+
+async fn server_policy(env: &ExecEnv) -> Option<ServerPolicy> {
+    let folder = UserFiles::locate(env).folder;
+    tokio::task::spawn_blocking(move || ServerPolicy::find(&folder)).await.ok()?
+}
+
+fn headless(claude: &Path, turn: &Turn, tools: &[&str], policy: Option<&ServerPolicy>) -> Program {
     let mut program = Program::new([claude]);
     let fixed = [
         "--print",
@@ -148,10 +183,14 @@ fn headless(claude: &Path, turn: &Turn, tools: &[&str]) -> Program {
         "--permission-prompt-tool=stdio",
     ];
     let schema = turn.output_schema.as_ref().and_then(|one| schema::native(one, Dialect::Tool));
+    let no_servers = match policy {
+        Some(ServerPolicy { is_exclusive: true, .. }) => "--disallowedTools=mcp__*",
+        _ => "--strict-mcp-config",
+    };
     let chosen = [
         Some(format!("--tools={}", tools.join(","))),
         // The user's own servers would add tools that the list does not name.
-        turn.tools.is_some().then(|| "--strict-mcp-config".to_owned()),
+        turn.tools.is_some().then(|| no_servers.to_owned()),
         schema.map(|schema| format!("--json-schema={schema}")),
         turn.model.as_ref().map(|model| format!("--model={model}")),
         turn.conversation.as_ref().map(|earlier| format!("--resume={}", earlier.id())),

@@ -16,7 +16,7 @@ pub(super) struct Settings {
     /// The user's, with the checkout's that git ignores laid over them.
     merged: Value,
     is_changed: bool,
-    /// The MCP servers: the user's, for every project.
+    /// The MCP servers: the user's for every project, and for this one.
     pub servers: Value,
     /// `.claude.json`, without what it has on other projects.
     profile: Value,
@@ -37,9 +37,7 @@ fn is_tracked(env: &ExecEnv, path: &str) -> bool {
 impl Settings {
     pub fn read(folder: &Path, profile: &Path, env: &ExecEnv) -> Result<Self, HomeError> {
         let mut profile = read_json(profile)?;
-        if let Some(Value::Object(projects)) = profile.get_mut("projects") {
-            projects.retain(|path, _| Path::new(path) == env.dir);
-        }
+        let local_servers = super::project::move_to_slot(&mut profile, env);
         let (mut merged, mut is_changed, mut has_project_hooks) =
             (read_json(&folder.join("settings.json"))?, false, false);
         for (folder, name) in project_files(env) {
@@ -64,7 +62,7 @@ impl Settings {
         Ok(Self {
             merged,
             is_changed,
-            servers: profile["mcpServers"].clone(),
+            servers: json!([profile["mcpServers"], local_servers]),
             profile,
             has_project_hooks,
         })
@@ -122,15 +120,20 @@ impl Settings {
             set.filter(|(name, _)| name.starts_with("ANTHROPIC_"))
                 .filter_map(|(_, it)| Host::of_url(it.text())),
         );
-        if self.is_on("CLAUDE_CODE_USE_BEDROCK", env)
-            || self.is_on("CLAUDE_CODE_USE_ANTHROPIC_AWS", env)
-        {
+        let on_aws =
+            ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_MANTLE", "CLAUDE_CODE_USE_ANTHROPIC_AWS"];
+        if on_aws.iter().any(|switch| self.is_on(switch, env)) {
             let region = variable("AWS_REGION").or(variable("AWS_DEFAULT_REGION"));
             hosts.extend(endpoints::of_bedrock(region.as_deref().unwrap_or("us-east-1")));
         }
         if self.is_on("CLAUDE_CODE_USE_VERTEX", env) {
             hosts.extend(endpoints::of_vertex(
                 variable("CLOUD_ML_REGION").as_deref().unwrap_or("us-east5"),
+            ));
+        }
+        if self.is_on("CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD", env) {
+            hosts.extend(endpoints::parse(
+                "claude.googleapis.com oauth2.googleapis.com sts.googleapis.com",
             ));
         }
         if let Some(resource) = variable("ANTHROPIC_FOUNDRY_RESOURCE") {

@@ -39,10 +39,15 @@ const LOGIN_VARIABLES: [&str; 7] = [
 ];
 
 /// The switch for each cloud provider, and the prefixes of the variables that log in to it.
-const CLOUDS: [(&str, &[&str]); 4] = [
+const CLOUDS: [(&str, &[&str]); 6] = [
     ("CLAUDE_CODE_USE_BEDROCK", &["AWS_"]),
+    ("CLAUDE_CODE_USE_MANTLE", &["AWS_"]),
     ("CLAUDE_CODE_USE_ANTHROPIC_AWS", &["AWS_", "ANTHROPIC_AWS_"]),
     ("CLAUDE_CODE_USE_VERTEX", &["GOOGLE_APPLICATION_", "GOOGLE_CLOUD_", "CLOUDSDK_"]),
+    (
+        "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+        &["ANTHROPIC_GOOGLE_CLOUD_", "GOOGLE_APPLICATION_", "GOOGLE_CLOUD_", "CLOUDSDK_"],
+    ),
     ("CLAUDE_CODE_USE_FOUNDRY", &["ANTHROPIC_FOUNDRY_", "AZURE_"]),
 ];
 
@@ -191,4 +196,30 @@ pub(super) fn for_turn(
         program.argv.extend(["--mcp-config".into(), file.into()]);
     }
     Ok((program, home))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cloud_gets_its_keys_and_hosts_only_when_it_is_switched_on() {
+        for (switch, key, host) in [
+            ("MANTLE", "AWS_BEARER_TOKEN_BEDROCK", "bedrock-mantle.us-east-1.api.aws:443"),
+            ("ANTHROPIC_GOOGLE_CLOUD", "CLOUDSDK_AUTH_ACCESS_TOKEN", "claude.googleapis.com:443"),
+        ] {
+            for value in ["1", "0"] {
+                let folder = tempfile::tempdir().unwrap();
+                let (root, switch) = (folder.path(), format!("CLAUDE_CODE_USE_{switch}"));
+                let set = [("HOME", root.to_str().unwrap()), (&switch, value), (key, "dummy")];
+                let inherited = set.map(|(name, value)| (name.into(), value.into())).into();
+                let env = ExecEnv { inherited, ..ExecEnv::new("", root, root, root) };
+                let user = UserFiles::locate(&env);
+                let (program, _) =
+                    for_login(Program::default(), &user, &env, root.join("own")).unwrap();
+                assert_eq!(program.keep_env.contains(&key.into()), value == "1", "{switch}");
+                assert_eq!(program.hosts.contains(&host.parse().unwrap()), value == "1");
+            }
+        }
+    }
 }

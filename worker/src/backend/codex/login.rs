@@ -168,18 +168,28 @@ impl<'a> Login<'a> {
         // Away from the agent's folder and layer, whose settings and programs it would use.
         let env = ExecEnv { dir: folder.clone(), mode, sockets, ..self.env.for_hooks() };
         let env = if self.user.config.uses_keyring() { probe::with_keychain(env) } else { env };
-
-        let mut protocol = OneRequest { method, params, result: Value::Null };
-        let mail = &Inbox::default();
-        let pump = Pump { name: "codex", protocol: &mut protocol, mail, renew_login: None };
-        let (stop, mut ignore) = (Stop::new(), |_| {});
-        let asking = pump.run(&env, program, &stop, &mut ignore);
-        match probe::with_timeout(self.stop, &stop, asking).await {
-            Ok(TurnEnd::Done { .. }) => {}
-            outcome => tracing::warn!(?outcome, method, "cannot reach the Codex login"),
-        }
-        protocol.result
+        ask_once(&env, program, self.stop, method, params).await
     }
+}
+
+/// An app server's answer to one request, which is null if there is none.
+pub(super) async fn ask_once(
+    env: &ExecEnv,
+    program: Program,
+    caller: &Stop,
+    method: &'static str,
+    params: Value,
+) -> Value {
+    let mut protocol = OneRequest { method, params, result: Value::Null };
+    let mail = &Inbox::default();
+    let pump = Pump { name: "codex", protocol: &mut protocol, mail, renew_login: None };
+    let (stop, mut ignore) = (Stop::new(), |_| {});
+    let asking = pump.run(env, program, &stop, &mut ignore);
+    match probe::with_timeout(caller, &stop, asking).await {
+        Ok(TurnEnd::Done { .. }) => {}
+        outcome => tracing::warn!(?outcome, method, "Codex gave no answer"),
+    }
+    protocol.result
 }
 
 /// One request to an app server, with no thread.

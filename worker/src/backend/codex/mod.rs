@@ -4,6 +4,7 @@ mod config;
 mod failure;
 mod items;
 mod login;
+mod policy;
 mod session;
 mod setup;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod tests;
 mod thread;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use self::login::{Credential, Login};
 use self::session::Session;
@@ -20,10 +22,12 @@ use super::home::{HomeError, blocking};
 use super::pump::Pump;
 use super::schema::{self, Dialect};
 use super::{
-    Backend, BoxFuture, Capabilities, Health, Interactive, McpServer, Turn, TurnEnd, TurnEvent,
-    probe, variables,
+    Backend, BoxFuture, Capabilities, Cli, Health, Interactive, McpServer, Restriction, Turn,
+    TurnEnd, TurnEvent, variables,
 };
-use crate::{ExecEnv, ProcessError, Program, Stop};
+use crate::{ExecEnv, HostCommand, ProcessError, Program, Stop};
+
+const NO_DAEMON: &str = "--no-daemon";
 
 #[derive(Clone, Debug)]
 pub struct Codex {
@@ -100,8 +104,9 @@ impl Backend for Codex {
 
     fn interactive(&self, env: &ExecEnv, turn: &Turn) -> Option<Interactive> {
         let id = turn.conversation.as_ref()?.id().to_owned();
+        let mut argv = vec![self.program.clone().into(), "resume".into()];
         // A shared server would go on with the conversation after it has been taken back.
-        let mut argv = vec![self.program.clone().into(), "resume".into(), "--no-daemon".into()];
+        argv.extend(self.has_daemon(env).then(|| NO_DAEMON.into()));
         // Or it would offer to go back to the slot that the conversation began in.
         argv.extend(["--cd".into(), env.cwd().into()]);
         argv.extend(turn.model.iter().map(|model| format!("--model={model}").into()));
@@ -110,18 +115,59 @@ impl Backend for Codex {
         Some(Interactive { argv, id, ours: turn.state_dir.join("codex/sessions"), theirs })
     }
 
+    fn cli(&self) -> Option<Cli> {
+        Some(self.as_cli())
+    }
+
+    fn restriction<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Option<Restriction>> {
+        Box::pin(async move {
+            let codex = self.program.clone();
+            let set_up = move |env: ExecEnv| {
+                let (user, folder) = (UserFiles::read(env.clone())?, env.tmp.join("codex-policy"));
+                Ok::<_, setup::SetupError>(setup::app_server(
+                    &codex, &user, &env, &folder, false, None,
+                )?)
+            };
+            let (mut program, home) = blocking(env, set_up).await.ok()?;
+            program.argv.extend(["-c", "features.plugins=false"].map(Into::into));
+            let (method, params) = ("configRequirements/read", serde_json::Value::Null);
+            let answer = login::ask_once(env, program, &Stop::new(), method, params).await;
+            home.remove().await;
+            policy::restriction(&answer["requirements"])
+        })
+    }
+
     fn health<'a>(&'a self, env: &'a ExecEnv) -> BoxFuture<'a, Health> {
         Box::pin(async move {
-            let mut version = Program::new([self.program.as_os_str(), "--version".as_ref()]);
-            // Even for this, Codex writes to its home.
-            version.env.push(("CODEX_HOME".into(), env.tmp.clone().into()));
-            let (version, login) = tokio::join!(probe::version(env, version), self.login(env));
+            let cli = self.as_cli();
+            let (version, login) = tokio::join!(cli.version(env), self.login(env));
             Health { version, login }
         })
     }
 }
 
 impl Codex {
+    fn as_cli(&self) -> Cli {
+        Cli {
+            program: self.program.clone(),
+            // Older ones refuse the setting that switches sub-agents off.
+            oldest: "0.150.0",
+            upgrade: "npm install -g @openai/codex@latest",
+            policy_files: policy::FILES,
+            home_variable: "CODEX_HOME",
+        }
+    }
+
+    /// An older Codex has no shared server, and refuses the flag. It blocks.
+    fn has_daemon(&self, env: &ExecEnv) -> bool {
+        let (timeout, stop) = (Duration::from_secs(45), &Stop::new());
+        let (supervisor, dir) = (&*env.supervisor, "/".as_ref());
+        let help = Program::new([self.program.as_os_str(), "resume".as_ref(), "--help".as_ref()]);
+        let help =
+            HostCommand { supervisor, dir, timeout, most_bytes: 1 << 20, stop }.run(help, &[]);
+        help.ok().is_none_or(|text| String::from_utf8_lossy(&text).contains(NO_DAEMON))
+    }
+
     async fn login(&self, env: &ExecEnv) -> Result<String, String> {
         let user = blocking(env, UserFiles::read).await?;
         let (provider, remedy) = (user.config.provider(), user.how_to_log_in());

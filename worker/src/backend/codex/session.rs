@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::login::Credential;
 use super::thread::ThreadOptions;
-use super::{failure, items};
+use super::{failure, items, policy};
 use crate::backend::limits::{ENTRY, REASON};
 use crate::backend::mail_tracker::{MailBatch, MailTracker};
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, asked_wait};
@@ -203,6 +203,9 @@ impl Session {
             LOG_IN => failure::login_failed(&cause, &self.how_to_log_in),
             RESUME_THREAD if unknown.iter().any(|words| cause.contains(words)) => {
                 TurnEnd::ConversationLost
+            }
+            _ if cause.contains("requirements do not allow `sandbox_mode") => {
+                TurnEnd::Failed { reason: policy::NO_FULL_ACCESS.into() }
             }
             _ => TurnEnd::Failed { reason: format!("Codex refused {id}: {cause}") },
         };

@@ -5,8 +5,8 @@ use std::mem::offset_of;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use libc::{
-    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long, seccomp_data,
-    sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long,
+    seccomp_data, sock_filter,
 };
 
 use super::listener::Listener;
@@ -26,6 +26,8 @@ pub enum When {
     Always,
     HasAny(usize, i32),
     Is(usize, i32),
+    /// With only the first bits kept, it equals the second.
+    Masked(usize, i32, i32),
 }
 
 /// Rules are tried in the order in which they were added.
@@ -71,6 +73,11 @@ impl Filter {
             When::Is(index, value) => {
                 vec![argument(index), step(BPF_JMP | BPF_JEQ, value as u32, 1)]
             }
+            When::Masked(index, mask, value) => vec![
+                argument(index),
+                step(BPF_ALU | BPF_AND, mask as u32, 0),
+                step(BPF_JMP | BPF_JEQ, value as u32, 1),
+            ],
         };
         rest.push(step(BPF_RET, action, 0));
         self.steps.extend([

@@ -16,6 +16,7 @@ mod misses;
 mod opens;
 mod signals;
 mod sockets;
+mod truncation;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -33,6 +34,7 @@ use self::listener::{Answer, Listener};
 use self::memory::Memory;
 use self::misses::MissRecorder;
 use self::opens::Opens;
+use super::landlock::TRUNCATION_ABI;
 use super::{Level, Policy};
 use crate::supervisor::wire::Reporter;
 
@@ -82,6 +84,9 @@ impl Broker {
         ABSENT.into_iter().for_each(|call| filter.answer(call, When::Always, libc::ENOSYS));
         // It leads to a virtual machine's host, whatever the network namespace.
         filter.answer(libc::SYS_socket, When::Is(0, libc::AF_VSOCK), libc::EAFNOSUPPORT);
+        if self.policy.machine.landlock.is_some_and(|abi| abi < TRUNCATION_ABI) {
+            truncation::watch(&mut filter, self.policy.machine.has_broker);
+        }
         if !self.policy.machine.has_broker {
             return filter;
         }
@@ -145,6 +150,7 @@ impl Broker {
             libc::SYS_listen => self.connections.listen(caller),
             libc::SYS_socket => sockets::create(caller),
             libc::SYS_socketpair => sockets::create_pair(caller, listener),
+            libc::SYS_truncate => truncation::truncate(caller, policy),
             // What none of these makes goes on to Landlock, so a call that is misread gains nothing.
             _ => attributes::change(caller, policy)
                 .or_else(|| ipc::answer(caller))
