@@ -37,7 +37,8 @@ fn a_person_continues_the_conversation_and_the_agent_goes_on_from_that(agent: Ag
     // Pasted, as Codex takes a quick Enter after typing for a line break.
     let enter =
         |text: &str| terminal.press(&format!("\x1b[200~{text}\x1b[201~")).shows(text).press("\r");
-    terminal.shows("Trust this folder?");
+    // Versions word the question differently.
+    eventually("it asks", || terminal.screen().contents().to_lowercase().contains("trust"));
     // Both pass over the first keys, so that nothing is trusted by accident.
     eventually("the folder is trusted", || {
         thread::sleep(Duration::from_millis(500));

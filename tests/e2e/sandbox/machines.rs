@@ -78,6 +78,30 @@ fn a_sandbox_whose_rules_match_nothing_is_refused() {
     assert_nothing_ran_or_is_left(&world);
 }
 
+/// As on a disk where no rule matches. Only the trial's shell appends to a file.
+const NO_APPENDING: &str = r#"
+#include <errno.h>
+long syscall(long, ...);
+int open(const char *path, int flags, int mode) {
+    if (flags & APPEND && __builtin_strstr(path, "-probe-")) return errno = EACCES, -1;
+    return syscall(OPENAT, -100, path, flags, mode);
+}
+int open64(const char *path, int flags, int mode) { return open(path, flags, mode); }
+"#;
+
+#[test]
+fn a_sandbox_that_refuses_an_allowed_write_is_refused() {
+    let mut world = World::new();
+    std::fs::write(world.root.join("refuse.c"), NO_APPENDING).unwrap();
+    let numbers = format!("-DAPPEND={} -DOPENAT={}", libc::O_APPEND, libc::SYS_openat);
+    world.sh(&format!("cd ..; cc -shared -fPIC {numbers} -o bin/refuse.so refuse.c"));
+    world.set("LD_PRELOAD", world.root.join("bin/refuse.so"));
+    for args in [SWARM, &["doctor"]] {
+        world.run(args).exits(2).says("refused an allowed write").says("Permission denied");
+    }
+    assert_nothing_ran_or_is_left(&world);
+}
+
 #[test]
 fn a_pass_spares_later_runs_the_trial_but_not_doctor() {
     let world = at_basic_level();

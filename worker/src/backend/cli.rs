@@ -50,10 +50,10 @@ mod tests {
     #[test]
     fn versions_are_compared_by_their_numbers() {
         let cli = Codex { program: "codex".into() }.cli().unwrap();
-        for old in ["0.144.4", "0.99.0", "0.149.9-alpha.1"] {
+        for old in ["0.144.4", "0.99.0", "0.157.9-alpha.1"] {
             assert!(cli.is_too_old(old), "{old}");
         }
-        for fine in ["0.150.0", "0.1000.0", "1.0.0", "0.151.0-alpha.2", "0.0.0", "7f3a"] {
+        for fine in ["0.159.1", "0.1000.0", "1.0.0", "0.160.0-alpha.2", "0.0.0", "7f3a"] {
             assert!(!cli.is_too_old(fine), "{fine}");
         }
     }

@@ -155,8 +155,8 @@ impl Claude {
     fn as_cli(&self) -> Cli {
         Cli {
             program: self.program.clone(),
-            // Older ones do not find a stored login.
-            oldest: "2.1.201",
+            // Older ones do not always renew an expired login for an agent.
+            oldest: "2.1.280",
             upgrade: "claude update",
             policy_files: &[],
             home_variable: "CLAUDE_CONFIG_DIR",

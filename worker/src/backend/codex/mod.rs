@@ -12,7 +12,6 @@ mod tests;
 mod thread;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use self::login::{Credential, Login};
 use self::session::Session;
@@ -25,9 +24,7 @@ use super::{
     Backend, BoxFuture, Capabilities, Cli, Health, Interactive, McpServer, Restriction, Turn,
     TurnEnd, TurnEvent, variables,
 };
-use crate::{ExecEnv, HostCommand, ProcessError, Program, Stop};
-
-const NO_DAEMON: &str = "--no-daemon";
+use crate::{ExecEnv, ProcessError, Stop};
 
 #[derive(Clone, Debug)]
 pub struct Codex {
@@ -104,9 +101,8 @@ impl Backend for Codex {
 
     fn interactive(&self, env: &ExecEnv, turn: &Turn) -> Option<Interactive> {
         let id = turn.conversation.as_ref()?.id().to_owned();
-        let mut argv = vec![self.program.clone().into(), "resume".into()];
         // A shared server would go on with the conversation after it has been taken back.
-        argv.extend(self.has_daemon(env).then(|| NO_DAEMON.into()));
+        let mut argv = vec![self.program.clone().into(), "resume".into(), "--no-daemon".into()];
         // Or it would offer to go back to the slot that the conversation began in.
         argv.extend(["--cd".into(), env.cwd().into()]);
         argv.extend(turn.model.iter().map(|model| format!("--model={model}").into()));
@@ -150,22 +146,12 @@ impl Codex {
     fn as_cli(&self) -> Cli {
         Cli {
             program: self.program.clone(),
-            // Older ones refuse the setting that switches sub-agents off.
-            oldest: "0.150.0",
+            // Older ones refuse settings of ours, or show the provider's key to the model's commands.
+            oldest: "0.159.1",
             upgrade: "npm install -g @openai/codex@latest",
             policy_files: policy::FILES,
             home_variable: "CODEX_HOME",
         }
-    }
-
-    /// An older Codex has no shared server, and refuses the flag. It blocks.
-    fn has_daemon(&self, env: &ExecEnv) -> bool {
-        let (timeout, stop) = (Duration::from_secs(45), &Stop::new());
-        let (supervisor, dir) = (&*env.supervisor, "/".as_ref());
-        let help = Program::new([self.program.as_os_str(), "resume".as_ref(), "--help".as_ref()]);
-        let help =
-            HostCommand { supervisor, dir, timeout, most_bytes: 1 << 20, stop }.run(help, &[]);
-        help.ok().is_none_or(|text| String::from_utf8_lossy(&text).contains(NO_DAEMON))
     }
 
     async fn login(&self, env: &ExecEnv) -> Result<String, String> {
