@@ -156,7 +156,7 @@ impl Claude {
         Cli {
             program: self.program.clone(),
             // Older ones do not always renew an expired login for an agent.
-            oldest: "2.1.280",
+            oldest: "2.1.301",
             upgrade: "claude update",
             policy_files: &[],
             home_variable: "CLAUDE_CONFIG_DIR",
