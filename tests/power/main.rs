@@ -2,6 +2,7 @@
 //!
 //! These need root, and the real agent CLIs with no network. `.ci/power` sees to that.
 #![allow(clippy::unwrap_used)]
+#![cfg(target_os = "linux")]
 
 mod machine;
 #[allow(dead_code, unused_imports, reason = "the tests of the agent CLIs use the rest")]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use deepcode_worker::{Program, SandboxMode, probe_sandbox};
+use deepcode_worker::{Program, SandboxMode};
 
 use crate::scratch::{SUCCESS, Scratch};
 

@@ -21,7 +21,7 @@ Examples:
   deepcode init
   deepcode init --print | diff deepcode.toml -
 
-It knows Cargo, Go, npm, pnpm, Yarn, Bun, uv, pytest, Maven, Gradle, make, just and CMake,
+It knows Cargo, Go, npm, pnpm, Yarn, Bun, uv, pytest, Maven, Gradle, Swift, make, just and CMake,
 and never overwrites a file.")]
 pub struct Args {
     /// Print the file instead of writing it

@@ -10,6 +10,8 @@ mod disasters;
 mod gates;
 mod git_programs;
 mod hooks;
+#[cfg(target_os = "linux")]
+mod processes;
 mod repositories;
 mod secrets;
 mod submodules;

@@ -34,6 +34,7 @@ pub struct World {
     /// Whom commands run as, if not ourselves.
     user: Option<u32>,
     /// The system calls that this machine refuses.
+    #[cfg(target_os = "linux")]
     pub refused_calls: Vec<libc::c_long>,
 }
 
@@ -76,6 +77,7 @@ impl World {
             env,
             program,
             user: None,
+            #[cfg(target_os = "linux")]
             refused_calls: Vec::new(),
         };
         let identity =
