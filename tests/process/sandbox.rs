@@ -222,7 +222,8 @@ async fn processes_outside_are_out_of_reach() {
     scratch.refuses(&[&environment, "true </proc/$PPID/mem", "true </proc/$PPID/fd/0"]).await;
     scratch.sh("wc -c /proc/self/environ; sleep 300 & kill $!").await;
 
-    let mechanism = &probe_sandbox(SandboxMode::WorkspaceWrite).unwrap().unwrap().mechanism;
+    let mechanism =
+        &deepcode_worker::probe_sandbox(SandboxMode::WorkspaceWrite).unwrap().unwrap().mechanism;
     if !["ABI 3 ", "ABI 4 ", "ABI 5 "].iter().any(|old| mechanism.contains(old)) {
         scratch.refuses(&[&format!("kill -0 {parent}")]).await;
     }

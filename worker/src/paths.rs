@@ -76,9 +76,11 @@ fn parent_beneath<'a>(root: &Path, path: &'a Path) -> io::Result<(OwnedFd, &'a O
     Ok((folder_beneath(rustix::fs::open(root, AS_FOLDER, Mode::empty())?, folder)?, name))
 }
 
-/// Makes `path` beneath `root` a symlink, unless something is there.
+/// Makes `path` beneath `root` a symlink, unless something other than an empty folder is there.
 pub(crate) fn link_beneath(root: &Path, path: &Path, target: &Path) -> io::Result<()> {
     let (at, name) = parent_beneath(root, path)?;
+    // A run at the `full` level leaves its mount points.
+    let _ = rustix::fs::unlinkat(&at, name, rustix::fs::AtFlags::REMOVEDIR);
     Ok(rustix::fs::symlinkat(target, at, name)?)
 }
 

@@ -231,3 +231,14 @@ fn a_swift_package_is_recognised() {
         "{config}"
     );
 }
+
+#[test]
+fn a_slot_finds_the_toolchains_after_the_level_has_changed() {
+    let mut world = World::new();
+    world.sh("mkdir ~/.rustup; echo stable >~/.rustup/settings.toml");
+    for refused in [vec![], vec![libc::SYS_unshare], vec![]] {
+        world.refused_calls = refused;
+        world.solo("cat ~/.rustup/settings.toml >>seen").exits(0);
+    }
+    assert_eq!(world.sh("cat seen"), "stable\nstable\nstable");
+}
