@@ -149,12 +149,12 @@ fn a_look_lands_nothing_and_taking_all_work_out_ends_the_task() {
 #[test]
 fn in_a_shell_ctrl_c_is_the_shells_and_leaving_hands_the_work_in() {
     let mut world = stuck();
-    world.set("PS1", "ready>");
+    world.set("PS1", "ready$count>");
     let mut terminal = Terminal::open(&world, &["open", "a"]);
     for count in 1..=3 {
-        terminal.press("signal waiting; await never\n");
-        world.await_signals("waiting", count);
-        terminal.press("\x03");
+        // The answer shows that `sed` has the terminal, and the prompt that it has given it back.
+        terminal.press(&format!("count={count}; sed s/ping/pong/\nping{count}\n"));
+        terminal.shows(&format!("pong{count}")).press("\x03").shows(&format!("ready{count}>"));
     }
     terminal.press("echo whole >>a; git status --short\n").shows("AM a").press("exit 0\n");
     terminal.exits(0).shows("2 landed");
