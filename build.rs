@@ -1,0 +1,36 @@
+//! Packs the relocations of a release build that is for this machine, which saves over 1 MB.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+/// A program that is linked with this needs glibc 2.36.
+const PACK: &str = "-Wl,-z,pack-relative-relocs";
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    if is_release_for_this_machine() && packed_program_runs() == Some(true) {
+        println!("cargo::rustc-link-arg-bins={PACK}");
+    }
+}
+
+fn is_release_for_this_machine() -> bool {
+    let var = |name| env::var(name).unwrap_or_default();
+    var("PROFILE") == "release"
+        && var("TARGET").ends_with("-linux-gnu")
+        && var("TARGET") == var("HOST")
+        // Another linker, or flags, may be there to build for an older glibc.
+        && var("RUSTC_LINKER").is_empty()
+        && var("CARGO_ENCODED_RUSTFLAGS").is_empty()
+}
+
+/// Tries both the linker and the loader.
+fn packed_program_runs() -> Option<bool> {
+    let program = PathBuf::from(env::var_os("OUT_DIR")?).join("packed");
+    let source = program.with_extension("rs");
+    fs::write(&source, "fn main() {}").ok()?;
+    let mut rustc = Command::new(env::var_os("RUSTC")?);
+    rustc.arg(source).arg(format!("-Clink-arg={PACK}")).arg("-o").arg(&program);
+    let succeeds = |mut command: Command| command.output().is_ok_and(|it| it.status.success());
+    Some(succeeds(rustc) && succeeds(Command::new(program)))
+}
