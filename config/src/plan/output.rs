@@ -1,6 +1,6 @@
 //! `output_schema`: reading a schema, and holding an answer to it.
 
-use jsonschema::{ValidationError, Validator};
+use deepcode_schema::Schema;
 use serde_json::Value;
 
 use crate::document::{self, Fault, Node, Syntax};
@@ -43,12 +43,11 @@ fn is_too_deep(value: &Value, room: usize) -> bool {
     }
 }
 
-fn compile(schema: &Value) -> Result<Validator, String> {
+fn compile(schema: &Value) -> Result<Schema, String> {
     if is_too_deep(schema, DEEPEST) {
         return Err(format!("the schema is nested more than {DEEPEST} deep"));
     }
-    let built = jsonschema::options().offline().build(schema);
-    built.map_err(|error| format!("not a valid JSON Schema: {}", describe(&error)))
+    Schema::new(schema).map_err(|fault| format!("not a valid JSON Schema: {}", describe(&fault)))
 }
 
 /// The JSON in `answer` that meets `schema`, or else what is wrong, in words for the one who answered.
@@ -56,12 +55,12 @@ fn compile(schema: &Value) -> Result<Validator, String> {
 /// The JSON may be the whole answer, or stand among prose, code fences and other output. Of several
 /// values, the last one that meets the schema counts.
 pub fn check_output(schema: &Value, answer: &str) -> Result<Value, String> {
-    let validator = compile(schema)?;
+    let schema = compile(schema)?;
     let (mut values, broken) = candidates(answer);
     if values.iter().any(|(value, _)| is_too_deep(value, DEEPEST)) {
         return Err(format!("the answer is nested more than {DEEPEST} deep"));
     }
-    if let Some(index) = values.iter().rposition(|(value, _)| validator.is_valid(value)) {
+    if let Some(index) = values.iter().rposition(|(value, _)| schema.accepts(value)) {
         return Ok(values.swap_remove(index).0);
     }
     // The longest attempt is the one that was meant; a `[1]` in the prose is not.
@@ -70,8 +69,8 @@ pub fn check_output(schema: &Value, answer: &str) -> Result<Value, String> {
             Err(format!("the answer is not valid JSON: {error}"))
         }
         (Some((value, _)), _) => {
-            let faults = validator.iter_errors(value).take(MOST_FAULTS);
-            Err(faults.map(|fault| describe(&fault)).collect::<Vec<_>>().join("; "))
+            let faults = schema.faults(value, MOST_FAULTS);
+            Err(faults.iter().map(describe).collect::<Vec<_>>().join("; "))
         }
         (None, _) => Err("the answer holds no JSON".into()),
     }
@@ -136,14 +135,10 @@ fn extent(text: &str) -> Option<usize> {
     None
 }
 
-fn describe(error: &ValidationError) -> String {
-    let mut text = error.to_string();
-    if text.len() > LONGEST_FAULT {
-        text = error.masked().to_string();
-        text.truncate(text.floor_char_boundary(LONGEST_FAULT));
-    }
-    match error.instance_path().to_string() {
-        path if path.is_empty() => text,
-        path => format!("at {}: {text}", document::quoted(&path)),
+fn describe(fault: &deepcode_schema::Fault) -> String {
+    let text = &fault.text[..fault.text.floor_char_boundary(LONGEST_FAULT)];
+    match fault.place.as_str() {
+        "" => text.into(),
+        place => format!("at {}: {text}", document::quoted(place)),
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use deepcode_schema::Schema;
 use deepcode_text::head_chars;
 use deepcode_worker::BoxFuture;
 use itertools::Itertools;
@@ -47,7 +48,7 @@ impl Remote {
         parameters.entry("type").or_insert("object".into());
         parameters.entry("properties").or_insert(json!({}));
         let parameters = Value::Object(parameters);
-        jsonschema::validator_for(&parameters)
+        Schema::new(&parameters)
             .map_err(|error| format!("the schema of `{name}` is not valid: {error}"))?;
         let description =
             head_chars(tool.description.as_deref().unwrap_or(&tool.name), LONGEST_DESCRIPTION);

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use deepcode_schema::{Fault, Schema};
 use deepcode_text::clip;
 use itertools::Itertools;
-use jsonschema::Validator;
 use serde_json::Value;
 
 use super::Tool;
@@ -17,7 +17,7 @@ pub(crate) struct Entry {
     pub spec: ToolSpec,
     /// Otherwise only other tools can call it.
     pub is_offered: bool,
-    validator: Validator,
+    schema: Schema,
 }
 
 impl Registry {
@@ -31,9 +31,9 @@ impl Registry {
             if entries.iter().any(|entry| entry.spec.name == spec.name) {
                 return Err(format!("two tools are named `{}`", spec.name));
             }
-            let validator = jsonschema::validator_for(&spec.parameters)
+            let schema = Schema::new(&spec.parameters)
                 .map_err(|error| format!("the schema of `{}` is not valid: {error}", spec.name))?;
-            entries.push(Entry { tool, is_offered: is_offered(&spec.name), spec, validator });
+            entries.push(Entry { tool, is_offered: is_offered(&spec.name), spec, schema });
         }
         Ok(Self(entries))
     }
@@ -60,10 +60,9 @@ impl Entry {
                 "Error: invalid call. Not run: the arguments of {name} are not valid JSON: {error}."
             ));
         }
-        let faults = self.validator.iter_errors(arguments).take(5).map(|error| {
-            let place = error.instance_path().to_string();
+        let faults = self.schema.faults(arguments, 5).into_iter().map(|Fault { place, text }| {
             let place = if place.is_empty() { place } else { format!("{place}: ") };
-            format!("\n- {place}{}", clip(&error.to_string(), 300))
+            format!("\n- {place}{}", clip(&text, 300))
         });
         match faults.collect::<String>() {
             faults if faults.is_empty() => Ok(()),
