@@ -7,7 +7,7 @@ use std::time::Duration;
 use deepcode_merge::{Advance, Branch, Oid, Repo, Upstream};
 use deepcode_orchestrator::notify::Hook;
 use deepcode_orchestrator::plan::{Globs, Plan, PlanContext, StoredPlan, TaskSpec, Work};
-use deepcode_orchestrator::settings::{Layer, Settings};
+use deepcode_orchestrator::settings::{Layer, Settings, Unset};
 use deepcode_orchestrator::{Prepared, Workspace};
 use deepcode_worker::{HostCommand, Stop};
 use jiff::ZonedDateTime;
@@ -44,6 +44,11 @@ pub(super) struct Job {
     pub plan: StoredPlan,
     /// Without the job's own, so that no run's log holds the address in a `notify`.
     pub settings: Settings,
+    /// The check was switched off. Otherwise, a job that has none looks for the project's tests.
+    #[serde(default)]
+    no_check: bool,
+    #[serde(default)]
+    no_setup: bool,
     /// What each run starts from, unless its `into` exists.
     pub start: String,
     pub fetch: bool,
@@ -91,7 +96,9 @@ impl Job {
         settings.checks.protect.append(Globs::of_files(scripts));
         let current = repo.current_branch()?.map(|branch| branch.to_string());
         let named = settings.branches.base.clone().filter(|base| base != "HEAD");
-        let job = Self {
+        let mut job = Self {
+            no_check: !settings.unset.check && settings.checks.check.is_none(),
+            no_setup: !settings.unset.setup && settings.checks.setup.is_none(),
             root: root_of(repo).into(),
             prefix: repo.prefix().into(),
             plan_file: plan_file.and_then(|path| path.canonicalize().ok()),
@@ -113,7 +120,9 @@ impl Job {
             let name = "listed".parse().expect("a plain word is a valid name");
             tasks.push(TaskSpec::new(name, Work::Command("true".into())));
         }
-        job.prepare(workspace, branches, tasks)?;
+        // The tests that were found are frozen too, so that no run can take them from a later one.
+        let found = job.prepare(workspace, branches, tasks)?.state().settings.checks.clone();
+        (job.settings.checks.check, job.settings.checks.setup) = (found.check, found.setup);
         Ok(job)
     }
 
@@ -206,6 +215,10 @@ impl Job {
         tasks: Vec<TaskSpec>,
     ) -> Result<Prepared> {
         let mut settings = self.settings.clone();
+        settings.unset = Unset {
+            check: !self.no_check && settings.checks.check.is_none(),
+            setup: !self.no_setup && settings.checks.setup.is_none(),
+        };
         settings.branches.into = Some(branches.target.to_string());
         settings.branches.base = Some(branches.base.to_string());
         let mut prepared = workspace.prepare_plan(Plan::new(settings, tasks))?;

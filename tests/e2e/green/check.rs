@@ -23,6 +23,25 @@ fn with_no_check_set_the_projects_tests_are_the_check() {
 }
 
 #[test]
+fn a_scheduled_job_has_the_projects_tests_for_its_check_too() {
+    let world = calculator();
+    let plan = world.plan(&json!([task("a", BREAK_ADD)]));
+    let add = |name, more: &[&str]| {
+        world.run(&[&["schedule", "add", name, &plan, "--every", "1d"], more].concat()).exits(0)
+    };
+    add("found", &[]);
+    add("off", &["--no-check"]);
+    world.run(&["schedule", "run", "found"]).exits(1).says("1 rejected");
+    world.run(&["schedule", "run", "off"]).exits(0);
+
+    world.commit("git mv test.sh hidden");
+    world.run(&["schedule", "run", "found"]).exits(3).says("sh test.sh");
+    add("later", &[]);
+    world.commit("git mv hidden test.sh");
+    world.run(&["schedule", "run", "later"]).exits(1).says("1 rejected");
+}
+
+#[test]
 fn build_tools_are_known_by_their_committed_files() {
     for (files, expected) in [
         ("printf 'all:\\ntest: all\\n' >Makefile", "make test"),
