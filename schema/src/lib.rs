@@ -57,11 +57,10 @@ impl Compiled {
         compiler.set_default_draft(Draft::V2020_12);
         // The default loader reads files.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        let added = compiler.add_resource(BASE, source.clone());
-        match added.and_then(|()| compiler.compile(BASE, &mut schemas)) {
-            Ok(root) => Ok(Self { source, schemas, root }),
-            Err(error) => Err(refusal(&error, &source)),
-        }
+        let refuse = |error| refusal(&error, &source);
+        compiler.add_resource(BASE, source.clone()).map_err(refuse)?;
+        let root = compiler.compile(BASE, &mut schemas).map_err(refuse)?;
+        Ok(Self { source, schemas, root })
     }
 
     fn faults(&self, value: &Value, most: usize) -> Vec<Fault> {
