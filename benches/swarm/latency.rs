@@ -1,6 +1,6 @@
 //! How quickly single commands answer, and what a waiting parent costs.
 
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 use std::{fs, thread};
 
@@ -66,8 +66,8 @@ pub fn sandbox() -> Vec<Figure> {
 }
 
 /// The processor time of a process and of the children that it has waited for, in seconds.
-fn processor_time(process: &Child) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
+pub fn processor_time(id: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{id}/stat")).unwrap();
     let fields = stat.rsplit(')').next().unwrap().split_whitespace();
     fields.skip(11).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }
@@ -80,9 +80,9 @@ pub fn background_cost() -> Vec<Figure> {
             (0..5).map(|number| json!({"name": format!("t{number}"), "command": script})).collect();
         let mut swarm = project.start(&json!(tasks));
         thread::sleep(Duration::from_secs(10));
-        let before = processor_time(&swarm);
+        let before = processor_time(swarm.id());
         thread::sleep(WINDOW);
-        let used = processor_time(&swarm) - before;
+        let used = processor_time(swarm.id()) - before;
         let status: Value = serde_json::from_str(&project.deepcode(&["status", "--json"])).unwrap();
         assert_eq!(
             status["tasks"][0]["overlaps"].as_array().unwrap().len(),

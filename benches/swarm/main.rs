@@ -5,11 +5,15 @@
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
 mod baseline;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/common/browser.rs"]
+mod browser;
 mod commands;
 mod latency;
 mod project;
 mod queue;
 mod throughput;
+mod web;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -32,7 +36,7 @@ pub struct Figure {
 
 type Row = (&'static str, fn() -> Vec<Figure>);
 
-const ROWS: [Row; 18] = [
+const ROWS: [Row; 21] = [
     ("chain", queue::chain),
     ("bad", queue::bad_tasks),
     ("conflicts", queue::conflicts),
@@ -51,6 +55,9 @@ const ROWS: [Row; 18] = [
     ("idle", latency::background_cost),
     ("sandbox", latency::sandbox),
     ("spawn", latency::spawn_and_wait),
+    ("web-first", web::first_screens),
+    ("web-events", web::events),
+    ("web-idle", web::idle),
 ];
 
 fn main() -> ExitCode {

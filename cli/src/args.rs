@@ -111,6 +111,8 @@ Register it with:
     },
     /// Follow and steer a run on a dashboard
     Watch(crate::watch::Args),
+    /// See runs, review diffs and answer agents in the browser
+    Web(crate::commands::web::Args),
     /// List runs, newest first
     Runs {
         /// How many to list
@@ -201,6 +203,9 @@ Register it with:
         /// read-only, workspace-write or danger-full-access
         #[arg(long, value_name = "MODE")]
         sandbox: Option<SandboxMode>,
+        /// Show it in the browser, at a slower pace
+        #[arg(long)]
+        web: bool,
     },
 }
 
@@ -239,6 +244,9 @@ pub struct Swarm {
     /// Run in the background, and return at once
     #[arg(long)]
     pub detach: bool,
+    /// Follow the run in the browser
+    #[arg(long, conflicts_with_all = ["detach", "dry_run"])]
+    pub web: bool,
     #[command(flatten)]
     pub delivery: DeliveryFlags,
     #[command(flatten)]

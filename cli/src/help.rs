@@ -5,7 +5,7 @@ use clap::builder::styling::Styles;
 
 /// Every command that is not hidden, in the order in which it is listed.
 const GROUPS: &[(&str, &[&str])] = &[
-    ("Everyday", &["swarm", "status", "watch", "logs", "diff", "land", "retry"]),
+    ("Everyday", &["swarm", "status", "watch", "web", "logs", "diff", "land", "retry"]),
     ("Steer a run", &["open", "stop", "resume", "drop", "undo", "deliver"]),
     ("Look back", &["runs", "report"]),
     ("Set up", &["demo", "init", "doctor", "allow", "trust", "schedule"]),

@@ -43,6 +43,19 @@ impl From<Error> for Failure {
     }
 }
 
+impl From<deepcode_web::Error> for Failure {
+    fn from(error: deepcode_web::Error) -> Self {
+        use deepcode_web::Error::{Engine, Input, Job, Listen, Start};
+        match error {
+            Engine(error) => error.into(),
+            Job(error) => error.into(),
+            Listen { .. } => Self::usage(error.to_string())
+                .hint("choose another with `--port`, or leave that out for a free one"),
+            Start(_) | Input(_) => Self::usage(error.to_string()),
+        }
+    }
+}
+
 impl From<SessionError> for Failure {
     fn from(error: SessionError) -> Self {
         match error {
@@ -185,6 +198,8 @@ fn engine(error: &Error) -> Option<String> {
         Error::Refused(Refusal::NotAllSeen { .. }) => {
             "name the tasks, as in `deepcode land TASK`, or wait for the run to end"
         }
+        Error::Refused(Refusal::Changed { .. }) => "read its newest work, and land that",
+        Error::Refused(Refusal::Unseen { .. }) => "read and land that task first",
         Error::Refused(Refusal::StillRunning | Refusal::Busy { .. }) => {
             "wait for it, or use `deepcode stop`"
         }

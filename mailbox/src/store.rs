@@ -109,11 +109,38 @@ impl Store {
         thread: &str,
         count: u32,
     ) -> Result<Vec<Record<T>>> {
+        self.transcript_between(run, (thread, None), (Seq::default(), Seq::END), count)
+    }
+
+    /// Up to `count` entries of a thread's transcript between two positions, newest first. With
+    /// `check`, only those of that check.
+    pub fn transcript_between<T: DeserializeOwned>(
+        &self,
+        run: &RunId,
+        (thread, check): (&str, Option<u32>),
+        (after, before): (Seq, Seq),
+        count: u32,
+    ) -> Result<Vec<Record<T>>> {
         let sql = format!(
             "SELECT seq, at, body FROM transcripts WHERE {RUN} AND thread = ?2
-             ORDER BY seq DESC LIMIT ?3"
+             AND seq > ?3 AND seq < ?4 AND (?5 ISNULL OR json_extract(body, '$.check') = ?5)
+             ORDER BY seq DESC LIMIT ?6"
         );
-        self.records(&sql, params![run.as_str(), thread, count])
+        self.records(&sql, params![run.as_str(), thread, after.0, before.0, check, count])
+    }
+
+    /// Differs from its last value if another connection has written since.
+    pub fn revision(&self) -> Result<i64> {
+        Ok(self.db.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?)
+    }
+
+    /// Every run with the position of its last event, in the order of [`Self::runs`].
+    pub fn last_events(&self) -> Result<Vec<(RunId, Seq)>> {
+        let sql = "SELECT id, (SELECT coalesce(max(seq), 0) FROM events WHERE run = number)
+                   FROM runs WHERE added NOT NULL ORDER BY added DESC";
+        let mut query = self.db.prepare_cached(sql)?;
+        let rows = query.query_map([], |row| Ok((run_id(row)?, Seq(row.get(1)?))))?;
+        Ok(rows.collect::<Result<_, _>>()?)
     }
 
     /// Whether `what` is among the things that any run has lately seen pass.

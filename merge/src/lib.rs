@@ -3,6 +3,7 @@
 //! The `git` program does every merge, checkout and ref update; gix only reads objects by id.
 //! Every call blocks, so callers keep them off the async runtime.
 
+mod changed_files;
 mod checkout;
 mod commit;
 mod config;
@@ -34,6 +35,7 @@ mod snapshot;
 mod three_way;
 mod uncommitted;
 
+pub use changed_files::ChangedFile;
 pub use checkout::Obstacle;
 pub use commit::Commit;
 pub use conflict::Conflict;

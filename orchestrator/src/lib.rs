@@ -15,6 +15,7 @@ mod clock;
 mod coordinator;
 pub mod delegation;
 pub mod delivery;
+mod detached;
 mod error;
 mod executor;
 pub mod extensions;
@@ -25,6 +26,7 @@ pub mod notify;
 pub mod planner;
 mod poll;
 mod receipt;
+mod reserved_port;
 pub mod session;
 mod start_point;
 mod tools;
@@ -35,7 +37,9 @@ mod workspace;
 pub use deepcode_config::{Project, plan, settings};
 pub use deepcode_mailbox::{Record, RunId, SCHEMA_VERSION, Seq, StoreError};
 pub use deepcode_merge::slot::SavedEdits;
-pub use deepcode_merge::{Error as GitError, FileDiff, Oid, RefName, create_repository};
+pub use deepcode_merge::{
+    ChangedFile, Entry, Error as GitError, FileDiff, Oid, RefName, create_repository,
+};
 pub use deepcode_run::request::{Refusal, Request};
 pub use deepcode_run::{Amendment, mail};
 pub use deepcode_worker::{
@@ -43,14 +47,17 @@ pub use deepcode_worker::{
 };
 
 pub use coordinator::Coordinator;
+pub use detached::start_detached;
 pub use error::{AgentError, Error, Result};
 pub use executor::{Asker, OpenTask};
 pub use ipc::ParentLink;
 pub use layout::{data_dir, user_config};
+pub use reserved_port::ReservedPort;
 pub use view::{
-    Censor, Change, CheckOutcome, CheckRun, History, Line, Look, RunView, SlotSpan, report,
+    Censor, Change, CheckOutcome, CheckRun, Commits, History, Line, Look, Message, RunView, Runs,
+    SlotSpan, Transcript, report,
 };
 pub use workspace::{
-    Cause, Comparison, Finding, Garbage, GcOptions, Handled, Health, Leaving, Left, Overview,
-    Prepared, Spawned, Sweep, Trial, Wait, Waited, Workspace, doctor,
+    Cause, Comparison, Finding, Garbage, GcOptions, Handled, Health, Leaving, Left, LineComment,
+    Overview, Prepared, Spawned, Sweep, Trial, Wait, Waited, Workspace, doctor,
 };

@@ -6,6 +6,7 @@
 use deepcode_config::Fault;
 use deepcode_config::plan::{InputError, Plan, PlanRequest, PlanSource, TaskName, TaskSpec, Work};
 use deepcode_config::settings::{Layer, Settings};
+use deepcode_run::RunState;
 use deepcode_worker::Usage;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
@@ -38,6 +39,31 @@ impl Planner {
         let request = PlanRequest { inline, flags: flags.clone(), ..PlanRequest::default() };
         let settings = workspace.prepare(request)?.state().spec.settings.clone();
         Ok(Self { workspace: workspace.clone(), text, flags, settings })
+    }
+
+    /// Whether `run` is one that a planner works in.
+    pub fn is_planning(run: &RunState) -> bool {
+        matches!(run.tasks(), [task] if task.spec.output_schema == Some(schema()))
+    }
+
+    /// What the planner of `run` was asked for.
+    pub fn goal(run: &RunState) -> Option<&str> {
+        let prompt = run.tasks().first().filter(|_| Self::is_planning(run))?.spec.work.text();
+        Some(prompt.split_once("<goal>\n")?.1.rsplit_once("\n</goal>")?.0)
+    }
+
+    /// The run that carries out `tasks`: what a person has made of the answer of the `planning` run.
+    /// They are trusted no more than that answer.
+    pub fn prepare_edited(
+        workspace: &Workspace,
+        planning: &RunState,
+        tasks: Vec<Value>,
+    ) -> Result<Prepared> {
+        let settings = planning.spec.settings.clone();
+        let (agent, review) = (settings.workers.agent.clone(), Some(settings.checks.review));
+        let flags = Layer { agent, review, ..Layer::default() };
+        let planner = Self { workspace: workspace.clone(), text: String::new(), flags, settings };
+        planner.prepare(&Proposal { settings: Map::new(), tasks }, planning.usage)
     }
 
     /// The run in which the planner works. It checks nothing and creates no branch.

@@ -2,17 +2,16 @@
 
 use std::collections::HashMap;
 
-use console::{measure_text_width, truncate_str};
 use deepcode_orchestrator::FileDiff;
 use deepcode_orchestrator::plan::TaskName;
-use deepcode_orchestrator::report::{RunStatus, Status, TaskReport};
+use deepcode_orchestrator::report::{RunStatus, TaskReport};
 use maud::{Markup, PreEscaped, html};
 
-use super::graph::{Cell, Figure, Graph};
+use super::charts::Charts;
+use super::markup::{self, STYLE, badge, class, facts, pre, prose, remark};
 use super::page::{Concern, Page, particulars};
-use super::timeline::{Timeline, Tone};
+use super::timeline::Tone;
 use crate::summary::{counts, figures};
-use crate::text::{count, duration};
 
 const MOST_TASKS: usize = 1000;
 /// The text of all tasks together, and of any one.
@@ -37,6 +36,8 @@ struct Html<'a> {
 impl Html<'_> {
     fn document(&self) -> Markup {
         let (page, report) = (self.page, &self.page.report);
+        let href = |task: &TaskName| self.href(Some(task));
+        let charts = Charts { page, href: &href, has_inline_styles: true };
         let share = (ALL_TEXT / self.tasks.len().max(1)).min(TASK_TEXT);
         html! {
             (PreEscaped("<!doctype html>"))
@@ -46,7 +47,7 @@ impl Html<'_> {
                     meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                     meta name="viewport" content="width=device-width, initial-scale=1";
                     title { (page.headline()) " · deepcode " (report.run) }
-                    style { (PreEscaped(include_str!("page.css"))) }
+                    style { (PreEscaped(STYLE)) }
                 }
                 body {
                     header {
@@ -56,7 +57,7 @@ impl Html<'_> {
                         (facts(&page.facts()))
                     }
                     main {
-                        (self.attention()) (self.timeline()) (self.graph())
+                        (self.attention()) (charts.timeline()) (charts.graph())
                         h2 { "Tasks" }
                         div.card.list { @for task in &self.tasks { (self.task(task, share)) } }
                         (remark((self.left_out > 0).then(|| page.left_out(self.left_out, "task"))))
@@ -83,7 +84,7 @@ impl Html<'_> {
                 section.card.edge.(class(Tone::from(task.state).max(Tone::Warn))) {
                     h3 {
                         (badge(task.state)) " " a href=[self.href(Some(&task.name))] { (self.page.line(&task.name)) }
-                        @if *others > 0 { " and " (others) " more" }
+                        @if !others.is_empty() { " and " (others.len()) " more" }
                     }
                     p { (prose(cause)) }
                     (pre("output", output))
@@ -93,93 +94,10 @@ impl Html<'_> {
             (remark(more))
             @if !notes.is_empty() {
                 section.card.edge.warn {
-                    @for note in &notes {
-                        @if let Some(output) = note.strip_prefix("  | ") { (pre("output", &output.replace("\n  | ", "\n"))) }
-                        @else { p { (prose(note)) } }
-                    }
+                    (markup::notes(&notes))
                 }
             }
         }
-    }
-
-    fn timeline(&self) -> Markup {
-        const KEY: [(&str, &str); 3] = [
-            ("good", "landed or passed"),
-            ("warn", "sent back, held or stopped"),
-            ("bad", "failed"),
-        ];
-        let Timeline { lanes, seconds, left_out } = Timeline::of(self.page);
-        let place = |span: &std::ops::Range<f64>| {
-            format!("left:{:.2}%;width:{:.2}%", span.start * 100.0, (span.end - span.start) * 100.0)
-        };
-        html! { @if !lanes.is_empty() {
-            h2 { "Timeline" }
-            div.card.timeline {
-                @for (name, bars) in &lanes {
-                    span { (name) }
-                    div.lane { @for bar in bars {
-                        a.(class(bar.tone)) href=[self.href(bar.task)] style=(place(&bar.span)) title=(bar.detail) { span { (bar.label) } }
-                    } }
-                }
-                div.axis { span { "0" } @for quarter in 1..=4 { span { (duration(seconds * f64::from(quarter) / 4.0)) } } }
-                p.key { @for (class, meaning) in KEY { span.(class) { (meaning) } " " } }
-            }
-            (remark((left_out > 0).then(|| format!("Left out: the last {}.", count(left_out, "bar")))))
-        } }
-    }
-
-    fn graph(&self) -> Markup {
-        let Graph { figures, independent, left_out } = Graph::of(self.page);
-        html! { @if !figures.is_empty() || left_out > 0 {
-            h2 { "Dependencies" }
-            div.card.graph {
-                @for figure in &figures { div { (self.figure(figure)) } }
-                p.key {
-                    "Each task starts from the work of those to its left."
-                    @if independent > 0 { " Not shown: " (count(independent, "task")) " with no dependencies." }
-                    @if left_out > 0 { " Left out, as too many to draw: " (count(left_out, "task")) "." }
-                }
-            }
-        } }
-    }
-
-    fn figure(&self, Figure { columns }: &Figure) -> Markup {
-        const ROW: usize = 34;
-        const GAP: usize = 44;
-        let label = |cell: &Cell| match cell.tasks[..] {
-            [] => String::new(),
-            [task] => truncate_str(&self.page.line(&task.name), 26, "…").into_owned(),
-            ref tasks => count(tasks.len(), "task"),
-        };
-        let mut right = 1;
-        let place = |column: &Vec<Cell>| {
-            let widest = column.iter().map(|cell| measure_text_width(&label(cell))).max();
-            let width = widest.unwrap_or_default() * 15 / 2 + 22;
-            right += width + GAP;
-            (right - width - GAP, width)
-        };
-        let places: Vec<_> = columns.iter().map(place).collect();
-        let (whole, height) =
-            (right - GAP + 1, columns.iter().map(Vec::len).max().unwrap_or_default() * ROW);
-        let middle =
-            |column: usize, row| (height - columns[column].len() * ROW + ROW) / 2 + row * ROW;
-        html! { svg width=(whole) height=(height) viewBox={ "0 0 " (whole) " " (height) } style={ "min-width:" (whole * 3 / 4) "px" } {
-            @for (at, (column, (x, width))) in columns.iter().zip(places).enumerate() {
-                @for (row, cell) in column.iter().enumerate() {
-                    @let y = middle(at, row);
-                    @for from in cell.from.iter().map(|&from| middle(at - 1, from)) {
-                        path d=(format!("M{} {from}C{bend} {from} {bend} {y} {x} {y}", x - GAP, bend = x - GAP / 2)) {}
-                    }
-                    @if let Some(task) = cell.tasks.first() {
-                        a.(class(task.state)) href=[self.href(Some(&task.name))] {
-                            title { (self.page.line(&task.name)) @if cell.tasks.len() > 1 { " and others" } ": " (task.state) }
-                            rect x=(x) y=(y - 13) width=(width) height="26" rx="6" {}
-                            text x=(x + width / 2) y=(y + 4) { (label(cell)) }
-                        }
-                    } @else { path d=(format!("M{x} {y}h{width}")) {} }
-                }
-            }
-        } }
     }
 
     fn task(&self, task: &TaskReport, share: usize) -> Markup {
@@ -201,31 +119,6 @@ impl Html<'_> {
             }
         } }
     }
-}
-
-fn class(tone: impl Into<Tone>) -> &'static str {
-    Into::<Tone>::into(tone).into()
-}
-
-fn badge(state: Status) -> Markup {
-    html! { span.badge.(class(state)) { (state) } }
-}
-
-/// Text in which backticks mark code.
-fn prose(text: &str) -> Markup {
-    html! { @for (plain, code) in crate::text::code_spans(text) { (plain) @if let Some(code) = code { code { (code) } } } }
-}
-
-fn facts(facts: &[(&str, String)]) -> Markup {
-    html! { dl { @for (label, value) in facts { div { dt { (label) } dd { (prose(value)) } } } } }
-}
-
-fn remark(text: Option<String>) -> Markup {
-    html! { @if let Some(text) = text { p.soft { (prose(&text)) } } }
-}
-
-fn pre(class: &str, text: &str) -> Markup {
-    html! { @if !text.is_empty() { pre.(class) { (text) } } }
 }
 
 fn diff(FileDiff { name, counts, text }: &FileDiff) -> Markup {

@@ -4,17 +4,21 @@
 //! there is to say, safe and within bounds, and the formats only lay it out.
 
 pub mod alike;
+pub mod charts;
 mod delivery;
 mod graph;
 mod html;
+pub mod live;
 mod markdown;
+pub mod markup;
 pub mod notice;
-mod page;
+pub mod page;
 mod queue;
 pub mod sandbox;
 pub mod summary;
 pub mod text;
 mod timeline;
+pub mod waiting;
 
 use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::{Error, RunView};

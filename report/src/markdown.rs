@@ -87,7 +87,8 @@ fn attention(out: &mut String, page: &Page) {
         None => paragraph(note),
     });
     let concerns = concerns.iter().map(|Concern { task, others, cause, output, commands }| {
-        let whom = if *others > 0 { format!("and {others} more are") } else { "is".into() };
+        let whom =
+            if others.is_empty() { "is".into() } else { format!("and {} more are", others.len()) };
         let (name, state, cause) = (code(&page.line(&task.name)), task.state, prose(cause));
         let (output, commands) = (fence("text", output), fence("sh", &commands.join("\n")));
         format!("{name} {whom} **{state}**: {cause}\n\n{output}{commands}")

@@ -67,7 +67,7 @@ impl Need {
 
 /// All that has needed a person in the run, or still does.
 pub fn needs(state: &RunState) -> Vec<Need> {
-    let mail = state.notes_after(None).iter().map(|mail| {
+    let mail = state.notes_after(None).iter().filter(|mail| !mail.informs).map(|mail| {
         let (reason, reply) = match mail.text.starts_with(APPROVAL_REQUEST) {
             true => (Reason::Approval, "allow"),
             false => (Reason::Question, "\"YOUR ANSWER\""),

@@ -23,7 +23,7 @@ const MOST_CONCERNS: usize = 30;
 const MOST_FAULTS: usize = 5;
 
 pub struct Page<'a> {
-    view: &'a RunView,
+    pub view: &'a RunView,
     censor: Censor,
     pub report: Report,
     pub state: RunState,
@@ -34,8 +34,8 @@ pub struct Page<'a> {
 /// Something that needs a person.
 pub struct Concern<'a> {
     pub task: &'a TaskReport,
-    /// How many more tasks are in the same state for the same reason.
-    pub others: usize,
+    /// The other tasks that are in the same state for the same reason.
+    pub others: Vec<&'a TaskName>,
     pub cause: String,
     pub output: String,
     pub commands: Vec<String>,
@@ -54,13 +54,19 @@ pub struct Entry {
 
 impl<'a> Page<'a> {
     pub fn gather(view: &'a RunView) -> Result<Self, Error> {
-        let (state, mut report) = (view.verified()?, view.report()?);
+        Ok(Self { history: view.history()?, ..Self::without_history(view)? })
+    }
+
+    /// Quicker, for a caller that shows no timeline and no task's entry.
+    pub fn without_history(view: &'a RunView) -> Result<Self, Error> {
+        let state = view.verified()?;
+        let mut report = view.report_of(&state)?;
         let censor = view.censor(&state)?;
         // The notes shorten its lines, and half a secret would no longer be recognised.
         if let Some(Hold::Red { failure }) = &mut report.hold {
             failure.output = censor.apply(&failure.output);
         }
-        Ok(Self { view, censor, report, state, history: view.history()?, shows_diffs: true })
+        Ok(Self { view, censor, report, state, history: History::default(), shows_diffs: true })
     }
 
     pub fn is_live(&self) -> bool {
@@ -141,7 +147,7 @@ impl<'a> Page<'a> {
             let steady = |text: Option<&String>| text.map(|text| steady(&task.name, text));
             let key = (task.state, steady(task.reason.as_ref()), steady(output), &task.withheld);
             if let Some(&first) = alike.get(&key) {
-                concerns[first].others += 1;
+                concerns[first].others.push(&task.name);
             } else if concerns.len() < MOST_CONCERNS {
                 alike.insert(key, concerns.len());
                 concerns.push(self.concern(task, bytes));
@@ -151,7 +157,7 @@ impl<'a> Page<'a> {
         }
         for Concern { task, others, commands, .. } in &mut concerns {
             let retry = self.command("retry", task);
-            if *others > 0 && summary::has_failed(task.state) {
+            if !others.is_empty() && summary::has_failed(task.state) {
                 let all = format!("deepcode retry --failed {}", task.run);
                 commands.iter_mut().filter(|it| **it == retry).for_each(|it| it.clone_from(&all));
             }
@@ -176,7 +182,7 @@ impl<'a> Page<'a> {
         }
         let output = task.failure.as_ref().map_or(said, |failure| &failure.output);
         let (cause, output) = (self.line(causes.join("; ")), self.block(output, bytes));
-        Concern { task, others: 0, cause, output, commands }
+        Concern { task, others: Vec::new(), cause, output, commands }
     }
 
     pub fn left_out(&self, number: usize, noun: &str) -> String {
@@ -258,7 +264,7 @@ impl<'a> Page<'a> {
         let mut files = look.preview.files;
         let (all, mut room) = (files.len(), bytes);
         files.truncate(MOST_FILES.min(bytes / 400 + 1));
-        let mut is_cut = look.preview.cut || !look.large.is_empty() || files.len() < all;
+        let mut is_cut = look.preview.cut || !look.commits.large.is_empty() || files.len() < all;
         // Smallest first, so that a lock file gets only what the others leave.
         let mut by_size: Vec<_> = files.iter_mut().collect();
         by_size.sort_by_key(|file| file.text.len());

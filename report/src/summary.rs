@@ -63,7 +63,7 @@ pub fn has_failed(state: Status) -> bool {
 }
 
 /// How many tasks are in each state, in the states' order.
-pub(crate) fn counts(report: &Report) -> impl Iterator<Item = (Status, usize)> {
+pub fn counts(report: &Report) -> impl Iterator<Item = (Status, usize)> {
     report.tasks.iter().map(|task| task.state).sorted().dedup_with_count().map(|(n, it)| (it, n))
 }
 
@@ -374,7 +374,7 @@ fn is_on_its_word(task: &TaskReport) -> bool {
 }
 
 /// What a task did to the tests that it found, with the first `most` edits.
-pub(crate) fn test_changes(task: &TaskReport, most: usize) -> Option<String> {
+pub fn test_changes(task: &TaskReport, most: usize) -> Option<String> {
     let shown = task.test_changes.iter().take(most).join("; ");
     let more = task.test_change_count.checked_sub(most).filter(|&more| more > 0);
     let more = more.map(|more| format!("; and {more} more")).unwrap_or_default();
@@ -399,7 +399,7 @@ pub fn silent_check(SilentCheck { task, seconds }: &SilentCheck) -> String {
 }
 
 /// Such as "2 files +10 -3", "1m05s", "$0.12" and "2 attempts". Each may be empty.
-pub(crate) fn figures(task: &TaskReport) -> [String; 4] {
+pub fn figures(task: &TaskReport) -> [String; 4] {
     let above = |floor, number, noun| if number > floor { count(number, noun) } else { "".into() };
     let lines = task.lines_added.zip(task.lines_removed).filter(|&lines| lines != (0, 0));
     let lines = lines.map(|(added, removed)| format!(" +{added} -{removed}")).unwrap_or_default();

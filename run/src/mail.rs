@@ -115,6 +115,9 @@ pub struct ParentMail {
     pub text: Arc<str>,
     /// In milliseconds since the Unix epoch.
     pub at: i64,
+    /// It only informs, and waits for no answer.
+    #[serde(skip)]
+    pub informs: bool,
 }
 
 impl ParentMail {

@@ -11,6 +11,7 @@ mod job_run;
 mod tick;
 pub mod timer;
 mod timing;
+pub mod words;
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
@@ -48,7 +49,7 @@ pub struct NewJob<'a> {
 }
 
 /// A job as it stands.
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize)]
 pub struct Listing {
     pub name: JobName,
     #[serde(flatten)]

@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use deepcode_mailbox::{FiringId, JobStore, RunId};
+use deepcode_orchestrator::{Error as EngineError, start_detached};
 use deepcode_worker::Stop;
 use jiff::Timestamp;
 
@@ -65,6 +67,20 @@ impl Schedules {
             Ok::<_, Error>(Claim { name, zone, id, firing, by_hand: true, _lease: lease })
         })?;
         self.carry_out(claim, callbacks, stop)
+    }
+
+    /// Like [`Self::run`], in a process of its own. Its firing says how that went.
+    pub fn run_detached(&self, name: &JobName) -> Result<()> {
+        self.refuse_tasks()?;
+        let store = self.store_with(name)?;
+        store.exclusively(|| {
+            let lease = store.try_lease(&job_entry(&store, name)?.name)?;
+            lease.map(drop).ok_or_else(|| Error::Running(name.clone()))
+        })?;
+        let mut command = Command::new(&self.program);
+        command.args(["schedule", "run", &name.0]);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(start_detached(&mut command).map_err(EngineError::io("start", &self.program))?)
     }
 
     fn run_due(

@@ -43,6 +43,8 @@ pub enum Denial {
     Protected(String),
     /// A host, while `network` is off.
     Offline(Host),
+    /// The server of `deepcode web`, which nothing allows.
+    Reserved(Host),
 }
 
 impl Denial {
@@ -51,7 +53,7 @@ impl Denial {
         let target = match self {
             Self::Host(host) => &host.to_string(),
             Self::Socket(path) | Self::Read(path) | Self::Write(path) => path,
-            Self::Protected(_) | Self::Offline(_) => return None,
+            Self::Protected(_) | Self::Offline(_) | Self::Reserved(_) => return None,
         };
         let flag = if matches!(self, Self::Write(_)) { " --write" } else { "" };
         Some(format!("deepcode allow {}{flag}", shell_word(target)))
@@ -73,6 +75,7 @@ impl fmt::Display for Denial {
         match self {
             Self::Host(host) => write!(out, "a connection to {host}"),
             Self::Offline(host) => write!(out, "a connection to {host}, as `network` is off"),
+            Self::Reserved(host) => write!(out, "a connection to {host}, which is `deepcode web`"),
             Self::Socket(path) => write!(out, "the socket {path}"),
             Self::Read(path) => write!(out, "reading {path}"),
             Self::Write(path) => write!(out, "writing to {path}"),

@@ -18,17 +18,21 @@ macro_rules! embed {
     };
 }
 
-const FILES: [(&str, &str); 9] = embed![
+const FILES: [(&str, &str); 10] = embed![
     "README.md",
     "greet.sh",
     "plan.toml",
     "scripts/add-language.sh",
     "scripts/document.sh",
+    "scripts/pause.sh",
     "scripts/rename.sh",
     "scripts/shout.sh",
     "test.sh",
     "tests/greet.sh",
 ];
+
+/// How many times as long the scripts take in the browser.
+const PACE: &str = "5\n";
 
 const INTRODUCTION: &str = "\
 This is a real swarm on a small shell project, but its agents are scripts: no model is called.
@@ -36,13 +40,16 @@ Two tasks edit the same line, and two merge cleanly but break the tests together
 caught before they reach the branch, and go back for repair.
 ";
 
-pub(super) fn run(sandbox: Option<SandboxMode>, json: bool) -> Outcome {
+pub(super) fn run(sandbox: Option<SandboxMode>, in_browser: bool, json: bool) -> Outcome {
     let unpack = || -> io::Result<_> {
         let root = tempfile::Builder::new().prefix("deepcode-demo-").tempdir()?;
         for (path, contents) in FILES {
             let file = root.path().join("greeter").join(path);
             fs::create_dir_all(file.parent().unwrap_or(Path::new("")))?;
             fs::write(file, contents)?;
+        }
+        if in_browser {
+            fs::write(root.path().join("greeter/pace"), PACE)?;
         }
         Ok(root)
     };
@@ -60,7 +67,7 @@ pub(super) fn run(sandbox: Option<SandboxMode>, json: bool) -> Outcome {
     // It stays, to be looked at.
     let project = quoted(root.keep().join("greeter").display());
     tell(INTRODUCTION);
-    let exit = invocation.launch(prepared)?;
+    let exit = invocation.launch(prepared, in_browser)?;
     if exit == Exit::Success && !json {
         print(format!(
             "\nLook around:\n  git -C {project} log --stat\n  deepcode -C {project} logs shout\n\n\

@@ -38,7 +38,7 @@ impl Invocation {
         // Prepared only now, since the target may have moved while the user was reading.
         let prepared = approved.and_then(|()| Ok(goal.prepare(&proposal, spent)?));
         let prepared = prepared.inspect_err(|_| keep(&proposal))?;
-        if args.detach { self.launch_detached(prepared) } else { self.launch(prepared) }
+        if args.detach { self.launch_detached(prepared) } else { self.launch(prepared, args.web) }
     }
 
     /// Runs the planner until its plan is valid.

@@ -87,7 +87,7 @@ impl Page {
         })
     }
 
-    fn render(&mut self, Line { attempt, activity }: Line) -> String {
+    fn render(&mut self, Line { attempt, activity, .. }: Line) -> String {
         let mut shown = String::new();
         if std::mem::replace(&mut self.attempt, attempt) != attempt {
             let heading = style(format!("── {} {attempt}", self.part)).bold();

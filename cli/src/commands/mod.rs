@@ -20,6 +20,7 @@ mod schedule;
 pub mod schema;
 pub mod setup;
 mod swarm;
+pub mod web;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -100,7 +101,8 @@ pub fn run(Cli { dir, json, command }: Cli, matches: &ArgMatches) -> Outcome {
         Command::Schema(args) => schema::run(args),
         Command::Doctor(args) => doctor::run(args, json),
         Command::Allow(args) => allow::run(&open()?.workspace, args, json),
-        Command::Demo { sandbox } => demo::run(sandbox, json),
+        Command::Web(args) => open()?.web(args),
+        Command::Demo { sandbox, web } => demo::run(sandbox, web, json),
     }
 }
 

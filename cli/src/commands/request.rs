@@ -35,11 +35,12 @@ impl Invocation {
     pub(super) fn land(&self, what: &[String], amendment: Amendment) -> Outcome {
         let first = what.first().map(String::as_str);
         if what.len() < 2 && self.workspace.find(first)?.1.is_none() {
-            return self.go_on(first, Request::Land { tasks: Vec::new(), amendment });
+            return self.go_on(first, Request::Land { tasks: Vec::new(), seen: None, amendment });
         }
         let (run, tasks) = self.find_tasks(what, "land")?;
-        let handled =
-            self.workspace.request(&run, &Request::Land { tasks: tasks.clone(), amendment })?;
+        let handled = self
+            .workspace
+            .request(&run, &Request::Land { tasks: tasks.clone(), seen: None, amendment })?;
         let Followed { report, interrupted } =
             follow(&self.workspace, &run, handled, |view| are_at_rest(view, &tasks))?;
         let mut report = if interrupted { report } else { self.delivered(report)? };

@@ -65,7 +65,7 @@ impl Invocation {
                 Ok(Exit::Success)
             }
             SetupCommand::Dream { model, .. } => match self.workspace.dream(model)? {
-                Some(prepared) => self.launch(prepared),
+                Some(prepared) => self.launch(prepared, false),
                 None => self.conclude_with("empty", true, "The memory has no notes yet."),
             },
         }

@@ -12,7 +12,7 @@ use deepcode_run::{RunState, Task};
 use itertools::Itertools;
 use serde_json::json;
 
-use super::{Invocation, Outcome};
+use super::{Invocation, Outcome, web};
 use crate::args::Swarm;
 use crate::failure::{Exit, Failure};
 use crate::follow::follow;
@@ -56,7 +56,7 @@ impl Invocation {
         match (args.dry_run, args.detach) {
             (true, _) => Ok(self.preview(&prepared)),
             (false, true) => self.launch_detached(prepared),
-            (false, false) => self.launch(prepared),
+            (false, false) => self.launch(prepared, args.web),
         }
     }
 
@@ -72,12 +72,18 @@ impl Invocation {
         Ok(Exit::Success)
     }
 
-    pub(super) fn launch(&self, prepared: Prepared) -> Outcome {
+    pub(super) fn launch(&self, prepared: Prepared, in_browser: bool) -> Outcome {
+        let server = in_browser.then(|| self.serve(None)).transpose()?;
         let run = prepared.state().id.clone();
         let opening = opening(&prepared);
         let parent = self.workspace.start(prepared)?;
         tell(format!("Run {run}: {opening}"));
-        self.conclude(follow(&self.workspace, &run, Handled::Here(Box::new(parent)), |_| false)?)
+        server.iter().try_for_each(|server| web::show_run(server, &run))?;
+        let followed = follow(&self.workspace, &run, Handled::Here(Box::new(parent)), |_| false)?;
+        let server = server.filter(|_| !followed.interrupted);
+        let exit = self.conclude(followed)?;
+        server.iter().try_for_each(web::linger)?;
+        Ok(exit)
     }
 
     fn preview(&self, prepared: &Prepared) -> Exit {

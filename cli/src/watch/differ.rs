@@ -53,8 +53,11 @@ pub fn start(news: Sender<News>) -> Sender<Option<Change>> {
 
 fn rows(look: &Look, is_live: bool) -> Vec<Row> {
     let (files, dim) = (&look.preview.files, Style::new().dim());
-    let large =
-        look.large.iter().map(|path| format!("{path} is too large to show until it is saved"));
+    let large = look
+        .commits
+        .large
+        .iter()
+        .map(|path| format!("{path} is too large to show until it is saved"));
     let mut rows: Vec<_> = large.take(20).map(|note| Row::new(dim, &note)).collect();
     let share = (MOST_ROWS / 2 / files.len().max(1)).max(200);
     let mut is_cut = look.preview.cut;

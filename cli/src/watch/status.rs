@@ -1,9 +1,10 @@
 //! The lines about the whole run: its heading, the merge queue and warnings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use deepcode_orchestrator::RunView;
 use deepcode_orchestrator::report::Status;
+use deepcode_report::live;
 use deepcode_report::text::{self, line};
 use deepcode_run::{Phase, Task};
 use itertools::Itertools;
@@ -37,12 +38,8 @@ pub fn heading(board: &Board) -> Line<'static> {
 pub fn totals(board: &Board, with_limit: bool) -> String {
     let state = board.state();
     let since = if board.view.is_live() { (now() - state.changed_at).max(0) } else { 0 };
-    let limit = match (state.settings.limits.max_cost, state.settings.limits.max_tokens) {
-        _ if !with_limit => String::new(),
-        (Some(cost), _) => format!("(limit ${cost:.2})"),
-        (None, Some(tokens)) => format!("(limit {tokens} tokens)"),
-        (None, None) => String::new(),
-    };
+    let limit = live::limit(state).filter(|_| with_limit);
+    let limit = limit.map(|limit| format!("(limit {limit})")).unwrap_or_default();
     let time = text::duration((state.clock + since) as f64 / 1000.0);
     let parts = [time, text::total_spending(state.usage, state.unpriced_tokens()), limit];
     parts.iter().filter(|part| !part.is_empty()).map(|part| format!(" {part} ")).collect()
@@ -108,31 +105,7 @@ pub fn warnings(board: &Board) -> Vec<Line<'static>> {
     }
     let held = state.tasks().iter().find(|task| board.status(task) == Status::Held);
     found.extend(held.and_then(|task| state.reason(task)).map(|reason| ("held", reason)));
-    if let Some(failure) = &state.red_base {
-        found.push(("red base", format!("{failure} before any work was merged")));
-    }
-    found.extend(
-        state.barred.iter().map(|(agent, bar)| ("barred", format!("{agent}: {}", bar.reason))),
-    );
-    for (agent, until) in state.paused.iter().filter(|(_, until)| **until > now()) {
-        let wait = text::duration((until - now()) as f64 / 1000.0);
-        found.push(("paused", format!("{agent} is rate limited for another {wait}")));
-    }
-    // Both sides are warned, and one line is enough for the two.
-    let mut overlaps: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for task in state.tasks().iter().filter(|task| task.is_on_its_way()) {
-        for (with, file) in &task.mailbox.overlaps {
-            let (this, with) = (Some(task.name()), with.as_ref());
-            let pair = if with.is_some() && with < this { (with, this) } else { (this, with) };
-            overlaps.entry(pair).or_default().insert(file);
-        }
-    }
-    for ((one, other), files) in overlaps {
-        let [one, other] =
-            [one, other].map(|name| name.map_or("landed work", |name| name.as_str()));
-        found
-            .push(("overlap", format!("{one} and {other}, in {}", few(files).unwrap_or_default())));
-    }
+    found.extend(live::warnings(state));
     if let Some(note) = state.notes_after(None).last() {
         let start = deepcode_text::head(&note.text, 400);
         found.push(("last mail", format!("{}: {}", note.from, start.replace('\n', " "))));

@@ -25,7 +25,7 @@ impl Transcript {
         Self { is_of_checks: true, ..Self::default() }
     }
 
-    pub fn add(&mut self, Record { seq, body: Line { attempt, activity }, .. }: Record<Line>) {
+    pub fn add(&mut self, Record { seq, body: Line { attempt, activity, .. }, .. }: Record<Line>) {
         self.seen = seq;
         let plain = Style::new();
         if std::mem::replace(&mut self.attempt, attempt) != attempt && attempt > 1 {

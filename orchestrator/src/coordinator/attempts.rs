@@ -74,7 +74,9 @@ pub(super) struct Sink<'a> {
     checks_logged: &'a AtomicU32,
     /// Whose attempt it is. The merge queue's check has no task.
     task: Option<&'a Task>,
-    /// The number of the check that is under way.
+    /// The number that the merge queue has given its check.
+    pub queued_as: Option<u32>,
+    /// The number that the check under way has in the transcript of all checks.
     check: Mutex<Option<u32>>,
     step: Mutex<Vec<Recorder<'a>>>,
 }
@@ -82,7 +84,8 @@ pub(super) struct Sink<'a> {
 impl<'a> Sink<'a> {
     pub fn new(cx: &'a Context, task: Option<&'a Task>) -> Self {
         let Context { journal, checks_logged, .. } = cx;
-        Self { journal, checks_logged, task, check: Mutex::default(), step: Mutex::default() }
+        let (check, step) = Default::default();
+        Self { journal, checks_logged, task, queued_as: None, check, step }
     }
 }
 
@@ -108,7 +111,8 @@ impl Events for Sink<'_> {
     fn begin_step(&self, tool: &str, summary: &str) {
         let own = self.task.map(|task| (task.thread_of.1.folded(), task.thread.attempts));
         let shared = self.check.lock().map(|number| (CHECKS.into(), number));
-        let recorder = |(thread, number)| Recorder::new(self.journal, thread, number);
+        let recorder =
+            |(thread, number)| Recorder::of_check(self.journal, thread, number, self.queued_as);
         *self.step.lock() = own.into_iter().chain(shared).map(recorder).collect();
         self.log(Activity::ToolCall { tool: tool.into(), summary: summary.into() });
     }

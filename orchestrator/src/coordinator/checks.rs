@@ -44,7 +44,8 @@ impl Context {
         let settings = self.settings();
         let recipe = recipe(tree, &settings);
         let target_tip = self.journal.read(|state| state.onto);
-        let sink = Sink::new(self, None);
+        let mut sink = Sink::new(self, None);
+        sink.queued_as = Some(number);
         let about =
             if is_base { "the base".into() } else { format!("the merge of {}", list(&tasks)) };
         let commands = Vec::from_iter(settings.checks.check.clone().map(|it| (Gate::RunCheck, it)));

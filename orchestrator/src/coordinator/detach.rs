@@ -1,12 +1,10 @@
 //! Handing a run to a new process in the background.
 
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::thread;
 
 use super::Coordinator;
-use crate::{Error, Result};
+use crate::{Error, Result, start_detached};
 
 impl Coordinator {
     /// Leaves the run to `deepcode __parent RUN`, if there is anything to do.
@@ -33,13 +31,8 @@ impl Coordinator {
                 .stdin(cx.journal.lease().share()?)
                 .stdout(Stdio::null())
                 .stderr(File::options().append(true).create(true).open(dir.join("parent.log"))?);
-            // SAFETY: `setsid` is one system call, which is safe between fork and exec.
-            unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
-            command.spawn()
+            start_detached(&mut command)
         };
-        let mut child = start().map_err(Error::io("start", cx.executor.envs().program()))?;
-        // A caller that lives long, such as the MCP server, must not collect zombies.
-        thread::spawn(move || child.wait());
-        Ok(())
+        start().map_err(Error::io("start", cx.executor.envs().program()))
     }
 }

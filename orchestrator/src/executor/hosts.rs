@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use deepcode_merge::{Oid, Repo, RepoPath};
 use deepcode_worker::{Authority, BoxFuture, Host, is_lock_file};
 
-use crate::layout;
+use crate::{ReservedPort, layout};
 
 /// Asks a person whether tasks may reach a host. The question is withdrawn by dropping the future.
 pub type Asker = Box<dyn Fn(Host) -> BoxFuture<'static, bool> + Send + Sync>;
@@ -62,6 +62,10 @@ impl Authority for RepoHosts {
         if let Err(error) = append() {
             tracing::warn!(%host, %error, "cannot remember a host");
         }
+    }
+
+    fn is_reserved(&self, port: u16) -> bool {
+        ReservedPort::is_held(port)
     }
 
     fn ask<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, bool> {

@@ -62,7 +62,7 @@ impl Toolbox for TaskTools {
         let mut arguments = Arguments::new(arguments);
         let link = || self.0.as_ref().ok_or(ToolError::NoParent);
         let (to, mode) = match tool {
-            "report_progress" => ("parent".into(), Mode::Steer),
+            "report_progress" => ("parent".into(), Mode::Inject),
             "send_message" => (arguments.task()?, arguments.mode()?),
             "ask_parent" => {
                 let question = arguments.text("question", MESSAGE)?;

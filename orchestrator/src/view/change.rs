@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use deepcode_config::plan::TaskName;
 use deepcode_merge::slot::{SlotReader, SlotScan};
-use deepcode_merge::{Oid, Preview, RefName, Repo, RepoPath};
-use deepcode_run::{Ending, Phase, Task};
+use deepcode_merge::{ChangedFile, Oid, Preview, RefName, Repo, RepoPath};
+use deepcode_run::{Ending, Evidence, Phase, RunState, Task};
 
 use super::RunView;
 use crate::Result;
@@ -42,6 +42,15 @@ impl PartialEq for Change {
 pub struct Look {
     /// The diff, by file.
     pub preview: Preview,
+    /// What that is the diff of.
+    pub commits: Commits,
+}
+
+/// The commits that hold a change at one moment.
+#[derive(Default)]
+pub struct Commits {
+    /// Oldest first. For a slot, it is one snapshot that no ref names.
+    pub ids: Vec<Oid>,
     /// Files in the slot that are too large to show before they are saved.
     pub large: Vec<RepoPath>,
     scan: Option<SlotScan>,
@@ -64,6 +73,29 @@ impl RunView {
             side: task.thread.side.last().cloned(),
         };
         Change { repo: Arc::clone(&self.repo), locations }
+    }
+
+    /// The files that `commit` changes. With `since`, an earlier version of the same work, only what
+    /// differs from that version; what others have landed in between is left out.
+    pub fn changed_files(&self, commit: Oid, since: Option<Oid>) -> Result<Vec<ChangedFile>> {
+        let (repo, parent) = (&*self.repo, self.repo.parent_of(commit)?);
+        let from = match since {
+            Some(earlier) => repo.merge(repo.parent_of(earlier)?, parent, earlier)?.tree,
+            None => parent,
+        };
+        Ok(repo.changed_files(from, commit)?)
+    }
+
+    /// Whether the run's check has passed on a merged tree with the task's present work in it.
+    pub fn has_passed_merged(&self, state: &RunState, task: &Task) -> Result<bool> {
+        Ok(state.settings.checks.check.is_some()
+            && match task.phase {
+                Phase::Landed => !task.landing.unchecked,
+                Phase::Accepted(_) => {
+                    state.evidence(self.repo.tree_of(state.tip)?) == Evidence::Passed
+                }
+                _ => false,
+            })
     }
 
     /// A task's change as `git diff` prints it, or `None` if it has written nothing.
@@ -94,20 +126,29 @@ impl Change {
 
     /// Brings an earlier look at this change up to date, and says whether it may differ.
     pub fn look_again(&self, look: &mut Look) -> Result<bool> {
+        let may_differ = self.find(&mut look.commits)?;
+        if may_differ {
+            look.preview = self.preview(&look.commits.ids)?;
+        }
+        Ok(may_differ)
+    }
+
+    /// Brings `commits` up to date, and says whether they may differ.
+    pub fn find(&self, commits: &mut Commits) -> Result<bool> {
         let repo = &*self.repo;
         let live = self.in_slot(|reader| {
             let mut scan = reader.scan(repo)?;
             let large = reader.leave_out_large(&mut scan, LARGEST_LIVE_FILE);
-            if look.scan.as_ref() == Some(&scan) && look.large == large {
+            if commits.scan.as_ref() == Some(&scan) && commits.large == large {
                 return Ok(None);
             }
-            let preview = self.preview(vec![reader.snapshot(repo, &scan)?])?;
-            Ok(Some(Look { preview, large, scan: Some(scan) }))
+            let ids = vec![reader.snapshot(repo, &scan)?];
+            Ok(Some(Commits { ids, large, scan: Some(scan) }))
         })?;
-        *look = match live {
+        *commits = match live {
             Some(None) => return Ok(false),
             Some(Some(seen)) => seen,
-            None => Look { preview: self.preview(self.commits()?)?, ..Look::default() },
+            None => Commits { ids: self.commits()?, ..Commits::default() },
         };
         Ok(true)
     }
@@ -133,9 +174,9 @@ impl Change {
         })
     }
 
-    fn preview(&self, commits: Vec<Oid>) -> Result<Preview> {
+    fn preview(&self, commits: &[Oid]) -> Result<Preview> {
         let mut whole = Preview::default();
-        for commit in commits {
+        for &commit in commits {
             let Preview { files, cut } = self.repo.preview(self.repo.parent_of(commit)?, commit)?;
             whole.files.extend(files);
             if cut {

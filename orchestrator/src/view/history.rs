@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use deepcode_config::plan::TaskName;
 use deepcode_mailbox::Seq;
+use deepcode_run::mail::MailId;
 use deepcode_run::{
-    CheckFailure, Event, Millis, Phase, Rejection, RunEvent, RunState, TaskEvent, TaskId,
+    CheckFailure, Event, Millis, Phase, Rejection, RunEvent, RunState, Task, TaskEvent, TaskId,
 };
 
 use super::RunView;
@@ -14,7 +16,7 @@ use crate::Result;
 use crate::clock::now;
 
 /// A run's timeline. Its clock starts at zero, and stands still while the run has no coordinator.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct History {
     /// In the order of their starts.
     pub sessions: Vec<SlotSpan>,
@@ -22,12 +24,25 @@ pub struct History {
     pub checks: Vec<CheckRun>,
     /// Each fault that was found with a task's work, and in which attempt.
     pub faults: BTreeMap<TaskId, Vec<(u32, Rejection)>>,
+    /// What each task was told, and what it wrote to the parent, oldest first.
+    pub messages: BTreeMap<TaskId, Vec<(Millis, Message)>>,
     /// When the run ended, or the present.
     pub end: Millis,
 }
 
+/// What a task's transcript lacks of its conversation.
+#[derive(Clone, Debug)]
+pub enum Message {
+    /// It is in the task's mailbox.
+    Received(MailId),
+    /// To the parent.
+    Sent(Arc<str>),
+    /// The user added this to the prompt, with `retry`.
+    Added(Arc<str>),
+}
+
 /// One slot session of a task.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SlotSpan {
     /// Who had the slot.
     pub task: TaskId,
@@ -40,8 +55,10 @@ pub struct SlotSpan {
 }
 
 /// One run of the run's check.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CheckRun {
+    /// From 1.
+    pub number: u32,
     /// The tasks whose merge it judged; none for the tree beneath them.
     pub tasks: Vec<TaskName>,
     /// From when to when.
@@ -51,7 +68,7 @@ pub struct CheckRun {
 }
 
 /// How a check ended.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum CheckOutcome {
     /// It exited with 0.
     Passed,
@@ -66,6 +83,14 @@ pub enum CheckOutcome {
 impl RunView {
     /// The run's timeline, as of the last refresh.
     pub fn history(&self) -> Result<History> {
+        let mut kept = self.replay.borrow_mut();
+        let replay = kept.take().map_or_else(|| self.replay(), Ok)?;
+        let (mut replay, state) = (kept.insert(replay).clone(), &self.state);
+        replay.advance(if self.live { state.clock_at(now()) } else { state.clock });
+        Ok(replay.history)
+    }
+
+    fn replay(&self) -> Result<Replay> {
         let mut replay = Replay::default();
         let mut state =
             RunState::new(self.state.id.clone(), self.state.spec.clone(), self.state.started_at);
@@ -73,13 +98,12 @@ impl RunView {
             state.apply(record.at, &record.body);
             replay.note(&state, &record.body);
         }
-        replay.advance(state.clock + if self.live { (now() - state.changed_at).max(0) } else { 0 });
-        Ok(replay.history)
+        Ok(replay)
     }
 }
 
-#[derive(Default)]
-struct Replay {
+#[derive(Clone, Default)]
+pub(super) struct Replay {
     history: History,
     /// What has not ended, with its position in the history.
     working: BTreeMap<TaskId, usize>,
@@ -95,10 +119,13 @@ impl Replay {
     }
 
     /// `state` is the state just after `event`.
-    fn note(&mut self, state: &RunState, event: &Event) {
+    pub(super) fn note(&mut self, state: &RunState, event: &Event) {
         self.advance(state.clock);
-        let (time, History { sessions, checks, faults, .. }) =
+        let (time, History { sessions, checks, faults, messages, .. }) =
             (state.clock..state.clock, &mut self.history);
+        let mut tell = |task: &Task, message| {
+            messages.entry(task.id).or_default().push((state.changed_at, message));
+        };
         match event {
             Event::Task { task, event } => match (state.find(task), event) {
                 (Some(task), TaskEvent::Started) => {
@@ -114,13 +141,22 @@ impl Replay {
                 (Some(task), TaskEvent::Refused { fault }) => {
                     faults.entry(task.id).or_default().push((task.thread.attempts, fault.clone()));
                 }
+                (Some(task), TaskEvent::Mailed { mail }) => tell(task, Message::Received(mail.id)),
+                (Some(task), TaskEvent::Retried { extra: Some(extra), .. }) => {
+                    tell(task, Message::Added(extra.as_str().into()));
+                }
                 _ => {}
             },
+            Event::Run(RunEvent::ParentMailed { from, text, .. }) => {
+                state.find(from).into_iter().for_each(|it| tell(it, Message::Sent(text.clone())));
+            }
             Event::Run(RunEvent::CheckStarted { number, tasks, .. }) => {
                 self.checking.retain(|(open, _)| open != number);
                 self.checking.push((*number, checks.len()));
                 let verdict = CheckOutcome::Unfinished;
-                checks.push(CheckRun { tasks: tasks.clone(), time, verdict });
+                // Format 1 had one check at a time, and no number.
+                let number = if *number == 0 { checks.len() as u32 + 1 } else { *number };
+                checks.push(CheckRun { number, tasks: tasks.clone(), time, verdict });
             }
             Event::Run(RunEvent::Checked { number, failure, .. }) => {
                 for (_, at) in self.checking.extract_if(.., |(open, _)| open == number) {

@@ -3,8 +3,11 @@
 mod censor;
 mod change;
 mod history;
+mod marks;
 pub mod report;
+mod runs;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,9 +19,11 @@ use deepcode_worker::Activity;
 use serde::{Deserialize, Serialize};
 
 pub use self::censor::Censor;
-pub use self::change::{Change, Look};
-pub use self::history::{CheckOutcome, CheckRun, History, SlotSpan};
+pub use self::change::{Change, Commits, Look};
+use self::history::Replay;
+pub use self::history::{CheckOutcome, CheckRun, History, Message, SlotSpan};
 use self::report::{Delivery, SilentCheck};
+pub use self::runs::Runs;
 use crate::clock::now;
 use crate::layout::Layout;
 use crate::locate::reconcile;
@@ -30,9 +35,17 @@ use crate::{Error, Result};
 pub struct Line {
     /// The attempt or the check that it is part of, from 1.
     pub attempt: u32,
+    /// For a check of the merge queue, the `number` that its events have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<u32>,
     /// What was said or done.
     #[serde(flatten)]
     pub activity: Activity,
+}
+
+impl Line {
+    /// The `tool` of the entry that has a turn's prompt. No result follows it.
+    pub const PROMPT: &str = "prompt";
 }
 
 /// The store's mark for how far the parent has read its mail. No task has a name with a slash.
@@ -51,6 +64,17 @@ pub struct RunView {
     state: RunState,
     seen: Seq,
     live: bool,
+    /// Kept up to date once its history has been asked for.
+    replay: RefCell<Option<Replay>>,
+}
+
+/// Which transcript to read.
+#[derive(Clone, Copy)]
+pub enum Transcript<'a> {
+    /// That of all its attempts.
+    Task(&'a Task),
+    /// That of one run of the run's check.
+    Check(u32),
 }
 
 /// The state that a run's log leads to, and the position of its last event.
@@ -82,7 +106,8 @@ impl RunView {
         // Asked first, so that a run found to have no coordinator is also seen whole.
         let live = store.is_leased(run)?;
         let (state, seen) = load(&store, run)?;
-        Ok(Self { layout: Layout::new(&repo.state_dir()), repo, store, state, seen, live })
+        let (layout, replay) = (Layout::new(&repo.state_dir()), RefCell::default());
+        Ok(Self { layout, repo, store, state, seen, live, replay })
     }
 
     /// Catches up with the log, calling `each` for every new event with the state just after it.
@@ -91,6 +116,7 @@ impl RunView {
         for record in self.store.events(&self.state.id, self.seen)? {
             self.state.apply(record.at, &record.body);
             self.seen = record.seq;
+            self.replay.get_mut().iter_mut().for_each(|it| it.note(&self.state, &record.body));
             each(&self.state, &record);
         }
         Ok(())
@@ -142,6 +168,30 @@ impl RunView {
     /// What the run's checks printed past `after`.
     pub fn check_transcript(&self, after: Seq) -> Result<Vec<Record<Line>>> {
         Ok(self.store.transcript(&self.state.id, CHECKS, after)?)
+    }
+
+    /// The last `count` entries of a transcript between two positions, newest first.
+    pub fn transcript_between(
+        &self,
+        of: Transcript,
+        span: (Seq, Seq),
+        count: u32,
+    ) -> Result<Vec<Record<Line>>> {
+        let (thread, check) = match of {
+            Transcript::Task(task) => (task.thread_of.1.folded(), None),
+            Transcript::Check(number) => (CHECKS.into(), Some(number)),
+        };
+        Ok(self.store.transcript_between(&self.state.id, (&thread, check), span, count)?)
+    }
+
+    /// The position of the last event that it has read.
+    pub fn seen(&self) -> Seq {
+        self.seen
+    }
+
+    /// Differs from its last value if anything was written for any run since. It is cheap to ask.
+    pub fn revision(&self) -> Result<i64> {
+        Ok(self.store.revision()?)
     }
 
     /// The checks that are under way and have printed nothing for a long time.

@@ -319,8 +319,12 @@ impl RunView {
     /// The run as it truly stands: with no coordinator nothing is running, and a task is `landed` only
     /// while the target contains it.
     pub fn report(&self) -> Result<Report> {
-        let (delivery, state, live, now) =
-            (self.delivery(None)?, &self.verified()?, self.live, now());
+        self.report_of(&self.verified()?)
+    }
+
+    /// [`Self::report`], for a caller that has the [`verified`](Self::verified) state.
+    pub fn report_of(&self, state: &RunState) -> Result<Report> {
+        let (delivery, live, now) = (self.delivery(None)?, self.live, now());
         let clock = state.last_change().filter(|_| !live).unwrap_or_else(|| state.clock_at(now));
         let occupied = self.repo.occupied_slots();
         Ok(Report {

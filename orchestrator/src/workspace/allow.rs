@@ -9,7 +9,7 @@ use deepcode_config::settings::{Allowed, Grant};
 use deepcode_worker::{Denial, Host};
 
 use super::Workspace;
-use crate::{Error, Result, layout, view};
+use crate::{Error, Result, RunId, layout, view};
 
 /// How many runs are searched for a refused write.
 const RECENT_RUNS: usize = 20;
@@ -67,6 +67,21 @@ impl Workspace {
         } else {
             Err(refuse("it does not exist; with `--write`, it is made as a folder"))
         }
+    }
+
+    /// Allows exactly what the sandbox has refused to `run`, and nothing that it has not.
+    pub fn allow_refused(&self, run: &RunId, denial: &Denial) -> Result<PathBuf> {
+        let was_refused = self.view(run)?.state().denials.iter().any(|(_, it)| it == denial);
+        let grant = match (was_refused, denial) {
+            (true, Denial::Host(host)) => Grant::Network(host.clone()),
+            (true, Denial::Read(path)) => Grant::Readable(path.clone()),
+            (true, Denial::Write(path) | Denial::Socket(path)) => self.grant_for(path, true)?,
+            _ => {
+                let cause = format!("run {run} has no such refusal that can be allowed");
+                return Err(Error::CannotAllow { target: denial.to_string(), cause });
+            }
+        };
+        self.allow(&[grant])
     }
 
     fn was_only_written(&self, path: &str) -> Result<bool> {

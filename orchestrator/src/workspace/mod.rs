@@ -9,6 +9,7 @@ mod further;
 mod gc;
 mod open;
 mod overview;
+mod reply;
 mod spawn;
 mod start;
 mod tick;
@@ -21,11 +22,13 @@ use std::thread;
 use std::time::Duration;
 
 use deepcode_config::plan::TaskName;
+use deepcode_config::settings::{AgentName, Layer};
 use deepcode_mailbox::{PendingRequest, RunId, Store};
 use deepcode_merge::Repo;
 use deepcode_run::RunState;
 use deepcode_run::mail::Receipt;
 use deepcode_run::request::Reply;
+use itertools::Itertools;
 
 pub use self::comparison::{Cause, Comparison, Trial};
 pub(crate) use self::conversations::reason_to_keep;
@@ -33,6 +36,7 @@ pub use self::doctor::{Finding, Health, doctor};
 pub use self::gc::{Garbage, GcOptions, Sweep};
 pub use self::open::{Leaving, Left};
 pub use self::overview::Overview;
+pub use self::reply::LineComment;
 pub use self::spawn::Spawned;
 pub use self::start::Prepared;
 pub(crate) use self::start::remote_for;
@@ -178,6 +182,14 @@ impl Workspace {
                 .take_over()?;
         let receipt = coordinator.accept(request, |state| self.validate_to_go_on(&repo, state))?;
         Ok((Handled::Here(Box::new(coordinator)), receipt))
+    }
+
+    /// The agents that a run could use here, the default one first.
+    pub fn agents(&self) -> Result<Vec<AgentName>> {
+        let settings = crate::layout::settings(Layer::default(), self.repo.checkout())?;
+        let default = settings.workers.agent.clone().or_else(crate::agents::first_installed);
+        let all = default.into_iter().chain(crate::agents::known(&settings)).unique();
+        Ok(all.filter(|agent| crate::agents::backend(Some(agent), &settings).is_ok()).collect())
     }
 
     /// The repository as seen from the checkout that the run was started in, if that is still there.

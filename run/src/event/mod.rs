@@ -186,6 +186,9 @@ pub enum RunEvent {
         id: MailId,
         from: TaskName,
         text: Arc<str>,
+        /// It only informs, and waits for no answer.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        informs: bool,
     },
     /// The coordinator is giving up, and leaves what is unfinished to the next.
     Failed {

@@ -29,7 +29,8 @@ pub(crate) fn send(
                 return Err(Refusal::MailboxFull { owner: "the parent".into() });
             }
             let (id, from) = (state.next_mail(0), from.clone());
-            return Ok(vec![RunEvent::ParentMailed { id, from, text: text.into() }.into()]);
+            let (text, informs) = (text.into(), mode == Mode::Inject);
+            return Ok(vec![RunEvent::ParentMailed { id, from, text, informs }.into()]);
         }
         (_, None) => return Err(Refusal::ToItself),
         (Sender::Task(from), Some(to)) if from == to.name() => return Err(Refusal::ToItself),

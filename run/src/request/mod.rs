@@ -9,6 +9,7 @@ mod spawn;
 
 use deepcode_config::plan::{TaskName, TaskSpec};
 use deepcode_config::settings::AgentName;
+use deepcode_merge::Oid;
 use serde::{Deserialize, Serialize};
 
 pub use self::by_hand::{HandIn, may_open, standing};
@@ -32,6 +33,9 @@ pub enum Request {
     Land {
         #[serde(default)]
         tasks: Vec<TaskName>,
+        /// The saved commits that the user has read. With these, no other work is approved.
+        #[serde(default)]
+        seen: Option<Vec<Oid>>,
         amendment: Amendment,
     },
     /// Take held work off the run branch. Its saved ref stays.
@@ -126,8 +130,12 @@ pub fn decide(
             events.push(RunEvent::Resumed { finished_only: false }.into());
             amendment
         }
-        Request::Land { tasks, amendment } => {
-            events = review::land(state, &find_all(tasks)?, now)?;
+        Request::Land { tasks, seen, amendment } => {
+            let named = find_all(tasks)?;
+            events = review::land(state, &named, now)?;
+            if let Some(seen) = seen {
+                review::refuse_unseen(state, &named, seen, &events)?;
+            }
             amendment
         }
         Request::Drop { tasks } => return review::drop(state, &find_all(tasks)?, now),

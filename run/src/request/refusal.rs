@@ -59,6 +59,12 @@ pub enum Refusal {
     Busy { run: String },
     #[error("run {run} is still going, and may hold work that you have not seen")]
     NotAllSeen { run: String },
+    #[error("the work of `{task}` has changed since you read it")]
+    Changed { task: TaskName },
+    #[error("this would also land `{task}`, which you have not approved")]
+    Unseen { task: TaskName },
+    #[error("`{task}` no longer waits for an answer to that")]
+    Answered { task: TaskName },
     #[error("the branch {branch} has commits of yours, which this would leave behind")]
     BranchEdited { branch: String },
     #[error("the branch {branch} is checked out, and this would have to rewrite it")]

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use deepcode_merge::Oid;
+
 use super::Decision;
 use super::refusal::{Refusal, RequestContext, lost_need};
 use crate::approval::{is_finished, needs_approval, with_needs};
@@ -58,6 +60,25 @@ pub(crate) fn land<'a>(
     });
     let approved = chosen.into_iter().filter(|task| is_finished(task)).filter_map(approve);
     Ok(held_back.chain(approved).collect())
+}
+
+/// Refuses `events` if they approve work that waits for a person and is not among the `seen`.
+pub(crate) fn refuse_unseen(
+    state: &RunState,
+    named: &[&Task],
+    seen: &[Oid],
+    events: &[Event],
+) -> Result<(), Refusal> {
+    let is_seen = |task: &Task| task.change().is_some_and(|change| seen.contains(&change));
+    if let Some(task) = named.iter().find(|task| !is_seen(task)) {
+        return Err(Refusal::Changed { task: task.name().clone() });
+    }
+    let mut approved = events.iter().filter_map(|event| match event {
+        Event::Task { task, event: TaskEvent::Approved { .. } } => state.find(task),
+        _ => None,
+    });
+    let unseen = approved.find(|task| !is_seen(task) && needs_approval(state, task));
+    unseen.map_or(Ok(()), |task| Err(Refusal::Unseen { task: task.name().clone() }))
 }
 
 /// Stops the `named` tasks for good, and builds the run branch afresh without them.

@@ -31,7 +31,7 @@ pub(crate) use self::task::agent_of;
 pub use self::task::{Landing, Mailbox, Phase, Race, Spending, Task, TaskId};
 pub use self::thread::{Brief, Carried, Progress, SlotSession, Thread};
 use crate::event::{Event, Hold, Millis, RunEvent, RunSpec, StopReason};
-use crate::mail::{MailId, ParentMail};
+use crate::mail::{MailId, ParentMail, Sender};
 use crate::rejection::CheckFailure;
 
 /// Repairs go first, then the tasks with the longest chain of dependents, then the plan's order.
@@ -207,6 +207,17 @@ impl RunState {
     /// What tasks have sent to the parent since the message `read`.
     pub fn notes_after(&self, read: Option<MailId>) -> &[ParentMail] {
         &self.notes[self.notes.partition_point(|note| Some(note.id) <= read)..]
+    }
+
+    /// The last question of each task that is in a turn, unless the parent has written to it since.
+    pub fn questions(&self) -> impl Iterator<Item = &ParentMail> {
+        self.running().filter(|task| task.is_in_turn()).filter_map(|task| {
+            let began = self.changed_at - task.time_in_phase(self.clock);
+            let mut recent = self.notes.iter().rev().take_while(|note| note.at >= began);
+            let asked = recent.find(|note| note.from == *task.name() && !note.informs)?;
+            let mut mail = task.mailbox.entries.iter().map(|entry| &entry.mail);
+            (!mail.any(|mail| mail.id > asked.id && mail.from == Sender::Parent)).then_some(asked)
+        })
     }
 
     pub fn with_mail(&self) -> impl Iterator<Item = &Task> {

@@ -110,10 +110,10 @@ impl RunState {
             RunEvent::EditsSaved { edits } => self.saved_edits.push(edits.clone()),
             RunEvent::Held { hold } => self.hold = Some(hold.clone()),
             RunEvent::Released => self.hold = None,
-            RunEvent::ParentMailed { id, from, text } => {
+            RunEvent::ParentMailed { id, from, text, informs } => {
                 self.last_mail = id.0;
-                let (from, text) = (from.clone(), text.clone());
-                self.notes.push(ParentMail { id: *id, from, text, at: self.changed_at });
+                let (from, text, informs) = (from.clone(), text.clone(), *informs);
+                self.notes.push(ParentMail { id: *id, from, text, at: self.changed_at, informs });
             }
             RunEvent::Failed { cause } => self.failure = Some(cause.clone()),
         }

@@ -46,6 +46,9 @@ pub trait Authority: Send + Sync {
 
     fn remember(&self, host: &Host);
 
+    /// Whether no task may reach this loopback port, whatever is allowed.
+    fn is_reserved(&self, port: u16) -> bool;
+
     /// Whether a person allows `host`. It is false at once if nobody is there.
     fn ask<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, bool>;
 }
@@ -207,6 +210,10 @@ impl Client {
     /// `proxy` is the user's own for that host, if they have one.
     async fn route(&self, host: &Host, proxy: Option<UserProxy>) -> Result<Route, NoRoute> {
         let port = host.port().unwrap_or_default();
+        // Before anyone is asked, and again for a name that turns out to lead here.
+        if host.is_local() {
+            self.refuse_reserved(host, port).await?;
+        }
         let mut reach = self.known_reach(host).await;
         if reach < Some(Reach::Any) && host.is_local() && listeners::is_closed(port) {
             return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
@@ -225,6 +232,13 @@ impl Client {
             Err(_) if proxy.is_some() => Vec::new(),
             addresses => addresses?,
         };
+        if addresses
+            .iter()
+            .map(|it| it.ip().to_canonical())
+            .any(|it| it.is_loopback() || it.is_unspecified())
+        {
+            self.refuse_reserved(host, port).await?;
+        }
         // A host that was remembered is public only. The tool that uses it may vouch for more.
         if addresses.iter().any(|it| Reach::needed_for(it.ip()) > reach) {
             self.network().shared.registries.ask_running_tools(self).await;
@@ -241,6 +255,13 @@ impl Client {
             }
         }
         Ok(proxy.map_or(Route::Direct(addresses), Route::Proxied))
+    }
+
+    async fn refuse_reserved(&self, host: &Host, port: u16) -> Result<(), NoRoute> {
+        match self.network().consult(move |it| it.is_reserved(port)).await {
+            true => Err(self.deny(Denial::Reserved(host.clone()))),
+            false => Ok(()),
+        }
     }
 
     /// What is allowed without running or asking anything.
@@ -341,6 +362,10 @@ mod tests {
         }
 
         fn remember(&self, _: &Host) {}
+
+        fn is_reserved(&self, _: u16) -> bool {
+            false
+        }
 
         fn ask<'a>(&'a self, _: &'a Host) -> BoxFuture<'a, bool> {
             Box::pin(async { false })

@@ -211,8 +211,12 @@ impl OutputScanner {
         scanner.note_misses(Outcome::StepFailed);
         found.all().into_iter().for_each(|denial| self.denials.note(denial));
         // A guard that asks a server says only that it could not connect.
-        let is_offline =
-            |it: &Denial| matches!(it, Denial::Host(_) | Denial::Offline(_) | Denial::Socket(_));
+        let is_offline = |it: &Denial| {
+            matches!(
+                it,
+                Denial::Host(_) | Denial::Offline(_) | Denial::Reserved(_) | Denial::Socket(_)
+            )
+        };
         let asks_server =
             words.to_lowercase().contains("connect") || words.contains("fetch failed");
         self.denials

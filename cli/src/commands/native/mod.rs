@@ -23,7 +23,7 @@ impl Invocation {
             NativeCommand::Exec(args) => return self.exec(*args),
             NativeCommand::Fork(Fork { task, turn, prompt, model, into }) => {
                 let fork = session::Fork { turn, prompt, model, into };
-                return self.launch(self.workspace.fork(&task, fork)?);
+                return self.launch(self.workspace.fork(&task, fork)?, false);
             }
             NativeCommand::Replay { task, step } => {
                 let body = self.workspace.replay(&task, step)?;

@@ -11,7 +11,9 @@ use deepcode_orchestrator::settings::Layer;
 use deepcode_report::summary;
 use deepcode_report::text::{line, quoted};
 use deepcode_schedules::timer::Timer;
-use deepcode_schedules::{Fired, FiringOutcome, JobCallbacks, NewJob, News, Schedules, Timing};
+use deepcode_schedules::{
+    Fired, FiringOutcome, JobCallbacks, NewJob, News, Schedules, Timing, words,
+};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -118,14 +120,7 @@ impl ScheduleCommands {
     }
 
     fn warn_if_no_timer(&self) {
-        let since = match self.schedules.last_tick() {
-            Some(last) if Timestamp::now().duration_since(last).as_mins() < 5 => return,
-            Some(last) => format!("since {}", show::time(last, jiff::tz::TimeZone::system())),
-            None => "yet".into(),
-        };
-        tell(format!(
-            "No timer has looked at the jobs {since}. `deepcode schedule install` sets one up."
-        ));
+        words::no_timer(&self.schedules).into_iter().for_each(tell);
     }
 
     fn history(&self, name: Option<&str>, limit: u32) -> Outcome {
@@ -145,7 +140,7 @@ impl ScheduleCommands {
         let job = self.schedules.set_paused(&name.parse()?, paused)?;
         let text = match paused {
             true => format!("Paused `{}`.", job.name),
-            false => format!("Resumed `{}`. Next run: {}.", job.name, show::next(&job)),
+            false => format!("Resumed `{}`. Next run: {}.", job.name, words::next(&job)),
         };
         self.answer(json!(job), text)
     }

@@ -1,26 +1,11 @@
 //! Jobs and their firings, in words.
 
 use console::Style;
-use deepcode_report::summary::tally_of;
-use deepcode_report::text::{self, line, program_output, quoted};
+use deepcode_report::text::{self, line};
+use deepcode_schedules::words::{self, next, time};
 use deepcode_schedules::{Firing, FiringOutcome, JobName, Listing};
 use itertools::Itertools;
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
-
-/// In the job's zone, which is the one that its cron line speaks of.
-pub fn next(job: &Listing) -> String {
-    match job.next {
-        _ if job.paused => "paused".into(),
-        Some(next) if next <= Timestamp::now() => "due now".into(),
-        Some(next) => time(next, job.timing.zone()),
-        None => "never".into(),
-    }
-}
-
-pub fn time(time: Timestamp, zone: TimeZone) -> String {
-    time.to_zoned_datetime(zone).strftime("%a %Y-%m-%d %H:%M %Z").to_string()
-}
 
 pub fn added(job: &Listing) -> String {
     let target = job.into.as_ref().map_or(format!("a new branch deepcode/{}/…", job.name), line);
@@ -47,13 +32,7 @@ pub fn job(job: &Listing) -> String {
         }
         None => details.push("last  never".into()),
     }
-    details.extend(job.problem.iter().map(line));
-    if let Some(plan) = job.plan.as_ref().filter(|_| job.plan_changed) {
-        details.push(format!(
-            "{} has changed, and the job runs it as it was; add it again with `--replace`",
-            quoted(plan.display())
-        ));
-    }
+    details.extend(words::warnings(job));
     let heading =
         format!("{}  {}  {}", job.name, line(&job.timing), line(job.repository.display()));
     format!("{heading}\n{}", text::indented(&details.join("\n"), "  "))
@@ -78,22 +57,13 @@ fn outcome(firing: &Firing) -> String {
         }
     };
     let mut text = style.apply_to(firing.outcome).to_string();
-    if let Some(ended) = firing.ended.filter(|_| !firing.tasks.is_empty()) {
-        let tally = tally_of(firing.tasks.clone(), firing.ready_for_review);
-        let took = text::duration(ended.duration_since(firing.started).as_secs_f64());
-        let cost = firing.cost_usd.map(|cost| format!(", ${cost:.2}")).unwrap_or_default();
-        text.push_str(&format!(": {tally} ({took}{cost})"));
-    }
+    text.extend(words::tally(firing).map(|tally| format!(": {tally}")));
     text.extend(firing.run.iter().map(|run| format!(", run {run}")));
     text
 }
 
 /// What went wrong, and where the work is.
 fn results(firing: &Firing) -> Vec<String> {
-    let mut results: Vec<_> =
-        firing.problems.iter().map(|problem| program_output(problem)).collect();
-    results.extend(firing.branch.iter().map(|branch| format!("branch  {}", line(branch))));
-    results.extend(firing.pull_request.iter().map(|url| format!("pull request  {}", line(url))));
-    results.extend(firing.report.iter().map(|file| format!("report  {}", line(file.display()))));
-    results
+    let places = words::places(firing).into_iter().map(|(label, it)| format!("{label}  {it}"));
+    words::problems(firing).chain(places).collect()
 }

@@ -26,6 +26,7 @@ pub(crate) struct Recorder<'a> {
 pub(super) struct Tail {
     thread: String,
     attempt: u32,
+    check: Option<u32>,
     rows: Mutex<Rows>,
 }
 
@@ -44,7 +45,16 @@ struct Rows {
 
 impl<'a> Recorder<'a> {
     pub fn new(journal: &'a Journal, thread: String, attempt: u32) -> Self {
-        let tail = Arc::new(Tail { thread, attempt, rows: Mutex::default() });
+        Self::of_check(journal, thread, attempt, None)
+    }
+
+    pub fn of_check(
+        journal: &'a Journal,
+        thread: String,
+        attempt: u32,
+        check: Option<u32>,
+    ) -> Self {
+        let tail = Arc::new(Tail { thread, attempt, check, rows: Mutex::default() });
         Self { journal, written: 0, tail }
     }
 
@@ -99,7 +109,7 @@ impl Tail {
         let has_gap = std::mem::take(&mut rows.has_gap);
         let new = has_gap.then(|| mark.clone()).into_iter().chain(new);
         let mut entries: Vec<_> = new.filter_map(|activity| self.entry(activity)).collect();
-        let mark = (!has_gap).then_some(Line { attempt: self.attempt, activity: mark });
+        let mark = (!has_gap).then_some(self.line(mark));
         let kept = rows.stored.len() as u32 + u32::from(has_gap);
         entries.extend(Entry::cut(&self.thread, self.attempt, kept, rows.stale, mark.as_ref()));
         rows.stale = u32::from(has_gap || rows.stale > 0);
@@ -107,7 +117,11 @@ impl Tail {
     }
 
     fn entry(&self, activity: Activity) -> Option<Entry> {
-        Entry::transcript(&self.thread, now(), &Line { attempt: self.attempt, activity }).ok()
+        Entry::transcript(&self.thread, now(), &self.line(activity)).ok()
+    }
+
+    fn line(&self, activity: Activity) -> Line {
+        Line { attempt: self.attempt, check: self.check, activity }
     }
 }
 

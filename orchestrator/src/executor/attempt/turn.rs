@@ -129,7 +129,7 @@ impl Attempt<'_> {
             is_new: turn.conversation.is_none(),
             enclosed: is_agent.then(|| enclosed.iter().map(|mail| mail.id).collect()),
         };
-        events.begin_step(if is_agent { "prompt" } else { "command" }, &turn.input);
+        events.begin_step(if is_agent { crate::Line::PROMPT } else { "command" }, &turn.input);
 
         let stop = self.sandboxed.stop.child();
         let running = limits.run(&*backend, &env, turn, &stop, forwarding, |it| listener.hear(it));

@@ -339,7 +339,7 @@ impl Simulation {
             self.approved.extend(task.change().map(|saved| self.changes[&saved].0));
             read.extend(task.spec.needs.iter().filter_map(|need| self.state.find(need)));
         }
-        self.ask(Request::Land { tasks, amendment: Amendment::default() });
+        self.ask(Request::Land { tasks, seen: None, amendment: Amendment::default() });
     }
 
     fn retry(&mut self, tasks: Vec<TaskName>) {
