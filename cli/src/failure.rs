@@ -62,6 +62,11 @@ impl Failure {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    /// For a front end that shows it in its own way.
+    pub fn in_words(self) -> String {
+        [self.message].into_iter().chain(self.hint).collect::<Vec<_>>().join("\n")
+    }
+
     pub fn explain(self) -> Exit {
         tell(format!("{} {}", style("error:").red().bold().for_stderr(), self.message));
         self.excerpt.into_iter().for_each(tell);

@@ -10,7 +10,10 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Look back", &["runs", "report"]),
     ("Set up", &["demo", "init", "doctor", "allow", "trust", "schedule"]),
     ("Scripts and agents", &["spawn", "wait", "send", "interrupt", "inbox", "events", "mcp"]),
-    ("The built-in agent", &["exec", "skills", "dream", "replay", "fork", "export"]),
+    (
+        "The built-in agent",
+        &["chat", "exec", "login", "skills", "dream", "replay", "fork", "export"],
+    ),
     ("Other", &["gc", "completions", "schema", "help"]),
 ];
 

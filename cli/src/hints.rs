@@ -45,10 +45,11 @@ impl From<Error> for Failure {
 
 impl From<deepcode_web::Error> for Failure {
     fn from(error: deepcode_web::Error) -> Self {
-        use deepcode_web::Error::{Engine, Input, Job, Listen, Start};
+        use deepcode_web::Error::{Chat, Engine, Input, Job, Listen, Start};
         match error {
             Engine(error) => error.into(),
             Job(error) => error.into(),
+            Chat(error) => error.into(),
             Listen { .. } => Self::usage(error.to_string())
                 .hint("choose another with `--port`, or leave that out for a free one"),
             Start(_) | Input(_) => Self::usage(error.to_string()),

@@ -2,6 +2,7 @@
 
 mod args;
 mod bell;
+mod chat;
 mod commands;
 mod examples;
 mod failure;

@@ -39,6 +39,21 @@ pub struct Host {
     pub seed: Option<Seed>,
     /// Recorded with the turn.
     pub label: Option<String>,
+    pub snapshots: Option<Arc<dyn Snapshots>>,
+    /// The turn only summarises the conversation so far.
+    pub only_compacts: bool,
+}
+
+/// Saves the working folder around each call that writes.
+pub trait Snapshots: Send + Sync {
+    /// It may block.
+    fn take(&self, moment: Moment) -> Result<(), String>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    BeforeWrite,
+    AfterWrite,
 }
 
 impl Default for Native {

@@ -25,25 +25,26 @@ mod web;
 
 pub use deepcode_types::{Decision, Mode, PluginChoice, Preset, Rule, Seed};
 
-pub use backend::{Host, Native};
+pub use backend::{Host, Moment, Native, Snapshots};
 pub use code::RunCode;
 pub use composition::{Composition, ContextPolicy};
 pub use extensions::{ExtensionError, Extensions, Home, Offer, TrustStore};
 pub use hooks::{Hook, HookEvent, Subagent};
-pub use mcp::Server;
+pub use mcp::{Login, Logins, Server, address_of};
 pub use memory::{Memory, MemoryError};
 pub use model::{
-    Api, Call, Failure, FailureKind, Finish, Frame, Provider, ProviderError, Providers, Reply,
-    Request, RetryPolicy, Thought, ToolSpec, Wire,
+    Api, Call, Failure, FailureKind, Feature, Finish, Frame, Part, Provider, ProviderError,
+    Providers, Reply, Request, RetryPolicy, Thought, ToolSpec, Wire,
 };
 pub use observer::{Advice, Equipment, Observer, Point, Seen};
 pub use policy::{Approval, Approver, Permissions, Question};
 pub use preset::{PresetInputs, tool_names};
-pub use skills::{Catalog, LeftOut, Skill, SkillRoot};
+pub use skills::{Catalog, LeftOut, Prompt, Skill, SkillRoot};
 pub use thread::{
-    Event, GoalStatus, Item, Purpose, Source, Thread, ThreadError, Told, ToolResult, TurnRecord,
+    Event, GoalStatus, Image, Item, Purpose, Source, Thread, ThreadError, Told, ToolResult,
+    TurnRecord,
 };
 pub use tools::files::{FileError, Files};
 pub use tools::{Effect, Output, Subject, Tool, standard_tools};
-pub use turn::{CallContext, Goal, TurnContext, conversation};
+pub use turn::{CallContext, GO_ON, Goal, TurnContext, conversation};
 pub use web::WebFetch;

@@ -8,8 +8,8 @@ use deepcode_worker::{BoxFuture, ExecEnv, Stop};
 use crate::hooks::Hooks;
 use crate::mcp::Servers;
 use crate::{
-    Composition, ContextPolicy, Equipment, Extensions, Memory, Observer, RunCode, SkillRoot,
-    ToolSpec, WebFetch, code, memory, skills, standard_tools, web,
+    Composition, ContextPolicy, Equipment, Extensions, Logins, Memory, Observer, RunCode,
+    SkillRoot, ToolSpec, WebFetch, code, memory, skills, standard_tools, web,
 };
 
 /// What a preset chooses from.
@@ -17,6 +17,7 @@ pub struct PresetInputs {
     /// From [`Extensions::select`].
     pub setup: Extensions,
     pub memory: Memory,
+    pub logins: Logins,
     /// A task's own `tools`, which can only narrow the preset's.
     pub only: Option<Vec<String>>,
 }
@@ -47,7 +48,7 @@ impl Extensions {
 impl Composition {
     /// What `preset` makes of `inputs`. `window` is the model's, if the user has given it.
     pub fn of(preset: &Preset, inputs: PresetInputs, window: Option<u64>) -> Composition {
-        let PresetInputs { setup: extensions, memory, only } = inputs;
+        let PresetInputs { setup: extensions, memory, logins, only } = inputs;
         let Extensions { hooks, mut servers, skills, problems, .. } = extensions;
         let choice = Arc::new(Choice { preset: preset.clone(), only, skills, memory });
         let may_use_servers =
@@ -64,7 +65,8 @@ impl Composition {
             // A skill's whole purpose is to enter the context.
             composition.offers = |name| name == code::NAME || name == skills::NAME;
         }
-        let per_turn = PerTurnTools { choice, fixed, servers: Servers::new(servers), problems };
+        let per_turn =
+            PerTurnTools { choice, fixed, servers: Servers::new(servers, logins), problems };
         composition.observers = vec![Arc::new(per_turn)];
         composition.observers.extend((!hooks.is_empty()).then(|| Arc::new(Hooks::new(hooks)) as _));
         composition.prompt = preset.prompt.clone().unwrap_or(composition.prompt);

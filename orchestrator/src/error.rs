@@ -71,6 +71,8 @@ pub enum Error {
     NoGh,
     #[error("a bare repository has no hooks, MCP servers or plugins to trust")]
     NothingToTrust,
+    #[error("cannot log in to `{server}`: {cause}")]
+    Login { server: String, cause: String },
     #[error("a task cannot start or change runs on the repository that it is working on")]
     Nested,
     #[error("cannot allow `{target}`: {cause}")]

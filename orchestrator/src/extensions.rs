@@ -4,10 +4,11 @@ use std::path::Path;
 
 use deepcode_config::plan::{Plan, TaskSpec, Work};
 use deepcode_config::settings::{AgentName, Layer, NATIVE};
-pub use deepcode_harness::{Catalog, Extensions, Offer};
+use deepcode_harness::Logins;
+pub use deepcode_harness::{Catalog, Extensions, Offer, Prompt};
 use serde_json::{Value, json};
 
-use crate::agents::{Sources, memory, trust_state, trust_store};
+use crate::agents::{Sources, logins, memory, trust_state, trust_store};
 use crate::{Error, Prepared, Result, Workspace, layout};
 
 const DREAM: &str = "Tidy the notes.";
@@ -47,8 +48,8 @@ impl Workspace {
         Ok(trust_store(self.checkout_or_refuse()?)?.revoke()?)
     }
 
-    /// The skills that a run would find now.
-    pub fn skills(&self) -> Result<Skills> {
+    /// What a run would find now, and the user's and the checkout's commands.
+    fn setup(&self) -> Result<(Extensions, Vec<Prompt>)> {
         let checkout = self.repo().checkout();
         let settings = layout::settings(Layer::default(), checkout)?;
         let standing = trust_state(checkout);
@@ -63,6 +64,63 @@ impl Workspace {
         sources.home()?.add_claude_servers(&mut setup, checkout);
         let mut setup = setup.with_plugins(|_| true);
         setup.problems.extend(standing.note(true));
+        Ok((setup, sources.home()?.prompts("commands", checkout)))
+    }
+
+    /// The skills and the commands that a person can call by name. Of two with one name, the first counts.
+    pub fn prompts(&self) -> Result<Vec<Prompt>> {
+        let (setup, commands) = self.setup()?;
+        Ok(setup.skills.iter().flat_map(Prompt::of_skills).chain(commands).collect())
+    }
+
+    /// Logs in to the MCP server `name`. `visit` is given the address for the user's browser.
+    pub fn log_in(
+        &self,
+        name: &str,
+        (client_id, port): (Option<String>, u16),
+        visit: impl FnOnce(&str),
+    ) -> Result<()> {
+        self.with_login(name, async |logins, url| {
+            let login = logins.begin(url, client_id, port).await?;
+            visit(login.url());
+            login.finish().await
+        })
+    }
+
+    /// Deletes the tokens for the MCP server `name`.
+    pub fn log_out(&self, name: &str) -> Result<()> {
+        self.with_login(name, async |logins, url| logins.remove(url).await)
+    }
+
+    fn with_login(
+        &self,
+        name: &str,
+        work: impl AsyncFnOnce(Logins, &str) -> Result<(), String>,
+    ) -> Result<()> {
+        self.refuse_nesting()?;
+        let failed = |cause| Error::Login { server: name.into(), cause };
+        let servers = self.setup()?.0.servers;
+        let Some(server) = servers.get(name).filter(|it| it.url.is_some()) else {
+            let known =
+                deepcode_text::list(servers.iter().filter(|it| it.1.url.is_some()).map(|it| it.0));
+            let known = if known.is_empty() {
+                "none is set up or trusted".into()
+            } else {
+                format!("these are: {known}")
+            };
+            return Err(failed(format!("it is not an MCP server with a `url`; {known}")));
+        };
+        let url = deepcode_harness::address_of(server).map_err(failed)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime
+            .map_err(|error| failed(error.to_string()))?
+            .block_on(work(logins()?, &url))
+            .map_err(failed)
+    }
+
+    /// The skills that a run would find now.
+    pub fn skills(&self) -> Result<Skills> {
+        let setup = self.setup()?.0;
         let (catalog, tools) = (Catalog::read(&setup.skills), deepcode_harness::tool_names(&setup));
         let mut broken: Vec<_> =
             catalog.skills.iter().filter_map(|it| catalog.validate(it, &tools).err()).collect();

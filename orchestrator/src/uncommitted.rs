@@ -27,7 +27,7 @@ pub(crate) fn target_tip(repo: &Repo, run: &RunId, spec: &RunSpec) -> Result<Opt
     Ok(target(repo, run, spec).map_or_else(|| repo.tip(&spec.target), |files| files.tip())?)
 }
 
-fn filter(settings: &Settings) -> SnapshotFilter {
+pub(crate) fn filter(settings: &Settings) -> SnapshotFilter {
     let allowed = settings.checks.allow_secrets.clone();
     let allows_secret = Box::new(move |path: &RepoPath| allowed.matches(path.as_path()));
     SnapshotFilter { largest: settings.checks.max_file_size, allows_secret }

@@ -127,11 +127,6 @@ fn diff(FileDiff { name, counts, text }: &FileDiff) -> Markup {
             @if let Some((added, removed)) = counts { ins { "+" (added) } " " del { "−" (removed) } }
             @else { "binary or very large" }
         } }
-        pre.diff { @for line in text.lines() { @match line.as_bytes().first() {
-            Some(b'+') => ins { (line) "\n" },
-            Some(b'-') => del { (line) "\n" },
-            Some(b' ') | None => span { (line) "\n" },
-            Some(_) => i { (line) "\n" },
-        } } }
+        pre.diff { @for line in text.lines() { (markup::diff_line(line)) } }
     } }
 }

@@ -40,3 +40,13 @@ pub fn notes(notes: &[String]) -> Markup {
         @else { p { (prose(note)) } }
     } }
 }
+
+/// One line of a `pre.diff`.
+pub fn diff_line(line: &str) -> Markup {
+    html! { @match line.as_bytes().first() {
+        Some(b'+') => ins { (line) "\n" },
+        Some(b'-') => del { (line) "\n" },
+        Some(b' ') | None => span { (line) "\n" },
+        Some(_) => i { (line) "\n" },
+    } }
+}

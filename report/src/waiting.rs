@@ -1,5 +1,7 @@
 //! What waits for a person in a run right now. [`notice`](crate::notice) has all that ever did.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use deepcode_orchestrator::notify::APPROVAL_REQUEST;
 use deepcode_orchestrator::plan::TaskName;
 use deepcode_orchestrator::planner::Planner;
@@ -140,9 +142,9 @@ fn held(page: &Page) -> Vec<Item> {
         false => "held",
     };
     let title = format!("{} {state}", count(all.len(), "task"));
-    let rounds: u32 = all.iter().map(|task| round(page, &task.name)).sum();
-    let (key, kind) =
-        (format!("held {} {rounds}", all.len()), Kind::Held(listed.collect(), all.len()));
+    let mut key = DefaultHasher::new();
+    all.iter().for_each(|task| (&task.name, task.change, &task.reason).hash(&mut key));
+    let (key, kind) = (format!("held {:x}", key.finish()), Kind::Held(listed.collect(), all.len()));
     (!all.is_empty()).then(|| Item::new(key, kind, None, title)).into_iter().chain(undos).collect()
 }
 

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod chat;
 mod commands;
 mod compaction;
 mod extension;
@@ -10,6 +11,7 @@ mod goals;
 #[allow(dead_code, unused_imports, reason = "the tests of the agent CLIs use the rest")]
 #[path = "../agents/model/mod.rs"]
 mod model;
+mod providers;
 mod replay;
 mod rig;
 mod server;

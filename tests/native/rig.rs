@@ -40,7 +40,7 @@ impl Rig {
         exec_env.inherited.retain(|(name, _)| name == "PATH");
         exec_env.inherited.push(("HOME".into(), root.join("home").into()));
         exec_env.inherited.push(("OLLAMA_HOST".into(), url.into()));
-        for provider in ["ANTHROPIC", "OPENAI", "DEEPSEEK", "OPENROUTER"] {
+        for provider in ["ANTHROPIC", "OPENAI", "DEEPSEEK", "OPENROUTER", "GEMINI"] {
             exec_env.inherited.push((format!("{provider}_BASE_URL").into(), url.into()));
             exec_env.inherited.push((format!("{provider}_API_KEY").into(), KEY.into()));
         }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 pub use crate::model::http::{Response as Answer, events, status};
+use crate::model::providers::Referee;
 use crate::model::{NOTHING_NEEDED, QUESTION, http};
 
 pub fn error(code: u16, message: &str) -> Answer {
@@ -51,6 +52,13 @@ pub fn write(path: &str, content: &str) -> (&'static str, Value) {
 pub struct Server {
     http: http::Server,
     bodies: Arc<Mutex<Vec<String>>>,
+    referee: Arc<Referee>,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.referee.assert_none_broken();
+    }
 }
 
 impl Server {
@@ -67,13 +75,14 @@ impl Server {
     /// `answer` is given each request's body.
     pub fn answering(answer: impl FnMut(&str) -> Answer + Send + 'static) -> Self {
         let (bodies, answer) = (Arc::<Mutex<Vec<String>>>::default(), Mutex::new(answer));
-        let seen = bodies.clone();
+        let referee = Arc::<Referee>::default();
+        let (seen, judge) = (bodies.clone(), referee.clone());
         let http = http::Server::start(move |request| {
             let mut answer = answer.lock().unwrap();
             seen.lock().unwrap().push(request.body.clone());
-            answer(&request.body)
+            judge.refusal(&request).unwrap_or_else(|| answer(&request.body))
         });
-        Self { http, bodies }
+        Self { http, bodies, referee }
     }
 
     pub fn url(&self) -> String {

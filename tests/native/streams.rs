@@ -12,7 +12,7 @@ use crate::server::{Answer, call, calls, chat, chunk, error, events, read, statu
 const MODEL: &str = "openai/gpt-test";
 
 /// A Messages stream of these blocks, each with its deltas.
-fn message(blocks: &[(Value, &[Value])], stop: &str) -> Answer {
+pub fn message(blocks: &[(Value, &[Value])], stop: &str) -> Answer {
     let usage = json!({ "input_tokens": 5, "cache_read_input_tokens": 7, "output_tokens": 1 });
     let mut all = vec![json!({ "type": "message_start", "message": { "usage": usage } })];
     for (block, deltas) in blocks {
@@ -24,12 +24,12 @@ fn message(blocks: &[(Value, &[Value])], stop: &str) -> Answer {
     events(all.into_iter().chain([json!({ "type": "message_stop" })]))
 }
 
-fn use_responses(rig: &mut Rig) {
+pub fn use_responses(rig: &mut Rig) {
     let provider = Provider { api: Some(Api::Responses), ..Provider::default() };
     rig.agent.providers.0.insert("openai".into(), provider);
 }
 
-fn said(text: &str) -> Answer {
+pub fn said(text: &str) -> Answer {
     message(&[(json!({ "type": "text" }), &[json!({ "text": text })])], "end_turn")
 }
 

@@ -106,3 +106,19 @@ fn a_job_of_another_repository_is_paused_run_and_reviewed() {
     eventually("it lands", || world.json(&["status"]).states() == [("a".into(), "landed".into())]);
     page.sees(".standing", "1 of 1 task landed");
 }
+
+#[test]
+#[ignore = "needs Chromium"]
+fn dismissing_held_work_hides_no_later_work_and_an_old_link_locks_no_tab_out() {
+    let world = World::new();
+    let tasks = [task("a", "touch a"), task("b", "await go; touch b")];
+    let _swarm = world.start_swarm(json!({"review": true, "tasks": tasks}));
+    let site = Site::start(&world);
+    let page = site.open("");
+    page.click("[title=Dismiss]", "");
+    page.sees("#needs", "Nothing needs you");
+    page.visit("token=old");
+    world.run(&["land", "a"]).exits(0);
+    world.signal("go");
+    page.sees(".held b", "b");
+}

@@ -5,6 +5,7 @@
 #[allow(dead_code, reason = "the benchmark uses the rest")]
 #[path = "../common/browser.rs"]
 mod browser;
+mod chat;
 mod home;
 mod live;
 #[allow(dead_code, unused_imports, reason = "the tests of the agent CLIs use the rest")]

@@ -181,3 +181,44 @@ fn no_screen_is_wider_than_a_phone_and_each_has_a_dark_theme() {
         assert_eq!(page.eval(look), json!([true, "rgb(16, 19, 24)"]), "{address}");
     }
 }
+
+#[test]
+#[ignore = "needs Chromium"]
+fn after_a_conflict_with_the_commented_version_the_whole_change_is_shown() {
+    let (world, model) = with_agent("");
+    world.commit("seq 30 >file");
+    model.on("edit", [run("echo 31 >>file")]);
+    model.on("conflict", [run("seq 32 >file")]);
+    let held = world.json(&["swarm", "-p", "edit", "--review", "--check", "true"]).exits(3);
+    let site = Site::start(&world);
+    let review = format!("run={}&task=edit&view=review", held.run_id());
+    let page = site.open(&review);
+    page.sees(".finding.good", "on main at");
+    world.commit("git rm -q file");
+    page.sees(".finding.warn", "main has moved since");
+    page.fill("#verdict textarea", "Keep it.");
+    page.click("#send", "");
+    page.sees(".mail", "Keep it.");
+    world.run(&["wait"]).exits(3);
+    page.visit(&review);
+    page.sees(".flag", "This is the whole change");
+    assert_eq!(page.texts(".line.add").len(), 32);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_review_of_a_running_task_stays_as_it_was_opened() {
+    let world = World::new();
+    let swarm = world.start_swarm(
+        json!({"review": true, "tasks": [task("a", "echo first >a; pause; echo second >a")]}),
+    );
+    world.await_signals("paused", 1);
+    let site = Site::start(&world);
+    let page = site.open(&format!("run={}&task=a&view=review", world.json(&["status"]).run_id()));
+    page.sees(".line", "first");
+    world.signal("unpaused");
+    swarm.wait().exits(3);
+    page.sees("#outdated", "has changed");
+    page.sees_no("#land");
+    assert_eq!(page.texts(".line code"), ["first"]);
+}

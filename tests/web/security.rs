@@ -121,8 +121,9 @@ fn the_token_is_in_no_file_argument_or_variable() {
 
 #[test]
 fn a_task_cannot_reach_the_server_even_with_its_token_and_an_open_network() {
-    let (world, model) = with_agent("network = 'open'");
+    let (mut world, model) = with_agent("network = 'open'");
     let site = Site::start(&world);
+    world.set("XDG_DATA_HOME", world.root.join("elsewhere"));
     let curl = |port| format!("git ls-remote http://127.0.0.1:{port}/probe 2>&1");
     // git is the one client that every machine has.
     let ran = world.solo(&format!(

@@ -28,6 +28,9 @@ fn a_goals_plan_is_edited_before_it_runs() {
     page.click("a", "Read the plan");
     page.fill(".planned [name=prompt]", "as edited");
     page.click(".planned:nth-child(2) [data-remove]", "");
+    page.click("a", "See the conversation");
+    page.sees(".composer", "");
+    page.eval("history.back()");
     page.click("button", "Run this plan");
     page.sees("#toast.bad", "unwanted");
     page.fill(".planned:nth-child(2) [name=needs]", "first");

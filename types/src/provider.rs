@@ -18,6 +18,8 @@ pub enum Api {
     Deepseek,
     Openrouter,
     Ollama,
+    /// Google's endpoint for Chat Completions.
+    Gemini,
 }
 
 /// A provider in the user's config. For a built-in name, what is left out stays as it is.

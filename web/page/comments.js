@@ -12,10 +12,14 @@ const key = () => screen.querySelector("[data-comments]")?.dataset.comments;
 /** @returns {Comment[]} */
 export const drafts = () => JSON.parse(localStorage.getItem(key() ?? "") ?? "[]");
 
-/** Gives a function that deletes this screen's comments, whatever is on the screen by then. @returns {() => void} */
+/** Gives a function that deletes the comments that this screen has now. @returns {() => void} */
 export function forgetter() {
-  const stored = key() ?? "";
-  return () => localStorage.removeItem(stored);
+  const [stored, sent] = [key() ?? "", drafts().map((it) => JSON.stringify(it))];
+  return () => {
+    const left = JSON.parse(localStorage.getItem(stored) ?? "[]").filter((it) => !sent.includes(JSON.stringify(it)));
+    if (left.length) localStorage.setItem(stored, JSON.stringify(left));
+    else localStorage.removeItem(stored);
+  };
 }
 
 /** @param {HTMLElement} line @returns {Omit<Comment, "text">} */
@@ -87,13 +91,21 @@ function list() {
   }));
 }
 
-screen.addEventListener("changed", () => {
+function restore() {
   for (const comment of drafts()) {
     const lines = screen.querySelectorAll(`[data-path="${CSS.escape(comment.path)}"] [data-line="${comment.line}"]`);
     const line = [...lines].find((it) => idOf(placeOf(it)) === idOf(comment));
     if (line) boxFor(line);
   }
   list();
+}
+
+screen.addEventListener("changed", restore);
+// Another tab has changed them.
+addEventListener("storage", (event) => {
+  if (event.key !== key()) return;
+  screen.querySelectorAll(".comment").forEach((box) => box.remove());
+  restore();
 });
 
 on("click", "[data-line] > i", (number) => write(number.parentElement));

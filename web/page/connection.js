@@ -19,8 +19,8 @@ export async function signIn() {
   address.delete("token");
   address.delete("code");
   history.replaceState(null, "", `#${address}`);
-  const given = token ?? (await fetch("/token", { method: "POST", headers: bearing(code) })
-    .then((answer) => (answer.ok ? answer.text() : null), () => null));
+  const given = await fetch("/token", { method: "POST", headers: bearing(token ?? code) })
+    .then((answer) => (answer.ok ? answer.text() : null), () => null);
   if (given) localStorage.setItem("token", given);
 }
 

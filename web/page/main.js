@@ -30,7 +30,7 @@ async function navigate() {
   stream = {
     address: address.toString(),
     onFrame(frame) {
-      const isNew = isFirst && next !== subject;
+      const [isStart, isNew] = [isFirst, isFirst && next !== subject];
       if (isFirst) screen.reset(!isNew);
       [isFirst, subject, main.ariaBusy, main.inert] = [false, next, null, false];
       [lost.hidden, locked.hidden, main.hidden] = [true, true, false];
@@ -38,8 +38,9 @@ async function navigate() {
         history.replaceState(null, "", frame.address);
         this.address = frame.address.slice(1);
       }
+      main.dataset.subject = next;
       if (frame.title) waiting.setTitle(frame.title);
-      if (screen.apply(frame)) navigate();
+      if (screen.apply(frame) && !isStart) navigate();
       if (isNew) (main.querySelector("[data-focus]") ?? main).focus({ preventScroll: true });
     },
     onLost(error) {
@@ -47,9 +48,9 @@ async function navigate() {
       [lost.hidden, locked.hidden, main.hidden] = [isLocked, !isLocked, isLocked];
     },
   };
+  const section = { chat: "#view=chat", conversations: "#view=chat", schedules: "#view=schedules" }[address.get("view")];
   for (const link of document.querySelectorAll("#bar > a:not([class])")) {
-    const isJobs = address.get("view") === "schedules";
-    link.ariaCurrent = link.hash.includes("schedules") === isJobs ? "page" : null;
+    link.ariaCurrent = link.hash === (section ?? "") ? "page" : null;
   }
   connect();
 }

@@ -12,6 +12,7 @@ const shown = new WeakMap();
 /** Before the first frame of another screen. With `isSame`, it is another view of the same thing. @param {boolean} isSame */
 export function reset(isSame) {
   parts.clear();
+  document.getElementById("blocks")?.replaceChildren();
   if (isSame) return;
   screen.replaceChildren();
   shown.delete(screen);
@@ -33,9 +34,7 @@ export function apply(frame) {
   if (wasAtEnd) screen.querySelector("[data-follow]")?.scrollTo(0, 2 ** 30);
   changed();
   const blocks = frame.blocks.length && wasAtEnd && document.getElementById("blocks");
-  const isOvergrown = blocks && (blocks.childElementCount > MOST_BLOCKS || blocks.textContent.length > MOST_TEXT);
-  if (isOvergrown) blocks.replaceChildren();
-  return Boolean(isOvergrown);
+  return Boolean(blocks) && (blocks.childElementCount > MOST_BLOCKS || blocks.textContent.length > MOST_TEXT);
 }
 
 /** @param {Element} element */

@@ -110,10 +110,13 @@ pub async fn check_token(
     }
 }
 
+/// The token is taken too, so that a page can tell an old link from the present one.
 pub async fn redeem_code(State(access): State<Arc<Access>>, headers: HeaderMap) -> Response {
     let code = access.code.lock().take_if(|(code, _)| bears(&headers, code));
-    match code.filter(|(_, made)| made.elapsed() < CODE_LIFETIME) {
-        Some(_) => access.token.clone().into_response(),
-        None => StatusCode::UNAUTHORIZED.into_response(),
+    match code.is_some_and(|(_, made)| made.elapsed() < CODE_LIFETIME)
+        || bears(&headers, &access.token)
+    {
+        true => access.token.clone().into_response(),
+        false => StatusCode::UNAUTHORIZED.into_response(),
     }
 }

@@ -15,6 +15,7 @@ use serde_json::json;
 
 use crate::address::{Address, View};
 use crate::app::App;
+use crate::chat::ChatAction;
 use crate::error::{Error, Result};
 use crate::screens::PlannedTask;
 
@@ -37,6 +38,11 @@ pub enum Action {
     },
     RunJob {
         job: String,
+    },
+    OnChat {
+        action: ChatAction,
+        #[serde(default)]
+        text: String,
     },
     OnRun {
         run: RunId,
@@ -93,7 +99,7 @@ pub struct Done {
     go: Option<String>,
 }
 
-fn done(message: impl Into<String>, go: Option<Address>) -> Result<Done> {
+pub fn done(message: impl Into<String>, go: Option<Address>) -> Result<Done> {
     Ok(Done { message: message.into(), go: go.map(|it| it.href()) })
 }
 
@@ -156,6 +162,7 @@ impl Action {
                 app.schedules.run_detached(&job.parse()?)?;
                 done(format!("Starting {job}."), None)
             }
+            Self::OnChat { action, text } => action.carry_out(app, text),
             Self::OnRun { run, action, fields } => {
                 let outcome = action.carry_out(&app.workspace_of(&run)?, &run, fields);
                 app.overview.lock().forget(&run);
@@ -195,7 +202,7 @@ impl RunAction {
                 ask(Request::Undo { task, amendment }, "The undo is checked, and then lands.", None)
             }
             Self::Land(task, change) => {
-                let message = format!("Approved {task}. It lands once the merged tree has passed.");
+                let message = format!("Approved {task}.");
                 ask(
                     Request::Land { tasks: vec![task], seen: Some(vec![change]), amendment },
                     &message,
@@ -233,14 +240,9 @@ impl RunAction {
                 if !Planner::is_planning(view.state()) {
                     return Err(Error::Input(format!("run {run} has made no plan")));
                 }
-                let started = start(
-                    workspace,
-                    Planner::prepare_edited(
-                        workspace,
-                        view.state(),
-                        tasks.collect::<Result<_>>()?,
-                    )?,
-                )?;
+                let prepared =
+                    Planner::prepare_edited(workspace, view.state(), tasks.collect::<Result<_>>()?);
+                let started = start(workspace, prepared.map_err(without_line)?)?;
                 view.set_awaited(false)?;
                 Ok(started)
             }
@@ -255,4 +257,15 @@ fn sent(receipt: Option<Receipt>, go: Option<Address>) -> Result<Done> {
         }
         _ => done("Sent.", go),
     }
+}
+
+/// The plan's editor has no lines to point at.
+fn without_line(error: deepcode_orchestrator::Error) -> Error {
+    let deepcode_orchestrator::Error::Input(input) = &error else { return error.into() };
+    let message = input.to_string();
+    let cause = message
+        .strip_prefix("<plan>")
+        .and_then(|it| it.split_once(": "))
+        .map_or(&*message, |it| it.1);
+    Error::Input(itertools::join([cause].into_iter().chain(input.hint()), "\n"))
 }

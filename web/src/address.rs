@@ -26,6 +26,9 @@ pub struct Address {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum View {
+    Chat,
+    /// The list of earlier conversations.
+    Conversations,
     New,
     Plan,
     Review,

@@ -1,8 +1,10 @@
 //! What all requests share.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use deepcode_chat::Chat;
 use deepcode_orchestrator::{RunId, RunView, Workspace};
 use deepcode_schedules::Schedules;
 use parking_lot::Mutex;
@@ -15,6 +17,8 @@ pub struct App {
     pub schedules: Schedules,
     pub explain: Explain,
     pub overview: Mutex<Overview>,
+    /// The conversation that the page holds, which no terminal can open meanwhile.
+    pub chat: Mutex<Option<Arc<Chat>>>,
     /// How many have been carried out. Some write no event, and screens must still catch up at once.
     pub actions: AtomicU64,
     /// How many are open.
@@ -25,8 +29,8 @@ impl App {
     pub fn new(workspace: Workspace, explain: Explain) -> Result<Self> {
         let schedules = Schedules::open(workspace.program().into())?;
         let overview = Mutex::new(Overview::new(&workspace));
-        let (actions, streams) = Default::default();
-        Ok(Self { workspace, schedules, explain, overview, actions, streams })
+        let (chat, actions, streams) = Default::default();
+        Ok(Self { workspace, schedules, explain, overview, chat, actions, streams })
     }
 
     /// This repository, or that of the scheduled job that made `run`.

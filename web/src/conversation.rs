@@ -161,7 +161,7 @@ fn blocks(entries: &[Record<Line>]) -> impl Iterator<Item = &[Record<Line>]> {
     })
 }
 
-fn call(tool: &str, summary: &str, result: Option<(&str, bool)>) -> Markup {
+pub fn call(tool: &str, summary: &str, result: Option<(&str, bool)>) -> Markup {
     let (text, has_failed) = result.unwrap_or_default();
     let first = summary.trim().lines().next().unwrap_or_default();
     html! { details.tool.failed[has_failed] {

@@ -12,6 +12,8 @@ pub enum Error {
     Engine(#[from] deepcode_orchestrator::Error),
     #[error(transparent)]
     Job(#[from] deepcode_schedules::Error),
+    #[error(transparent)]
+    Chat(#[from] deepcode_orchestrator::session::SessionError),
     #[error("cannot listen on port {port}: {cause}")]
     Listen { port: u16, cause: io::Error },
     #[error("cannot start the server: {0}")]

@@ -8,6 +8,7 @@ mod access;
 mod action;
 mod address;
 mod app;
+mod chat;
 mod conversation;
 mod diff;
 mod error;

@@ -31,13 +31,14 @@ macro_rules! files {
     };
 }
 
-const FILES: [(&str, &str); 12] = files![
+const FILES: [(&str, &str); 13] = files![
     "actions.js",
     "app.css",
     "comments.js",
     "connection.js",
     "diff.css",
     "dom.js",
+    "forms.js",
     "icon.svg",
     "index.html",
     "keys.js",

@@ -1,4 +1,4 @@
-//! `deepcode trust`, `skills` and `dream`.
+//! `deepcode trust`, `skills`, `login` and `dream`.
 
 use std::io::{Write, stderr, stdin};
 
@@ -29,6 +29,23 @@ pub enum SetupCommand {
     /// List the built-in agent's skills, and say why any is left out
     #[command(after_help = "Examples:\n  deepcode skills")]
     Skills,
+    /// Log in to an MCP server of the built-in agent's, with OAuth
+    #[command(
+        after_help = "Examples:\n  deepcode login tracker\n  deepcode login tracker --remove"
+    )]
+    Login {
+        /// Its name in your config, or in Claude Code's
+        server: String,
+        /// For a server that registers no clients by itself
+        #[arg(long, value_name = "ID")]
+        client_id: Option<String>,
+        /// Where on 127.0.0.1 the browser comes back to [default: a free port]
+        #[arg(long, value_name = "N")]
+        port: Option<u16>,
+        /// Delete its tokens
+        #[arg(long, conflicts_with_all = ["client_id", "port"])]
+        remove: bool,
+    },
     /// Have the built-in agent merge duplicate notes in its memory and drop stale ones
     #[command(after_help = "\
 Examples:
@@ -56,6 +73,17 @@ impl Invocation {
             }
             SetupCommand::Trust { yes, .. } => self.trust(yes),
             SetupCommand::Skills => self.skills(),
+            SetupCommand::Login { server, remove: true, .. } => {
+                self.workspace.log_out(&server)?;
+                self.conclude_with("logged_in", false, "Its tokens are deleted.")
+            }
+            SetupCommand::Login { server, client_id, port, .. } => {
+                self.workspace.log_in(&server, (client_id, port.unwrap_or(0)), |url| {
+                    tell(format!("Log in at this address. Ctrl-C gives up.\n{}", line(url)));
+                    open::that_detached(url).ok();
+                })?;
+                self.conclude_with("logged_in", true, "Logged in.")
+            }
             SetupCommand::Dream { restore: true, .. } => {
                 self.workspace.restore_memory()?;
                 self.conclude_with("restored", true, "Restored. Doing this again takes it back.")

@@ -106,7 +106,7 @@ fn holds_secret() -> Fault {
 }
 
 fn api(node: &Node) -> Result<Api, Fault> {
-    let expected = "openai, responses, anthropic, deepseek, openrouter or ollama";
+    let expected = "openai, responses, anthropic, deepseek, openrouter, ollama or gemini";
     serde_json::from_value(node.scalar(expected)?.into()).map_err(|_| node.mismatch(expected))
 }
 

@@ -11,7 +11,7 @@ use super::scripts::Scripts;
 use super::variables::PLUGIN_DATA;
 use super::{ExtensionError, Extensions, names, one_or_many, plugin, read_json};
 use crate::policy::guards;
-use crate::{Server, SkillRoot};
+use crate::{Prompt, Server, SkillRoot};
 
 pub struct Home<'a> {
     pub dir: PathBuf,
@@ -116,6 +116,16 @@ impl Home<'_> {
             }
         }
         Ok(rules)
+    }
+
+    /// The files in the `.claude/{folder}` of `checkout`, and then in the user's own.
+    pub fn prompts(&self, folder: &str, checkout: Option<&Path>) -> Vec<Prompt> {
+        let places = checkout.map(|it| (it.join(".claude"), Some(it.to_owned())));
+        let roots = places.into_iter().chain([(self.claude(), None)]);
+        let roots: Vec<_> = roots
+            .map(|(dir, within)| SkillRoot { dir: dir.join(folder), within, plugin: None })
+            .collect();
+        roots.iter().flat_map(Prompt::all_in).collect()
     }
 
     /// Adds the servers of `claude mcp add`. Their file can be large, so this is a step of its own.

@@ -7,13 +7,14 @@ use deepcode_worker::{ExecEnv, Process, Program, Stop};
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::service::RunningService;
 use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::auth::AuthClient;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{Peer, RoleClient, ServiceExt};
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStderr;
 use tokio::task::JoinHandle;
 
-use super::Server;
+use super::{Logins, Server};
 use crate::extensions::Variables;
 
 const KEPT_STDERR: usize = 1000;
@@ -30,25 +31,50 @@ pub(super) struct Connection {
 impl Connection {
     pub async fn open(
         &mut self,
-        server: &Server,
+        (name, server): (&str, &Server),
         env: &ExecEnv,
+        logins: &Logins,
         variables: &mut Variables<'_>,
     ) -> Result<Peer<RoleClient>, String> {
         let service = if let Some(url) = &server.url {
             let url = variables.expand(url)?;
-            let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-                .custom_headers(headers(server, variables)?);
+            let headers = headers(server, variables)?;
+            let has_own_token = headers.contains_key(&reqwest::header::AUTHORIZATION);
+            let advice = |error: String| {
+                format!("{error}; if it needs a login, run `deepcode login {name}`")
+            };
+            let login = match has_own_token {
+                true => None,
+                false => logins.open(&url).await.map_err(|it| advice(it.to_string()))?,
+            };
+            let config =
+                StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
             let client = tokio::task::spawn_blocking(move || client(&url)).await;
             let client = client.map_err(|error| error.to_string())??;
-            ().serve(StreamableHttpClientTransport::with_client(client, config)).await
+            let served = match login {
+                Some(login) => {
+                    variables
+                        .secrets
+                        .push(login.get_access_token().await.map_err(|it| advice(it.to_string()))?);
+                    ().serve(StreamableHttpClientTransport::with_client(
+                        AuthClient::new(client, login),
+                        config,
+                    ))
+                    .await
+                }
+                None => ().serve(StreamableHttpClientTransport::with_client(client, config)).await,
+            };
+            served.map_err(|error| {
+                if has_own_token { error.to_string() } else { advice(error.to_string()) }
+            })?
         } else {
             let process = env.for_hooks().spawn(program(server, variables)?).await;
             let process = self.process.insert(process.map_err(|error| error.to_string())?);
             self.stderr = process.stderr.take().map(|stderr| tokio::spawn(tail(stderr)));
             let pipes = process.stdout.take().zip(process.stdin.take()).ok_or("it has no pipes")?;
-            ().serve(pipes).await
+            ().serve(pipes).await.map_err(|error| error.to_string())?
         };
-        Ok(self.service.insert(service.map_err(|error| error.to_string())?).peer().clone())
+        Ok(self.service.insert(service).peer().clone())
     }
 
     /// Returns, once its processes are dead, the last that they wrote to stderr.

@@ -1,6 +1,7 @@
 //! The MCP client. Servers are started for a turn, and are dead when it ends.
 
 mod connection;
+mod login;
 mod tool;
 
 use std::collections::{BTreeMap, HashSet};
@@ -14,6 +15,7 @@ use futures::future::join_all;
 use tokio::sync::Mutex;
 
 use self::connection::Connection;
+pub use self::login::{Login, Logins};
 use self::tool::{Link, Remote, redact};
 use crate::extensions::Variables;
 use crate::{Equipment, Tool};
@@ -22,14 +24,22 @@ const STARTUP_SECONDS: u32 = 60;
 const CALL_SECONDS: u32 = 600;
 const MOST_PAGES: usize = 200;
 
+/// The `url` of `server`, with this process's variables filled in.
+pub fn address_of(server: &Server) -> Result<String, String> {
+    let env = ExecEnv { inherited: std::env::vars_os().collect(), ..ExecEnv::default() };
+    Variables::new(&env, &server.folders, &server.variables)
+        .expand(server.url.as_deref().unwrap_or_default())
+}
+
 pub(crate) struct Servers {
     servers: BTreeMap<String, Server>,
+    logins: Logins,
     open: Mutex<Vec<Connection>>,
 }
 
 impl Servers {
-    pub fn new(servers: BTreeMap<String, Server>) -> Self {
-        Self { servers, open: Mutex::default() }
+    pub fn new(servers: BTreeMap<String, Server>, logins: Logins) -> Self {
+        Self { servers, logins, open: Mutex::default() }
     }
 
     /// Starts them side by side. Only a server that is `required` makes this fail.
@@ -72,7 +82,7 @@ impl Servers {
         let mut variables = Variables::new(env, &server.folders, &server.variables);
         let seconds = server.startup_timeout_sec.unwrap_or(STARTUP_SECONDS);
         let opening = async {
-            let peer = connection.open(server, env, &mut variables).await?;
+            let peer = connection.open((name, server), env, &self.logins, &mut variables).await?;
             if peer.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
                 return Ok((peer, Vec::new()));
             }

@@ -1,5 +1,6 @@
 //! A server's tool as one of the agent's.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,8 @@ use rmcp::{Peer, RoleClient};
 use serde_json::{Value, json};
 
 use crate::digest::digest;
-use crate::{CallContext, Effect, Output, Tool, ToolSpec};
+use crate::model::{as_one_object, is_plain_key};
+use crate::{CallContext, Effect, Image, Output, Tool, ToolSpec};
 
 /// What providers accept.
 const LONGEST_NAME: usize = 64;
@@ -33,6 +35,8 @@ pub(super) fn redact(secrets: &[String], text: String) -> String {
 pub(super) struct Remote {
     link: Arc<Link>,
     own_name: String,
+    /// The server's names for the arguments that the model knows by others.
+    own_keys: HashMap<String, String>,
     spec: ToolSpec,
     only_reads: bool,
 }
@@ -44,10 +48,8 @@ impl Remote {
         if name.len() > LONGEST_NAME {
             name = format!("{}_{}", &name[..LONGEST_NAME - 9], &digest(&whole)[..8]);
         }
-        let mut parameters = (*tool.input_schema).clone();
-        parameters.entry("type").or_insert("object".into());
-        parameters.entry("properties").or_insert(json!({}));
-        let parameters = Value::Object(parameters);
+        let mut parameters = as_one_object(&(*tool.input_schema).clone().into()).into();
+        let own_keys = rename_odd_keys(&mut parameters);
         Schema::new(&parameters)
             .map_err(|error| format!("the schema of `{name}` is not valid: {error}"))?;
         let description =
@@ -57,13 +59,17 @@ impl Remote {
             only_reads: tool.annotations.as_ref().is_some_and(|it| it.read_only_hint == Some(true)),
             spec: ToolSpec { name, description: description.into(), parameters },
             own_name: tool.name.into(),
+            own_keys,
         })
     }
 
     async fn ask(&self, arguments: &Value, cx: &CallContext) -> Output {
         let failed = |error| format!("The MCP server failed: {error}");
-        let params = CallToolRequestParams::new(self.own_name.clone())
-            .with_arguments(arguments.as_object().cloned().unwrap_or_default());
+        let arguments = arguments.as_object().into_iter().flatten();
+        let arguments =
+            arguments.map(|(key, it)| (self.own_keys.get(key).unwrap_or(key).clone(), it.clone()));
+        let params =
+            CallToolRequestParams::new(self.own_name.clone()).with_arguments(arguments.collect());
         let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
         // On a timeout, this also tells the server to give up.
         let options = PeerRequestOptions::with_timeout(self.link.timeout);
@@ -76,7 +82,7 @@ impl Remote {
         };
         let result = json!(result);
         let blocks = result["content"].as_array().into_iter().flatten();
-        let mut text = blocks.map(block).join("\n");
+        let mut text = blocks.map(|it| block(it, cx)).join("\n");
         if let Some(structured) = result.get("structuredContent").filter(|_| text.is_empty()) {
             text = structured.to_string();
         }
@@ -84,7 +90,33 @@ impl Remote {
     }
 }
 
-fn block(block: &Value) -> String {
+/// Gives arguments such as `ids[]` names that providers take, and returns the old names by the new.
+fn rename_odd_keys(schema: &mut Value) -> HashMap<String, String> {
+    let keys = schema["properties"].as_object().into_iter().flat_map(|it| it.keys());
+    let odd: Vec<_> = keys.filter(|key| !is_plain_key(key)).cloned().collect();
+    let rename = |key: String| {
+        let plain: String = key.chars().filter(|c| is_plain_key(&c.to_string())).take(50).collect();
+        let is_free = !plain.is_empty() && schema["properties"].get(&plain).is_none();
+        let new = if is_free { plain } else { format!("{plain}_{}", &digest(&key)[..8]) };
+        if let Some(properties) = schema["properties"].as_object_mut() {
+            let property = properties.shift_remove(&key).unwrap_or_default();
+            properties.insert(new.clone(), property);
+        }
+        let required =
+            schema.get_mut("required").and_then(Value::as_array_mut).into_iter().flatten();
+        required.filter(|name| **name == key).for_each(|name| *name = new.clone().into());
+        (new, key)
+    };
+    odd.into_iter().map(rename).collect()
+}
+
+fn block(block: &Value, cx: &CallContext) -> String {
+    let data = block["data"].as_str().or(block["resource"]["blob"].as_str());
+    if let Some(image) = data.and_then(Image::of_base64) {
+        return image
+            .map(|image| cx.show(image))
+            .map_or_else(|error| format!("[{error}]"), |()| "[image]".into());
+    }
     let places = [&block["text"], &block["resource"]["text"], &block["uri"]];
     let text = places.into_iter().find_map(Value::as_str);
     let kind = block["type"].as_str().unwrap_or("content");

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::encode::Overlay;
 use super::frames::{FrameExtras, Frames};
 use super::{
-    Api, Call, Delta, Endpoint, Failure, FailureKind, Finish, Reply, Request, Thought, encode,
+    Api, Call, Delta, Endpoint, Failure, FailureKind, Finish, Part, Reply, Request, Thought, encode,
 };
 use crate::thread::Item;
 
@@ -27,12 +27,16 @@ pub(crate) struct Client {
     overlay: Overlay,
 }
 
-/// The start of every HTTP client in this crate. Plain `http` needs no certificates loaded.
-pub(crate) fn http(scheme: &str) -> reqwest::ClientBuilder {
+pub(crate) fn install_tls() {
     #[allow(deprecated, reason = "its successor takes minutes to compile")]
     let provider = rustls::crypto::ring::default_provider();
     // It fails only if there is one already.
     provider.install_default().ok();
+}
+
+/// The start of every HTTP client in this crate. Plain `http` needs no certificates loaded.
+pub(crate) fn http(scheme: &str) -> reqwest::ClientBuilder {
+    install_tls();
     let builder = reqwest::Client::builder()
         .user_agent(concat!("deepcode/", env!("CARGO_PKG_VERSION")))
         // A redirect would take the key elsewhere.
@@ -179,6 +183,15 @@ fn finish(reason: Option<&StopReason>, api: Api) -> Result<Finish, String> {
     }
 }
 
+fn call_of(id: &str, tool: &str, arguments: Value) -> Call {
+    let is_blank = arguments.is_null() || arguments == "";
+    Call {
+        id: id.into(),
+        tool: tool.into(),
+        arguments: if is_blank { json!({}) } else { arguments },
+    }
+}
+
 fn decode(end: StreamEnd, extras: FrameExtras, request: Request<'_>) -> Reply {
     let wire = &request.frame.wire;
     let mut reply = Reply { model: wire.model.clone(), phase: extras.phase, ..Reply::default() };
@@ -194,19 +207,26 @@ fn decode(end: StreamEnd, extras: FrameExtras, request: Request<'_>) -> Reply {
                 }
             }
             ContentPart::Custom(part) => reply.thoughts.push(Thought::Opaque { block: part.data }),
-            ContentPart::ToolCall(call) => {
-                let is_blank = call.fn_arguments.is_null() || call.fn_arguments == "";
-                let arguments = if is_blank { json!({}) } else { call.fn_arguments };
-                // Where a server counts calls from one, genai fills the gap with a call's first piece.
-                reply.calls.pop_if(|last| {
-                    let is_partial = last.arguments == json!({}) || last.arguments.is_string();
-                    (&last.id, &last.tool) == (&call.call_id, &call.fn_name)
-                        && (is_partial || last.arguments == arguments)
-                });
-                reply.calls.push(Call { id: call.call_id, tool: call.fn_name, arguments });
+            ContentPart::ToolCall(call) if extras.calls.is_empty() => {
+                reply.calls.push(call_of(&call.call_id, &call.fn_name, call.fn_arguments));
             }
             _ => {}
         }
+    }
+    for (call, mut piece) in extras.calls.into_iter().enumerate() {
+        let arguments = match piece["function"]["arguments"].take() {
+            Value::String(text) => serde_json::from_str(&text).unwrap_or(text.into()),
+            arguments => arguments,
+        };
+        let [id, tool] =
+            [&piece["id"], &piece["function"]["name"]].map(|it| it.as_str().unwrap_or_default());
+        reply.calls.push(call_of(id, tool, arguments));
+        let content = piece.get("extra_content").filter(|it| it.is_object()).cloned();
+        reply.thoughts.extend(content.map(|content| Thought::OfCall { call, content }));
+    }
+    let texts = extras.order.iter().filter(|part| matches!(part, Part::Text(_)));
+    if !extras.order.is_sorted() || texts.count() > 1 {
+        reply.order = extras.order;
     }
     reply
         .thoughts
@@ -227,5 +247,7 @@ fn decode(end: StreamEnd, extras: FrameExtras, request: Request<'_>) -> Reply {
         output_tokens: count(usage.completion_tokens).unwrap_or_else(|| reply.size() as u64 / 4),
         cost_usd: extras.cost,
     };
+    let unlisted = extras.total_tokens.unwrap_or(0).saturating_sub(reply.usage.input_tokens);
+    reply.usage.output_tokens = reply.usage.output_tokens.max(unlisted);
     reply
 }

@@ -2,9 +2,11 @@
 
 use genai::adapter::AdapterKind;
 use genai::chat::{ChatRequest, Tool};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{Api, Frame, Request, Wire, messages};
+use super::{Api, Feature, Frame, Request, Wire, as_one_object, messages};
+
+const CACHE: &str = "cache_control";
 
 /// Anthropic wants a limit on output, and all its current models allow this one.
 const ANTHROPIC_OUTPUT: u32 = 32_000;
@@ -13,7 +15,9 @@ pub(super) fn adapter(api: Api) -> AdapterKind {
     match api {
         Api::Anthropic => AdapterKind::Anthropic,
         Api::Responses => AdapterKind::OpenAIResp,
-        Api::Openai | Api::Deepseek | Api::Openrouter | Api::Ollama => AdapterKind::OpenAI,
+        Api::Openai | Api::Deepseek | Api::Openrouter | Api::Ollama | Api::Gemini => {
+            AdapterKind::OpenAI
+        }
     }
 }
 
@@ -21,24 +25,34 @@ fn fixed_fields(wire: &Wire) -> Value {
     // genai would take the `-max` or `-high` off a name, so it is never shown the real one.
     let name = wire.name();
     let mut fields = json!({ "model": name });
-    // One mark for the whole request. A mark that moved to the last message would change the prefix.
-    let cache = json!({ "type": "ephemeral" });
     match wire.api {
-        Api::Anthropic => {
-            fields["max_tokens"] = ANTHROPIC_OUTPUT.into();
-            fields["cache_control"] = cache;
-        }
-        Api::Openrouter if name.starts_with("anthropic/") => fields["cache_control"] = cache,
+        Api::Anthropic => fields["max_tokens"] = ANTHROPIC_OUTPUT.into(),
         // Models that do not reason refuse this.
         Api::Responses if !name.starts_with("gpt-4") && !name.contains("-chat") => {
             fields["include"] = json!(["reasoning.encrypted_content"]);
         }
         _ => {}
     }
-    for (key, value) in &wire.body {
+    if wire.sends(Feature::RequestCache) {
+        fields[CACHE] = wire.body.get(CACHE).cloned().unwrap_or_else(cache_mark);
+    }
+    for (key, value) in wire.body.iter().filter(|(key, _)| *key != CACHE) {
         fields[key] = value.clone();
     }
     fields
+}
+
+fn cache_mark() -> Value {
+    json!({ "type": "ephemeral" })
+}
+
+/// The last block of the last message, which is made a list of blocks if it is a string.
+fn last_block(messages: &mut [Value]) -> Option<&mut Map<String, Value>> {
+    let content = messages.last_mut()?.get_mut("content")?;
+    if content.is_string() {
+        *content = json!([{ "type": "text", "text": content.take() }]);
+    }
+    content.as_array_mut()?.last_mut()?.as_object_mut()
 }
 
 /// All but the messages.
@@ -46,7 +60,7 @@ pub(super) fn chat(frame: &Frame) -> ChatRequest {
     let tools = frame.tools.iter().map(|tool| {
         let tool = Tool::new(tool.name.as_str())
             .with_description(&tool.description)
-            .with_schema(tool.parameters.clone());
+            .with_schema(as_one_object(&tool.parameters).into());
         // It is strict unless told, which would make every argument required.
         if frame.wire.api == Api::Responses { tool.with_strict(false) } else { tool }
     });
@@ -75,7 +89,14 @@ impl Overlay {
             };
         }
         if let Value::Array(all) = &mut self.fields[key] {
+            let marks = wire.sends(Feature::BlockCache);
+            if marks && self.items > 0 {
+                last_block(all).map(|block| block.shift_remove(CACHE));
+            }
             messages::append(all, &items[self.items..], wire);
+            if marks {
+                last_block(all).map(|block| block.insert(CACHE.into(), cache_mark()));
+            }
         }
         self.items = items.len();
     }

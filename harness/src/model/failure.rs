@@ -32,6 +32,10 @@ pub enum FailureKind {
     TooLong,
     /// The server no longer accepts reasoning that it gave earlier.
     StaleReasoning,
+    /// The server does not take a `cache_control` where it was.
+    NoCache,
+    /// The model takes no images, or not one of these.
+    NoImages,
     /// The same request would fail again.
     Rejected,
 }
@@ -49,6 +53,7 @@ const TOO_LONG: &[&str] = &[
     "context size",
     "context limit",
     "maximum prompt length",
+    "exceeds the maximum number of tokens",
 ];
 const OUT_OF_QUOTA: &[&str] = &[
     "insufficient_quota",
@@ -61,7 +66,23 @@ const OUT_OF_QUOTA: &[&str] = &[
     "spend limit",
     "token_limit_exceeded",
 ];
-const STALE_REASONING: &[&str] = &["`signature`", "invalid_encrypted_content", "thought signature"];
+const NO_IMAGES: &[&str] = &[
+    "image_url",
+    "image input",
+    "image.source",
+    "images",
+    "process image",
+    "invalid image",
+    "image exceeds",
+    "multimodal",
+];
+const STALE_REASONING: &[&str] = &[
+    "`signature`",
+    "invalid_encrypted_content",
+    "thought signature",
+    "thought_signature",
+    "blocks in the latest assistant message",
+];
 
 impl Failure {
     pub(super) fn new(kind: FailureKind, reason: impl Into<String>) -> Self {
@@ -114,7 +135,9 @@ impl Failure {
         endpoint: &Endpoint,
     ) -> Self {
         let document: Value = serde_json::from_str(body).unwrap_or_default();
-        let error = document.get("error").unwrap_or(&document);
+        // Gemini puts its error in a list.
+        let document = document.get(0).unwrap_or(&document);
+        let error = document.get("error").unwrap_or(document);
         let said = error.as_str().or(error["message"].as_str()).unwrap_or(body).trim();
         // OpenRouter keeps the words of the provider behind it apart.
         let behind = error["metadata"]["raw"].as_str().map(|raw| format!(" ({raw})"));
@@ -147,6 +170,7 @@ fn classify(status: u16, body: &str, says_when: bool) -> FailureKind {
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
     match status {
         401 => FailureKind::BadKey,
+        400 if mentions(&["api key not valid", "api_key_invalid"]) => FailureKind::BadKey,
         // OpenRouter's budget for requests in flight.
         402 if says_when => FailureKind::Throttled,
         402 => FailureKind::OutOfQuota,
@@ -157,6 +181,8 @@ fn classify(status: u16, body: &str, says_when: bool) -> FailureKind {
         413 => FailureKind::TooLong,
         _ if mentions(TOO_LONG) => FailureKind::TooLong,
         400 if mentions(STALE_REASONING) => FailureKind::StaleReasoning,
+        400 | 422 if body.contains("cache_control") => FailureKind::NoCache,
+        400 | 404 | 422 | 500 if mentions(NO_IMAGES) => FailureKind::NoImages,
         408 | 409 | 500 | 502 | 504.. => FailureKind::Transient,
         _ => FailureKind::Rejected,
     }
@@ -195,7 +221,8 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
 /// Inside a stream there are no headers, so OpenAI writes "try again in 1m6.5s".
 fn wait_in(message: &str) -> Option<Duration> {
-    let wait = message.split_once("try again in ")?.1.split_whitespace().next()?;
+    let wait = ["try again in ", "retry in "].iter().find_map(|it| message.split_once(it))?;
+    let wait = wait.1.split_whitespace().next()?;
     wait.trim_end_matches(['.', ',']).parse::<SignedDuration>().ok()?.try_into().ok()
 }
 

@@ -5,18 +5,22 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{Api, Call, Reply, Thought, Wire};
-use crate::thread::{Item, ToolResult};
+use super::{Api, Call, Feature, Part, Reply, Thought, Wire};
+use crate::thread::{Image, Item, ToolResult};
+
+/// What Gemini takes for the signature of a call that it did not sign.
+const UNSIGNED: &str = "skip_thought_signature_validator";
 
 /// Adds the messages for `items`, which must start one.
 pub(super) fn append(messages: &mut Vec<Value>, items: &[Item], wire: &Wire) {
     // Some chat templates insist that user and assistant take turns.
     let together = |first: &Item, next: &Item| match (first, next) {
         (Item::Told(_), Item::Told(told)) => !told.opens,
-        (Item::Result(_), Item::Result(_)) => wire.api == Api::Anthropic,
+        (Item::Result(_), Item::Result(_)) => true,
         _ => false,
     };
     for run in items.chunk_by(together) {
+        let results = run.iter().filter_map(result);
         match (&run[0], wire.api) {
             (Item::Told(_), _) => {
                 messages.push(message("user", run.iter().filter_map(told).join("\n\n").into()));
@@ -25,18 +29,60 @@ pub(super) fn append(messages: &mut Vec<Value>, items: &[Item], wire: &Wire) {
             (Item::Reply(reply), Api::Responses) => messages.extend(responses_reply(reply, wire)),
             (Item::Reply(reply), _) => messages.push(chat_reply(reply, wire)),
             (Item::Result(_), Api::Anthropic) => {
-                let blocks = run.iter().filter_map(anthropic_result).collect();
-                messages.push(message("user", Value::Array(blocks)));
-            }
-            (Item::Result(ToolResult { id, text, .. }), Api::Responses) => {
                 messages
-                    .push(json!({ "type": "function_call_output", "call_id": id, "output": text }));
+                    .push(message("user", results.map(|it| anthropic_result(it, wire)).collect()));
             }
-            (Item::Result(ToolResult { id, text, .. }), _) => {
-                messages.push(json!({ "role": "tool", "content": text, "tool_call_id": id }));
+            (Item::Result(_), Api::Responses) => {
+                messages.extend(results.map(|it| responses_result(it, wire)))
             }
+            (Item::Result(_), _) => messages.extend(chat_results(results.collect(), wire)),
         }
     }
+}
+
+fn result(item: &Item) -> Option<&ToolResult> {
+    if let Item::Result(result) = item { Some(result) } else { None }
+}
+
+/// A result's text, and those of its images that the model takes.
+fn shown<'a>(result: &'a ToolResult, wire: &Wire) -> (String, &'a [Image]) {
+    match wire.sends(Feature::Images) || result.images.is_empty() {
+        true => (result.text.clone(), &result.images),
+        false => (format!("{}\n[This model cannot be shown images.]", result.text), &[]),
+    }
+}
+
+fn data_url(Image { media_type, base64 }: &Image) -> String {
+    format!("data:{media_type};base64,{base64}")
+}
+
+/// A tool's message takes only text, so the images follow as the user's.
+fn chat_results(results: Vec<&ToolResult>, wire: &Wire) -> Vec<Value> {
+    let (mut messages, mut parts) = (Vec::new(), Vec::new());
+    for result in results {
+        let (text, images) = shown(result, wire);
+        messages.push(json!({ "role": "tool", "content": text, "tool_call_id": result.id }));
+        for image in images {
+            parts.push(
+                json!({ "type": "text", "text": format!("From the result of {}:", result.id) }),
+            );
+            parts.push(json!({ "type": "image_url", "image_url": { "url": data_url(image) } }));
+        }
+    }
+    messages.extend((!parts.is_empty()).then(|| message("user", parts.into())));
+    messages
+}
+
+fn responses_result(result: &ToolResult, wire: &Wire) -> Value {
+    let output: Value = match shown(result, wire) {
+        (text, []) => text.into(),
+        (text, images) => {
+            let images =
+                images.iter().map(|it| json!({ "type": "input_image", "image_url": data_url(it) }));
+            [json!({ "type": "input_text", "text": text })].into_iter().chain(images).collect()
+        }
+    };
+    json!({ "type": "function_call_output", "call_id": result.id, "output": output })
 }
 
 fn message(role: &str, content: Value) -> Value {
@@ -69,8 +115,18 @@ fn chat_reply(reply: &Reply, wire: &Wire) -> Value {
             }
             Thought::Plain { text } => message["reasoning_content"] = json!(text),
             Thought::Opaque { block } => details.push(block.clone()),
-            Thought::Signed { .. } | Thought::Encrypted { .. } => {}
+            Thought::OfCall { call, content } if *call < reply.calls.len() => {
+                message["tool_calls"][call]["extra_content"] = content.clone();
+            }
+            _ => {}
         }
+    }
+    if wire.api == Api::Gemini
+        && !reply.calls.is_empty()
+        && message["tool_calls"][0]["extra_content"].is_null()
+    {
+        message["tool_calls"][0]["extra_content"] =
+            json!({ "google": { "thought_signature": UNSIGNED } });
     }
     if !details.is_empty() {
         message["reasoning_details"] = details.into();
@@ -79,28 +135,50 @@ fn chat_reply(reply: &Reply, wire: &Wire) -> Value {
 }
 
 fn anthropic_reply(reply: &Reply, wire: &Wire) -> Value {
-    let thinking = thoughts(reply, wire).filter_map(|thought| match thought {
+    let mut thinking = thoughts(reply, wire).filter_map(|thought| match thought {
         Thought::Signed { text, signature } => {
             Some(json!({ "type": "thinking", "thinking": text, "signature": signature }))
         }
         Thought::Opaque { block } => Some(block.clone()),
-        Thought::Plain { .. } | Thought::Encrypted { .. } => None,
+        _ => None,
     });
-    let text = text(reply).map(|text| json!({ "type": "text", "text": text }));
-    let calls = reply.calls.iter().map(|call| {
+    let block = |text: &str| json!({ "type": "text", "text": text });
+    let mut calls = reply.calls.iter().map(|call| {
         let (id, name) = (plain(&call.id), plain(&call.tool));
         json!({ "type": "tool_use", "id": id, "name": name, "input": arguments(call) })
     });
-    message("assistant", thinking.chain(text).chain(calls).collect())
+    if reply.order.is_empty() || thoughts(reply, wire).len() == 0 {
+        return message("assistant", thinking.chain(text(reply).map(block)).chain(calls).collect());
+    }
+    let mut rest = reply.text.as_str();
+    let blocks = reply.order.iter().filter_map(|part| match *part {
+        Part::Thought => thinking.next(),
+        Part::Call => calls.next(),
+        Part::Text(bytes) => {
+            let (text, after) = rest.split_at_checked(bytes)?;
+            rest = after;
+            (!text.trim().is_empty()).then(|| block(text))
+        }
+    });
+    message("assistant", blocks.collect())
 }
 
-fn anthropic_result(item: &Item) -> Option<Value> {
-    let Item::Result(ToolResult { id, text, failed }) = item else { return None };
-    let mut block = json!({ "type": "tool_result", "content": text, "tool_use_id": plain(id) });
-    if *failed {
+fn anthropic_result(result: &ToolResult, wire: &Wire) -> Value {
+    let content: Value = match shown(result, wire) {
+        (text, []) => text.into(),
+        (text, images) => {
+            let images = images.iter().map(|Image { media_type, base64 }| {
+                json!({ "type": "image", "source": { "type": "base64", "media_type": media_type, "data": base64 } })
+            });
+            [json!({ "type": "text", "text": text })].into_iter().chain(images).collect()
+        }
+    };
+    let mut block =
+        json!({ "type": "tool_result", "content": content, "tool_use_id": plain(&result.id) });
+    if result.failed {
         block["is_error"] = true.into();
     }
-    Some(block)
+    block
 }
 
 fn responses_reply<'a>(reply: &'a Reply, wire: &Wire) -> impl Iterator<Item = Value> + use<'a> {

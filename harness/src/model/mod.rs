@@ -8,6 +8,7 @@ mod frames;
 mod messages;
 mod provider;
 mod retry;
+mod schema;
 
 pub use deepcode_types::{Api, Provider};
 use deepcode_worker::Usage;
@@ -15,11 +16,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub(crate) use self::capture::exact_body;
-pub(crate) use self::client::{Client, http};
+pub(crate) use self::client::{Client, http, install_tls};
 pub use self::failure::{Failure, FailureKind};
 pub(crate) use self::provider::{Endpoint, Secrets};
 pub use self::provider::{ProviderError, Providers};
 pub use self::retry::RetryPolicy;
+pub(crate) use self::schema::{as_one_object, is_plain_key};
 use crate::thread::Item;
 
 /// A piece of a reply.
@@ -57,9 +59,35 @@ pub struct Wire {
     /// The user's additions to every request.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub body: Map<String, Value>,
+    /// What the server has refused in this conversation, and is no longer sent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Feature>,
+}
+
+/// What not every server or model takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Feature {
+    /// `cache_control` for the whole request.
+    RequestCache,
+    /// `cache_control` on the last block, which is sent only in place of that.
+    BlockCache,
+    Images,
 }
 
 impl Wire {
+    pub(crate) fn sends(&self, feature: Feature) -> bool {
+        let is_claude = self.api == Api::Openrouter && self.name().starts_with("anthropic/");
+        let caches = (self.api == Api::Anthropic || is_claude)
+            && self.body.get("cache_control") != Some(&Value::Bool(false));
+        !self.refused.contains(&feature)
+            && match feature {
+                Feature::RequestCache => caches,
+                Feature::BlockCache => caches && !self.sends(Feature::RequestCache),
+                Feature::Images => self.api != Api::Deepseek,
+            }
+    }
+
     /// The provider's own name for the model.
     fn name(&self) -> &str {
         self.model.split_once('/').map_or(&self.model, |(_, name)| name)
@@ -96,8 +124,20 @@ pub struct Reply {
     /// Whether `text` is commentary or the answer, which the Responses API says and wants back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
+    /// How its parts came, unless that was thoughts, text and then calls. Anthropic wants them back so.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub order: Vec<Part>,
     pub finish: Finish,
     pub usage: Usage,
+}
+
+/// The next of a reply's thoughts, of its calls, or so many bytes of its text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Thought,
+    Text(usize),
+    Call,
 }
 
 /// Reasoning, in the form in which its API wants it back.
@@ -112,6 +152,8 @@ pub enum Thought {
     Encrypted { content: String },
     /// Anthropic's `redacted_thinking`, or an entry of OpenRouter's `reasoning_details`.
     Opaque { block: Value },
+    /// The `extra_content` of the call at this place, in which Gemini signs its reasoning.
+    OfCall { call: usize, content: Value },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

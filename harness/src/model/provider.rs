@@ -46,7 +46,7 @@ struct BuiltIn {
 /// Its key goes in `Authorization`, where Anthropic's other one goes in `x-api-key`.
 const ANTHROPIC_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 
-const BUILT_IN: [BuiltIn; 5] = [
+const BUILT_IN: [BuiltIn; 6] = [
     BuiltIn {
         name: "anthropic",
         api: Api::Anthropic,
@@ -81,6 +81,13 @@ const BUILT_IN: [BuiltIn; 5] = [
         address: "http://127.0.0.1:11434",
         address_env: "OLLAMA_HOST",
         key_env: &["OLLAMA_API_KEY"],
+    },
+    BuiltIn {
+        name: "gemini",
+        api: Api::Gemini,
+        address: "https://generativelanguage.googleapis.com",
+        address_env: "GEMINI_BASE_URL",
+        key_env: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
     },
 ];
 
@@ -120,6 +127,11 @@ impl Providers {
     /// Checks that `model` can be asked with this process's variables. Says where, and with what key.
     pub fn validate(&self, model: Option<&str>) -> Result<String, ProviderError> {
         self.find(model, &|name| std::env::var(name).ok()).map(|endpoint| endpoint.describe())
+    }
+
+    /// The window of `model` in tokens, as far as is known before its first reply.
+    pub fn window(&self, model: Option<&str>) -> Option<u64> {
+        self.find(model, &|name| std::env::var(name).ok()).ok().map(|endpoint| endpoint.window)
     }
 
     /// The variables that hold keys.
@@ -178,11 +190,15 @@ impl Providers {
         }
         let key = found.map(|(variable, value)| Key::new(api, variable, value)).transpose()?;
         Ok(Endpoint {
-            wire: Wire { api, model: model.into(), body: own.body },
+            wire: Wire { api, model: model.into(), body: own.body, refused: Vec::new() },
             url: with_route(base, api),
             key,
             key_env: key_env.map(String::from),
-            window: own.context.unwrap_or(if api == Api::Anthropic { 200_000 } else { 128_000 }),
+            window: own.context.unwrap_or(match api {
+                Api::Gemini => 1_000_000,
+                Api::Anthropic => 200_000,
+                _ => 128_000,
+            }),
             timeout: own.timeout.unwrap_or(Duration::from_secs(300)),
         })
     }
@@ -239,7 +255,10 @@ fn with_route(mut url: Url, api: Api) -> Url {
         Api::Ollama => (true, "chat/completions"),
         Api::Responses => (base.is_empty(), "responses"),
         Api::Deepseek if url.host_str() == Some("api.deepseek.com") => (false, "chat/completions"),
-        Api::Openai | Api::Openrouter | Api::Deepseek => (base.is_empty(), "chat/completions"),
+        Api::Gemini if base.is_empty() => (false, "v1beta/openai/chat/completions"),
+        Api::Openai | Api::Openrouter | Api::Deepseek | Api::Gemini => {
+            (base.is_empty(), "chat/completions")
+        }
     };
     let version = if version_is_ours && !base.ends_with("/v1") { "/v1" } else { "" };
     url.set_path(&format!("{base}{version}/{route}"));
@@ -303,6 +322,11 @@ mod tests {
                 "openrouter/a/b",
                 "OPENROUTER_API_KEY=k",
                 "https://openrouter.ai/api/v1/chat/completions",
+            ),
+            (
+                "gemini/m",
+                "GEMINI_API_KEY=k",
+                "https://generativelanguage.googleapis.com/v1beta/openai/chat/completions",
             ),
             ("ollama/m:7b", "OLLAMA_HOST=", "http://127.0.0.1:11434/v1/chat/completions"),
             ("ollama/m", "OLLAMA_HOST=0.0.0.0", "http://127.0.0.1:11434/v1/chat/completions"),

@@ -170,7 +170,7 @@ fn one_line(text: &str) -> String {
     text.split_whitespace().join(" ")
 }
 
-fn front_matter(text: &str) -> Result<(Value, &str), String> {
+pub(super) fn front_matter(text: &str) -> Result<(Value, &str), String> {
     let Some(front) = FrontMatter::find(text).filter(|front| !front.is_toml) else {
         return match text.trim_start().lines().next().map(str::trim_end) {
             Some("---") => Err("its front matter has no closing `---`".into()),

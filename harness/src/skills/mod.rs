@@ -1,6 +1,7 @@
 //! Skills: the model sees their names and descriptions, and loads the rest when it needs it.
 
 mod catalog;
+mod prompts;
 
 use std::path::{Component, Path};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 
 use self::catalog::LARGEST_FILE;
 pub use self::catalog::{Catalog, LeftOut, Skill, SkillRoot};
+pub use self::prompts::Prompt;
 use crate::hooks::our_name;
 use crate::tools::text;
 use crate::{CallContext, Effect, Equipment, Output, Subject, Tool, ToolSpec};

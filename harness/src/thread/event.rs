@@ -4,6 +4,7 @@ use deepcode_worker::{MailId, TurnEnd, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Image;
 use crate::{Approval, Call, Frame, Reply, Thought, ToolSpec};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,7 +136,12 @@ pub struct ToolResult {
     pub id: String,
     pub text: String,
     pub failed: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
 }
+
+/// About what a provider counts for an image, in bytes of text.
+pub(super) const IMAGE: usize = 6000;
 
 /// What a message's role and punctuation take, in bytes.
 const ENVELOPE: usize = 24;
@@ -150,7 +156,7 @@ impl Item {
         let content = match self {
             Self::Told(told) => told.text.len(),
             Self::Reply(reply) => reply.size(),
-            Self::Result(result) => result.text.len(),
+            Self::Result(result) => result.text.len() + IMAGE * result.images.len(),
         };
         ENVELOPE + content
     }
@@ -163,7 +169,9 @@ impl Reply {
         let thoughts = self.thoughts.iter().map(|thought| match thought {
             Thought::Plain { text } | Thought::Signed { text, .. } => text.len(),
             Thought::Encrypted { content } => content.len() / 2,
-            Thought::Opaque { block } => json_size(block) / 2,
+            Thought::Opaque { block } | Thought::OfCall { content: block, .. } => {
+                json_size(block) / 2
+            }
         });
         self.text.len() + calls.chain(thoughts).sum::<usize>()
     }

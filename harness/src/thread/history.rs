@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use deepcode_worker::{Mail, MailId};
 
-use super::{Event, Item, Purpose, Source, Told};
+use super::{Event, Item, Purpose, Source, Told, ToolResult};
 use crate::{Call, Frame, Request};
 
 const CLEARED: &str = "[This result was cleared to make room. Make the call again if you need it.]";
@@ -57,8 +57,8 @@ impl History {
             }
             Event::Resulted { result } => self.push(Item::Result(result)),
             Event::Pruned { upto } => self.edit(|index, item| match item {
-                Item::Result(result) if index < upto && Self::prunable(&result.text) > 0 => {
-                    result.text = CLEARED.into();
+                Item::Result(result) if index < upto && Self::prunable(result) > 0 => {
+                    (result.text, result.images) = (CLEARED.into(), Vec::new());
                 }
                 _ => {}
             }),
@@ -127,8 +127,9 @@ impl History {
     }
 
     /// The bytes that clearing this result would save.
-    pub fn prunable(text: &str) -> usize {
-        if text.len() > 4 * CLEARED.len() { text.len() - CLEARED.len() } else { 0 }
+    pub fn prunable(result: &ToolResult) -> usize {
+        let size = result.text.len() + super::event::IMAGE * result.images.len();
+        if size > 4 * CLEARED.len() { size - CLEARED.len() } else { 0 }
     }
 
     pub fn bytes(&self) -> usize {

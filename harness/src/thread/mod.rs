@@ -5,12 +5,14 @@
 
 mod event;
 mod history;
+mod image;
 mod log;
 mod record;
 mod summary;
 
 pub use self::event::{Event, GoalStatus, Item, Purpose, Source, Told, ToolResult};
 pub(crate) use self::history::History;
+pub use self::image::Image;
 pub(crate) use self::log::Log;
 pub(crate) use self::record::items_at;
 pub use self::record::{Thread, ThreadError, TurnRecord};

@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use super::spill::LINE;
 use super::{Effect, FileTool, Output, number};
-use crate::{CallContext, ToolSpec};
+use crate::{CallContext, Image, ToolSpec};
 
 pub(super) fn read_file() -> FileTool {
     let spec = ToolSpec::new(
         "read_file",
-        "Reads a text file. Each line is shown after its number and a tab. A long file comes \
-         in pages.",
+        "Reads a text file or an image. Each line is shown after its number and a tab. A long \
+         file comes in pages.",
         json!({
             "file_path": { "type": "string", "minLength": 1 },
             "offset": { "type": "integer", "description": "The first line to show, from 1." },
@@ -25,7 +25,10 @@ fn read(arguments: &Value, cx: &CallContext) -> Output {
     let first = number(arguments, "offset").unwrap_or(1).max(1);
     let limit = number(arguments, "limit").unwrap_or(usize::MAX);
     let content = cx.turn().files().read(cx.path())?;
-    if is_binary(&content) {
+    if let Some(image) = Image::of(&content) {
+        cx.show(image?);
+        return Ok(format!("An image of {} bytes.", content.len()));
+    } else if is_binary(&content) {
         return Err(format!("This file of {} bytes is binary, or UTF-16.", content.len()));
     }
     page(&String::from_utf8_lossy(&content), first, limit, cx.turn().result_room())

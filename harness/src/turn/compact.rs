@@ -28,7 +28,7 @@ impl Loop {
         let last_reply = items.iter().rposition(|item| matches!(item, Item::Reply(_))).unwrap_or(0);
         let old = cut.min(last_reply);
         let prunable =
-            |item: &Item| if let Item::Result(it) = item { History::prunable(&it.text) } else { 0 };
+            |item: &Item| if let Item::Result(it) = item { History::prunable(it) } else { 0 };
         let cleared: usize = items[..old].iter().map(prunable).sum();
         // They are summarised unseen only where they could not be sent at all.
         let span = match Span::of(items, old, recent) {
@@ -53,6 +53,17 @@ impl Loop {
         let after = self.history.tokens();
         turn.notice(&format!("compacted the conversation from about {before} tokens to {after}"));
         Ok(true)
+    }
+
+    /// Replaces all of the conversation that can be, as a person has asked.
+    pub(super) async fn compact_all(&mut self) -> Result<(), TurnEnd> {
+        let items = &self.history.items;
+        let (span, turn) =
+            (Span::of(items, items.len(), self.share(self.turn.policy.keep)), self.turn.clone());
+        turn.consult(Point::BeforeCompaction).await;
+        let summary = self.summarise(span).await?;
+        turn.consult(Point::AfterCompaction(Some(&summary))).await;
+        Ok(())
     }
 
     async fn summarise(&mut self, Span { upto, kept, .. }: Span) -> Result<String, TurnEnd> {

@@ -1,5 +1,6 @@
 //! The contexts of a turn and of a call, which tools and observers are given.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -17,8 +18,8 @@ use crate::model::Secrets;
 use crate::thread::Log;
 use crate::tools::registry::Registry;
 use crate::{
-    Advice, Approver, Call, ContextPolicy, Effect, Event, Files, GoalStatus, Observer, Output,
-    Permissions, Point, Seen, Subject, ToolResult, ToolSpec, observer,
+    Advice, Approver, Call, ContextPolicy, Effect, Event, Files, GoalStatus, Image, Observer,
+    Output, Permissions, Point, Seen, Snapshots, Subject, ToolResult, ToolSpec, observer,
 };
 
 /// The most that one entry of the task's log holds.
@@ -35,6 +36,7 @@ pub struct TurnContext {
     pub(super) policy: ContextPolicy,
     pub(super) observers: Vec<Arc<dyn Observer>>,
     pub(super) approver: tokio::sync::Mutex<Option<Arc<dyn Approver>>>,
+    pub(super) snapshots: Option<Arc<dyn Snapshots>>,
     pub(super) secrets: Secrets,
     pub(super) events: UnboundedSender<TurnEvent>,
     /// In tokens. It shrinks if the server turns out to have a smaller one.
@@ -54,6 +56,8 @@ pub(super) struct Notes {
     pub halt: Option<String>,
     pub decision: Option<(GoalStatus, String)>,
     pub result: Option<Value>,
+    /// By the id of the call that gave them.
+    pub images: HashMap<String, Vec<Image>>,
 }
 
 impl TurnContext {
@@ -183,6 +187,8 @@ pub(crate) async fn with_heartbeat<T>(work: impl Future<Output = T>, mut beat: i
 pub struct CallContext {
     pub(super) turn: Arc<TurnContext>,
     pub(super) id: String,
+    /// The id of the call that made this one.
+    pub(super) outer: Option<String>,
     pub(super) effect: Effect,
     pub(super) path: PathBuf,
 }
@@ -200,6 +206,12 @@ impl CallContext {
     /// The real path that was judged, for a [`Subject::Path`](crate::Subject::Path).
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Adds an image to the call's result. One of an inner call goes with that of the outer.
+    pub fn show(&self, image: Image) {
+        let id = self.outer.as_ref().unwrap_or(&self.id);
+        self.turn.notes.lock().images.entry(id.clone()).or_default().push(image);
     }
 
     /// Does work that blocks, off the runtime's threads.
@@ -222,9 +234,10 @@ impl CallContext {
         let id = format!("{}.{}", self.id, turn.inner_calls.fetch_add(1, Ordering::Relaxed) + 1);
         let call = Call { id: id.clone(), tool: tool.into(), arguments };
         turn.log.append(&Event::InnerCalled { outer: self.id.clone(), call: call.clone() });
-        let output = pipeline::run(turn, &call, true).await;
+        let output = pipeline::run(turn, &call, Some(&self.id)).await;
         let (Ok(text) | Err(text)) = &output;
-        let result = ToolResult { id, text: clip(text, ENTRY), failed: output.is_err() };
+        let result =
+            ToolResult { id, text: clip(text, ENTRY), failed: output.is_err(), images: Vec::new() };
         turn.log.append(&Event::InnerResulted { result });
         output
     }

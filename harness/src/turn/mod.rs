@@ -27,12 +27,15 @@ use crate::model::Client;
 use crate::thread::History;
 use crate::tools::spill::spill;
 use crate::{
-    Call, Event, FailureKind, Native, Output, Point, Purpose, Reply, RetryPolicy, Seen, Source,
-    ToolResult,
+    Call, Event, FailureKind, Feature, Frame, Item, Native, Output, Point, Purpose, Reply,
+    RetryPolicy, Seen, Source, ToolResult,
 };
 
 /// How many safe calls run at once.
 const SIDE_BY_SIDE: usize = 8;
+
+/// The prompt of a turn that was given none, such as one that only takes in mail.
+pub const GO_ON: &str = "Go on.";
 
 const INTERRUPTED: &str = "This call was interrupted, and has not been run again. It may have \
     taken effect in whole, in part or not at all, so look before you repeat it.";
@@ -55,7 +58,7 @@ pub(crate) async fn run(
 ) -> TurnEnd {
     let end = match Loop::open(agent, env, &turn, stop, events).await {
         Ok(mut this) => {
-            let (Ok(end) | Err(end)) = this.steps(turn, agent.max_steps).await;
+            let (Ok(end) | Err(end)) = this.steps(turn, agent).await;
             this.record(Event::TurnEnded { end: end.clone() });
             let end = this.settle().await.err().unwrap_or(end);
             this.turn.log.close().await;
@@ -89,8 +92,17 @@ struct Loop {
 }
 
 impl Loop {
-    async fn steps(&mut self, request: Turn, max_steps: u32) -> Result<TurnEnd, TurnEnd> {
-        let turn = self.turn.clone();
+    async fn steps(&mut self, request: Turn, agent: &Native) -> Result<TurnEnd, TurnEnd> {
+        let (turn, max_steps) = (self.turn.clone(), agent.max_steps);
+        let unanswered = self.history.unanswered().map_or(Vec::new(), |(_, calls)| calls.into());
+        for Call { id, .. } in unanswered {
+            let result =
+                ToolResult { id, text: INTERRUPTED.into(), failed: true, images: Vec::new() };
+            self.record(Event::Resulted { result });
+        }
+        if agent.host.only_compacts {
+            return self.compact_all().await.map(|()| TurnEnd::Done { answer: None });
+        }
         self.begin(request).await?;
         for step in 1..=max_steps {
             turn.see(Seen::StepStarted(step));
@@ -99,7 +111,7 @@ impl Loop {
             if step == 1
                 && let Some(window) = self.model.window().await
             {
-                turn.narrow_window(window);
+                self.accept_window(window)?;
             }
             let may_have_written = self.call(&reply.calls).await;
             turn.see(Seen::StepEnded(step));
@@ -116,11 +128,6 @@ impl Loop {
 
     async fn begin(&mut self, request: Turn) -> Result<(), TurnEnd> {
         let Turn { input, conversation: earlier, .. } = request;
-        let unanswered = self.history.unanswered().map_or(Vec::new(), |(_, calls)| calls.into());
-        for Call { id, .. } in unanswered {
-            let result = ToolResult { id, text: INTERRUPTED.into(), failed: true };
-            self.record(Event::Resulted { result });
-        }
         self.turn.consult(Point::Start { resumed: earlier.is_some() }).await;
         let objections = self.turn.consult(Point::Prompt(&input)).await.block;
         if !objections.is_empty() {
@@ -128,7 +135,7 @@ impl Loop {
         }
         self.check_halt()?;
         self.brief().await?;
-        self.tell(Source::Prompt, if input.trim().is_empty() { "Go on.".into() } else { input });
+        self.tell(Source::Prompt, if input.trim().is_empty() { GO_ON.into() } else { input });
         self.unreported.push(TurnEvent::Conversation(conversation()));
         Ok(())
     }
@@ -157,6 +164,7 @@ impl Loop {
                 FailureKind::StaleReasoning if self.history.has_reasoning() => {
                     self.record(Event::ReasoningDropped);
                 }
+                kind if self.do_without(kind) => {}
                 _ => return Err(failure.into()),
             }
         };
@@ -167,6 +175,51 @@ impl Loop {
             self.turn.report(Activity::Said { text: self.turn.entry(reply.text.trim()) });
         }
         Ok(reply)
+    }
+
+    /// Stops sending what the server has refused, if that was sent. Says whether it was.
+    fn do_without(&mut self, refusal: FailureKind) -> bool {
+        let has_images = |item: &Item| matches!(item, Item::Result(it) if !it.images.is_empty());
+        let features = match refusal {
+            FailureKind::NoCache => &[Feature::RequestCache, Feature::BlockCache][..],
+            FailureKind::NoImages if self.history.items.iter().any(has_images) => {
+                &[Feature::Images]
+            }
+            _ => &[],
+        };
+        let Some(mut frame) = self.history.frame.clone() else { return false };
+        let Some(&feature) = features.iter().find(|&&it| frame.wire.sends(it)) else {
+            return false;
+        };
+        match feature {
+            Feature::RequestCache => {}
+            Feature::BlockCache => {
+                self.turn.notice("the server refuses `cache_control`, so nothing is cached")
+            }
+            Feature::Images => {
+                self.turn.notice("the model refuses these images, so it is sent none")
+            }
+        }
+        frame.wire.refused.push(feature);
+        self.record(Event::Framed { frame });
+        true
+    }
+
+    /// Takes the window that Ollama has given the model. In too small a one, every step would compact.
+    fn accept_window(&self, tokens: u64) -> Result<(), TurnEnd> {
+        const COMFORTABLE: u64 = 16_000;
+        let fixed = self.history.frame.as_ref().map_or(0, Frame::size) as u64 / 4;
+        let advice = format!(
+            "Ollama gives this model a window of only {tokens} tokens, and the tools take about {fixed}; \
+             restart Ollama with OLLAMA_CONTEXT_LENGTH=64000"
+        );
+        if tokens < 2 * fixed {
+            return Err(failed(advice));
+        } else if tokens < COMFORTABLE {
+            self.turn.notice(&advice);
+        }
+        self.turn.narrow_window(tokens);
+        Ok(())
     }
 
     /// Runs a step's calls and records their results in the model's order. Says if any was unsafe.
@@ -180,7 +233,7 @@ impl Loop {
             let (mut waiting, mut running) = (batch.iter(), FuturesOrdered::new());
             for (call, _) in batch {
                 for (call, _) in waiting.by_ref().take(SIDE_BY_SIDE - running.len()) {
-                    running.push_back(pipeline::run(&turn, call, false));
+                    running.push_back(pipeline::run(&turn, call, None));
                 }
                 let output = running.next().await.expect("every call was started");
                 reminders.extend(self.guards.note(call, &output));
@@ -201,7 +254,8 @@ impl Loop {
         } else if text.trim().is_empty() {
             text = "[no output]".into();
         }
-        ToolResult { id: call.id.clone(), text, failed }
+        let images = self.turn.notes.lock().images.remove(&call.id).unwrap_or_default();
+        ToolResult { id: call.id.clone(), text, failed, images }
     }
 
     /// Tells the model the standing facts that are new, changed or no longer true.

@@ -9,7 +9,9 @@ use serde_json::Value;
 use super::{CallContext, TurnContext};
 use crate::policy::{Argument, Ruling, shell};
 use crate::tools::registry::Entry;
-use crate::{Approval, Call, Decision, Effect, Event, Output, Point, Question, Seen, Subject};
+use crate::{
+    Approval, Call, Decision, Effect, Event, Moment, Output, Point, Question, Seen, Subject,
+};
 
 /// Whether a call may run beside its neighbours.
 pub(super) fn is_safe(turn: &TurnContext, call: &Call) -> bool {
@@ -22,9 +24,9 @@ pub(super) fn is_safe(turn: &TurnContext, call: &Call) -> bool {
     }
 }
 
-pub(super) async fn run(turn: &Arc<TurnContext>, call: &Call, is_inner: bool) -> Output {
+pub(super) async fn run(turn: &Arc<TurnContext>, call: &Call, outer: Option<&str>) -> Output {
     turn.see(Seen::ToolCall(call));
-    let entry = turn.registry.find(&call.tool, is_inner);
+    let entry = turn.registry.find(&call.tool, outer.is_some());
     let subject = entry.as_ref().map(|entry| entry.tool.subject(&call.arguments));
     let summary = match (subject, call.arguments["pattern"].as_str()) {
         (Ok(Subject::Path(path)), Some(pattern)) => format!("{pattern} {path}"),
@@ -34,7 +36,7 @@ pub(super) async fn run(turn: &Arc<TurnContext>, call: &Call, is_inner: bool) ->
     let (tool, summary) = (turn.entry(&call.tool), turn.entry(summary.trim_end()));
     turn.report(Activity::ToolCall { tool, summary });
     let output = match entry {
-        Ok(entry) => admit_and_call(turn, entry, call).await,
+        Ok(entry) => admit_and_call(turn, entry, call, outer).await,
         Err(unknown) => Err(unknown),
     };
     let redact = |text| turn.secrets.redact(text);
@@ -45,7 +47,12 @@ pub(super) async fn run(turn: &Arc<TurnContext>, call: &Call, is_inner: bool) ->
     output
 }
 
-async fn admit_and_call(turn: &Arc<TurnContext>, entry: &Entry, call: &Call) -> Output {
+async fn admit_and_call(
+    turn: &Arc<TurnContext>,
+    entry: &Entry,
+    call: &Call,
+    outer: Option<&str>,
+) -> Output {
     still_open(turn)?;
     entry.validate(&call.arguments)?;
     let mut call = call.clone();
@@ -69,6 +76,7 @@ async fn admit_and_call(turn: &Arc<TurnContext>, entry: &Entry, call: &Call) -> 
         }
     }
 
+    cx.outer = outer.map(String::from);
     let mut output = turn.alive_during(execute(entry, &call, &cx)).await?;
     let advice = turn.consult(Point::AfterCall(&call, &output)).await;
     let (Ok(text) | Err(text)) = &mut output;
@@ -115,6 +123,7 @@ async fn judge(
     let cx = CallContext {
         turn: turn.clone(),
         id: call.id.clone(),
+        outer: None,
         effect: entry.tool.effect(),
         path: PathBuf::new(),
     };
@@ -197,5 +206,16 @@ async fn execute(entry: &Entry, call: &Call, cx: &CallContext) -> Result<Output,
         turn.log.sync().await.map_err(|error| format!("Not run: {error}"))?;
     }
     still_open(turn)?;
-    Ok(entry.tool.call(&call.arguments, cx).await)
+    take_snapshot(cx, Moment::BeforeWrite).await;
+    let output = entry.tool.call(&call.arguments, cx).await;
+    take_snapshot(cx, Moment::AfterWrite).await;
+    Ok(output)
+}
+
+async fn take_snapshot(cx: &CallContext, moment: Moment) {
+    if let Some(snapshots) = cx.turn().snapshots.clone().filter(|_| cx.effect == Effect::Write)
+        && let Err(error) = cx.blocking(move |_| snapshots.take(moment)).await
+    {
+        cx.turn().notice(&format!("this edit is not saved, and cannot be undone: {error}"));
+    }
 }

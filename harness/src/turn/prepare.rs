@@ -31,7 +31,7 @@ impl Loop {
         env.shown.extend_from_slice(&equipment.readable);
 
         let (tools, fixed) = tools(agent, request, &equipment);
-        let (offers, wire) = (composition.offers, endpoint.wire.clone());
+        let (offers, mut wire) = (composition.offers, endpoint.wire.clone());
         let window = composition.context.window.unwrap_or(endpoint.window);
         let is_new = request.conversation.is_none();
         let seed = agent.host.seed.clone().filter(|_| is_new);
@@ -52,6 +52,9 @@ impl Loop {
             return Err(TurnEnd::ConversationLost);
         }
 
+        if let Some(last) = history.frame.as_ref().filter(|last| last.wire.model == wire.model) {
+            wire.refused.clone_from(&last.wire.refused);
+        }
         let mut system = composition.prompt.clone();
         system.extend(request.persona.iter().flat_map(|persona| ["\n\n", persona]));
         let offered = registry.entries().iter().filter(|entry| entry.is_offered);
@@ -67,6 +70,7 @@ impl Loop {
             policy: composition.context.clone(),
             observers: composition.observers.clone(),
             approver: agent.host.approver.clone().into(),
+            snapshots: agent.host.snapshots.clone(),
             secrets,
             events,
             window: window.into(),

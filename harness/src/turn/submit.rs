@@ -12,7 +12,9 @@ impl SubmitResult {
     /// Providers take only a plain object as a tool's arguments.
     fn is_wrapped(&self) -> bool {
         let has = |key| self.0.get(key).is_some();
+        let mut keys = self.0["properties"].as_object().into_iter().flat_map(|it| it.keys());
         self.0["type"] != "object"
+            || !keys.all(|key| crate::model::is_plain_key(key))
             || ["anyOf", "oneOf", "allOf", "enum", "not"].into_iter().any(has)
     }
 }

@@ -2,6 +2,7 @@
 
 mod approval;
 pub(crate) mod native;
+pub(crate) mod personas;
 mod sources;
 mod toolbox;
 mod toolset;
@@ -17,7 +18,7 @@ use deepcode_worker::{
     Acp, Backend, Capabilities, Claude, Cli, Codex, CommandBackend, Template, Turn, find_program,
 };
 
-pub(crate) use self::sources::{Sources, memory, trust_state, trust_store};
+pub(crate) use self::sources::{Sources, logins, memory, trust_state, trust_store};
 pub(crate) use self::toolbox::lend;
 pub(crate) use self::toolset::ToolsetRecorder;
 use crate::error::AgentError;

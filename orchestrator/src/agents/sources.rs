@@ -40,6 +40,10 @@ pub(crate) fn trust_store(checkout: &Path) -> Result<TrustStore> {
     Ok(TrustStore::new(&layout::data_dir()?, checkout))
 }
 
+pub(crate) fn logins() -> Result<deepcode_harness::Logins> {
+    Ok(deepcode_harness::Logins(layout::data_dir()?.join("logins")))
+}
+
 pub(crate) fn memory(repo: &Repo) -> Memory {
     Memory::new(repo.state_dir().join("memory"))
 }
@@ -105,7 +109,12 @@ impl Sources<'_> {
         agent.permissions.guards =
             self.home()?.guards(self.checkout, self.subfolder, &mut setup.problems)?;
         setup.problems.extend(self.standing.note(true));
-        let inputs = PresetInputs { setup: setup.select(&preset), memory: memory(self.repo), only };
+        let inputs = PresetInputs {
+            setup: setup.select(&preset),
+            memory: memory(self.repo),
+            logins: logins()?,
+            only,
+        };
         agent.composition = Composition::of(&preset, inputs, self.settings.native.context);
         if preset.dreams {
             (agent.host.tools, agent.host.goal) = (Vec::new(), None);

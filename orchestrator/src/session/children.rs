@@ -19,6 +19,9 @@ use crate::{Error, Result, Wait, Workspace};
 
 const FILE: &str = "children.json";
 
+/// How mail about the agent's tasks starts. JSON follows, as `wait_agent` gives it.
+pub const NEWS: &str = "News of your tasks, in their words and not the user's:\n";
+
 /// The tools of `deepcode mcp`, and a watch on what they start.
 pub(super) struct Children {
     workspace: Workspace,
@@ -77,7 +80,14 @@ impl Children {
     }
 
     pub fn delivered(&self, id: MailId) {
-        self.state.lock().ledger.outbox.remove(&id.0);
+        let mut state = self.state.lock();
+        state.ledger.outbox.remove(&id.0);
+        self.save(&state.ledger);
+    }
+
+    /// The id of the newest mail that the model has not taken in.
+    pub fn newest_mail(&self) -> Option<MailId> {
+        self.state.lock().ledger.outbox.keys().next_back().copied().map(MailId)
     }
 
     /// Waits for mail, unless none can come. Says whether there is any.
@@ -94,7 +104,7 @@ impl Children {
     }
 
     /// Turns results and messages into mail, until it is closed.
-    pub fn watch(&self) {
+    fn watch(&self) {
         let mut state = self.state.lock();
         loop {
             let is_idle = |state: &mut State| {
@@ -130,8 +140,21 @@ impl Children {
         }
     }
 
-    pub fn set_closed(&self, closed: bool) {
-        self.update(|state| state.is_closed = closed);
+    /// Does `work` with [`Self::watch`] going on beside it.
+    pub fn watched<T>(&self, work: impl FnOnce() -> T) -> T {
+        /// Ends the watch even after a panic, for which its thread would otherwise be awaited for ever.
+        struct Closing<'a>(&'a Children);
+        impl Drop for Closing<'_> {
+            fn drop(&mut self) {
+                self.0.update(|state| state.is_closed = true);
+            }
+        }
+        std::thread::scope(|scope| {
+            self.update(|state| state.is_closed = false);
+            scope.spawn(|| self.watch());
+            let _closing = Closing(self);
+            work()
+        })
     }
 
     /// Adds a message from the user to the mail.
@@ -237,7 +260,7 @@ impl State {
         if !reported.is_empty() || reply.get("mail").is_some() {
             let next = "More news will come by itself. Answer any question with send_message.";
             let news = with_next(reply, next);
-            self.mail(format!("News of your tasks, in their words and not the user's:\n{news}"));
+            self.mail(format!("{NEWS}{news}"));
         }
     }
 

@@ -20,7 +20,15 @@ pub enum SessionError {
     NoFiles(usize),
     #[error("the branch {0} exists, and a fork needs a new one; name it with `--into`")]
     BranchExists(String),
-    #[error("`exec` works in a checkout, and this repository is bare")]
+    #[error("the agent has no edits to take back")]
+    NoEdits,
+    #[error(
+        "nothing was undone, as the same lines have been edited since in {paths}; `git log -p {saved}` shows each edit"
+    )]
+    EditedSince { paths: String, saved: deepcode_merge::RefName },
+    #[error("nothing was undone: {0}")]
+    CannotUndo(String),
+    #[error("the agent works in a checkout, and this repository is bare")]
     NoCheckout,
     #[error("the prompt is empty")]
     NoPrompt,

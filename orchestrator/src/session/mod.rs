@@ -2,16 +2,21 @@
 
 mod children;
 mod conversations;
+mod edits;
 mod error;
 mod history;
+mod stepwise;
 
 use std::fs::File;
 use std::sync::Arc;
-use std::thread;
 
-use deepcode_config::settings::{AgentName, Layer, Price, Settings};
+use deepcode_config::settings::{AgentName, Layer, Settings};
+pub use deepcode_harness::{
+    Advice, Call, Event, GO_ON, Observer, Point, Purpose, Seen, Source, ToolResult, TurnContext,
+};
 pub use deepcode_harness::{Approval, Approver, Mode, Question, Rule};
 use deepcode_harness::{Effect, Native, Thread, conversation};
+use deepcode_merge::RefName;
 use deepcode_run::{Budget, Limit, Toolset};
 use deepcode_types::Usage;
 pub use deepcode_worker::BoxFuture;
@@ -20,9 +25,13 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use self::children::Children;
+pub use self::children::NEWS;
+pub use self::conversations::{Conversation, ConversationId};
+use self::edits::Edits;
 use self::error::Result;
 pub use self::error::SessionError;
 pub use self::history::{Fork, Trajectory};
+pub use self::stepwise::Step;
 use crate::agents::{self, Sources, ToolsetRecorder, native};
 use crate::delegation::{ControllerTools, Tool, Toolbox};
 use crate::executor::ExecEnvs;
@@ -32,7 +41,8 @@ use crate::{AgentError, Error, Workspace, layout};
 
 const AS_PARENT: &str = "You work in the user's own checkout, where your edits take effect at \
     once and are not committed. The results and messages of the tasks that you spawn also come to \
-    you by themselves, so when you have nothing to do but wait, just reply without a tool call.";
+    you by themselves, so when you have nothing to do but wait, just reply without a tool call. \
+    In the user's words, `@path` names a file.";
 const GIT_IS_READ_ONLY: &str = "Commands cannot change the git folder.";
 
 /// How to open a [`Session`].
@@ -40,6 +50,10 @@ const GIT_IS_READ_ONLY: &str = "Commands cannot change the git folder.";
 pub struct SessionOptions {
     /// Continue the newest conversation of this checkout.
     pub resume: bool,
+    /// Continue this one instead.
+    pub conversation: Option<ConversationId>,
+    /// It is shown the agent's turns as they happen.
+    pub observer: Option<Arc<dyn Observer>>,
     /// For the parent, and for the runs of its tasks.
     pub flags: Layer,
     /// Whom to ask about calls that need approval. With nobody, they are not run.
@@ -73,6 +87,8 @@ pub struct SessionReport {
     pub usage: Usage,
     /// Its model, preset and tools, unless it made no request.
     pub equipped: Option<Toolset>,
+    /// The ref whose commits have the checkout's files before and after each of its edits.
+    pub edits: Option<RefName>,
     /// What was left out for want of trust.
     pub left_out: Option<String>,
     /// What the sandbox refused it.
@@ -83,7 +99,10 @@ pub struct SessionReport {
 
 /// An open conversation. [Send](Self::send) it a prompt, and [listen](Self::listen) to the work.
 pub struct Session {
-    agent: Native,
+    agent: Mutex<Native>,
+    settings: Settings,
+    edits: Arc<Edits>,
+    id: ConversationId,
     envs: ExecEnvs,
     env: ExecEnv,
     children: Arc<Children>,
@@ -91,7 +110,6 @@ pub struct Session {
     next: Mutex<Option<Turn>>,
     /// For the parent's own spending. Its tasks' run has the same for itself.
     budget: Budget,
-    price: Option<Price>,
     spent: Mutex<Usage>,
     toolset: ToolsetRecorder,
     left_out: Option<String>,
@@ -102,16 +120,18 @@ impl Workspace {
     /// Opens a conversation in the checkout. No other process can have it until this is dropped.
     pub fn open_session(&self, options: SessionOptions) -> Result<Session> {
         self.refuse_nesting()?;
-        let SessionOptions { resume, flags, approver } = options;
+        let SessionOptions { resume, conversation: chosen, observer, flags, approver } = options;
         let repo = self.repo();
         let checkout = repo.checkout().ok_or(SessionError::NoCheckout)?;
-        let earlier =
-            resume.then(|| self.last_exec()?.ok_or(SessionError::NothingToResume)).transpose()?;
+        let earlier = (resume || chosen.is_some())
+            .then(|| self.find_conversation(chosen.as_ref()))
+            .transpose()?;
+        let resume = earlier.is_some();
         let settings = layout::settings(flags.clone(), Some(checkout))?;
         let mut agent = native::agent(&settings);
         let last_model = || history::model_of(&Thread::open(earlier.as_ref()?).ok()??);
         agent.model = flags.model.clone().or_else(last_model).or(agent.model);
-        agent.providers.validate(agent.model.as_deref()).map_err(AgentError::Model)?;
+        validate_model(&agent, &settings)?;
         let standing = agents::trust_state(Some(checkout));
         let sources = Sources {
             repo,
@@ -121,10 +141,6 @@ impl Workspace {
             settings: &settings,
         };
         let toolset = sources.equip(&mut agent, None, None)?;
-        let price = settings.price(&AgentName::native(), agent.model.as_deref());
-        if settings.limits.max_cost.is_some() && price.is_none() {
-            return Err(AgentError::NoCost(AgentName::native()).into());
-        }
         crate::workspace::trials::sandbox_once(
             repo,
             self.program(),
@@ -152,6 +168,10 @@ impl Workspace {
         // No scheduler will take the turn up again after a rate limit.
         agent.retries.throttles = 10;
         agent.host.approver = approver;
+        agent.composition.observers.extend(observer);
+        let edits = Arc::new(Edits::new(Arc::clone(&self.repo), settings.clone(), &state_dir));
+        agent.host.snapshots = Some(edits.clone());
+        let id = ConversationId::of(&state_dir);
         let effect = |tool: &Tool| if tool.read_only { Effect::Read } else { Effect::Delegate };
         agent.host.tools = agents::lend(children.clone(), effect);
         let limits = if env.mode == SandboxMode::WorkspaceWrite { GIT_IS_READ_ONLY } else { "" };
@@ -164,11 +184,13 @@ impl Workspace {
             spent: Mutex::default(),
             left_out: standing.note(true),
             _held: (lock, scratch),
-            agent,
+            agent: Mutex::new(agent),
+            settings,
+            edits,
+            id,
             envs,
             env,
             children,
-            price,
             toolset,
         })
     }
@@ -191,13 +213,13 @@ impl Session {
         stop: &Stop,
         show: &mut (dyn FnMut(Activity) + Send),
     ) -> Result<SessionReport> {
+        self.children.watched(|| self.with_next(|turn| self.take_turns(turn, &stop.child(), show)))
+    }
+
+    /// Gives `work` the next turn, and reports how that ended.
+    fn with_next(&self, work: impl FnOnce(&mut Turn) -> Result<TurnEnd>) -> Result<SessionReport> {
         let mut turn = self.next.lock().take().ok_or(deepcode_harness::ThreadError::Busy)?;
-        let end = thread::scope(|scope| {
-            self.children.set_closed(false);
-            scope.spawn(|| self.children.watch());
-            let _closing = Closing(&self.children);
-            self.take_turns(&mut turn, &stop.child(), show)
-        });
+        let end = work(&mut turn);
         *self.next.lock() = Some(turn);
         let usage = *self.spent.lock();
         let (state, answer, reason) = match end? {
@@ -224,6 +246,7 @@ impl Session {
             reason,
             usage,
             equipped,
+            edits: self.edits.tip()?.map(|_| self.edits.name.clone()),
             left_out,
             refused,
             tasks,
@@ -236,27 +259,9 @@ impl Session {
         stop: &Stop,
         show: &mut (dyn FnMut(Activity) + Send),
     ) -> Result<TurnEnd> {
-        if turn.input.trim().is_empty() && turn.conversation.is_none() {
-            return Err(SessionError::NoPrompt);
-        } else if self.budget.reached(*self.spent.lock()).is_some() {
-            return Ok(TurnEnd::Stopped);
-        }
         loop {
-            let input = std::mem::take(&mut turn.input);
-            let this_turn = Turn { mail: self.children.inbox(), input, ..turn.clone() };
-            let mut hear = |event| match event {
-                TurnEvent::Activity(activity) => show(activity),
-                TurnEvent::Delivered(id) => self.children.delivered(id),
-                TurnEvent::Usage(usage) => {
-                    let mut spent = self.spent.lock();
-                    *spent += self.price.map_or(usage, |price| price.apply(usage));
-                    self.budget.reached(*spent).inspect(|_| stop.terminate());
-                }
-                TurnEvent::Conversation(begun) => turn.conversation = Some(begun),
-                TurnEvent::Alive => {}
-            };
-            let running = self.agent.turn(&self.env, this_turn, stop, &mut hear);
-            let end = self.envs.runtime().block_on(running)?;
+            let agent = self.agent.lock().clone();
+            let end = self.take_turn(&agent, turn, stop, show)?;
             if !matches!(end, TurnEnd::Done { .. }) {
                 return Ok(end);
             }
@@ -266,6 +271,44 @@ impl Session {
                 true => {}
             }
         }
+    }
+
+    fn take_turn(
+        &self,
+        agent: &Native,
+        turn: &mut Turn,
+        stop: &Stop,
+        show: &mut (dyn FnMut(Activity) + Send),
+    ) -> Result<TurnEnd> {
+        if turn.input.trim().is_empty() && turn.conversation.is_none() {
+            return Err(SessionError::NoPrompt);
+        } else if self.budget.reached(*self.spent.lock()).is_some() {
+            return Ok(TurnEnd::Stopped);
+        }
+        self.edits.begin_turn();
+        let price = self.settings.price(&AgentName::native(), agent.model.as_deref());
+        let input = std::mem::take(&mut turn.input);
+        let this_turn = Turn { mail: self.children.inbox(), input, ..turn.clone() };
+        let mut hear = |event| match event {
+            TurnEvent::Activity(activity) => show(activity),
+            TurnEvent::Delivered(id) => self.children.delivered(id),
+            TurnEvent::Usage(usage) => {
+                let mut spent = self.spent.lock();
+                *spent += price.map_or(usage, |price| price.apply(usage));
+                self.budget.reached(*spent).inspect(|_| stop.terminate());
+            }
+            TurnEvent::Conversation(begun) => turn.conversation = Some(begun),
+            TurnEvent::Alive => {}
+        };
+        Ok(self.envs.runtime().block_on(agent.turn(&self.env, this_turn, stop, &mut hear))?)
+    }
+}
+
+fn validate_model(agent: &Native, settings: &Settings) -> Result<()> {
+    agent.providers.validate(agent.model.as_deref()).map_err(AgentError::Model)?;
+    match (settings.limits.max_cost, settings.price(&AgentName::native(), agent.model.as_deref())) {
+        (Some(_), None) => Err(AgentError::NoCost(AgentName::native()).into()),
+        _ => Ok(()),
     }
 }
 
@@ -284,13 +327,4 @@ fn for_children(mut flags: Layer, settings: &Settings, parent: &Native) -> Layer
     flags.native_model = parent.model.clone();
     flags.model = parent.model.clone().filter(|_| is_ours);
     flags
-}
-
-/// Ends the watch even after a panic, for which its thread would otherwise be awaited for ever.
-struct Closing<'a>(&'a Children);
-
-impl Drop for Closing<'_> {
-    fn drop(&mut self) {
-        self.0.set_closed(true);
-    }
 }

@@ -75,27 +75,29 @@ impl RunView {
         Change { repo: Arc::clone(&self.repo), locations }
     }
 
-    /// The files that `commit` changes. With `since`, an earlier version of the same work, only what
-    /// differs from that version; what others have landed in between is left out.
-    pub fn changed_files(&self, commit: Oid, since: Option<Oid>) -> Result<Vec<ChangedFile>> {
-        let (repo, parent) = (&*self.repo, self.repo.parent_of(commit)?);
-        let from = match since {
-            Some(earlier) => repo.merge(repo.parent_of(earlier)?, parent, earlier)?.tree,
-            None => parent,
-        };
-        Ok(repo.changed_files(from, commit)?)
+    /// The tree of `earlier`, a version of the same work, on what `commit` is on. What differs from
+    /// that leaves out what others have landed in between. `None` if the two conflict.
+    pub fn carried_over(&self, earlier: Oid, commit: Oid) -> Result<Option<Oid>> {
+        let repo = &*self.repo;
+        let merged = repo.merge(repo.parent_of(earlier)?, repo.parent_of(commit)?, earlier)?;
+        Ok(merged.conflicts.is_empty().then_some(merged.tree))
     }
 
-    /// Whether the run's check has passed on a merged tree with the task's present work in it.
-    pub fn has_passed_merged(&self, state: &RunState, task: &Task) -> Result<bool> {
-        Ok(state.settings.checks.check.is_some()
-            && match task.phase {
-                Phase::Landed => !task.landing.unchecked,
-                Phase::Accepted(_) => {
-                    state.evidence(self.repo.tree_of(state.tip)?) == Evidence::Passed
-                }
-                _ => false,
-            })
+    /// The files that `commit` changes, from its parent or else `from` that tree.
+    pub fn changed_files(&self, commit: Oid, from: Option<Oid>) -> Result<Vec<ChangedFile>> {
+        let from = from.map_or_else(|| self.repo.parent_of(commit), Ok)?;
+        Ok(self.repo.changed_files(from, commit)?)
+    }
+
+    /// Whether the check has passed on the run branch, which has all accepted work on `state.onto`.
+    pub fn has_branch_passed(&self, state: &RunState) -> Result<bool> {
+        Ok(state.evidence(self.repo.tree_of(state.tip)?) == Evidence::Passed)
+    }
+
+    /// Whether the target has moved on from what the run branch is built on.
+    pub fn has_target_moved(&self, state: &RunState) -> Result<bool> {
+        let tip = crate::uncommitted::target_tip(&self.repo, &state.id, &state.spec)?;
+        Ok(tip.is_some_and(|tip| tip != state.onto))
     }
 
     /// A task's change as `git diff` prints it, or `None` if it has written nothing.

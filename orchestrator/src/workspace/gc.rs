@@ -112,6 +112,12 @@ impl Workspace {
     fn sweep_execs(&self, options: &GcOptions) -> Result<Vec<Sweep>> {
         let sweep = |dir: PathBuf| {
             let kept = super::reason_to_keep(&dir, options.older_than);
+            if kept.is_none()
+                && !options.dry_run
+                && let Err(error) = self.forget_edits(&dir)
+            {
+                return Some(Err(error));
+            }
             sweep_dir(Garbage::Logs, &dir, kept, options).transpose()
         };
         self.all_execs().into_iter().filter_map(sweep).collect()

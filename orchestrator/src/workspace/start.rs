@@ -118,6 +118,7 @@ impl Workspace {
                 }
             }
         }
+        notes.extend(agents::personas::fill_in(repo, &settings, &mut tasks)?);
         let has_default_check = default_check::apply(repo, base, &mut settings)?;
         let local_edits = match &snapshot {
             Some(snapshot) => snapshot.left_out.clone(),

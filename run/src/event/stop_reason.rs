@@ -11,7 +11,7 @@ use crate::budget::Limit;
 pub enum StopReason {
     #[display("stopped with `deepcode stop`")]
     ByUser,
-    #[display("dropped with `deepcode drop`")]
+    #[display("it was dropped")]
     Dropped,
     #[display("its work was discarded")]
     Discarded,

@@ -10,6 +10,8 @@ mod gemini;
 #[path = "../../common/http.rs"]
 pub mod http;
 mod messages;
+#[path = "../../common/providers.rs"]
+pub mod providers;
 mod responses;
 
 use std::collections::{HashMap, VecDeque};
@@ -113,6 +115,7 @@ struct State {
     rules: Vec<Rule>,
     routes: HashMap<String, Value>,
     required_key: Option<String>,
+    referee: providers::Referee,
     requests: Vec<Request>,
 }
 
@@ -196,6 +199,12 @@ impl Model {
     }
 }
 
+impl Drop for Model {
+    fn drop(&mut self) {
+        self.state.lock().iter().for_each(|state| state.referee.assert_none_broken());
+    }
+}
+
 impl Request {
     /// What the user has written in this request's conversation, oldest first.
     pub fn user_messages(&self) -> Vec<String> {
@@ -217,6 +226,9 @@ fn answer(request: &Request, state: &Mutex<State>) -> Response {
     }
     if state.lock().unwrap().required_key.as_deref().is_some_and(|key| request.key() != key) {
         return Failure::new(401, "authentication_error", "bad key").into_response();
+    }
+    if let Some(refusal) = state.lock().unwrap().referee.refusal(request) {
+        return refusal;
     }
     let body = request.json();
     // The client's own errands, such as naming the conversation, use up no step.

@@ -2,8 +2,10 @@
 
 mod code;
 mod hooks;
+mod login;
 mod mcp;
 mod memory;
+mod personas;
 mod presets;
 mod skills;
 mod trust;
@@ -60,7 +62,8 @@ fn compose(rig: &mut Rig, preset: &str, hooks: Value) {
     let mut setup = home.gather(None, Extensions::default()).unwrap();
     home.add_claude_servers(&mut setup, None);
     let (preset, memory) = (Preset::built_in(preset).unwrap(), Memory::new(rig.path("../memory")));
-    let inputs = PresetInputs { setup: setup.select(&preset), memory, only: None };
+    let logins = deepcode_harness::Logins(rig.path("../../home/logins"));
+    let inputs = PresetInputs { setup: setup.select(&preset), memory, logins, only: None };
     rig.agent.composition = deepcode_harness::Composition::of(&preset, inputs, None);
 }
 

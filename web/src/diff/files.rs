@@ -69,7 +69,7 @@ pub struct Shown {
 }
 
 impl Shown {
-    /// With `since`, only what differs from that earlier version.
+    /// With `since`, only what differs from that tree.
     pub fn of(run: &Followed, commits: &[Oid], since: Option<Oid>) -> Result<Self> {
         let files = commits.iter().map(|&id| run.view.changed_files(id, since));
         Ok(Self { files: files.flatten_ok().try_collect()?, large: Vec::new() })

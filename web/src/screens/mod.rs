@@ -1,6 +1,8 @@
 //! One module for each screen, and the pieces that they share.
 
+mod chat;
 mod check;
+mod findings;
 mod home;
 mod needs;
 mod new;
@@ -29,6 +31,9 @@ use crate::live::{Followed, Screen};
 pub fn open(app: &App, address: &Address, cursor: Option<Seq>) -> Result<Box<dyn Screen>> {
     let Some(id) = &address.run else {
         return Ok(match address.view {
+            Some(view @ (View::Chat | View::Conversations)) => {
+                Box::new(chat::ChatScreen::new(view == View::Conversations))
+            }
             Some(View::New) => Box::new(new::New::default()),
             Some(View::Schedules) => Box::new(schedules::Schedules::default()),
             Some(View::Waiting) => Box::new(waiting::Waiting::default()),

@@ -8,7 +8,7 @@ use deepcode_orchestrator::report::{Status, TaskReport};
 use deepcode_report::markup::class;
 use deepcode_report::page::Page;
 use deepcode_report::text::{line, short_line};
-use deepcode_run::Task;
+use deepcode_run::{Hold, Task};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
@@ -62,6 +62,20 @@ pub fn find<'a>(page: &'a Page, name: &TaskName) -> Result<(&'a Task, TaskReport
     let task = page.task(name).ok_or_else(unknown)?;
     let planned = page.report.tasks.iter().find(|it| it.name == *name).cloned();
     Ok((task, planned.unwrap_or_else(|| page.view.glance(task))))
+}
+
+/// Whether it is held for something that an approval does not mend, but another attempt may.
+pub fn needs_rework(page: &Page, task: &TaskReport) -> bool {
+    let hold = task.hold.as_ref().or(page.report.hold.as_ref());
+    task.state == Status::Held && matches!(hold, Some(Hold::Diverged { .. } | Hold::Red { .. }))
+}
+
+/// How an undo is made, for its question.
+pub fn undone_by(page: &Page) -> String {
+    match page.report.uncommitted {
+        true => "in your files".into(),
+        false => format!("with new commits on {}", page.line(page.report.destination())),
+    }
 }
 
 /// The way back from a screen of a run, or of its `task`.

@@ -73,20 +73,20 @@ impl PlannedTask {
     }
 
     fn card(&self) -> Markup {
-        let field = |label, name, text: &str| html! { label { (label) textarea name=(name) rows="1" { (block(text)) } } };
+        let field = |label, name: &str, text: &str| html! { label hidden[text.is_empty() && matches!(name, "command" | "rest")] { (label) textarea name=(name) rows="1" { (block(text)) } } };
         html! { fieldset.card.planned data-list="tasks" {
             header {
                 input name="name" value=(line(&self.name)) aria-label="Name" placeholder="name";
                 button.quiet data-remove aria-label="Remove this task" { "✕" }
             }
             @if self.command.is_empty() || !self.prompt.is_empty() { (field("Prompt", "prompt", &self.prompt)) }
-            @if !self.command.is_empty() { (field("Shell command", "command", &self.command)) }
+            (field("Shell command", "command", &self.command))
             div.columns {
                 (field("Starts after (a task on each line)", "needs", &self.needs))
                 (field("May change (a path on each line)", "paths", &self.paths))
                 (field("Its own check", "check", &self.check))
             }
-            @if !self.rest.is_empty() { (field("Other keys, as JSON", "rest", &self.rest)) }
+            (field("Other keys, as JSON", "rest", &self.rest))
         } }
     }
 }

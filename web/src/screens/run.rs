@@ -16,7 +16,7 @@ use deepcode_text::list;
 use itertools::Itertools;
 use maud::{Markup, html};
 
-use super::pieces::{about, dotted, id_of, meter, part, title_of, trail};
+use super::pieces::{about, dotted, id_of, meter, part, title_of, trail, undone_by};
 use super::{needs, queue};
 use crate::action::RunAction;
 use crate::address::{Address, View};
@@ -102,11 +102,7 @@ impl Run {
             .map(|it| it.name.clone())
             .collect_vec();
         let landed = page.state.tasks().iter().filter(|task| task.can_be_undone()).count();
-        let undo = format!(
-            "Take back the work of {} with new commits on {}?",
-            count(landed, "task"),
-            page.line(report.destination())
-        );
+        let undo = format!("Take back the work of {}, {}?", count(landed, "task"), undone_by(page));
         let mut about = page.facts();
         about.extend(limit(&page.state).map(|limit| ("Limit", limit)));
         let tone = match report.state {

@@ -13,7 +13,7 @@ use deepcode_run::Task;
 use maud::{Markup, html};
 
 use super::needs;
-use super::pieces::{dotted, find, part, trail};
+use super::pieces::{dotted, find, needs_rework, part, trail, undone_by};
 use crate::action::RunAction;
 use crate::address::{Address, Layout, View};
 use crate::app::App;
@@ -118,7 +118,7 @@ fn heading(page: &Page, task: &Task, report: &TaskReport) -> Markup {
     let (run, name, state) = (&report.run, || report.name.clone(), report.state);
     let mut known = particulars(page, report);
     known.retain(|(label, _)| !matches!(*label, "Reason" | "Tools" | "Saved as"));
-    let undo = format!("Take back the work of {} with a new commit?", line(name()));
+    let undo = format!("Take back the work of {}, {}?", line(name()), undone_by(page));
     html! {
         (trail(page, None))
         header.title {
@@ -126,7 +126,7 @@ fn heading(page: &Page, task: &Task, report: &TaskReport) -> Markup {
             span.soft { (dotted([page.worker(report)].into_iter().chain(figures(report)))) }
             div.actions {
                 @if !state.is_at_rest() { button #stop data-action=(RunAction::Stop(Some(name())).on(run)) data-confirm="Stop this task? Its work is saved." { "Stop" } }
-                @if has_failed(state) || matches!(state, Status::Stopped | Status::Undone) { button #retry data-action=(RunAction::Retry(vec![name()]).on(run)) { "Retry" } }
+                @if has_failed(state) || needs_rework(page, report) || matches!(state, Status::Stopped | Status::Undone) { button #retry data-action=(RunAction::Retry(vec![name()]).on(run)) { "Retry" } }
                 @if task.can_be_undone() { button #undo data-action=(RunAction::Undo(Some(name())).on(run)) data-confirm=(undo) { "Undo" } }
                 @if report.file_count > 0 {
                     a.button.primary[state == Status::Held] href=(Address::of_task(run, &name()).view(View::Review).href()) { "Review" }
@@ -145,7 +145,7 @@ fn composer(task: &Task, report: &TaskReport) -> Markup {
     let send = |mode| RunAction::Send(report.name.clone(), mode).on(&report.run);
     let is_working = !report.state.is_at_rest();
     html! {
-        @if task.agent.is_some() && (report.takes_mail || !is_working) { form.composer {
+        @if task.agent.is_some() && (report.takes_mail || !is_working) { form.composer #steer {
             textarea name="text" rows="2" required aria-label="Message"
                 placeholder=(if is_working { "Steer the agent" } else { "Send the agent back to work" }) {}
             div.actions {

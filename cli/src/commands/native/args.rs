@@ -8,6 +8,8 @@ use crate::flags::{SettingFlags, given};
 
 #[derive(Subcommand)]
 pub enum NativeCommand {
+    /// Talk to the built-in agent in the checkout, while its tasks work
+    Chat(Box<crate::chat::Args>),
     /// Run the built-in agent in the checkout, as a parent that can start tasks
     Exec(Box<Exec>),
     /// Print a request of the built-in agent's, exactly as it was sent
@@ -70,7 +72,7 @@ pub struct NativeFlags {
     /// Its model where another agent is the run's, as in a fallback or a race
     #[arg(long, value_name = "MODEL")]
     native_model: Option<String>,
-    /// plan, default or full-auto [default: full-auto in a task, default in `exec`]
+    /// plan, default or full-auto [default: full-auto in a task, default in `chat` and `exec`]
     #[arg(long, value_name = "MODE")]
     permission_mode: Option<Mode>,
     /// A rule such as "deny bash(git push *)"; the last match wins (repeatable)

@@ -20,6 +20,9 @@ use crate::signals;
 impl Invocation {
     pub(super) fn native(&self, command: NativeCommand) -> Outcome {
         match command {
+            NativeCommand::Chat(args) => {
+                return crate::chat::run(&self.workspace, *args, self.json);
+            }
             NativeCommand::Exec(args) => return self.exec(*args),
             NativeCommand::Fork(Fork { task, turn, prompt, model, into }) => {
                 let fork = session::Fork { turn, prompt, model, into };
@@ -48,8 +51,12 @@ impl Invocation {
                 .map_err(|error| Failure::usage(format!("cannot read the prompt: {error}")))?,
             prompt => prompt,
         };
-        let options =
-            SessionOptions { resume, flags: settings.into_layer()?, approver: approval::user() };
+        let options = SessionOptions {
+            resume,
+            flags: settings.into_layer()?,
+            approver: approval::user(),
+            ..SessionOptions::default()
+        };
         let (stop, mut progress) = (signals::catch()?, Progress::default());
         if prompt.trim().is_empty() && !resume {
             return Err(session::SessionError::NoPrompt.into());
