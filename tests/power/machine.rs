@@ -97,7 +97,7 @@ impl Machine {
         self.signal_all(Signal::STOP);
         eventually("every process is dead", || {
             self.signal_all(Signal::KILL);
-            self.world.process_ids().is_empty()
+            self.world.running().is_empty()
         });
     }
 
@@ -115,7 +115,7 @@ impl Machine {
     }
 
     fn signal_all(&self, signal: Signal) {
-        for id in self.world.process_ids() {
+        for (id, _) in self.world.running() {
             kill_process(id, signal).ok();
         }
     }

@@ -108,7 +108,7 @@ fn the_token_is_in_no_file_argument_or_variable() {
         json!({"do": "start", "prompts": [{"prompt": "go"}], "agent": "native", "review": false});
     assert_eq!(site.post(start).0, 200);
     world.await_signals("paused", 1);
-    for id in world.process_ids() {
+    for (id, _) in world.running() {
         for file in ["cmdline", "environ"] {
             let bytes = std::fs::read(format!("/proc/{id}/{file}")).unwrap_or_default();
             assert!(!String::from_utf8_lossy(&bytes).contains(&site.token));

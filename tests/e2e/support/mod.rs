@@ -1,5 +1,6 @@
 //! A scratch user with a repository, and what a run of `deepcode` gives back.
 
+mod processes;
 mod ran;
 #[cfg(target_os = "linux")]
 mod seccomp;

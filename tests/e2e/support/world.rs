@@ -269,21 +269,13 @@ impl World {
     }
 
     /// The processes that have this world's environment, which is all that were started in it.
-    pub fn process_ids(&self) -> Vec<Pid> {
-        let mark = format!("SIGNALS={}", self.root.join("signals").display());
-        let all = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let ours = all.filter(|process| {
-            let environment = fs::read(process.path().join("environ")).unwrap_or_default();
-            environment.split(|&byte| byte == 0).any(|variable| variable == mark.as_bytes())
-        });
-        ours.filter_map(|process| Pid::from_raw(process.file_name().to_str()?.parse().ok()?))
-            .collect()
+    pub fn running(&self) -> Vec<(Pid, String)> {
+        super::processes::with_variable(&format!("SIGNALS={}", self.root.join("signals").display()))
     }
 
     /// Their command lines.
     pub fn processes(&self) -> Vec<String> {
-        let line = |id| fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap_or_default();
-        self.process_ids().into_iter().map(|id| line(id).replace('\0', " ")).collect()
+        self.running().into_iter().map(|(_, line)| line).collect()
     }
 
     /// The checkout matches its HEAD, the repository is sound, and nothing is left running.
