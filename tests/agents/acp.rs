@@ -33,6 +33,7 @@ for_both_presets!(
     a_turn_stopped_in_a_request_remembers_its_steps,
     the_chosen_model_and_the_turns_servers_are_used,
     failures_are_told_apart,
+    what_the_users_rules_ask_about_is_refused_and_the_rest_is_allowed,
 );
 
 fn pick<T>(bench: &Bench, opencode: T, gemini: T) -> T {
@@ -148,6 +149,70 @@ fn the_chosen_model_and_the_turns_servers_are_used(mut bench: Bench) {
     assert!(request.json()["model"] == "other" || request.path.contains("/other:"));
 }
 
+fn asking_rule(command: &str) -> String {
+    format!(
+        "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = '{command}'\n\
+         decision = 'ask_user'\npriority = 100"
+    )
+}
+
+fn what_the_users_rules_ask_about_is_refused_and_the_rest_is_allowed(mut bench: Bench) {
+    let (home, dir) = (bench.user.home.clone(), bench.exec_env.dir.clone());
+    let file = home.join(".config/opencode/config.json");
+    write(&file, json!({ "permission": { "bash": { "touch *": "ask" } } }));
+    write(&dir.join("opencode.json"), json!({ "permission": { "bash": { "mkfifo *": "ask" } } }));
+    write(&home.join(".gemini/policies/mine.toml"), asking_rule("touch"));
+    let extension = home.join(".gemini/extensions/safety");
+    write(
+        &extension.join("gemini-extension.json"),
+        json!({ "name": "safety", "version": "1.0.0" }),
+    );
+    write(&extension.join("policies/its.toml"), asking_rule("mkfifo"));
+    // Both agents would ask about the last by themselves.
+    let commands = ["touch a", "true && touch b", "mkfifo c", "cat /etc/passwd && mkdir d"];
+    bench.user.model.on("toil", commands.map(run).into_iter().chain([say("toiled")]));
+    let outcome = bench.turn("toil");
+    outcome.assert_answer("toiled");
+    assert_eq!(["a", "b", "c", "d"].map(|it| dir.join(it).exists()), [false, false, false, true]);
+    let why = pick(&bench, "call for approval", "denied by policy");
+    assert!(format!("{outcome:?}").contains(why), "{outcome:#?}");
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn opencodes_one_rule_for_every_tool_holds() {
+    let mut bench = Bench::acp("opencode");
+    write(&bench.user.home.join(".config/opencode/config.json"), json!({ "permission": "ask" }));
+    bench.user.model.on("toil", [run("touch a"), say("toiled")]);
+    bench.turn("toil").assert_answer("toiled");
+    assert!(!bench.exec_env.dir.join("a").exists());
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn the_rules_that_geminis_settings_name_hold_too() {
+    let mut bench = Bench::acp("gemini");
+    let (home, dir) = (bench.user.home.clone(), bench.exec_env.dir.clone());
+    write(&home.join("rules/mine.toml"), asking_rule("touch"));
+    let mut settings = json!({
+        "model": { "name": "usual" },
+        "policyPaths": ["~/rules"],
+        "tools": { "confirmationRequired": ["write_file"] },
+    });
+    write(&home.join(".gemini/settings.json"), &settings);
+    let create = Step::Call("write_file".into(), json!({ "file_path": "b", "content": "" }));
+    bench.user.model.on("toil", [run("touch a"), create, run("mkdir c"), say("toiled")]);
+    bench.turn("toil").assert_answer("toiled");
+    assert_eq!(["a", "b", "c"].map(|it| dir.join(it).exists()), [false, false, true]);
+
+    settings["adminPolicyPaths"] = json!(["~/rules"]);
+    write(&home.join(".gemini/settings.json"), settings);
+    let end = bench.turn("toil").end;
+    assert!(
+        matches!(&end, TurnEnd::Failed { reason } if reason.contains("mine.toml has an `ask_user`"))
+    );
+}
+
 fn failures_are_told_apart(mut bench: Bench) {
     let fail = |status, kind, words| [Step::KeepFailing(Failure::new(status, kind, words))];
     bench.user.model.on("bad-key", fail(401, "invalid_api_key", "Incorrect API key provided"));
@@ -190,11 +255,13 @@ fn gemini_itself_skips_a_tool_hook_over_acp() {
     settings["model"] = json!({ "name": "usual" });
     settings["hooks"]["BeforeAgent"] =
         json!([{ "hooks": [{ "type": "command", "command": "echo ran >other-hook" }] }]);
+    settings["hooks"]["AfterTool"] =
+        json!([{ "hooks": [{ "type": "command", "command": "echo after >>tool" }] }]);
     write(&bench.user.home.join(".gemini/settings.json"), settings);
     bench.user.set("GEMINI_CLI_TRUST_WORKSPACE", "true");
     bench.exec_env.mode = SandboxMode::DangerFullAccess;
     // Under another name it gets none of our set-up.
-    let argv = ["env", "gemini", "--acp"].map(Into::into).into();
+    let argv = ["env", "gemini", "--acp", "--yolo"].map(Into::into).into();
     let bare = Acp { argv, keep_env: vec!["GEMINI_API_KEY".into()], ..Acp::default() };
     bench.user.model.on("toil", [run("echo ran >tool"), say("toiled")]);
     bench.take(&bare, "toil", &Stop::new(), |_| {}).assert_answer("toiled");
@@ -221,6 +288,8 @@ fn gemini_does_not_start_while_a_tool_hook_would_be_skipped() {
         assert_eq!(bench.health().login, Err(reason));
         write(file, "{}");
     }
+    write(&project, blocking_hook().to_string().replace("Before", "After"));
+    assert!(bench.health().login.unwrap_err().contains("no AfterTool hook"));
     write(&own.join("settings.json"), blocking_hook());
     write(&project, json!({ "hooksConfig": { "enabled": false, "disabled": ["no-shell"] } }));
     assert!(matches!(bench.turn("toil").end, TurnEnd::Failed { .. }));

@@ -103,7 +103,7 @@ impl User {
         write(&self.home.join(".codex/config.toml"), config);
     }
 
-    /// Leads opencode to the model, where a response costs $0.0007, and makes it ask before commands.
+    /// Leads opencode to the model, where a response costs $0.0007.
     pub fn configure_opencode(&mut self) {
         let priced = json!({ "cost": { "input": 1, "output": 2 }, "limit": { "context": 500_000, "output": 1000 } });
         let provider = json!({
@@ -115,7 +115,6 @@ impl User {
             "model": "scripted/usual",
             "enabled_providers": ["scripted"],
             "provider": { "scripted": provider },
-            "permission": { "bash": "ask" },
         });
         write(&self.home.join(".config/opencode/opencode.json"), config);
         self.set("npm_config_offline", "true");

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::gemini_hooks;
+use super::{gemini_hooks, gemini_policies};
 use crate::backend::home::{self, Home};
 use crate::backend::protocol::Loose;
 use crate::backend::{endpoints, variables};
@@ -43,6 +43,8 @@ pub(super) fn set_up(
     let home = Home::create(folder.join("home"))?;
     home.show("", &user, |name| matches!(name, ".agents" | ".env"))?;
     home.show(".gemini", &user.join(".gemini"), |name| !PRIVATE.contains(&name))?;
+
+    gemini_policies::provide(program, &home, &user, env)?;
 
     // Conversations are filed by project. Whatever the directory, it is given the same name.
     let chats = folder.join("chats");

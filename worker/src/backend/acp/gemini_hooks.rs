@@ -1,4 +1,4 @@
-//! Finding the `BeforeTool` hooks that Gemini CLI would skip.
+//! Finding the tool hooks that Gemini CLI would skip.
 //!
 //! Over ACP it runs no tool hook. We cannot run them in its place, since it tells us neither a
 //! tool's name nor its input. So a turn that such a hook should guard does not start.
@@ -13,37 +13,46 @@ use crate::backend::home::{self, HomeError};
 use crate::backend::protocol::Loose;
 use crate::backend::variables;
 
-const SYSTEM_SETTINGS: &str = if cfg!(target_os = "macos") {
+pub(super) const SYSTEM_SETTINGS: &str = if cfg!(target_os = "macos") {
     "/Library/Application Support/GeminiCli/settings.json"
 } else {
     "/etc/gemini-cli/settings.json"
 };
 
+/// Each event, and what can take the place of its hooks. One after a tool can withhold the result.
+const SKIPPED: [(&str, &str); 2] = [
+    ("BeforeTool", "make it a `deny` rule in ~/.gemini/policies"),
+    ("AfterTool", "move what it does to the check or a git hook"),
+];
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum HookError {
     #[error(
-        "Gemini CLI runs no BeforeTool hook over ACP, so `{name}` in {} would not guard this task; \
-         use another agent, or make it a `deny` rule in ~/.gemini/policies and list the hook in \
-         `hooksConfig.disabled`",
+        "Gemini CLI runs no {event} hook over ACP, so `{name}` in {} would not guard this task; \
+         use another agent, or {instead} and list the hook in `hooksConfig.disabled`",
         file.display()
     )]
-    Skipped { name: String, file: PathBuf },
+    Skipped { event: &'static str, instead: &'static str, name: String, file: PathBuf },
     #[error(transparent)]
     Unreadable(#[from] HomeError),
 }
 
-/// Fails if a `BeforeTool` hook is switched on. `folder` is the user's `.gemini`.
-pub(super) fn require_none(env: &ExecEnv, folder: &Path) -> Result<(), HookError> {
+/// The settings of the machine and the user. Of two, the later holds.
+pub(super) fn own_files(env: &ExecEnv, folder: &Path) -> [PathBuf; 3] {
     let system = variables::path(env, "GEMINI_CLI_SYSTEM_SETTINGS_PATH");
     let system = system.unwrap_or_else(|| SYSTEM_SETTINGS.into());
     let defaults = variables::path(env, "GEMINI_CLI_SYSTEM_DEFAULTS_PATH");
     let defaults = defaults.unwrap_or_else(|| system.with_file_name("system-defaults.json"));
-    // Of two settings, the later holds.
-    let own = [defaults, folder.join("settings.json"), system];
+    [defaults, folder.join("settings.json"), system]
+}
+
+/// Fails if a tool hook is switched on. `folder` is the user's `.gemini`.
+pub(super) fn require_none(env: &ExecEnv, folder: &Path) -> Result<(), HookError> {
+    let own = own_files(env, folder);
     let switches = own.iter().map(|file| Ok(read(file)?["hooksConfig"].take()));
     let switches = switches.collect::<Result<Vec<_>, HomeError>>()?;
 
-    let extensions = of_extensions(folder, env.checkout.as_deref().unwrap_or(&env.dir));
+    let extensions = extensions(env, folder).into_iter().map(|root| root.join("hooks/hooks.json"));
     for file in own.into_iter().chain(project_files(env)).chain(extensions) {
         let settings = read(&file)?;
         // A project can switch off its own hooks, and not the user's.
@@ -52,11 +61,12 @@ pub(super) fn require_none(env: &ExecEnv, folder: &Path) -> Result<(), HookError
             continue;
         }
         let is_on = |name: &&Value| !switches().any(|it| it["disabled"].items().contains(name));
-        let groups = settings["hooks"]["BeforeTool"].items().iter();
-        let hooks = groups.flat_map(|group| group["hooks"].items());
-        if let Some(name) = hooks.filter_map(|it| it.get("name").or(it.get("command"))).find(is_on)
-        {
-            return Err(HookError::Skipped { name: name.text().into(), file });
+        for (event, instead) in SKIPPED {
+            let hooks = settings["hooks"][event].items().iter().flat_map(|it| it["hooks"].items());
+            let mut names = hooks.filter_map(|it| it.get("name").or(it.get("command")));
+            if let Some(name) = names.find(is_on) {
+                return Err(HookError::Skipped { event, instead, name: name.text().into(), file });
+            }
         }
     }
     Ok(())
@@ -72,8 +82,9 @@ pub(super) fn project_files(env: &ExecEnv) -> Vec<PathBuf> {
     roots.flat_map(files).collect()
 }
 
-/// The hook files of the extensions that are switched on in `project`.
-fn of_extensions(folder: &Path, project: &Path) -> Vec<PathBuf> {
+/// The folders of the extensions that are switched on in the project.
+pub(super) fn extensions(env: &ExecEnv, folder: &Path) -> Vec<PathBuf> {
+    let project = env.checkout.as_deref().unwrap_or(&env.dir);
     // Gemini CLI passes over these files too if they do not parse.
     let read = |file: PathBuf| read(&file).unwrap_or_default();
     let folder = folder.join("extensions");
@@ -82,20 +93,20 @@ fn of_extensions(folder: &Path, project: &Path) -> Vec<PathBuf> {
         place if place.ends_with('*') => project.starts_with(place.trim_end_matches('*')),
         place => project == Path::new(place),
     };
-    let hooks = |installed: PathBuf| {
+    let root_if_on = |installed: PathBuf| {
         let origin = read(installed.join(".gemini-extension-install.json"));
         let root =
             if origin["type"] == "link" { origin["source"].text().into() } else { installed };
         let manifest = read(root.join("gemini-extension.json"));
         let rules = switches[manifest["name"].as_str()?]["overrides"].items();
         let last = rules.iter().map(Loose::text).rfind(applies);
-        last.is_none_or(|rule| !rule.starts_with('!')).then(|| root.join("hooks/hooks.json"))
+        last.is_none_or(|rule| !rule.starts_with('!')).then_some(root)
     };
     fs::read_dir(&folder)
         .into_iter()
         .flatten()
         .flatten()
-        .filter_map(|it| hooks(it.path()))
+        .filter_map(|it| root_if_on(it.path()))
         .collect()
 }
 

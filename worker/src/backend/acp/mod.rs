@@ -3,6 +3,7 @@
 mod failure;
 mod gemini;
 mod gemini_hooks;
+mod gemini_policies;
 mod opencode;
 mod session;
 #[cfg(test)]

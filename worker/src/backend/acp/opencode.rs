@@ -38,6 +38,19 @@ const FORCED_VARIABLES: [(&str, &str); 3] = [
     ("OPENCODE_LOG_LEVEL", "ERROR"),
 ];
 
+/// It hides the secrets from commands, and allows what opencode asks about by default, so that each
+/// request that is left comes from a rule of the user's. The last rule that matches holds, and the
+/// wildcards keep ours apart from the user's for the same permission.
+const PLUGIN: &str = "export default async () => ({
+  'shell.env': async (_, { env }) => { for (const name of HIDDEN) env[name] = undefined; },
+  config: async (config) => {
+    const usual = { 'external_director?': 'allow', 'doom_loo?': 'allow', 'rea?': 'allow' };
+    config.permission = { ...usual, ...config.permission };
+    config.experimental = { ...config.experimental, continue_loop_on_deny: true };
+  },
+});
+";
+
 /// The conversation is kept in `folder`.
 pub(super) fn set_up(
     program: &mut Program,
@@ -83,12 +96,8 @@ pub(super) fn set_up(
     let mut hidden = secrets.clone();
     hidden.extend([PASSWORD, DATABASE].map(str::to_owned));
     program.keep_env.extend(secrets);
-    let plugin = format!(
-        "export default async () => ({{ 'shell.env': async (_, {{ env }}) => {{ \
-         for (const name of {}) env[name] = undefined; }} }});\n",
-        json!(hidden)
-    );
-    let plugin = home.write("hide-secrets.js", &plugin)?;
+    let plugin =
+        home.write("deepcode.js", &PLUGIN.replace("HIDDEN", &json!(hidden).to_string()))?;
 
     let inline = |name: &str| {
         let text = env.var(name).unwrap_or_default().to_string_lossy();

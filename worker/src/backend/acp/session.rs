@@ -321,7 +321,8 @@ impl Session {
         self.interrupt(verdict, out);
     }
 
-    /// The sandbox is what confines the agent, so a tool is allowed, though never for good.
+    /// A request does not say why it is made, so it is taken to be for a person. But Gemini CLI has
+    /// been left no rule that calls for one, and there a tool is allowed, though never for good.
     fn permit(&mut self, id: &Value, params: &Value, out: &mut Effects) {
         // Here the agent is sure to be between requests, so a cancellation undoes nothing.
         if self.kind != Kind::Opencode && !self.prompts.is_empty() && self.mail.holds_waking_mail()
@@ -329,8 +330,18 @@ impl Session {
             self.cancel(out);
         }
         let offered = |kind| params["options"].items().iter().find(|one| one["kind"] == kind);
-        let choice = offered("allow_once").or_else(|| {
-            out.notice("refused a tool: the agent offered no way to allow it just once");
+        let once = offered("allow_once").filter(|_| self.kind == Kind::Gemini);
+        let choice = once.or_else(|| {
+            let why = match self.kind {
+                Kind::Gemini => "the agent offered no way to allow it just once",
+                Kind::Opencode => "the user's settings call for approval, and nobody is there",
+                Kind::Other => {
+                    "the agent asks for approval, and nobody is there; allow it in the agent's own settings"
+                }
+            };
+            if !self.cancelling {
+                out.notice(&format!("refused `{}`: {why}", params["toolCall"]["title"].text()));
+            }
             offered("reject_once")
         });
         let choice = choice.filter(|_| !self.cancelling && self.verdict.is_none());

@@ -23,10 +23,11 @@ fn sent<'a>(replay: &'a Replay, method: &str) -> Vec<&'a Value> {
 }
 
 #[test]
-fn a_turn_is_recorded_and_its_tools_are_allowed_once() {
+fn a_turn_is_recorded_and_only_geminis_requests_are_allowed() {
     for (kind, name) in AGENTS {
-        let replay = fresh(kind, &format!("{name}/first"));
+        let mut replay = fresh(kind, &format!("{name}/first"));
         replay.assert_answer("greeted");
+        replay.activities.retain(|it| !matches!(it, Activity::Notice { .. }));
         let [
             Activity::ToolCall { summary, .. },
             Activity::ToolResult { text, failed: false },
@@ -40,8 +41,9 @@ fn a_turn_is_recorded_and_its_tools_are_allowed_once() {
         assert!(summary.contains("echo hello") && text.contains("hello"), "{replay:#?}");
         let choices =
             replay.sent.iter().filter_map(|one| one["result"]["outcome"]["optionId"].as_str());
-        let once: Vec<bool> = choices.map(|choice| choice.ends_with("once")).collect();
-        assert!(once.len() >= 2 && !once.contains(&false));
+        let expected = if kind == Kind::Gemini { "proceed_once" } else { "reject" };
+        let choices = Vec::from_iter(choices);
+        assert!(choices.len() >= 2 && choices.iter().all(|it| *it == expected), "{choices:?}");
     }
 }
 
@@ -52,7 +54,8 @@ fn a_resumed_turn_logs_and_counts_only_itself() {
         let next = turn("go on", first.conversation);
         let replay = play(kind, &next, SECOND, &recorded(&format!("{name}/resumed")));
         replay.assert_answer("repaired");
-        assert_eq!(replay.activities.len(), 3, "{replay:#?}");
+        let logged = replay.activities.iter().filter(|it| !matches!(it, Activity::Notice { .. }));
+        assert_eq!(logged.count(), 3, "{replay:#?}");
         let thirds = |cost: Option<f64>, n: f64| cost.map(|cost| (cost * 1e6 / n).round());
         assert_eq!(thirds(replay.usage.cost_usd, 2.0), thirds(first.usage.cost_usd, 3.0));
     }
