@@ -104,6 +104,12 @@ impl ExecEnv {
         Self { layer: Some(self.layer().join(FOR_HOOKS)), subfolder: None, ..self.clone() }
     }
 
+    /// The program that watches others in this sandbox, if any can be. An upgrade may have removed it.
+    pub(crate) fn watcher(&self) -> Option<&Path> {
+        let is_sandboxed = cfg!(target_os = "linux") && self.mode != SandboxMode::DangerFullAccess;
+        Some(&*self.supervisor).filter(|binary| is_sandboxed && binary.is_file())
+    }
+
     /// Whether a task decides what is at `path`, and so where a symlink there leads.
     pub(crate) fn can_change(&self, path: &Path) -> bool {
         let folders = [&self.dir, &self.tmp].into_iter().chain(&self.own).chain(&self.writable);

@@ -29,8 +29,8 @@ pub use paths::find_program;
 pub use process::{Process, ProcessError};
 pub use program::{Ended, Exit, Program};
 pub use sandbox::{
-    Access, Denials, Level, Lifetime, Machine, Proof, SandboxError, SandboxMode, lifetime_in_layer,
-    probe_sandbox,
+    Access, Denials, GuardSocket, Level, Lifetime, Machine, Proof, Rerun, SandboxError,
+    SandboxMode, WatchMode, lifetime_in_layer, probe_sandbox,
 };
 pub use stop::Stop;
 pub use supervisor::{enclosing_scopes, scope_of_descendant, supervise_if_asked};

@@ -8,11 +8,12 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdout;
 use tokio_util::sync::CancellationToken;
 
-use crate::sandbox::{Outcome, Repeat};
-use crate::{Ended, ExecEnv, Process, ProcessError, Program, Stop};
+use crate::sandbox::{Miss, Outcome, WatchMode};
+use crate::{Denial, Ended, ExecEnv, Process, ProcessError, Program, Stop};
 
 const CHUNK: usize = 64 * 1024;
 const STDERR_TAIL: usize = 16 * 1024;
+const MISSES_TAIL: usize = 4 << 20;
 
 /// What [`ExecEnv::capture`] collected.
 #[derive(Clone, Debug)]
@@ -21,6 +22,8 @@ pub struct Captured {
     pub stdout: Vec<u8>,
     /// The last 16 KB.
     pub stderr: String,
+    /// A hidden file that a watched guard looked for because the call that it judged names it.
+    pub hidden_operand: Option<Denial>,
 }
 
 impl ExecEnv {
@@ -32,29 +35,16 @@ impl ExecEnv {
         stop: &Stop,
         output: &mut (dyn FnMut(&str) + Send),
     ) -> Result<Ended, ProcessError> {
-        let repeat = Repeat::of(&program, self);
-        let watch = repeat.as_ref().is_none_or(|it| it.is_watched).then_some(Outcome::StepFailed);
-        let ended = self.run_watching(watch, program, stop, output).await?;
-        repeat.into_iter().for_each(|repeat| repeat.ended(ended, self));
-        Ok(ended)
-    }
-
-    /// Like [`Self::run`]. `watch` is what its failure means, or `None` to leave its opens unwatched.
-    pub(crate) async fn run_watching(
-        &self,
-        watch: Option<Outcome>,
-        program: Program,
-        stop: &Stop,
-        output: &mut (dyn FnMut(&str) + Send),
-    ) -> Result<Ended, ProcessError> {
         if stop.is_requested() {
             return Ok(Ended::Stopped);
         }
         let (reader, writer) = io::pipe()?;
         let reader = ChildStdout::from_std(OwnedFd::from(reader).into())?;
         let nothing = File::open("/dev/null")?.into();
+        let command = program.argv.last().map(|last| last.to_string_lossy().into_owned());
+        let known = self.denials.all().len();
         let process =
-            self.start(program, watch, nothing, writer.try_clone()?.into(), writer.into()).await?;
+            self.start(program, nothing, writer.try_clone()?.into(), writer.into()).await?;
 
         let (mut pending, mut scanner) = (Vec::new(), process.scanner());
         let output = &mut |text: &str| {
@@ -71,6 +61,11 @@ impl ExecEnv {
         let (ended, read) = tokio::join!(finish(process, stop, &over), reading);
         emit(&pending, output);
         read?;
+        if matches!(ended, Ok(Ended::Exited(exit)) if !exit.success())
+            && self.denials.all().len() == known
+        {
+            scanner.note_operands(&command.unwrap_or_default());
+        }
         ended
     }
 
@@ -82,9 +77,24 @@ impl ExecEnv {
         limit: usize,
         stop: &Stop,
     ) -> Result<Captured, ProcessError> {
+        self.capture_step(program, Outcome::StepFailed, input, limit, stop).await
+    }
+
+    /// `failure` is what it means if a second run fails.
+    pub(crate) async fn capture_step(
+        &self,
+        program: Program,
+        failure: Outcome,
+        input: &[u8],
+        limit: usize,
+        stop: &Stop,
+    ) -> Result<Captured, ProcessError> {
+        let watch = program.watch;
+        let kept = if watch.is_some() { MISSES_TAIL } else { STDERR_TAIL };
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         if stop.is_requested() {
-            return Ok(Captured { ended: Ended::Stopped, stdout, stderr: String::new() });
+            let (ended, stderr) = (Ended::Stopped, String::new());
+            return Ok(Captured { ended, stdout, stderr, hidden_operand: None });
         }
         let mut process = self.spawn(program).await?;
         let (stop, over) = (stop.child(), CancellationToken::new());
@@ -103,7 +113,9 @@ impl ExecEnv {
         });
         let err = pump(process.stderr.take(), &over, |bytes| {
             stderr.extend_from_slice(bytes);
-            stderr.drain(..stderr.len().saturating_sub(STDERR_TAIL));
+            if stderr.len() > 2 * kept {
+                stderr.drain(..stderr.len() - kept);
+            }
         });
         let (ended, _, out, err) = tokio::join!(finish(process, &stop, &over), feeding, out, err);
         let ended = ended?;
@@ -111,9 +123,24 @@ impl ExecEnv {
         if too_large {
             return Err(ProcessError::OutputTooLarge { limit });
         }
-        let stderr = String::from_utf8_lossy(&stderr).into_owned();
+        let (mut stderr, misses) = Miss::take_from(&String::from_utf8_lossy(&stderr));
+        stderr.drain(..stderr.ceil_char_boundary(stderr.len().saturating_sub(STDERR_TAIL)));
         scanner.scan(&stderr);
-        Ok(Captured { ended, stdout, stderr })
+        let mut hidden_operand = None;
+        if let Some(watch) = watch {
+            let failed = !matches!(ended, Ended::Exited(exit) if exit.success());
+            let input = input.to_vec();
+            // There can be thousands, and each is looked up on disk.
+            let noting = tokio::task::spawn_blocking(move || {
+                if watch != WatchMode::Rerun {
+                    return scanner.note_guard(misses, &input, failed);
+                }
+                scanner.note_misses(&misses, failure);
+                None
+            });
+            hidden_operand = noting.await.map_err(io::Error::other)?;
+        }
+        Ok(Captured { ended, stdout, stderr, hidden_operand })
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::program::SHELL;
-use crate::sandbox::{Misses, Outcome, OutputScanner, Policy};
+use crate::sandbox::{OutputScanner, Policy};
 use crate::supervisor::wire::{self, Launch, Opening, Order, Report};
 use crate::{
     Denials, Ended, ExecEnv, Meter, Program, SandboxError, Stop, environment, network, supervisor,
@@ -62,9 +62,6 @@ pub struct Process {
     policy: Option<Arc<Policy>>,
     dir: PathBuf,
     denials: Denials,
-    misses: Arc<Misses>,
-    /// What it means if the program fails. `None` if its opens are not watched.
-    watch: Option<Outcome>,
     meter: Meter,
     gateway: Option<AbortOnDropHandle<()>>,
     _script: Option<TempPath>,
@@ -74,15 +71,8 @@ impl ExecEnv {
     /// Starts `program` with all three streams piped.
     pub async fn spawn(&self, program: Program) -> Result<Process, ProcessError> {
         let (theirs, ours) = io::pipe()?;
-        let mut process = self
-            .start(
-                program,
-                Some(Outcome::StepFailed),
-                theirs.into(),
-                Stdio::piped(),
-                Stdio::piped(),
-            )
-            .await?;
+        let mut process =
+            self.start(program, theirs.into(), Stdio::piped(), Stdio::piped()).await?;
         process.stdin = Some(ChildStdin::from_std(OwnedFd::from(ours).into())?);
         Ok(process)
     }
@@ -90,7 +80,6 @@ impl ExecEnv {
     pub(crate) async fn start(
         &self,
         program: Program,
-        watch: Option<Outcome>,
         stdin: OwnedFd,
         stdout: Stdio,
         stderr: Stdio,
@@ -101,8 +90,7 @@ impl ExecEnv {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
             let (from_supervisor, to_gateway) = std::os::unix::net::UnixStream::pair()?;
             let leases = env.leases.iter().map(|lease| lease.as_fd());
-            let (misses, writer) = Misses::pipe()?;
-            let own = [stdin.as_fd(), to_gateway.as_fd(), misses.reader().as_fd(), writer.as_fd()];
+            let own = [stdin.as_fd(), to_gateway.as_fd()];
             let files: Vec<_> = own.into_iter().chain(leases).collect();
             wire::send_files(&ours, &files)?;
             // Started first, so that it loads while the launch is worked out.
@@ -111,10 +99,10 @@ impl ExecEnv {
             let supervisor = supervisor::shielded(move || command.spawn()).map_err(|cause| {
                 ProcessError::SupervisorStart { path: env.supervisor.clone(), cause }
             })?;
-            let (launch, script) = prepare(&env, program, watch.is_some())?;
-            Ok::<_, ProcessError>((supervisor, ours, from_supervisor, misses, launch, script))
+            let (launch, script) = prepare(&env, program)?;
+            Ok::<_, ProcessError>((supervisor, ours, from_supervisor, launch, script))
         };
-        let (mut supervisor, channel, from_supervisor, misses, launch, script) =
+        let (mut supervisor, channel, from_supervisor, launch, script) =
             tokio::task::spawn_blocking(blocking).await.map_err(io::Error::other)??;
 
         channel.set_nonblocking(true)?;
@@ -132,8 +120,6 @@ impl ExecEnv {
             policy: policy.map(Arc::new),
             dir: self.cwd(),
             denials: self.denials.clone(),
-            misses: Arc::new(misses),
-            watch,
             meter: self.meter.clone(),
             gateway: None,
             _script: script,
@@ -171,7 +157,6 @@ impl ExecEnv {
 fn prepare(
     env: &ExecEnv,
     mut program: Program,
-    is_watched: bool,
 ) -> Result<(Launch, Option<TempPath>), ProcessError> {
     for path in [&env.cwd(), &env.tmp] {
         std::fs::metadata(path)
@@ -187,6 +172,10 @@ fn prepare(
     let mut variables = environment::build(env, &program)?;
     let policy = Policy::new(env, &program, &mut variables)?;
     variables.0.extend(program.configured_env);
+    if let Some((watch, watcher)) = program.watch.zip(env.watcher()) {
+        let words = [watcher.into()].into_iter().chain(watch.arguments().map(Into::into));
+        program.argv.splice(..0, words);
+    }
     // A broker has the gateway judge each connection instead.
     let lacks_broker = policy.as_ref().is_some_and(|it| !it.machine.has_broker);
     let given = if lacks_broker { env.network.given() } else { Vec::new() };
@@ -207,7 +196,6 @@ fn prepare(
         open_ports,
         opening,
         uses_java,
-        is_watched,
     };
     Ok((launch, script))
 }
@@ -215,8 +203,7 @@ fn prepare(
 impl Process {
     /// Reads what the program prints for the files that it was refused.
     pub(crate) fn scanner(&self) -> OutputScanner {
-        let misses = Arc::clone(&self.misses);
-        OutputScanner::new(self.policy.clone(), self.dir.clone(), misses, self.denials.clone())
+        OutputScanner::new(self.policy.clone(), self.dir.clone(), self.denials.clone())
     }
 
     /// `None` once the supervisor is gone, which may also show as a reset connection. Cancel-safe.
@@ -260,9 +247,6 @@ impl Process {
             self.ordered = Some(order);
         }
         self.gateway = None;
-        let failed =
-            matches!(self.outcome, Some(Report::Ended(Ended::Exited(exit))) if !exit.success());
-        self.scanner().note_misses(self.watch.filter(|_| failed).unwrap_or(Outcome::Succeeded));
         let status = self.supervisor.wait().await?;
         if let Some(policy) = self.policy.clone() {
             // Nothing has to wait for this.

@@ -3,9 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use deepcode_types::Host;
 use serde::{Deserialize, Serialize};
+
+use crate::sandbox::{GuardSocket, WatchMode};
 
 pub(crate) const SHELL: [&str; 3] = ["/bin/sh", "-c", "--"];
 
@@ -29,6 +32,10 @@ pub struct Program {
     pub hosts: Vec<Host>,
     /// Whether hooks that guard an agent run in the same sandbox as that agent's commands.
     pub has_guards: bool,
+    /// Where the watchers of those hooks ask about their misses.
+    pub guard_socket: Option<Arc<GuardSocket>>,
+    /// Has [`capture`](crate::ExecEnv::capture) note the files that it is refused in silence.
+    pub watch: Option<WatchMode>,
 }
 
 impl Program {

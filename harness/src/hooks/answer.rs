@@ -18,7 +18,7 @@ pub(super) struct HookOutput {
 
 pub(super) fn interpret(
     event: HookEvent,
-    Captured { ended, stdout, stderr }: Captured,
+    Captured { ended, stdout, stderr, .. }: Captured,
 ) -> Result<HookOutput, String> {
     let Ended::Exited(exit) = ended else { return Err("it was stopped".into()) };
     let (stdout, stderr) = (String::from_utf8_lossy(&stdout), stderr.trim());

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use deepcode_text::{clip, head_chars};
-use deepcode_worker::{Captured, Denial, Denials, ExecEnv, Program, SandboxMode, Stop};
+use deepcode_worker::{Captured, Denial, Denials, ExecEnv, Program, SandboxMode, Stop, WatchMode};
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -84,6 +84,7 @@ async fn fire_one(
         (&env.denials, &ExecEnv { denials: Denials::default(), ..env.for_hooks() });
     let ran = run(hook, input, session, env, stop).await;
     let denials = env.denials.all();
+    let hidden_operand = ran.as_ref().ok().and_then(|ran| ran.hidden_operand.clone());
     denials.iter().for_each(|denial| all_denials.note(denial.clone()));
     let was_blind = is_guard(hook) && denials.iter().any(|it| matches!(it, Denial::Read(_)));
     let mut output = match ran.and_then(|ran| interpret(hook.event, ran)) {
@@ -94,6 +95,10 @@ async fn fire_one(
         Err(_) if stop.is_requested() => return HookOutput::default(),
         Err(cause) => failure(hook, format!("{name} failed: {cause}"), env),
     };
+    if let Some(denial) = hidden_operand.filter(|_| output.advice.block.is_empty()) {
+        output.advice.block.push(format!("{name} cannot judge this call. {}", denial.explained()));
+        all_denials.note(denial);
+    }
     let can_block = !matches!(hook.event, SessionStart | SubagentStart | PreCompact | PostCompact);
     if hook.is_advisory || !can_block {
         let Advice { block, context, halt, .. } = output.advice;
@@ -138,6 +143,7 @@ async fn run(
         }
     };
     variables.provide(&mut program);
+    program.watch = is_guard(hook).then_some(WatchMode::Guard);
     if let Some(file) = session.exports.clone().filter(|_| hook.event == SessionStart) {
         program.configured_env.push(("CLAUDE_ENV_FILE".into(), file.clone().into()));
         program.state.push(file);

@@ -8,7 +8,7 @@ use deepcode_merge::Repo;
 use deepcode_merge::slot::SlotReader;
 use deepcode_run::{CheckFailure, Gate};
 use deepcode_text::{Excerpt, format_duration};
-use deepcode_worker::{BoxFuture, Ended, ExecEnv, Exit, Program, Stop};
+use deepcode_worker::{BoxFuture, Ended, ExecEnv, Exit, Program, Rerun, Stop};
 
 use crate::Result;
 
@@ -25,6 +25,8 @@ pub(crate) struct Judge {
     pub gate: Gate,
     pub command: String,
     pub timeout: Duration,
+    /// How it runs again after a failure, to name the files that it was refused.
+    pub rerun: Option<Rerun>,
 }
 
 impl Judge {
@@ -40,11 +42,18 @@ impl Judge {
             excerpt.push(text);
             show(text);
         };
-        let (ended, timed_out) = own.after(self.timeout, env.run(program, &own, &mut output)).await;
+        let running = env.run(program.clone(), &own, &mut output);
+        let (ended, timed_out) = own.after(self.timeout, running).await;
         let (ending, unrunnable) = match ended? {
             _ if timed_out => (format!("timed out after {}", format_duration(self.timeout)), false),
-            Ended::Exited(exit) if exit.success() => return Ok(Verdict::Passed),
+            Ended::Exited(exit) if exit.success() => {
+                env.note_pass(&program);
+                return Ok(Verdict::Passed);
+            }
             Ended::Exited(exit) if !stop.is_requested() => {
+                if let Some(rerun) = self.rerun {
+                    env.explain_failure(program, rerun, stop).await;
+                }
                 (exit.to_string(), matches!(exit, Exit::Code(126 | 127)))
             }
             _ => return Ok(Verdict::Stopped),

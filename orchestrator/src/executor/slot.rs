@@ -11,7 +11,8 @@ use deepcode_merge::Oid;
 use deepcode_merge::slot::{Slot, SlotId, SlotKind};
 use deepcode_run::{Gate, RunEvent, TaskId};
 use deepcode_worker::{
-    Activity, Denials, ExecEnv, Level, Network, Program, SandboxMode, Stop, Used, probe_sandbox,
+    Activity, Denial, Denials, ExecEnv, Level, Network, Program, Rerun, SandboxMode, Stop, Used,
+    probe_sandbox,
 };
 
 use super::Executor;
@@ -205,7 +206,15 @@ impl<'a> SandboxedSlot<'a> {
     fn run(&self, env: &ExecEnv, gate: Gate, command: &str, program: &Program) -> Result<Verdict> {
         let events = self.events;
         events.begin_step(gate.label(), command);
-        let judge = Judge { gate, command: command.into(), timeout: self.timeout };
+        let rerun = match gate {
+            Gate::Setup => Some(Rerun::Build),
+            // The queue must not wait for a second run of each merge. A repair begins with one.
+            Gate::RunCheck => self.base.map(|_| Rerun::Build),
+            // In a check's slot, it is being tried on a tree where it should fail.
+            Gate::TaskCheck => (self.slot.id().kind == SlotKind::Task).then_some(Rerun::Build),
+            Gate::PreCommit | Gate::PrepareCommitMsg | Gate::CommitMsg => Some(Rerun::Hook),
+        };
+        let judge = Judge { gate, command: command.into(), timeout: self.timeout, rerun };
         let show = |text: &str| events.log(Activity::Output { text: text.into() });
         let run = || {
             self.executor.envs.runtime().block_on(judge.run(env, program.clone(), self.stop, show))
@@ -215,8 +224,25 @@ impl<'a> SandboxedSlot<'a> {
             true => run(),
             false => take_turns(self.executor.pool.dir(), self.stop, run),
         };
+        if events.explains_passes()
+            && gate == Gate::RunCheck
+            && matches!(verdict, Ok(Verdict::Passed))
+        {
+            self.rerun(env, program.clone(), Rerun::PassedBuild);
+        }
         env.denials.all().into_iter().for_each(|denial| events.denied(denial));
         verdict
+    }
+
+    pub fn can_watch(&self) -> bool {
+        self.env.can_watch()
+    }
+
+    /// Reports and returns the files that `program` is refused in a run that decides nothing.
+    pub fn rerun(&self, env: &ExecEnv, program: Program, rerun: Rerun) -> Vec<Denial> {
+        let found = self.executor.envs.runtime().block_on(env.rerun(program, rerun, self.stop));
+        found.iter().for_each(|denial| self.events.denied(denial.clone()));
+        found
     }
 
     /// Like [`Self::build_env`], for the user's own code.

@@ -129,6 +129,11 @@ pub(crate) trait Events: Sync {
     /// Notes that the sandbox has refused something, unless that is known.
     fn denied(&self, denial: Denial);
 
+    /// Whether a check that passes is worth a second run, to name the files that it was refused.
+    fn explains_passes(&self) -> bool {
+        false
+    }
+
     /// Begins the transcript of one turn or command, which has a bound of its own.
     fn begin_step(&self, tool: &str, summary: &str);
 

@@ -96,6 +96,7 @@ impl Workspace {
             gate: Gate::RunCheck,
             command: check.clone(),
             timeout: settings.limits.timeout,
+            rerun: None,
         };
         let running = judge.run(&env, Program::shell(&check), stop, |text| plain.count(text));
         let Some(plain) = plain.trial(executor.envs().runtime().block_on(running)?) else {
@@ -231,6 +232,10 @@ impl Events for Observer {
 
     fn denied(&self, denial: Denial) {
         self.denials.lock().push(denial);
+    }
+
+    fn explains_passes(&self) -> bool {
+        true
     }
 
     /// What `setup` has printed is not the check's.

@@ -12,7 +12,11 @@ use super::Machine;
 use super::internet::Site;
 use crate::support::{World, task};
 
-on_every_machine!(doctor_names_the_level, doctor_explains_why_a_check_differs_in_a_slot);
+on_every_machine!(
+    doctor_names_the_level,
+    doctor_explains_why_a_check_differs_in_a_slot,
+    doctor_names_the_file_that_a_skipped_test_looked_for
+);
 
 /// A terminal that anyone may open, and its path.
 pub fn terminal() -> (File, String) {
@@ -63,6 +67,14 @@ fn doctor_explains_why_a_check_differs_in_a_slot(machine: Machine) {
         .says(".worktreeinclude");
     world.run(&["allow", &remedy]).exits(0);
     assert!(!world.run(&["doctor", "--check"]).exits(0).stdout.contains("difference"));
+}
+
+fn doctor_names_the_file_that_a_skipped_test_looked_for(machine: Machine) {
+    let world = &machine.world;
+    let test = "cd; test -e samples && echo 2 passed || echo 1 passed, 1 skipped";
+    world.commit(&format!("mkdir ~/samples; echo \"check = '{test}'\" >deepcode.toml"));
+    let remedy = format!("deepcode allow {}/home/samples", world.root.display());
+    world.run(&["doctor", "--check"]).exits(2).says(&remedy);
 }
 
 #[test]

@@ -11,7 +11,9 @@ on_every_machine!(
     the_users_secrets_and_other_work_cannot_be_read,
     a_file_is_named_though_the_program_does_not_print_it,
     what_tools_try_by_themselves_is_named_only_after_a_failure,
-    a_check_that_has_passed_is_watched_again_once_it_fails,
+    a_check_is_explained_by_a_second_run_that_decides_nothing,
+    a_second_run_of_a_task_changes_nothing,
+    no_open_fails_because_a_signal_arrives,
     nothing_of_the_users_can_be_changed,
     caches_stay_with_the_slot_and_the_rest_of_its_home_does_not,
     readable_makes_a_sibling_work,
@@ -49,11 +51,13 @@ fn a_file_is_named_though_the_program_does_not_print_it(machine: Machine) {
     );
     let root = world.root.display();
     let no_config = "import os, sys\ntry: open(os.path.expanduser(\"~/.tool/rc\"))\nexcept OSError: sys.exit(\"no config\")";
-    // The pipe that holds them is full long before the last.
+    let from_folder = "import os; os.open(\"notes.txt\", 0, dir_fd=os.open(\".\", 0))";
     let many = "for n in $(seq 3000); do true <~/missing-file-with-a-long-name-$n; done 2>&-";
     for (command, code, file) in [
         ("cat ~/notes.txt 2>/dev/null || exit 1".into(), 1, "home/notes.txt"),
-        ("cd; cat ./notes.txt 2>/dev/null; true".into(), 0, "home/notes.txt"),
+        ("cd; cat ./notes.txt 2>/dev/null".into(), 1, "home/notes.txt"),
+        ("cd; test -f notes.txt".into(), 1, "home/notes.txt"),
+        (format!("cd; python3 -c '{from_folder}' 2>&-"), 1, "home/notes.txt"),
         (format!("{many}; cat ~/notes.txt 2>/dev/null"), 1, "home/notes.txt"),
         (format!("python3 -c '{no_config}'"), 1, "home/.tool/rc"),
         ("cat ../sibling/lib 2>/dev/null".into(), 1, "sibling"),
@@ -90,18 +94,58 @@ fn what_tools_try_by_themselves_is_named_only_after_a_failure(machine: Machine) 
     assert_eq!(named(failed), ".bashrc .netrc .toolrc package.json");
 }
 
-fn a_check_that_has_passed_is_watched_again_once_it_fails(machine: Machine) {
+fn a_check_is_explained_by_a_second_run_that_decides_nothing(machine: Machine) {
     let world = &machine.world;
-    world.sh("cd; touch seen-by-b seen-by-c");
-    let check = "if test -e c; then cat ~/seen-by-c 2>&-; elif test -e b; then cat ~/seen-by-b 2>&- || :; fi";
-    let tasks = [
-        task("a", "touch a"),
-        json!({"name": "b", "command": "touch b", "needs": ["a"]}),
-        json!({"name": "c", "command": "touch c", "needs": ["b"]}),
-    ];
-    let plan = json!({"check": check, "check_jobs": 1, "speculate": false, "tasks": tasks});
-    let ran = world.swarm(plan).exits(1);
-    assert_eq!(remedies(&ran), [format!("{}/home/seen-by-c", world.root.display())], "{ran}");
+    world.sh("cd; touch wanted");
+    let wanted = [format!("{}/home/wanted", world.root.display())];
+    // It passes only where it is watched, and leaves a signal wherever it can.
+    let on_base = "grep -q 'TracerPid:.0' /proc/$$/status || { signal watched; touch left; }
+        cd; test -e wanted || ! grep -q 'TracerPid:.0' /proc/$$/status";
+    let on_work = format!("test -e a || exit 0; {on_base}");
+    let told = "touch a; test -e left && signal left
+        grep -q 'allow.*/wanted' \"${DEEPCODE_FEEDBACK:-a}\" && signal told; :";
+    let ran = world.swarm(json!({"check": on_work, "repairs": 1, "tasks": [task("a", told)]}));
+    let ran = ran.exits(1).ends("a=rejected");
+    assert_eq!(remedies(&ran), wanted, "{ran}");
+    assert_eq!(["told", "left"].map(|it| world.signals(it).len()), [1, 0]);
+
+    for plan in [
+        json!({"setup": on_base, "tasks": [task("a", "touch a")]}),
+        json!({"check": on_base, "repairs": 0, "tasks": [task("a", "touch a")]}),
+        json!({"repairs": 0, "tasks": [{"name": "a", "command": "touch a", "check": on_base}]}),
+    ] {
+        let ran = world.swarm(plan);
+        assert_eq!(remedies(&ran), wanted, "{ran}");
+        assert_ne!(ran.field("a", "state"), "landed");
+    }
+    assert_eq!(world.signals("watched").len(), 0);
+}
+
+fn a_second_run_of_a_task_changes_nothing(machine: Machine) {
+    let world = &machine.world;
+    world.sh("cd; touch wanted");
+    let command = "signal ran; echo line >>file; cd; test -e wanted";
+    let ran = world.solo(command).exits(1);
+    assert_eq!(remedies(&ran), [format!("{}/home/wanted", world.root.display())], "{ran}");
+    assert_eq!(world.signals("ran").len(), 1);
+    let diff = world.run(&["diff", "a"]).exits(0).stdout;
+    assert_eq!(diff.matches("+line").count(), 1, "{diff}");
+}
+
+fn no_open_fails_because_a_signal_arrives(machine: Machine) {
+    // Python's handlers lack `SA_RESTART`, and `ctypes` does not retry.
+    let script = r#"python3 -c '
+import ctypes, os, signal
+c = ctypes.CDLL(None)
+signal.signal(signal.SIGALRM, lambda *_: 0); signal.setitimer(signal.ITIMER_REAL, 2e-4, 2e-4)
+files = (c.open(b"README", os.O_CLOEXEC) for _ in range(15000))
+lost = sum(file < 0 or c.close(file) for file in files)
+signal.setitimer(signal.ITIMER_REAL, 0); assert lost == 0, lost'"#;
+    let world = &machine.world;
+    world.sh(&format!("cat >.git/hooks/pre-commit <<'END'\n#!/bin/sh\n{script}\nEND\nchmod +x .git/hooks/pre-commit"));
+    let tasks = [task("a", &format!("{script} && touch a"))];
+    let plan = json!({"setup": script, "check": script, "repairs": 0, "tasks": tasks});
+    world.swarm(plan).exits(0).ends("a=landed");
 }
 
 fn nothing_of_the_users_can_be_changed(machine: Machine) {

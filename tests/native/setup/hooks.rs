@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use super::{compose, log, notices, on, put, script, work};
 use crate::rig::{Rig, assert_has, done, failure, playing};
 use crate::server::{Server, bash, calls, read, text, write};
-use crate::support::World;
+use crate::support::{Ran, World};
 use crate::tasks::MODEL;
 
 fn say(answer: Value) -> String {
@@ -231,6 +231,67 @@ fn subagent_hooks_fire_for_the_built_in_agent_and_for_any_other() {
     let prompts = world.file("main", "prompts").unwrap();
     assert_eq!(["HOUSE-RULES", "ONCE-MORE"].map(|it| prompts.matches(it).count()), [2, 1]);
     assert_has(&log(&world), "sent the agent back");
+}
+
+/// Runs a task that first tries what the user's `guard` forbids.
+fn run_guarded(world: &mut World, guard: &str) -> Ran {
+    put(world, "../home/.claude/hooks/guard.sh", guard);
+    let hooks = json!({ "PreToolUse": [on("", &["bash ~/.claude/hooks/guard.sh"])] });
+    put(world, "../home/.claude/settings.json", json!({ "hooks": hooks }));
+    let steps = ["signal forbidden", "ls ~/.private; signal private", "echo $RANDOM >>work"];
+    let _server = script(world, steps.map(|it| calls(&[bash(it)])));
+    work(world, json!({}))
+}
+
+#[test]
+fn a_guard_that_passes_in_silence_without_a_file_of_the_users_fails_the_task() {
+    for (file, guard) in [
+        (".guardrc", "grep -qf ~/.guardrc 2>/dev/null && exit 2; exit 0"),
+        (".guardrc", "[ -f ~/.guardrc ] || exit 0; grep -qf ~/.guardrc && exit 2; exit 0"),
+        (
+            ".guardrc",
+            "[ -f ~/.guardrc ] || echo none >~/.guardrc; grep -qf ~/.guardrc && exit 2; :",
+        ),
+        (".config/guard/rules", "cd; grep -sqf .config/guard/rules && exit 2; exit 0"),
+        (".claude/rules.txt", "grep -sqf ~/.claude/rules.txt && exit 2; exit 0"),
+        (".linked", "grep -sqf ~/.linked && exit 2; exit 0"),
+    ] {
+        let mut world = World::new();
+        put(&world, "../home/dotfiles/rules", "forbidden");
+        world.sh("cd; ln -s dotfiles/rules .linked");
+        put(&world, &format!("../home/{file}"), "forbidden");
+        let file = world.root.join("home").join(file).display().to_string();
+        let ran = run_guarded(&mut world, guard).exits(1);
+        assert_has(&ran.field("a", "reason"), &format!("`deepcode allow {file}`"));
+
+        world.run(&["allow", &file]).exits(0);
+        run_guarded(&mut world, guard).exits(0);
+        assert_eq!(world.signals("forbidden").len(), 0, "{guard}");
+    }
+}
+
+#[test]
+fn what_a_guard_tries_as_a_matter_of_course_fails_nothing() {
+    let mut world = World::new();
+    let files = ".bashrc .bash_profile .inputrc .netrc .config/git/ignore .config/other/settings \
+        .private/key .guard/audit.jsonl .cache/guard/seen package.json";
+    files.split(' ').for_each(|file| put(&world, &format!("../home/{file}"), ""));
+    let guard = "git status >/dev/null; bash -lc :; test -e ~/.absent; input=$(cat)
+        mkdir -p ~/.guard ~/.cache/guard; wc -l ~/.guard/audit.jsonl ~/.cache/guard/seen 2>&-
+        echo called | tee -a ~/.guard/audit.jsonl ~/.cache/guard/seen
+        case $input in *forbidden*) exit 2;; esac";
+    run_guarded(&mut world, guard).exits(0);
+    assert_eq!(["forbidden", "private"].map(|it| world.signals(it).len()), [0, 1]);
+}
+
+#[test]
+fn a_call_that_leads_a_guard_to_a_hidden_file_is_blocked_and_the_task_goes_on() {
+    let mut world = World::new();
+    put(&world, "../home/.private", "");
+    let guard = "grep -q private && test -e ~/.private && exit 2; exit 0";
+    run_guarded(&mut world, guard).exits(0);
+    assert_has(&log(&world), "cannot judge this call");
+    assert_eq!(world.signals("private").len(), 0);
 }
 
 #[test]

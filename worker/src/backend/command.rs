@@ -3,7 +3,6 @@
 use deepcode_text::{Excerpt, with_last_lines};
 
 use super::{Activity, Backend, BoxFuture, Capabilities, Health, Turn, TurnEnd, TurnEvent};
-use crate::sandbox::Outcome;
 use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
 
 const ANSWER: usize = 4 * 1024;
@@ -31,22 +30,17 @@ impl Backend for CommandBackend {
                 events(TurnEvent::Activity(Activity::Output { text: chunk.to_owned() }));
             };
             let program = Program::shell(&turn.input);
-            Ok(
-                match env
-                    .run_watching(Some(Outcome::TaskFailed), program, stop, &mut output)
-                    .await?
-                {
-                    Ended::Stopped => TurnEnd::Stopped,
-                    Ended::Exited(exit) if exit.success() => {
-                        TurnEnd::Done { answer: tail.end().map(str::to_owned) }
-                    }
-                    Ended::Exited(exit) => {
-                        let failure = format!("the command ended with {exit}");
-                        let reason = with_last_lines(&failure, tail.end().unwrap_or_default());
-                        TurnEnd::Failed { reason }
-                    }
-                },
-            )
+            Ok(match env.run(program, stop, &mut output).await? {
+                Ended::Stopped => TurnEnd::Stopped,
+                Ended::Exited(exit) if exit.success() => {
+                    TurnEnd::Done { answer: tail.end().map(str::to_owned) }
+                }
+                Ended::Exited(exit) => {
+                    let failure = format!("the command ended with {exit}");
+                    let reason = with_last_lines(&failure, tail.end().unwrap_or_default());
+                    TurnEnd::Failed { reason }
+                }
+            })
         })
     }
 

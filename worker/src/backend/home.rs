@@ -6,13 +6,13 @@
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
-use crate::{ExecEnv, Program};
+use crate::{ExecEnv, GuardSocket, Program};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot prepare {}: {source}", path.display())]
@@ -44,6 +44,16 @@ impl Home {
         let path = self.path.join(name);
         fs::write(&path, content).map_err(at(&path))?;
         Ok(path)
+    }
+
+    pub(super) fn write_program(&self, name: &str, script: &str) -> Result<PathBuf, HomeError> {
+        let path = self.write(name, script)?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).map_err(at(&path))?;
+        Ok(path)
+    }
+
+    pub(super) fn listen_for_guards(&self) -> Result<GuardSocket, HomeError> {
+        GuardSocket::bind(&self.path).map_err(at(&self.path))
     }
 
     pub(super) fn link(&self, name: &str, target: &Path) -> Result<(), HomeError> {

@@ -53,9 +53,9 @@ pub(super) enum Effect {
     /// Nothing more will be sent, and the program should exit.
     Close,
     RenewLogin,
-    /// A hook that could have blocked the agent has failed with these words, and the agent goes on.
+    /// A hook that could have blocked the agent has ended with these words, and the agent goes on.
     /// With no `exit_code`, the words are the CLI's own and do not say why.
-    GuardFailed {
+    GuardRan {
         words: String,
         exit_code: Option<i64>,
     },

@@ -10,12 +10,12 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStdin;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::limits::{ENTRY, REASON};
 use super::lines::{Line, Lines};
 use super::protocol::{Effect, Effects, Protocol};
 use super::{Activity, BoxFuture, Inbox, TurnEnd, TurnEvent};
-use crate::sandbox::Outcome;
 use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
 
 /// Far above anything that a model can write in one response; only images and floods reach it.
@@ -48,7 +48,10 @@ impl Pump<'_> {
         if stop.is_requested() {
             return Ok(TurnEnd::Stopped);
         }
+        let guard_socket = program.guard_socket.clone();
         let mut process = env.spawn(program).await?;
+        let serving = guard_socket.map(|socket| tokio::spawn(socket.serve(process.scanner())));
+        let _serving = serving.map(AbortOnDropHandle::new);
         let mut input = Input::new(process.stdin.take());
         let mut stdout = Lines::new(process.stdout.take(), LONGEST_MESSAGE);
         let mut stderr = Lines::new(process.stderr.take(), ENTRY);
@@ -61,7 +64,7 @@ impl Pump<'_> {
         let (mut stopping, mut killing) = (false, false);
         let mut last_output = Excerpt::new(0, REASON / 2);
         let mut out = Effects::default();
-        let mut unreported = Vec::new();
+        let (mut unreported, mut last_call) = (Vec::new(), String::new());
 
         while let Some(waiting) = mail.try_next() {
             protocol.mail(waiting, &mut out);
@@ -76,25 +79,29 @@ impl Pump<'_> {
                             TurnEvent::Activity(Activity::Output { text }) => {
                                 last_output.push(text)
                             }
-                            TurnEvent::Activity(Activity::ToolResult { text, failed }) => {
-                                scanner.scan(text);
-                                let outcome =
-                                    if *failed { Outcome::StepFailed } else { Outcome::Succeeded };
-                                scanner.note_misses(outcome);
+                            TurnEvent::Activity(Activity::ToolCall { summary, .. }) => {
+                                last_call.clone_from(summary)
                             }
-                            // What the CLI tried as it started is not why a tool fails later.
-                            TurnEvent::Conversation(_) => scanner.note_misses(Outcome::Succeeded),
+                            TurnEvent::Activity(Activity::ToolResult { text, failed }) => {
+                                let known = env.denials.all().len();
+                                scanner.scan(text);
+                                if *failed && env.denials.all().len() == known {
+                                    scanner.note_operands(&last_call);
+                                }
+                            }
                             _ => {}
                         }
                         events(event);
                     }
+                    // It may be asking to make the call that the guard let through.
+                    Effect::Send(_) if broken_guard.is_some() => {}
                     Effect::Send(message) => input.queue(&message),
                     Effect::WindDown => bring_forward(&mut deadline, WIND_DOWN),
                     Effect::Close => {
                         input.close();
                         bring_forward(&mut deadline, EXIT);
                     }
-                    Effect::GuardFailed { words, exit_code } => {
+                    Effect::GuardRan { words, exit_code } => {
                         broken_guard =
                             broken_guard.or_else(|| scanner.broke_guard(&words, exit_code));
                         broken_guard.iter().for_each(|_| halt.kill());

@@ -62,8 +62,7 @@ impl Replay {
                 Effect::Event(TurnEvent::Delivered(id)) => replay.delivered.push(id),
                 Effect::Close => replay.closed = true,
                 Effect::RenewLogin => replay.renewals += 1,
-                Effect::Event(TurnEvent::Alive) | Effect::WindDown | Effect::GuardFailed { .. } => {
-                }
+                Effect::Event(TurnEvent::Alive) | Effect::WindDown | Effect::GuardRan { .. } => {}
             }
         }
         replay

@@ -14,7 +14,8 @@ use rustix::fs::Access;
 use tokio::sync::watch;
 
 use super::Policy;
-use super::misses::{Miss, Misses, Outcome, needed};
+use super::misses::{Miss, Outcome, needed, worth_naming};
+use super::named::paths_read_by;
 use super::policy::Right;
 use crate::paths::{is_within, resolve};
 
@@ -74,6 +75,16 @@ impl Denials {
 }
 
 impl Policy {
+    /// Dotfiles are often links, and allowing the target would not show the link.
+    fn is_hidden_link(&self, path: &Path) -> bool {
+        let (users, ours) = (self.as_users(path), self.outside(path));
+        let is_in_home = is_within(&users, &self.home)
+            && !self.may_read(&users)
+            && !self.protected.iter().any(|it| is_within(&users, it));
+        let real = resolve(&users);
+        is_in_home && real != users && !(ours.exists() && self.may_read(&real))
+    }
+
     /// What was refused, if the user could have used `path` and the program could not.
     pub(crate) fn denial(&self, path: &Path, is_write: bool) -> Option<Denial> {
         let real = resolve(&self.as_users(path));
@@ -84,6 +95,8 @@ impl Policy {
             return None;
         } else if found.as_ref().is_some_and(|it| it.file_type().is_socket()) {
             return Some(Denial::Socket(name(&real)));
+        } else if !is_write && self.is_hidden_link(path) && can(&real, Access::READ_OK) {
+            return Some(Denial::Read(name(&self.as_users(path))));
         } else if !is_write {
             let leads_on = self.rules.iter().any(|rule| is_within(&rule.path, &real));
             let is_hidden = !self.may_read(&real) && !leads_on && can(&real, Access::READ_OK);
@@ -123,32 +136,58 @@ const WRITING: [&str; 9] =
 pub(crate) struct OutputScanner {
     policy: Option<Arc<Policy>>,
     dir: PathBuf,
-    misses: Arc<Misses>,
     denials: Denials,
     unfinished: String,
     tried: usize,
 }
 
 impl OutputScanner {
-    pub fn new(
-        policy: Option<Arc<Policy>>,
-        dir: PathBuf,
-        misses: Arc<Misses>,
-        denials: Denials,
-    ) -> Self {
-        Self { policy, dir, misses, denials, unfinished: String::new(), tried: 0 }
+    pub fn new(policy: Option<Arc<Policy>>, dir: PathBuf, denials: Denials) -> Self {
+        Self { policy, dir, denials, unfinished: String::new(), tried: 0 }
     }
 
-    /// Notes the files that it failed to open since the last call.
-    pub fn note_misses(&self, outcome: Outcome) {
+    /// What was refused, if the user could have used the path.
+    fn judge(&self, miss: &Miss) -> Option<Denial> {
+        let policy = self.policy.as_ref()?;
+        let user_could = needed(&policy.as_users(&miss.path), miss.is_write).exists();
+        let denial = user_could.then(|| policy.denial(&miss.path, miss.is_write)).flatten();
+        denial.or_else(|| self.beside_checkout(miss.path.to_str()?))
+    }
+
+    pub fn note_misses(&self, misses: &[Miss], outcome: Outcome) {
         let Some(policy) = &self.policy else { return };
-        let judge = |miss: &Miss| {
-            let user_could = needed(&policy.as_users(&miss.path), miss.is_write).exists();
-            let denial = user_could.then(|| policy.denial(&miss.path, miss.is_write)).flatten();
-            denial.or_else(|| self.beside_checkout(miss.path.to_str()?))
-        };
-        let found = self.misses.take(outcome, (policy, &self.dir), judge);
+        let misses = Vec::from_iter(misses.iter().map(|miss| miss.in_real_home(policy)));
+        let found = worth_naming(&misses, outcome, (policy, &self.dir), |miss| self.judge(miss));
         found.into_iter().for_each(|denial| self.denials.note(denial));
+    }
+
+    /// The user's files that a guard looked for and did not get.
+    fn hidden_from_guard(&self, misses: &[Miss]) -> Vec<Denial> {
+        let Some(policy) = &self.policy else { return Vec::new() };
+        let misses = misses.iter().map(|miss| miss.in_real_home(policy));
+        let needed = misses.filter(|miss| miss.may_blind_a_guard(policy));
+        needed.filter_map(|miss| self.judge(&miss)).collect()
+    }
+
+    /// Notes what a guard was refused, but for a file that the call in its `input` names, which is
+    /// returned.
+    pub fn note_guard(&self, mut misses: Vec<Miss>, input: &[u8], failed: bool) -> Option<Denial> {
+        let policy = self.policy.as_ref()?;
+        let operands = Miss::take_operands(&mut misses, input, &[&policy.home, &policy.own_home()]);
+        self.hidden_from_guard(&misses).into_iter().for_each(|denial| self.denials.note(denial));
+        if failed {
+            self.note_misses(&misses, Outcome::StepFailed);
+        }
+        self.hidden_from_guard(&operands).pop()
+    }
+
+    /// Notes the hidden files in the text of a `command` that failed and named none.
+    pub fn note_operands(&self, command: &str) {
+        let Some(policy) = &self.policy else { return };
+        let miss = |path| Miss { path, is_write: false };
+        let is_hidden = |path: &PathBuf| !policy.may_read(&resolve(path)) || !path.exists();
+        let paths = paths_read_by(command, &policy.own_home()).filter(is_hidden);
+        self.note_misses(&Vec::from_iter(paths.map(miss)), Outcome::StepFailed);
     }
 
     /// Takes the next piece of output. A last line with no line feed is read when this is dropped.
@@ -202,13 +241,21 @@ impl OutputScanner {
         }
     }
 
-    /// Why the agent must stop, if the sandbox may be what made a guard fail with these `words`.
-    pub fn broke_guard(&self, words: &str, exit_code: Option<i64>) -> Option<String> {
+    /// Why the agent must stop, if the sandbox may be what broke this guard.
+    pub fn broke_guard(&self, output: &str, exit_code: Option<i64>) -> Option<String> {
         let found = Denials::default();
-        let (policy, misses) = (Some(self.policy.clone()?), Arc::clone(&self.misses));
-        let mut scanner = Self::new(policy, self.dir.clone(), misses, found.clone());
-        scanner.scan(words);
-        scanner.note_misses(Outcome::StepFailed);
+        let (words, misses) = Miss::take_from(output);
+        let mut scanner = Self::new(Some(self.policy.clone()?), self.dir.clone(), found.clone());
+        scanner.hidden_from_guard(&misses).into_iter().for_each(|denial| found.note(denial));
+        if exit_code == Some(0) {
+            let remedy = found.blame("", false)?;
+            found.all().into_iter().for_each(|denial| self.denials.note(denial));
+            return Some(format!(
+                "a hook that guards the agent could not read all that it needs. {remedy}"
+            ));
+        }
+        scanner.scan(&words);
+        scanner.note_misses(&misses, Outcome::StepFailed);
         found.all().into_iter().for_each(|denial| self.denials.note(denial));
         // A guard that asks a server says only that it could not connect.
         let is_offline = |it: &Denial| {
@@ -229,7 +276,7 @@ impl OutputScanner {
                 .into()
         };
         let remedy =
-            found.blame(words, exit_code == Some(126)).or(exit_code.is_none().then(unknown))?;
+            found.blame(&words, exit_code == Some(126)).or(exit_code.is_none().then(unknown))?;
         Some(format!(
             "a hook that guards the agent failed: {}. {remedy}",
             deepcode_text::tail(words.trim(), 500)

@@ -50,6 +50,7 @@ const LOG_FOLDERS: &[&str] = &[
     "~/.claude/logs",
     "~/.codex",
     "~/logs",
+    "$XDG_CONFIG_HOME",
     "$XDG_CACHE_HOME",
     "$XDG_STATE_HOME",
     "$XDG_DATA_HOME",
@@ -69,15 +70,18 @@ pub enum Lifetime {
     Mixed,
 }
 
+/// Where `patterns` usually lead, relative to a home folder.
+pub(super) fn in_home(patterns: &[&str]) -> Vec<PathBuf> {
+    let env = Environment::from_iter([("HOME".into(), "/".into())]);
+    let paths = patterns.iter().filter_map(|pattern| env.expand(pattern));
+    paths.map(|path| path.iter().skip(1).collect()).collect()
+}
+
 /// `path` is relative to the layer.
 pub fn lifetime_in_layer(path: &Path) -> Lifetime {
     fn places(tops: &[&str], patterns: &[&str]) -> Vec<PathBuf> {
-        let env = Environment::from_iter([("HOME".into(), "/".into())]);
-        let paths = patterns.iter().filter_map(|pattern| env.expand(pattern));
-        let place = |(top, path): (&&str, PathBuf)| {
-            Path::new(top).iter().chain(path.iter().skip(1)).collect()
-        };
-        tops.iter().cartesian_product(paths).map(place).collect()
+        let pairs = tops.iter().cartesian_product(in_home(patterns));
+        pairs.map(|(top, path)| Path::new(top).join(path)).collect()
     }
     static CACHED: LazyLock<Vec<PathBuf>> =
         LazyLock::new(|| places(&[HOME, UPPER], &[CACHES, &["$XDG_CACHE_HOME"]].concat()));

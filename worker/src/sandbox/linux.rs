@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
@@ -87,13 +87,11 @@ pub fn spawn(
     launch: &Launch,
     gateway: u16,
     reporter: Reporter,
-    misses: [OwnedFd; 2],
 ) -> Result<Child, Report> {
     let failed = |error: &dyn std::error::Error| Report::NoSandbox(error.to_string());
     let rules = policy.machine.landlock.map(|abi| landlock::build(&policy, abi));
     let mut rules = rules.transpose().map_err(|error| failed(&*error))?;
-    let misses = launch.is_watched.then_some(misses);
-    let broker = Broker::new(policy, &launch.dir, gateway, reporter, misses);
+    let broker = Broker::new(policy, &launch.dir, gateway, reporter);
     let filter = broker.filter();
     let (ours, theirs) = UnixStream::pair().map_err(|error| failed(&error))?;
     let mut confine = move || {

@@ -1,40 +1,60 @@
-//! Choosing which of a program's failed opens to name as refused.
+//! The paths that a watched program's calls failed on, and which of them to name as refused.
 //!
 //! Tools try many files that they do not need, so the more routine a path is, the more must have
 //! gone wrong before it is named.
 
-use std::ffi::OsStr;
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use deepcode_types::Denial;
+use serde_json::Value;
 
+use super::home::in_home;
+use super::routine::is_routine;
 use super::toolchains::CACHES;
 use super::{Level, Policy, guarded, system};
-use crate::environment::Environment;
 use crate::paths::is_within;
+
+/// The events of the hooks that can stop an agent before it acts.
+pub const GUARD_EVENTS: [&str; 3] = ["PreToolUse", "PermissionRequest", "UserPromptSubmit"];
 
 /// For each failure, of the routine paths.
 const MOST_ROUTINE: usize = 5;
 
-/// What shells and line editors read at each start, and the folders of scratch files.
-const STARTUP_AND_SCRATCH: &[&str] = &[
-    "~/.bash_logout",
-    "~/.zlogin",
-    "~/.zlogout",
-    "~/.inputrc",
-    "~/.terminfo",
-    "~/.curlrc",
-    "~/.wgetrc",
-    "~/.npm",
-    "$XDG_CACHE_HOME",
-    "$XDG_STATE_HOME",
-    "$PLATFORM_CACHE",
-];
+/// Words in the paths of what a hook writes for itself.
+const RECORDS: [&str; 8] = ["log", "logs", "jsonl", "audit", "history", "state", "cache", "lock"];
 
-/// An open that the sandbox may have made fail. The path is the one that the program sees.
+const SCRATCH: &[&str] = &["$XDG_CACHE_HOME", "$XDG_STATE_HOME", "$PLATFORM_CACHE"];
+
+/// It starts each miss on the watcher's stderr.
+const MARK: &str = "\0deepcode-miss ";
+
+/// What the watcher is asked to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WatchMode {
+    /// Each file of the user's that it looks for and does not get counts, even if it succeeds.
+    Guard,
+    /// A hook or an MCP server, which is watched if its input shows that it is a guard.
+    IfGuard,
+    /// A command whose output and result are not wanted.
+    Rerun,
+}
+
+impl WatchMode {
+    /// What stands between the `deepcode` binary and the program.
+    pub(crate) fn arguments(self) -> [&'static str; 2] {
+        let mode = match self {
+            Self::Guard => "guard",
+            Self::IfGuard => "if-guard",
+            Self::Rerun => "rerun",
+        };
+        ["__watch", mode]
+    }
+}
+
+/// A path that the sandbox may have refused, as the program sees it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Miss {
     pub path: PathBuf,
@@ -42,15 +62,69 @@ pub struct Miss {
 }
 
 impl Miss {
-    /// It begins with a NUL, so a reader finds the next one after any loss.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-    pub fn encode(&self) -> Vec<u8> {
-        [&[0, if self.is_write { b'w' } else { b'r' }], self.path.as_os_str().as_bytes()].concat()
+    pub fn encode(&self) -> String {
+        format!("{MARK}{}{}\0", if self.is_write { 'w' } else { 'r' }, self.path.display())
     }
 
-    fn decode(bytes: &[u8]) -> Option<Self> {
-        let (kind, path) = bytes.split_first()?;
-        Some(Self { path: OsStr::from_bytes(path).into(), is_write: *kind == b'w' })
+    /// Separates a watched program's own words from its misses.
+    pub fn take_from(stderr: &str) -> (String, Vec<Self>) {
+        let mut pieces = stderr.split(MARK);
+        let (mut words, mut misses) = (pieces.next().unwrap_or_default().to_owned(), Vec::new());
+        for (record, rest) in pieces.filter_map(|piece| piece.split_once('\0')) {
+            let miss =
+                |(kind, path): (&str, &str)| Self { path: path.into(), is_write: kind == "w" };
+            misses.extend(record.split_at_checked(1).map(miss));
+            words += rest;
+        }
+        (words, misses)
+    }
+
+    /// Takes out of `misses` the paths in the call that a guard was given as `input`. Guards look
+    /// those up, so a hidden one is the call's fault, and blocks that call without failing the task.
+    pub fn take_operands(misses: &mut Vec<Self>, input: &[u8], homes: &[&Path]) -> Vec<Self> {
+        let input: Value = serde_json::from_slice(input).unwrap_or_default();
+        let call = input["tool_input"].to_string();
+        let is_operand = |miss: &mut Self| {
+            let in_home = homes.iter().filter_map(|home| miss.path.strip_prefix(home).ok());
+            let short = in_home.flat_map(|rest| ["~", "$HOME"].map(|it| Path::new(it).join(rest)));
+            short.chain([miss.path.clone()]).any(|it| call.contains(&*it.to_string_lossy()))
+        };
+        misses.extract_if(.., is_operand).collect()
+    }
+
+    /// With the home folder by its real path, where `HOME` leads through links.
+    pub fn in_real_home(&self, policy: &Policy) -> Self {
+        let links = policy.links.iter().filter(|link| is_within(&policy.home, &link.target));
+        let step = |path: &PathBuf| {
+            links
+                .clone()
+                .find_map(|link| Some(link.target.join(path.strip_prefix(&link.path).ok()?)))
+        };
+        let path = std::iter::successors(Some(self.path.clone()), step).take(8).last();
+        Self { path: path.unwrap_or_default(), ..*self }
+    }
+
+    /// Whether the program has made a file of its own there since, as a tool does with its cache.
+    fn is_made(&self, policy: &Policy) -> bool {
+        let own = policy.outside(needed(&self.path, self.is_write));
+        own.exists() && policy.may_write(&own)
+    }
+
+    /// Whether a guard may have let a call through for the lack of it.
+    pub fn may_blind_a_guard(&self, policy: &Policy) -> bool {
+        static SCRATCH_IN_HOME: LazyLock<Vec<PathBuf>> = LazyLock::new(|| in_home(SCRATCH));
+        let path = policy.as_users(&self.path);
+        // It may start a log of its own, but not default rules in place of the user's.
+        let is_record = || {
+            let Ok(rest) = path.strip_prefix(&policy.home) else { return true };
+            let name = rest.to_string_lossy().to_lowercase();
+            let mut words = name.split(|it: char| !it.is_alphabetic());
+            path.is_dir()
+                || SCRATCH_IN_HOME.iter().any(|it| is_within(rest, it))
+                || words.any(|word| RECORDS.contains(&word))
+        };
+        !(self.is_write || is_routine(&path, &policy.home) || self.is_made(policy) && is_record())
     }
 }
 
@@ -68,79 +142,49 @@ pub enum Outcome {
     TaskFailed,
 }
 
-/// The parent's end of the pipe in which the broker keeps a program's latest misses.
-pub struct Misses(PipeReader);
-
-impl Misses {
-    pub fn pipe() -> io::Result<(Self, PipeWriter)> {
-        let (reader, writer) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&reader, true)?;
-        rustix::io::ioctl_fionbio(&writer, true)?;
-        Ok((Self(reader), writer))
-    }
-
-    pub fn reader(&self) -> &PipeReader {
-        &self.0
-    }
-
-    /// Takes those since the last call, and returns what `judge` makes of the ones worth naming.
-    pub fn take(
-        &self,
-        outcome: Outcome,
-        (policy, dir): (&Policy, &Path),
-        judge: impl Fn(&Miss) -> Option<Denial>,
-    ) -> Vec<Denial> {
-        let mut bytes = vec![0; rustix::io::ioctl_fionread(&self.0).unwrap_or_default() as usize];
-        let count = (&self.0).read(&mut bytes).unwrap_or_default();
-        let records = bytes[..count].split(|byte| *byte == 0).skip(1);
-        let all: Vec<_> = records.filter_map(Miss::decode).collect();
-        let (mut named, mut routine) = (Vec::new(), Vec::new());
-        for miss in &all {
-            let needs = if is_searched_for(miss, &all, dir) {
-                Some(Outcome::TaskFailed)
-            } else {
-                // At `basic` a search sees what exists, and opens only that. `~` leads elsewhere.
-                let is_above = policy.machine.level == Level::Basic
-                    && miss.path.parent().is_some_and(|folder| is_within(dir, folder));
-                let least = if is_above { Outcome::StepFailed } else { Outcome::Succeeded };
-                threshold(&policy.as_users(&miss.path), policy).map(|needs| needs.max(least))
-            };
-            match needs {
-                Some(Outcome::Succeeded) => named.push(miss),
-                Some(needs) if needs <= outcome => routine.push(miss),
-                _ => {}
-            }
-        }
-        // It has made a file of its own since, as a tool does with its cache.
-        let is_made = |miss: &Miss| {
-            let own = policy.outside(needed(&miss.path, miss.is_write));
-            own.exists() && policy.may_write(&own)
+/// What `judge` makes of the misses that are worth naming.
+pub fn worth_naming(
+    all: &[Miss],
+    outcome: Outcome,
+    (policy, dir): (&Policy, &Path),
+    judge: impl Fn(&Miss) -> Option<Denial>,
+) -> Vec<Denial> {
+    let tried: HashSet<&Path> = all.iter().map(|miss| &*miss.path).collect();
+    let (mut named, mut routine) = (Vec::new(), Vec::new());
+    for miss in all {
+        let needs = if is_searched_for(miss, &tried, dir) {
+            Some(Outcome::TaskFailed)
+        } else {
+            // At `basic` a search sees what exists, and opens only that. `~` leads elsewhere.
+            let is_above = policy.machine.level == Level::Basic
+                && miss.path.parent().is_some_and(|folder| is_within(dir, folder));
+            let least = if is_above { Outcome::StepFailed } else { Outcome::Succeeded };
+            threshold(&policy.as_users(&miss.path), policy).map(|needs| needs.max(least))
         };
-        let judge = |miss: &Miss| judge(miss).filter(|_| !is_made(miss));
-        let latest = routine.into_iter().rev().filter_map(judge).take(MOST_ROUTINE);
-        named.into_iter().filter_map(judge).chain(latest).collect()
+        match needs {
+            Some(Outcome::Succeeded) => named.push(miss),
+            Some(needs) if needs <= outcome => routine.push(miss),
+            _ => {}
+        }
     }
+    let judge = |miss: &Miss| judge(miss).filter(|_| !miss.is_made(policy));
+    let latest = routine.into_iter().rev().filter_map(judge).take(MOST_ROUTINE);
+    named.into_iter().filter_map(judge).chain(latest).collect()
 }
 
 /// Whether a tool looked for that name in each folder above `dir`, as for `package.json`.
-fn is_searched_for(miss: &Miss, all: &[Miss], dir: &Path) -> bool {
+fn is_searched_for(miss: &Miss, tried: &HashSet<&Path>, dir: &Path) -> bool {
     let mut above = dir.ancestors().skip(1).filter(|folder| is_within(&miss.path, folder));
     let name = above.next().and_then(|folder| miss.path.strip_prefix(folder).ok());
     let nearest = dir.parent().zip(name).map(|(folder, name)| folder.join(name));
-    let is_nearest = |it: &Miss| nearest.as_deref().map(Path::as_os_str) == Some(it.path.as_ref());
-    !is_nearest(miss) && all.iter().any(is_nearest)
+    nearest.is_some_and(|nearest| nearest != miss.path && tried.contains(&*nearest))
 }
 
 /// The least that must go wrong for `path` to be named. `None`: a package cache, which never is.
 fn threshold(path: &Path, policy: &Policy) -> Option<Outcome> {
-    fn in_home(lists: &[&[&str]]) -> Vec<PathBuf> {
-        let env = Environment::from_iter([("HOME".into(), "/".into())]);
-        let paths = lists.iter().copied().flatten().filter_map(|pattern| env.expand(pattern));
-        paths.map(|path| path.iter().skip(1).collect()).collect()
-    }
-    static CACHED: LazyLock<Vec<PathBuf>> = LazyLock::new(|| in_home(&[CACHES]));
-    static ALWAYS_TRIED: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-        in_home(&[guarded::CREDENTIALS, guarded::PROGRAMS_AND_SETTINGS, STARTUP_AND_SCRATCH])
+    static CACHED: LazyLock<Vec<PathBuf>> = LazyLock::new(|| in_home(CACHES));
+    static OFTEN_TRIED: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+        in_home(&[guarded::CREDENTIALS, guarded::PROGRAMS_AND_SETTINGS, SCRATCH].concat())
     });
 
     // A dot above the home folder says nothing about the file.
@@ -151,7 +195,9 @@ fn threshold(path: &Path, policy: &Policy) -> Option<Outcome> {
     let is_in_home = is_within(path, &policy.home);
     if is_in_home && is_in(&CACHED) || rest.iter().any(|name| name == "__pycache__") {
         None
-    } else if is_in_home && is_in(&ALWAYS_TRIED) || is_under(&["/tmp", "/var/tmp", "/run", "/sys"])
+    } else if is_in_home && is_in(&OFTEN_TRIED)
+        || is_under(&["/tmp", "/var/tmp", "/run"])
+        || is_routine(path, &policy.home)
     {
         Some(Outcome::TaskFailed)
     } else if rest.iter().any(|name| name.as_bytes().starts_with(b"."))

@@ -6,6 +6,7 @@ mod apple;
 #[cfg(target_os = "linux")]
 mod broker;
 mod denials;
+mod guard_socket;
 mod guarded;
 mod home;
 #[cfg(target_os = "linux")]
@@ -21,28 +22,36 @@ mod named;
 mod namespaces;
 mod policy;
 mod proof;
-mod repeats;
+mod rerun;
+mod routine;
 mod rules;
 // Compiled everywhere, so that its profile is tested everywhere.
 #[cfg_attr(target_os = "linux", allow(dead_code))]
 pub(crate) mod seatbelt;
 mod system;
 pub(crate) mod toolchains;
+#[cfg(target_os = "linux")]
+mod trace;
+#[cfg(target_os = "linux")]
+pub(crate) mod watcher;
 
 pub use deepcode_types::SandboxMode;
 
 pub use self::access::Access;
 pub use self::denials::Denials;
 pub(crate) use self::denials::OutputScanner;
+pub(crate) use self::guard_socket::GUARD_FOLDER;
+pub use self::guard_socket::GuardSocket;
 pub(crate) use self::home::{FOR_HOOKS, SCOPE_LINK};
 pub use self::home::{Lifetime, lifetime_in_layer};
 #[cfg(target_os = "linux")]
 pub(crate) use self::linux as platform;
 pub use self::machine::{Level, Machine, probe_sandbox};
-pub(crate) use self::misses::{Misses, Outcome};
+pub use self::misses::WatchMode;
+pub(crate) use self::misses::{GUARD_EVENTS, Miss, Outcome};
 pub(crate) use self::policy::{Area, Policy};
 pub use self::proof::Proof;
-pub(crate) use self::repeats::Repeat;
+pub use self::rerun::Rerun;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use self::seatbelt as platform;
 

@@ -19,23 +19,7 @@ impl ExecEnv {
     /// What it writes to is left out, so that the write goes to the layer.
     pub fn files_named_in(&self, command: &str) -> Vec<PathBuf> {
         let home = self.home();
-        let unquoted = command.replace(['"', '\''], "");
-        let mut named = vec![expand(command, &home)];
-        // A path in quotes may have spaces in it.
-        named.extend(command.split(['"', '\'']).skip(1).step_by(2).map(|it| expand(it, &home)));
-        let mut written = Vec::new();
-        for part in unquoted.split([';', '|', '&', '(', ')', '`', '\n']) {
-            for (index, piece) in part.split('>').enumerate() {
-                let is_tee = piece.trim_start().starts_with("tee ");
-                let words = piece.split([' ', '\t', '=', '<']).filter(|word| !word.is_empty());
-                for (at, word) in words.enumerate() {
-                    let is_output = is_tee || index > 0 && at == 0 || word.ends_with(".log");
-                    if is_output { &mut written } else { &mut named }.push(expand(word, &home));
-                }
-            }
-        }
-        named
-            .retain(|path| path.is_absolute() && !written.contains(path) && !self.can_change(path));
+        let named = Vec::from_iter(paths_read_by(command, &home).filter(|it| !self.can_change(it)));
         named.iter().flat_map(|path| self.with_package(path, &home)).collect()
     }
 
@@ -103,6 +87,26 @@ impl ExecEnv {
         let package = folders().find(|it| is_package(it)).or(neighbours).filter(|_| is_script);
         installation(path).into_iter().chain(package.map(PathBuf::from)).collect()
     }
+}
+
+/// The absolute paths in the text of `command`, but for those that it writes to.
+pub(super) fn paths_read_by(command: &str, home: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let unquoted = command.replace(['"', '\''], "");
+    let mut named = vec![expand(command, home)];
+    // A path in quotes may have spaces in it.
+    named.extend(command.split(['"', '\'']).skip(1).step_by(2).map(|it| expand(it, home)));
+    let mut written = Vec::new();
+    for part in unquoted.split([';', '|', '&', '(', ')', '`', '\n']) {
+        for (index, piece) in part.split('>').enumerate() {
+            let is_tee = piece.trim_start().starts_with("tee ");
+            let words = piece.split([' ', '\t', '=', '<']).filter(|word| !word.is_empty());
+            for (at, word) in words.enumerate() {
+                let is_output = is_tee || index > 0 && at == 0 || word.ends_with(".log");
+                if is_output { &mut written } else { &mut named }.push(expand(word, home));
+            }
+        }
+    }
+    named.into_iter().filter(move |path| path.is_absolute() && !written.contains(path))
 }
 
 fn expand(word: &str, home: &Path) -> PathBuf {

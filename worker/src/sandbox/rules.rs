@@ -294,7 +294,7 @@ impl<'a> Rules<'a> {
                 }
             }
         }
-        for path in &exec_env.sockets {
+        for path in exec_env.sockets.iter().chain(program.guard_socket.iter().map(|it| &it.path)) {
             let socket = self.follow(path);
             socket.into_iter().for_each(|socket| self.give_socket(socket));
         }

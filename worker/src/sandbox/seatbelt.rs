@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::net::Ipv4Addr;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
@@ -78,7 +77,6 @@ pub fn spawn(
     launch: &Launch,
     _: u16,
     _: Reporter,
-    _: [OwnedFd; 2],
 ) -> Result<Child, Report> {
     if launch.opening != Opening::Everything && launch.env.get("SSL_CERT_FILE").is_none() {
         command.env("SSL_CERT_FILE", CERTIFICATES);

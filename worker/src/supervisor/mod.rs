@@ -33,10 +33,12 @@ const ARGUMENT: &str = "__supervise";
 /// Where this process was started from, noted before anything can replace the file.
 static OWN_PATH: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_exe().ok());
 
-/// Becomes the supervisor, never to return, if this process was started as one.
+/// Becomes the supervisor or the watcher, never to return, if this process was started as one.
 ///
 /// `main` must call this first, before any thread or runtime exists.
 pub fn supervise_if_asked() {
+    #[cfg(target_os = "linux")]
+    crate::sandbox::watcher::watch_if_asked();
     if std::env::args_os().nth(1).is_none_or(|first| first != ARGUMENT) {
         LazyLock::force(&OWN_PATH);
         return;
@@ -139,7 +141,7 @@ fn stand_guard(keeper: Pid) -> io::Result<()> {
     tree.end(&mut watch, |_| {})
 }
 
-fn keep(channel: &Reporter, launch: Launch, files: [OwnedFd; 4], guard: Pid) -> io::Result<()> {
+fn keep(channel: &Reporter, launch: Launch, files: [OwnedFd; 2], guard: Pid) -> io::Result<()> {
     adopt_orphans()?;
     let mut watch = Watch::new(Some(&channel.0))?;
     // The first process of a namespace can see neither its parent nor its parent's session.

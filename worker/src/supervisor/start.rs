@@ -15,7 +15,7 @@ use crate::sandbox::{Level, Policy, platform};
 
 pub fn start(
     mut launch: Launch,
-    [stdin, to_gateway, misses @ ..]: [OwnedFd; 4],
+    [stdin, to_gateway]: [OwnedFd; 2],
     reporter: &Reporter,
 ) -> Result<Pid, Report> {
     let policy = launch.policy.take();
@@ -37,9 +37,7 @@ pub fn start(
     // SAFETY: the supervisor has one thread, so the forked child is not limited in what it calls.
     unsafe { command.pre_exec(move || follow_parent(Some(keeper), Signal::KILL)) };
     let child = match policy {
-        Some(policy) => {
-            platform::spawn(command, policy, &launch, gateway, reporter.clone(), misses)?
-        }
+        Some(policy) => platform::spawn(command, policy, &launch, gateway, reporter.clone())?,
         None => command.spawn().map_err(|error| Report::not_started(&error))?,
     };
     Ok(Pid::from_child(&child))

@@ -2,7 +2,7 @@
 //!
 //! The parent sends open files, a [`Launch`], and then [`Order`]s; the supervisor answers with
 //! [`Report`]s, one a line. The files are the program's stdin, a socket over which the gateway's
-//! sockets come back, both ends of the pipe for its misses, and the leases.
+//! sockets come back, and the leases.
 //!
 //! Nothing travels in the supervisor's arguments or environment, which
 //! other programs can see.
@@ -28,7 +28,7 @@ use crate::{Ended, Used};
 
 /// Raise this with any change here: where a running binary cannot start its own image, an upgrade
 /// pairs an old parent with a new supervisor.
-const VERSION: u8 = 6;
+const VERSION: u8 = 7;
 const MOST_FILES: usize = 64;
 
 /// A program, ready to start.
@@ -46,8 +46,6 @@ pub struct Launch {
     pub open_ports: Vec<u16>,
     pub opening: Opening,
     pub uses_java: bool,
-    /// Whether the broker records its misses.
-    pub is_watched: bool,
 }
 
 /// What the user has opened besides single ports, for a sandbox that has no broker to ask.
@@ -170,7 +168,6 @@ mod tests {
             open_ports: vec![1],
             opening: Opening::Nothing,
             uses_java: false,
-            is_watched: true,
         };
         let bytes = [launch.encode().unwrap(), vec![Order::Kill as u8]].concat();
         let mut source = bytes.as_slice();

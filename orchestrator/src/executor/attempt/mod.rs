@@ -5,6 +5,7 @@ mod base_tests;
 mod by_hand;
 mod limits;
 mod prompt;
+mod refused;
 mod review;
 mod turn;
 mod verify;
@@ -110,6 +111,7 @@ impl<'a> Attempt<'a> {
             self.sandboxed.look_at(checkout)?;
             return self.take_turns()?.map_or_else(|| self.answered(), Ok);
         }
+        self.explain_rejection()?;
         match self.prepare()? {
             Verdict::Passed => {}
             Verdict::Stopped => return Ok(Finish::Stopped),

@@ -10,7 +10,7 @@ use deepcode_run::mail::{Mail, MailId, Mode};
 use deepcode_run::scheduler::Throttle;
 use deepcode_run::{Brief, Gate, Inbox, Progress, TaskEvent, Thread};
 use deepcode_worker::{
-    Activity, Backend, Capabilities, Denials, McpServer, Turn, TurnEnd, TurnEvent,
+    Activity, Backend, Capabilities, Denials, McpServer, Program, Rerun, Turn, TurnEnd, TurnEvent,
 };
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
@@ -160,6 +160,12 @@ impl Attempt<'_> {
             TurnEnd::Failed { .. } if never_began && listener.spec.thread.in_doubt.is_some() => {
                 TurnEnd::ConversationLost
             }
+            // Only now, so that the second run cannot make the failure a timeout.
+            end @ TurnEnd::Failed { .. } if !is_agent => {
+                let program = Program::shell(listener.spec.task.work.text());
+                self.sandboxed.rerun(&env, program, Rerun::Task);
+                end
+            }
             end @ TurnEnd::Done { .. } => {
                 listener.took_input();
                 end
@@ -178,7 +184,8 @@ impl Attempt<'_> {
         let repo = &self.executor.repo;
         let reader = task.isolate.then(|| self.sandboxed.slot.reader()).transpose()?;
         let goal = task.check.clone().map(|command| {
-            let judge = Judge { gate: Gate::TaskCheck, command, timeout: self.sandboxed.timeout };
+            let (timeout, rerun) = (self.sandboxed.timeout, Some(Rerun::Build));
+            let judge = Judge { gate: Gate::TaskCheck, command, timeout, rerun };
             let env = if task.isolate { self.sandboxed.build_env() } else { self.sandboxed.env() };
             let env = self.sandboxed.in_task_dir(env);
             Arc::new(TaskCheck { judge, repo: Arc::clone(repo), env, reader: reader.clone() }) as _

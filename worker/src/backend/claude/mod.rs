@@ -5,6 +5,7 @@ mod keychain;
 mod login;
 mod meter;
 mod policy;
+mod prefix;
 mod project;
 mod requests;
 mod session;

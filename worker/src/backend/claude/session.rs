@@ -14,6 +14,7 @@ use crate::backend::mail_tracker::{MailBatch, MailTracker};
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, as_text, asked_wait, time_until};
 use crate::backend::schema::json_in;
 use crate::backend::{Conversation, Mail, Turn, TurnEnd, TurnEvent};
+use crate::sandbox::GUARD_EVENTS;
 
 /// The ids of our requests for the totals: before the prompt, and after a response.
 const EARLIER: &str = "earlier";
@@ -185,16 +186,16 @@ impl Session {
                 out.notice(&format!("a hook stepped in: {reason}"));
                 self.blocked = Some(reason);
             }
-            "hook_response" if message["outcome"] == "error" && message["exit_code"] != 2 => {
-                if matches!(
-                    message["hook_event"].text(),
-                    "PreToolUse" | "PermissionRequest" | "UserPromptSubmit"
-                ) {
-                    out.push(Effect::GuardFailed {
-                        words: message["output"].text().into(),
-                        exit_code: message["exit_code"].as_i64(),
-                    });
-                }
+            "hook_response"
+                if GUARD_EVENTS.contains(&message["hook_event"].text())
+                    && matches!(message["outcome"].text(), "success" | "error") =>
+            {
+                // The watcher blocks in the place of a guard that has passed without a file.
+                let has_passed = message["outcome"] == "success" || message["exit_code"] == 2;
+                out.push(Effect::GuardRan {
+                    words: message[if has_passed { "stderr" } else { "output" }].text().into(),
+                    exit_code: if has_passed { Some(0) } else { message["exit_code"].as_i64() },
+                });
             }
             "api_retry" => self.retry(message, out),
             "compact_boundary" => out.notice("the conversation was summarised to make room"),

@@ -6,6 +6,7 @@ use deepcode_text::shell_word;
 use serde_json::{Value, json};
 
 use super::guards::PROJECT_FILES;
+use super::prefix;
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::protocol::Loose;
 use crate::backend::{endpoints, variables};
@@ -68,7 +69,7 @@ impl Settings {
         })
     }
 
-    fn variable(&self, name: &str, env: &ExecEnv) -> Option<String> {
+    pub fn variable(&self, name: &str, env: &ExecEnv) -> Option<String> {
         let inherited =
             variables::value(env, name).map(|value| value.to_string_lossy().into_owned());
         self.merged["env"][name].as_str().map(String::from).or(inherited)
@@ -97,8 +98,9 @@ impl Settings {
         if self.profile.is_object() {
             home.write(".claude.json", &self.profile.to_string())?;
         }
-        if self.is_changed {
-            home.write("settings.json", &self.merged.to_string())?;
+        let mut written = self.merged.clone();
+        if prefix::put_guards_in_a_shell(&mut written) || self.is_changed {
+            home.write("settings.json", &written.to_string())?;
         }
         program.has_guards = self.has_project_hooks
             || ["hooks", "enabledPlugins"].iter().any(|key| !self.merged[key].is_null());
@@ -200,14 +202,10 @@ fn run_hooks_in(settings: &mut Value, folder: &Path, env: &ExecEnv) {
     let groups =
         events.flat_map(|events| events.values_mut()).filter_map(Value::as_array_mut).flatten();
     for hook in groups.filter_map(|group| group.get_mut("hooks")?.as_array_mut()).flatten() {
-        let Some(command) = hook["command"].as_str() else { continue };
-        // With `args`, no shell reads the command, so one is put before it.
-        let args = hook["args"].as_array().map(|args| args.iter().map(Loose::text));
-        let command = args.map_or(command.into(), |args| {
-            let word =
-                |it: &str| shell_word(&it.replace("${CLAUDE_PROJECT_DIR}", &folder)).to_string();
-            Vec::from_iter([command].into_iter().chain(args).map(word)).join(" ")
-        });
+        if !hook["command"].is_string() {
+            continue;
+        }
+        let command = prefix::as_shell_command(hook);
         hook["command"] = format!(
             "cd {} && export CLAUDE_PROJECT_DIR=\"$PWD\" || exit 2\n{command}",
             shell_word(&folder)

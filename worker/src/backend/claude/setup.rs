@@ -7,7 +7,7 @@ use deepcode_types::Decision;
 use serde_json::{Map, Value, json};
 
 use super::settings::Settings;
-use super::{FORCED_VARIABLES, GuardPlaces};
+use super::{FORCED_VARIABLES, GuardPlaces, prefix};
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::{Turn, variables};
 use crate::{ExecEnv, Program, SandboxMode};
@@ -156,7 +156,13 @@ pub(super) fn for_turn(
 ) -> Result<(Program, Home), HomeError> {
     let folder = turn.state_dir.join("claude");
     let (mut program, home) = for_login(program, user, env, folder.join("home"))?;
-    program.argv.push(format!("--settings={}", forced_settings(env)?).into());
+    let mut forced = forced_settings(env)?;
+    let theirs = Settings::read(&user.folder, &user.profile, env)?.variable(prefix::VARIABLE, env);
+    if let Some(file) = prefix::provide(&mut program, theirs.as_deref(), folder.join("bin"), env)? {
+        forced["env"][prefix::VARIABLE] = file.to_string_lossy().into();
+        program.env.push((prefix::VARIABLE.into(), file.into()));
+    }
+    program.argv.push(format!("--settings={forced}").into());
     program.argv.extend(program.has_guards.then(|| "--include-hook-events".into()));
     let plugins = user.folder.join("plugins");
     super::settings::provide_plugins(&mut program, &plugins, env)?;

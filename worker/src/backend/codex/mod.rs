@@ -2,6 +2,7 @@
 
 mod config;
 mod failure;
+mod guards;
 mod items;
 mod login;
 mod policy;
@@ -75,13 +76,17 @@ impl Backend for Codex {
                     let (mut program, home) =
                         setup::app_server(&codex, &user, &env, &folder, own_login, server_tokens)?;
                     program.readable.extend(env.files_named_by(&servers));
-                    Ok::<_, HomeError>((program, home))
+                    Ok::<_, HomeError>((program, home, user.guards()?))
                 }
             };
-            let (program, home) = match blocking(env, set_up).await {
+            let (program, home, guards) = match blocking(env, set_up).await {
                 Ok(prepared) => prepared,
                 Err(reason) => return Ok(TurnEnd::Failed { reason }),
             };
+            if let Some(reason) = guards::try_out(&guards, &program, env, stop).await {
+                home.remove().await;
+                return Ok(TurnEnd::Failed { reason });
+            }
 
             let renew = || -> BoxFuture<'_, _> {
                 Box::pin(async { login.renew().await.map(|renewed| renewed.to_json()) })

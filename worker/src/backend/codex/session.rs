@@ -277,7 +277,7 @@ impl Session {
                 if status == "failed"
                     && matches!(event, "preToolUse" | "permissionRequest" | "userPromptSubmit")
                 {
-                    out.push(Effect::GuardFailed { words: said, exit_code: None });
+                    out.push(Effect::GuardRan { words: said, exit_code: None });
                 }
             }
             _ => {}

@@ -52,11 +52,6 @@ impl Filter {
         self.add(call, when, libc::SECCOMP_RET_USER_NOTIF);
     }
 
-    /// The call goes ahead, whatever later rules say.
-    pub fn pass(&mut self, call: c_long, when: When) {
-        self.add(call, when, libc::SECCOMP_RET_ALLOW);
-    }
-
     /// The call fails with `errno`, or if that is 0, succeeds and does nothing.
     pub fn answer(&mut self, call: c_long, when: When, errno: i32) {
         self.add(call, when, libc::SECCOMP_RET_ERRNO | errno as u32);

@@ -12,7 +12,6 @@ mod filter;
 mod ipc;
 mod listener;
 mod memory;
-mod misses;
 mod opens;
 mod signals;
 mod sockets;
@@ -32,7 +31,6 @@ use self::filter::{Filter, When};
 pub use self::ipc::remove_all as remove_ipc_objects;
 use self::listener::{Answer, Listener};
 use self::memory::Memory;
-use self::misses::MissRecorder;
 use self::opens::Opens;
 use super::landlock::TRUNCATION_ABI;
 use super::{Level, Policy};
@@ -57,26 +55,18 @@ pub struct Broker {
     connections: Connections,
     work: Option<WorkFolder>,
     opens: Opens,
-    misses: Option<MissRecorder>,
     /// `None` if the program has a real `/dev/shm`.
     memory: Option<Memory>,
 }
 
 impl Broker {
-    pub fn new(
-        policy: Policy,
-        dir: &Path,
-        gateway: u16,
-        reporter: Reporter,
-        misses: Option<[OwnedFd; 2]>,
-    ) -> Self {
+    pub fn new(policy: Policy, dir: &Path, gateway: u16, reporter: Reporter) -> Self {
         let (work, connections) =
             (WorkFolder::of(&policy, dir), Connections::new(gateway, reporter));
         let lacks_memory =
             policy.machine.level == Level::Basic && !policy.may_write(memory::FOLDER.as_ref());
         let memory = lacks_memory.then(Memory::default);
-        let misses = misses.map(|pipe| MissRecorder::new(pipe, &policy));
-        Self { policy, connections, work, opens: Opens::default(), misses, memory }
+        Self { policy, connections, work, opens: Opens::default(), memory }
     }
 
     pub fn filter(&self) -> Filter {
@@ -107,9 +97,6 @@ impl Broker {
         }
         if self.memory.is_some() {
             memory::watch(&mut filter);
-        }
-        if self.misses.is_some() {
-            misses::watch(&mut filter);
         }
         filter
     }
@@ -160,10 +147,6 @@ impl Broker {
                 .or_else(|| self.work.as_ref()?.change(caller, listener, policy))
                 .unwrap_or(Ok(Answer::Continue)),
         };
-        // Before the answer, so that the parent has it by the time that the program fails.
-        if let (Some(misses), Ok(Answer::Continue)) = (&self.misses, &answer) {
-            misses.observe(caller, policy);
-        }
         listener.answer(&notice, answer.unwrap_or_else(Answer::Fail));
     }
 }

@@ -1,0 +1,168 @@
+//! Following a program and its descendants with `ptrace`, to find the paths that their calls fail on.
+//!
+//! The seccomp broker cannot do this. It does not learn a call's result, and a signal makes a call
+//! that waits for it fail with `EINTR`.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, OsStr};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Component, PathBuf};
+
+use libc::{AT_FDCWD, c_long, pid_t};
+
+use super::misses::Miss;
+
+const SEIZE: c_long = 0x4206;
+const LISTEN: c_long = 0x4208;
+const GET_SYSCALL_INFO: c_long = 0x420e;
+const EVENT_STOP: i32 = 128;
+const OPTIONS: i32 = libc::PTRACE_O_TRACESYSGOOD
+    | libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACEVFORK
+    | libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACEEXEC;
+const AT_CALL: i32 = libc::SIGTRAP | 0x80;
+const REFUSALS: [i32; 4] = [libc::ENOENT, libc::EACCES, libc::EROFS, libc::EPERM];
+
+/// A child of this process. Where the system forbids `ptrace`, it runs and nothing is found.
+pub struct Traced(pid_t);
+
+impl Traced {
+    /// Forks, so this process must have one thread. The child exits with what `exec` returns.
+    pub fn start(exec: impl FnOnce() -> i32) -> io::Result<Self> {
+        let (mut gate, opener) = io::pipe()?;
+        // SAFETY: there is one thread, so the child may do all that the parent could.
+        match unsafe { libc::fork() } {
+            ..0 => Err(io::Error::last_os_error()),
+            0 => {
+                drop(opener);
+                let _ = gate.read_to_end(&mut Vec::new());
+                std::process::exit(exec())
+            }
+            child => {
+                order(SEIZE, child, OPTIONS);
+                Ok(Self(child))
+            }
+        }
+    }
+
+    /// Waits for its exit code, as a shell would give it. It runs freely after `most_calls`.
+    pub fn follow(self, most_calls: usize, mut found: impl FnMut(Miss)) -> io::Result<i32> {
+        let (mut begun, mut calls) = (HashMap::new(), 0);
+        loop {
+            let mut status = 0;
+            // SAFETY: it writes one number.
+            let pid = unsafe { libc::waitpid(-1, &mut status, libc::__WALL) };
+            if pid < 0 {
+                return Err(io::Error::last_os_error());
+            } else if !libc::WIFSTOPPED(status) {
+                match pid == self.0 {
+                    true if libc::WIFEXITED(status) => return Ok(libc::WEXITSTATUS(status)),
+                    true => return Ok(128 + libc::WTERMSIG(status)),
+                    false => continue,
+                }
+            }
+            let (signal, event) = (libc::WSTOPSIG(status), status >> 16);
+            match (signal == AT_CALL).then(|| stage(pid)).flatten() {
+                Some(Stage::Entry(call)) => {
+                    calls += 1;
+                    begun.insert(pid, call);
+                }
+                Some(Stage::Exit(result)) => {
+                    let is_refused = REFUSALS.iter().any(|errno| result == -i64::from(*errno));
+                    let call = begun.remove(&pid).filter(|_| is_refused);
+                    call.and_then(|call| call.miss(pid)).into_iter().for_each(&mut found);
+                }
+                None => {}
+            }
+            let passed_on = if signal == AT_CALL || event != 0 { 0 } else { signal };
+            if calls > most_calls {
+                order(libc::PTRACE_DETACH as c_long, pid, passed_on);
+            } else if event == EVENT_STOP && signal != libc::SIGTRAP {
+                // It was suspended, and must stay so.
+                order(LISTEN, pid, 0);
+            } else {
+                order(libc::PTRACE_SYSCALL as c_long, pid, passed_on);
+            }
+        }
+    }
+}
+
+/// It fails if the thread has been killed, which the next wait reports.
+fn order(request: c_long, pid: pid_t, data: i32) {
+    // SAFETY: these requests take numbers, and use none of our memory.
+    unsafe { libc::syscall(libc::SYS_ptrace, request, pid, 0usize, c_long::from(data)) };
+}
+
+enum Stage {
+    Entry(Call),
+    Exit(i64),
+}
+
+fn stage(pid: pid_t) -> Option<Stage> {
+    // The kernel's `ptrace_syscall_info`, which not every C library declares.
+    let mut info = [0u64; 10];
+    // SAFETY: it writes no more than the size that it is given.
+    unsafe {
+        libc::syscall(libc::SYS_ptrace, GET_SYSCALL_INFO, pid, size_of_val(&info), &raw mut info)
+    };
+    let [head, _, _, number, a, b, c, ..] = info;
+    match head.to_ne_bytes()[0] {
+        1 => Some(Stage::Entry(Call { number: number as c_long, arguments: [a, b, c] })),
+        2 => Some(Stage::Exit(number as i64)),
+        _ => None,
+    }
+}
+
+struct Call {
+    number: c_long,
+    arguments: [u64; 3],
+}
+
+impl Call {
+    /// The path that it names, with `..` taken by its letters.
+    fn miss(&self, pid: pid_t) -> Option<Miss> {
+        let ([a, b, c], here) = (self.arguments, AT_FDCWD as u64);
+        let writes = |flags: u64| flags as i32 & (libc::O_WRONLY | libc::O_RDWR) != 0;
+        let (folder, address, is_write) = match self.number {
+            libc::SYS_openat => (a, b, writes(c)),
+            libc::SYS_mkdirat => (a, b, true),
+            libc::SYS_openat2
+            | libc::SYS_newfstatat
+            | libc::SYS_statx
+            | libc::SYS_faccessat
+            | libc::SYS_faccessat2
+            | libc::SYS_readlinkat => (a, b, false),
+            libc::SYS_execve | libc::SYS_chdir => (here, a, false),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_open => (here, a, writes(b)),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_mkdir => (here, a, true),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_stat | libc::SYS_lstat | libc::SYS_access | libc::SYS_readlink => {
+                (here, a, false)
+            }
+            _ => return None,
+        };
+        let mut bytes = [0; libc::PATH_MAX as usize];
+        File::open(format!("/proc/{pid}/mem")).ok()?.read_at(&mut bytes, address).ok()?;
+        let name = OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes).ok()?.to_bytes());
+        let start = match folder as i32 {
+            _ if name.as_bytes().first()? == &b'/' => PathBuf::new(),
+            AT_FDCWD => fs::read_link(format!("/proc/{pid}/cwd")).ok()?,
+            number => fs::read_link(format!("/proc/{pid}/fd/{number}")).ok()?,
+        };
+        let mut path = PathBuf::new();
+        for part in start.join(name).components() {
+            match part {
+                Component::ParentDir => drop(path.pop()),
+                _ => path.push(part),
+            }
+        }
+        let is_file = !path.starts_with("/proc") && !path.starts_with("/dev");
+        is_file.then_some(Miss { path, is_write })
+    }
+}

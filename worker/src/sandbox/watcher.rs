@@ -1,0 +1,109 @@
+//! `deepcode __watch`: it runs a program inside the sandbox, and adds its misses to stderr.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use itertools::Itertools;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::RecvFlags;
+
+use super::guard_socket::{GUARD_FOLDER, ask_parent};
+use super::misses::{GUARD_EVENTS, Miss, WatchMode};
+use super::trace::Traced;
+
+/// A guard that runs a whole test suite must not be slowed until it times out.
+const MOST_CALLS_OF_A_GUARD: usize = 20_000;
+/// With this exit code a guard blocks, and its stderr goes to the model.
+const BLOCKS: i32 = 2;
+
+/// Never returns if this process, which must have one thread, was started as the watcher.
+pub fn watch_if_asked() {
+    let words = Vec::from_iter(std::env::args_os().skip(1));
+    let Some((asked, argv)) = words.split_first_chunk::<2>() else { return };
+    let all = [WatchMode::Guard, WatchMode::IfGuard, WatchMode::Rerun];
+    if let Some(watch) = all.into_iter().find(|watch| *asked == watch.arguments()) {
+        std::process::exit(run(watch, argv));
+    }
+}
+
+fn run(watch: WatchMode, argv: &[OsString]) -> i32 {
+    let Some((program, arguments)) = argv.split_first() else { return BLOCKS };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    let ran = match watch {
+        WatchMode::Rerun => rerun(command),
+        WatchMode::IfGuard if !is_called_as_guard() => Ok(exec(&mut command)),
+        WatchMode::IfGuard => guard(command, std::env::var_os(GUARD_FOLDER)),
+        WatchMode::Guard => guard(command, None),
+    };
+    ran.unwrap_or_else(|error| {
+        tell(&format!("cannot watch {}: {error}\n", program.display()));
+        BLOCKS
+    })
+}
+
+fn tell(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// Returns only if it fails, with a shell's exit code for that.
+fn exec(command: &mut Command) -> i32 {
+    let error = command.exec();
+    tell(&format!("cannot run `{}`: {error}\n", command.get_program().display()));
+    if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+}
+
+/// Each miss is told at once, as the run may be cut short.
+fn rerun(mut command: Command) -> io::Result<i32> {
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut seen = HashSet::new();
+    Traced::start(|| exec(&mut command))?.follow(usize::MAX, |miss| {
+        if seen.insert(miss.clone()) {
+            tell(&miss.encode());
+        }
+    })
+}
+
+/// `folder` has the parent's socket, if the parent does not wait for the guard itself.
+fn guard(mut command: Command, folder: Option<OsString>) -> io::Result<i32> {
+    let mut input = Vec::new();
+    io::stdin().read_to_end(&mut input)?;
+    let ((reader, mut writer), given) = (io::pipe()?, input.clone());
+    let traced = Traced::start(move || exec(command.stdin(reader)))?;
+    // A guard is free not to read its input.
+    std::thread::Builder::new().spawn(move || writer.write_all(&given))?;
+    let mut misses = Vec::new();
+    let code = traced.follow(MOST_CALLS_OF_A_GUARD, |miss| misses.push(miss))?;
+    if code == BLOCKS {
+        return Ok(code);
+    }
+    let encode = |misses: &[Miss]| misses.iter().unique().map(Miss::encode).join("");
+    let Some(folder) = folder else {
+        tell(&encode(&misses));
+        return Ok(code);
+    };
+    let ask = |misses: &[Miss]| {
+        misses.first().and_then(|_| ask_parent(folder.as_ref(), &encode(misses)).ok()?)
+    };
+    let home = std::env::home_dir().unwrap_or_default();
+    if let Some(reason) = ask(&Miss::take_operands(&mut misses, &input, &[&home])) {
+        tell(&reason);
+        return Ok(BLOCKS);
+    }
+    // The parent fails the task when it finds them here, even if it has not answered.
+    tell(&encode(&misses));
+    Ok(if ask(&misses).is_some() { BLOCKS } else { code })
+}
+
+/// Looks at the start of stdin, a socket, and leaves it unread.
+fn is_called_as_guard() -> bool {
+    let (stdin, mut start) = (io::stdin(), [0; 16 << 10]);
+    let patience = Timespec { tv_sec: 30, tv_nsec: 0 };
+    let _ = rustix::event::poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&patience));
+    let peeked = rustix::net::recv(&stdin, &mut start, RecvFlags::PEEK | RecvFlags::DONTWAIT);
+    let start = String::from_utf8_lossy(&start[..peeked.map_or(0, |(count, _)| count)]);
+    GUARD_EVENTS.iter().any(|event| start.contains(&format!(r#""hook_event_name":"{event}""#)))
+}
