@@ -14,6 +14,7 @@ macro_rules! regex {
 }
 
 mod audit;
+mod casts;
 mod code;
 mod commands;
 mod contents;

@@ -45,8 +45,6 @@ impl Language {
     fn parse(self, path: &str, text: &str) -> Option<Tree> {
         let grammar = match self {
             Self::Python => tree_sitter_python::LANGUAGE,
-            // There `<T>` is a type, and elsewhere a tag.
-            Self::JavaScript if path.ends_with("ts") => tree_sitter_typescript::LANGUAGE_TYPESCRIPT,
             Self::JavaScript => tree_sitter_typescript::LANGUAGE_TSX,
             Self::Go => tree_sitter_go::LANGUAGE,
             Self::Rust => tree_sitter_rust::LANGUAGE,
@@ -56,7 +54,11 @@ impl Language {
         };
         let mut parser = Parser::new();
         parser.set_language(&grammar.into()).ok()?;
-        parser.parse(text, None)
+        let tree = parser.parse(text, None)?;
+        match self == Self::JavaScript && path.ends_with("ts") && tree.root_node().has_error() {
+            true => parser.parse(crate::casts::blanked(text), None),
+            false => Some(tree),
+        }
     }
 }
 
