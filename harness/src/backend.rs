@@ -10,7 +10,7 @@ use deepcode_worker::{
 use tokio::sync::mpsc;
 
 use crate::{
-    Approver, Composition, Goal, Mode, Permissions, Providers, RetryPolicy, Seed, Tool, turn,
+    Approver, Composition, Goal, Jobs, Mode, Permissions, Providers, RetryPolicy, Seed, Tool, turn,
 };
 
 /// The built-in agent. It runs in the caller's process, and only its commands are processes.
@@ -40,6 +40,8 @@ pub struct Host {
     /// Recorded with the turn.
     pub label: Option<String>,
     pub snapshots: Option<Arc<dyn Snapshots>>,
+    /// Background commands that the caller ends. Without this, they end with their turn.
+    pub jobs: Option<Jobs>,
     /// The turn only summarises the conversation so far.
     pub only_compacts: bool,
 }

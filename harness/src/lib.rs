@@ -45,6 +45,7 @@ pub use thread::{
     TurnRecord,
 };
 pub use tools::files::{FileError, Files};
+pub use tools::jobs::Jobs;
 pub use tools::{Effect, Output, Subject, Tool, standard_tools};
 pub use turn::{CallContext, GO_ON, Goal, TurnContext, conversation};
 pub use web::WebFetch;

@@ -41,7 +41,7 @@ async fn complete_is_refused_until_the_check_passes_and_is_then_final() {
         text("really done"),
     ]);
     assert_eq!(rig.turn("go").await, done("really done"));
-    assert_eq!(server.tools(0)[6..], ["get_goal", "update_goal"]);
+    assert_eq!(server.tools(0)[7..], ["get_goal", "update_goal"]);
     assert_has(&server.last_told(1), "compare the goal with the evidence");
     let results = server.results(3);
     assert_eq!(results[0], "The file exists.");

@@ -8,6 +8,7 @@ mod compaction;
 mod extension;
 mod files;
 mod goals;
+mod jobs;
 #[allow(dead_code, unused_imports, reason = "the tests of the agent CLIs use the rest")]
 #[path = "../agents/model/mod.rs"]
 mod model;

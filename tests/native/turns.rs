@@ -59,7 +59,7 @@ async fn bad_calls_go_back_to_the_model_as_errors() {
         ])
         .await;
     let expected = [
-        "The tools are: read_file, write_file, edit_file, glob, grep, bash.",
+        "The tools are: read_file, write_file, edit_file, glob, grep, bash, bash_output.",
         "not valid JSON",
         "\"command\" is a required property",
         "/file_path: 3 is not of type",

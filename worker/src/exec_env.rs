@@ -45,6 +45,8 @@ pub struct ExecEnv {
     /// Settings files that are shown, and that are read without the logins in them.
     pub with_logins: Vec<PathBuf>,
     pub network: Network,
+    /// The servers of those of its programs that [share their ports](crate::Program::shares_ports).
+    pub shared_ports: crate::network::SharedPorts,
     pub denials: Denials,
     pub meter: Meter,
     /// Variables and search-path entries that point beneath these, and not beneath `dir`, are dropped.

@@ -65,6 +65,7 @@ pub struct Process {
     meter: Meter,
     gateway: Option<AbortOnDropHandle<()>>,
     _script: Option<TempPath>,
+    _shared_ports: Option<Arc<network::shared_ports::Link>>,
 }
 
 impl ExecEnv {
@@ -107,7 +108,8 @@ impl ExecEnv {
 
         channel.set_nonblocking(true)?;
         let (reports, orders) = UnixStream::from_std(channel)?.into_split();
-        let (encoded, Launch { policy, env: variables, .. }) = (launch.encode()?, launch);
+        let (encoded, Launch { policy, env: variables, shares_ports, .. }) =
+            (launch.encode()?, launch);
         let mut process = Process {
             stdin: None,
             stdout: supervisor.stdout.take(),
@@ -123,6 +125,7 @@ impl ExecEnv {
             meter: self.meter.clone(),
             gateway: None,
             _script: script,
+            _shared_ports: None,
         };
         // If this fails the supervisor is gone, and its report, or the lack of one, says why.
         let _ = process.orders.write_all(&encoded).await;
@@ -131,6 +134,8 @@ impl ExecEnv {
             if process.policy.is_some() {
                 // They were sent before that report, so this does not block.
                 let sockets = wire::receive_files(&from_supervisor)?;
+                process._shared_ports =
+                    shares_ports.then(|| self.shared_ports.add(from_supervisor));
                 // It may be dropped a moment after the program has ended, and must hold no lease then.
                 let (env, pid) =
                     (ExecEnv { leases: Vec::new(), ..self.clone() }, process.supervisor.id());
@@ -196,6 +201,7 @@ fn prepare(
         open_ports,
         opening,
         uses_java,
+        shares_ports: program.shares_ports,
     };
     Ok((launch, script))
 }

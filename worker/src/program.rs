@@ -36,6 +36,8 @@ pub struct Program {
     pub guard_socket: Option<Arc<GuardSocket>>,
     /// Has [`capture`](crate::ExecEnv::capture) note the files that it is refused in silence.
     pub watch: Option<WatchMode>,
+    /// Whether the other programs of its `ExecEnv` may connect to its servers.
+    pub shares_ports: bool,
 }
 
 impl Program {

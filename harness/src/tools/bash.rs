@@ -22,10 +22,12 @@ impl Tool for Bash {
         ToolSpec::new(
             "bash",
             "Runs a command in the working folder, with no input, and returns its output. Each \
-             call is a new shell, and whatever it starts in the background ends with it.",
+             call is a new shell, and whatever it starts ends with it. With `background` it \
+             goes on as a job until you finish, and your other commands can reach its ports.",
             json!({
                 "command": { "type": "string" },
                 "description": { "type": "string", "description": "What it is for, in brief." },
+                "background": { "type": "boolean" },
                 "timeout_seconds":
                     { "type": "integer", "minimum": 1, "maximum": 7200, "default": SECONDS },
             }),
@@ -42,24 +44,28 @@ impl Tool for Bash {
     }
 
     fn call<'a>(&'a self, arguments: &'a Value, cx: &'a CallContext) -> BoxFuture<'a, Output> {
-        let seconds = number(arguments, "timeout_seconds").unwrap_or(SECONDS);
-        Box::pin(run(text(arguments, "command"), seconds, cx))
+        Box::pin(run(arguments, cx))
     }
 }
 
-async fn run(command: String, seconds: usize, cx: &CallContext) -> Output {
+async fn run(arguments: &Value, cx: &CallContext) -> Output {
+    let (command, seconds) =
+        (text(arguments, "command"), number(arguments, "timeout_seconds").unwrap_or(SECONDS));
     if command.contains('\0') {
         return Err("A command cannot hold a NUL character.".into());
     }
     let mut program = cx.blocking(move |cx| program(&command, cx)).await?;
     program.env.extend(cx.turn().shell_start().map(|script| ("BASH_ENV".into(), script.into())));
     let mut env = cx.turn().exec_env().clone();
-    let all_denials = std::mem::take(&mut env.denials);
     // What was let through because it only reads is held to that, and to what `read_file` would show.
     env.hides_secrets |= cx.effect() == Effect::Read;
     if cx.effect() == Effect::Read && env.mode == SandboxMode::WorkspaceWrite {
         env.mode = SandboxMode::ReadOnly;
     }
+    if arguments["background"] == true {
+        return cx.turn().jobs().start(program, env, cx).await;
+    }
+    let all_denials = std::mem::take(&mut env.denials);
     let (stop, mut output) = (cx.turn().stop().child(), Excerpt::new(KEPT, KEPT));
     let mut keep = |text: &str| output.push(text);
     let running = env.run(program, &stop, &mut keep);

@@ -2,6 +2,7 @@
 
 mod bash;
 pub(crate) mod files;
+pub(crate) mod jobs;
 mod read;
 pub(crate) mod registry;
 mod search;
@@ -58,7 +59,7 @@ pub enum Subject {
 /// A call's result, or the error that the model is told instead.
 pub type Output = Result<String, String>;
 
-/// `read_file`, `write_file`, `edit_file`, `glob`, `grep` and `bash`.
+/// `read_file`, `write_file`, `edit_file`, `glob`, `grep`, `bash` and `bash_output`.
 pub fn standard_tools() -> Vec<Arc<dyn Tool>> {
     vec![
         Arc::new(read::read_file()),
@@ -67,6 +68,7 @@ pub fn standard_tools() -> Vec<Arc<dyn Tool>> {
         Arc::new(search::glob()),
         Arc::new(search::grep()),
         Arc::new(bash::Bash),
+        Arc::new(jobs::BashOutput),
     ]
 }
 

@@ -18,7 +18,7 @@ use crate::model::Secrets;
 use crate::thread::Log;
 use crate::tools::registry::Registry;
 use crate::{
-    Advice, Approver, Call, ContextPolicy, Effect, Event, Files, GoalStatus, Image, Observer,
+    Advice, Approver, Call, ContextPolicy, Effect, Event, Files, GoalStatus, Image, Jobs, Observer,
     Output, Permissions, Point, Seen, Snapshots, Subject, ToolResult, ToolSpec, observer,
 };
 
@@ -37,6 +37,7 @@ pub struct TurnContext {
     pub(super) observers: Vec<Arc<dyn Observer>>,
     pub(super) approver: tokio::sync::Mutex<Option<Arc<dyn Approver>>>,
     pub(super) snapshots: Option<Arc<dyn Snapshots>>,
+    pub(super) jobs: Jobs,
     pub(super) secrets: Secrets,
     pub(super) events: UnboundedSender<TurnEvent>,
     /// In tokens. It shrinks if the server turns out to have a smaller one.
@@ -72,6 +73,10 @@ impl TurnContext {
 
     pub fn files(&self) -> &Files {
         &self.files
+    }
+
+    pub(crate) fn jobs(&self) -> &Jobs {
+        &self.jobs
     }
 
     pub fn permissions(&self) -> &Permissions {

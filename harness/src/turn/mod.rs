@@ -59,6 +59,9 @@ pub(crate) async fn run(
     let end = match Loop::open(agent, env, &turn, stop, events).await {
         Ok(mut this) => {
             let (Ok(end) | Err(end)) = this.steps(turn, agent).await;
+            if agent.host.jobs.is_none() {
+                this.turn.jobs.end().await;
+            }
             this.record(Event::TurnEnded { end: end.clone() });
             let end = this.settle().await.err().unwrap_or(end);
             this.turn.log.close().await;

@@ -71,6 +71,7 @@ impl Loop {
             observers: composition.observers.clone(),
             approver: agent.host.approver.clone().into(),
             snapshots: agent.host.snapshots.clone(),
+            jobs: agent.host.jobs.clone().unwrap_or_default(),
             secrets,
             events,
             window: window.into(),

@@ -145,7 +145,9 @@ impl Edits {
         match written?.map_err(conflict)? {
             Advance::Moved => repo.save_ref(&self.name, undone)?,
             Advance::Raced => {
-                return Err(SessionError::CannotUndo("a file was saved just now; try again".into()));
+                return Err(SessionError::CannotUndo(
+                    "a file was saved just now; try again".into(),
+                ));
             }
             Advance::Blocked(obstacle) => {
                 return Err(SessionError::CannotUndo(obstacle.to_string()));

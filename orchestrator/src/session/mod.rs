@@ -171,6 +171,7 @@ impl Workspace {
         agent.composition.observers.extend(observer);
         let edits = Arc::new(Edits::new(Arc::clone(&self.repo), settings.clone(), &state_dir));
         agent.host.snapshots = Some(edits.clone());
+        agent.host.jobs = Some(Default::default());
         let id = ConversationId::of(&state_dir);
         let effect = |tool: &Tool| if tool.read_only { Effect::Read } else { Effect::Delegate };
         agent.host.tools = agents::lend(children.clone(), effect);
@@ -301,6 +302,14 @@ impl Session {
             TurnEvent::Alive => {}
         };
         Ok(self.envs.runtime().block_on(agent.turn(&self.env, this_turn, stop, &mut hear))?)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Some(jobs) = &self.agent.get_mut().host.jobs {
+            self.envs.runtime().block_on(jobs.end());
+        }
     }
 }
 

@@ -16,7 +16,11 @@ fn a_preset_is_a_task_setting_and_the_report_discloses_it() {
     );
     world.configure("[presets.mine]\nextends = 'minimal'\ntools = ['bash', 'web_fetch']\nhooks = []\nprompt = 'Be brief.'");
     for (task, tools, is_guarded) in [
-        (json!({}), "read_file write_file edit_file glob grep bash web_fetch memory", true),
+        (
+            json!({}),
+            "read_file write_file edit_file glob grep bash bash_output web_fetch memory",
+            true,
+        ),
         (json!({ "preset": "minimal" }), "read_file write_file edit_file bash", true),
         (json!({ "tools": ["bash", "memory"] }), "bash memory", true),
         (json!({ "preset": "mine" }), "bash web_fetch", false),

@@ -163,6 +163,11 @@ impl Client {
 
     /// Connects to `host`, or to the user's proxy for it.
     async fn dial(&self, host: &Host, proxy: Option<UserProxy>) -> Result<Stream, NoRoute> {
+        if let Some(port) = host.port().filter(|_| host.is_local())
+            && let Some(server) = self.env.shared_ports.connect(port).await
+        {
+            return Ok(BufReader::new(server));
+        }
         let proxy = match self.route(host, proxy).await? {
             Route::Direct(addresses) => return Ok(connect(addresses).await?),
             Route::Proxied(proxy) => proxy,

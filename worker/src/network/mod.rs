@@ -9,6 +9,7 @@ pub(crate) mod listeners;
 mod proxy;
 mod registries;
 mod resolver;
+pub(crate) mod shared_ports;
 
 use std::collections::HashMap;
 use std::io;
@@ -27,6 +28,7 @@ pub use self::proxy::UserProxy;
 pub(crate) use self::proxy::{PROXY_VARIABLES, lead_to_gateway};
 use self::registries::Registries;
 pub use self::registries::is_lock_file;
+pub use self::shared_ports::SharedPorts;
 use crate::environment::Environment;
 use crate::{BoxFuture, ExecEnv, SandboxMode};
 

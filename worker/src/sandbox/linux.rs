@@ -85,7 +85,7 @@ pub fn spawn(
     mut command: Command,
     policy: Policy,
     launch: &Launch,
-    gateway: u16,
+    (gateway, to_gateway): (u16, UnixStream),
     reporter: Reporter,
 ) -> Result<Child, Report> {
     let failed = |error: &dyn std::error::Error| Report::NoSandbox(error.to_string());
@@ -115,7 +115,9 @@ pub fn spawn(
     })?;
     drop(command);
     if let Some(listener) = wire::receive_files(&ours).ok().and_then(|mut files| files.pop()) {
-        broker.start(listener).map_err(|error| failed(&error))?;
+        broker
+            .start(listener, launch.shares_ports.then_some(to_gateway))
+            .map_err(|error| failed(&error))?;
     }
     Ok(child)
 }

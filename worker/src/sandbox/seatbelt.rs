@@ -75,7 +75,7 @@ pub fn spawn(
     mut command: Command,
     _: Policy,
     launch: &Launch,
-    _: u16,
+    _: (u16, std::os::unix::net::UnixStream),
     _: Reporter,
 ) -> Result<Child, Report> {
     if launch.opening != Opening::Everything && launch.env.get("SSL_CERT_FILE").is_none() {

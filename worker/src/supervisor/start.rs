@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -19,10 +20,10 @@ pub fn start(
     reporter: &Reporter,
 ) -> Result<Pid, Report> {
     let policy = launch.policy.take();
-    let mut gateway = 0;
+    let (mut gateway, to_gateway) = (0, UnixStream::from(to_gateway));
     if let Some(policy) = &policy {
         let entered = platform::after_fork(policy)
-            .and_then(|()| open_gateway(policy, &mut launch, to_gateway));
+            .and_then(|()| open_gateway(policy, &mut launch, &to_gateway));
         gateway = entered.map_err(|error| Report::NoSandbox(error.to_string()))?;
     }
     let (program, arguments) = launch.argv.split_first().ok_or(Report::NotFound)?;
@@ -37,7 +38,9 @@ pub fn start(
     // SAFETY: the supervisor has one thread, so the forked child is not limited in what it calls.
     unsafe { command.pre_exec(move || follow_parent(Some(keeper), Signal::KILL)) };
     let child = match policy {
-        Some(policy) => platform::spawn(command, policy, &launch, gateway, reporter.clone())?,
+        Some(policy) => {
+            platform::spawn(command, policy, &launch, (gateway, to_gateway), reporter.clone())?
+        }
         None => command.spawn().map_err(|error| Report::not_started(&error))?,
     };
     Ok(Pid::from_child(&child))
@@ -45,7 +48,7 @@ pub fn start(
 
 /// Makes the gateway's sockets in the program's network, and hands them to the parent. Returns the
 /// proxy's port.
-fn open_gateway(policy: &Policy, launch: &mut Launch, to_gateway: OwnedFd) -> io::Result<u16> {
+fn open_gateway(policy: &Policy, launch: &mut Launch, to_gateway: &UnixStream) -> io::Result<u16> {
     let (is_full, has_broker) = (policy.machine.level == Level::Full, policy.machine.has_broker);
     let mut sockets = Vec::new();
     if is_full {
@@ -60,7 +63,7 @@ fn open_gateway(policy: &Policy, launch: &mut Launch, to_gateway: OwnedFd) -> io
     let proxy = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let port = proxy.local_addr()?.port();
     sockets.insert(0, proxy.into());
-    wire::send_files(&to_gateway.into(), &Vec::from_iter(sockets.iter().map(AsFd::as_fd)))?;
+    wire::send_files(to_gateway, &Vec::from_iter(sockets.iter().map(AsFd::as_fd)))?;
     // Proxy variables change what mocked HTTP clients do, so they are left out where they can be.
     if !is_full || !has_broker || PROXY_VARIABLES.iter().any(|name| launch.env.get(name).is_some())
     {

@@ -28,7 +28,7 @@ use crate::{Ended, Used};
 
 /// Raise this with any change here: where a running binary cannot start its own image, an upgrade
 /// pairs an old parent with a new supervisor.
-const VERSION: u8 = 7;
+const VERSION: u8 = 8;
 const MOST_FILES: usize = 64;
 
 /// A program, ready to start.
@@ -46,6 +46,8 @@ pub struct Launch {
     pub open_ports: Vec<u16>,
     pub opening: Opening,
     pub uses_java: bool,
+    /// The parent will send ports over the gateway's socket, and wants a connection to each.
+    pub shares_ports: bool,
 }
 
 /// What the user has opened besides single ports, for a sandbox that has no broker to ask.
@@ -168,6 +170,7 @@ mod tests {
             open_ports: vec![1],
             opening: Opening::Nothing,
             uses_java: false,
+            shares_ports: false,
         };
         let bytes = [launch.encode().unwrap(), vec![Order::Kill as u8]].concat();
         let mut source = bytes.as_slice();

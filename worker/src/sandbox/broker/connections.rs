@@ -6,10 +6,12 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+use std::io::Read;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -28,7 +30,7 @@ use crate::network::listeners;
 use crate::paths::is_within;
 use crate::sandbox::policy::Right;
 use crate::sandbox::{Level, Policy, system};
-use crate::supervisor::wire::{Report, Reporter};
+use crate::supervisor::wire::{self, Report, Reporter};
 
 pub struct Connections {
     gateway: u16,
@@ -181,6 +183,21 @@ impl Connections {
             listener.give(&caller.notice, socket.as_fd(), Some(number as i32), flags)?;
         }
         outcome.map(|()| Answer::Done)
+    }
+
+    /// Connects the parent to the program's own servers, for each port that it sends.
+    pub fn share(&self, mut parent: UnixStream, policy: &Policy) -> std::io::Result<()> {
+        let (mut port, is_full) = ([0; 2], policy.machine.level == Level::Full);
+        loop {
+            parent.read_exact(&mut port)?;
+            let port = u16::from_be_bytes(port);
+            let addresses = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+            let own = addresses.into_iter().map(|it| SocketAddr::new(it, port));
+            let mut own = own.filter(|&to| port != self.gateway && self.is_own(to, is_full));
+            let stream =
+                own.find_map(|to| TcpStream::connect_timeout(&to, Duration::from_secs(5)).ok());
+            wire::send_files(&parent, stream.as_ref().map(AsFd::as_fd).as_slice())?;
+        }
     }
 
     fn is_own(&self, to: SocketAddr, is_full: bool) -> bool {

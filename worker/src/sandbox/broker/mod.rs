@@ -19,6 +19,7 @@ mod truncation;
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -102,12 +103,18 @@ impl Broker {
     }
 
     /// Answers calls until the program's last process is dead.
-    pub fn start(self, listener: OwnedFd) -> io::Result<()> {
+    /// With `parent`, it also connects that to the program's servers.
+    pub fn start(self, listener: OwnedFd, parent: Option<UnixStream>) -> io::Result<()> {
         // Each file of its shared memory is one of ours. The program has its own limit by now.
         let files = rustix::process::getrlimit(Resource::Nofile);
         rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })
             .ok();
         let shared = Arc::new((self, Listener(listener)));
+        if let Some(parent) = parent {
+            let shared = Arc::clone(&shared);
+            let share = move || shared.0.connections.share(parent, &shared.0.policy);
+            std::thread::Builder::new().spawn(share)?;
+        }
         let serve = move || {
             let (broker, listener) = &*shared;
             listener.prefer_quick_wakes();
