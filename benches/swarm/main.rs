@@ -10,6 +10,8 @@ mod baseline;
 mod browser;
 mod commands;
 mod latency;
+#[path = "../common/processes.rs"]
+mod processes;
 mod project;
 mod queue;
 mod throughput;

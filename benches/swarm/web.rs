@@ -1,6 +1,5 @@
 //! The page in real Chromium: how soon it shows things, and what it costs while nothing happens.
 
-use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 use std::thread;
@@ -12,6 +11,7 @@ use serde_json::{Value, json};
 use crate::Goal::AtMost;
 use crate::browser::Browser;
 use crate::latency::processor_time;
+use crate::processes::with_descendants;
 use crate::project::{DEEPCODE, Project};
 use crate::{Figure, median, timed};
 
@@ -156,15 +156,6 @@ pub fn events() -> Vec<Figure> {
     vec![output, delay("From a task's start to the run's screen", delays.collect())]
 }
 
-/// That of a process and of all beneath it.
-fn time_of_all(id: u32) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
-    let children =
-        threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok()).join(" ");
-    processor_time(id)
-        + children.split_whitespace().map(|it| time_of_all(it.parse().unwrap())).sum::<f64>()
-}
-
 pub fn idle() -> Vec<Figure> {
     const WINDOW: Duration = Duration::from_secs(60);
     let (project, browser) = (Project::with_files(5000), Browser::start());
@@ -175,7 +166,10 @@ pub fn idle() -> Vec<Figure> {
     let measure = |(work, address, selector): (&str, &str, &str)| {
         let (server, _) = open(&project, &browser, address, selector);
         thread::sleep(Duration::from_secs(15));
-        let times = || [server.process.id(), browser.id()].map(time_of_all);
+        let times = || {
+            [server.process.id(), browser.id()]
+                .map(|id| with_descendants(id).into_iter().map(processor_time).sum::<f64>())
+        };
         let before = times();
         thread::sleep(WINDOW);
         let [ours, chromium] = [0, 1].map(|at| times()[at] - before[at]);

@@ -18,6 +18,9 @@ use crate::state::{Entry, Shared, State};
 
 const MOST_FILES: usize = 200_000;
 
+/// What a turn is for, and what ends it.
+pub(crate) type NextTurn = (Step, Stop);
+
 /// An error with its next step, in the same words as the command line.
 pub type Explain = Arc<dyn Fn(SessionError) -> String + Send + Sync>;
 
@@ -34,7 +37,7 @@ pub struct ChatOptions {
 pub struct Chat {
     pub(crate) core: Arc<Core>,
     /// The threads end when these are dropped.
-    channels: Option<(Sender<(Step, Stop)>, Sender<()>)>,
+    channels: Option<(Sender<NextTurn>, Sender<()>)>,
     threads: Vec<JoinHandle<()>>,
     prompts: OnceLock<Vec<Prompt>>,
     files: OnceLock<Vec<String>>,

@@ -76,7 +76,7 @@ impl Chat {
         Some(Next::Stay)
     }
 
-    fn from_when(&self) -> &'static str {
+    fn starting_when(&self) -> &'static str {
         if self.state().doing.is_some() { ", from its next turn" } else { "" }
     }
 
@@ -88,7 +88,7 @@ impl Chat {
         let note = format!(
             "The model is {}{}.",
             line(&model),
-            if wanted.is_empty() { "" } else { self.from_when() }
+            if wanted.is_empty() { "" } else { self.starting_when() }
         );
         self.core.shared.change(|state| (state.model, state.window) = (model, window));
         Ok(Entry::Note(note))
@@ -109,7 +109,7 @@ impl Chat {
         };
         Entry::Note(format!(
             "The mode is {mode}{}: {meaning}.",
-            if wanted.is_empty() { "" } else { self.from_when() }
+            if wanted.is_empty() { "" } else { self.starting_when() }
         ))
     }
 

@@ -10,7 +10,7 @@ use deepcode_orchestrator::{Activity, Stop};
 use deepcode_report::sandbox::refusals;
 use deepcode_report::text::{block, short_line};
 
-use crate::chat::Core;
+use crate::chat::{Core, NextTurn};
 use crate::state::{Entry, TaskRow};
 
 /// How often mail and tasks are looked for.
@@ -19,7 +19,7 @@ const TASKS_POLL: Duration = Duration::from_millis(400);
 
 impl Core {
     /// Returns once `steps` is closed.
-    pub(crate) fn take_turns(&self, steps: &Receiver<(Step, Stop)>) {
+    pub(crate) fn take_turns(&self, steps: &Receiver<NextTurn>) {
         let (mut tried, mut told) = (None, HashSet::new());
         loop {
             let (step, stop) = match steps.recv_timeout(POLL) {

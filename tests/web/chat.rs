@@ -34,6 +34,9 @@ fn a_conversation_moves_from_the_terminal_to_the_page_and_back() {
 
     page.fill("#message", "on the page");
     page.press("Control+Enter");
+    page.until("document.title.startsWith('(1) ')");
+    page.click("#bar a", "Runs");
+    page.click("#question a", "chat");
     page.sees(".need del", "hello");
     page.sees(".need ins", "<b>changed</b>");
     page.click("button", "Allow once");

@@ -47,6 +47,12 @@ impl App {
         Ok(Workspace::open(repository, self.workspace.program().into())?)
     }
 
+    /// The id and the title of the question that waits in the page's conversation.
+    pub fn chat_question(&self) -> Option<(u64, String)> {
+        let chat = self.chat.lock().clone()?;
+        chat.state().asking.as_ref().map(|it| (it.id, it.title.clone()))
+    }
+
     pub fn view(&self, run: &RunId) -> Result<RunView> {
         Ok(self.workspace_of(run)?.view(run)?)
     }

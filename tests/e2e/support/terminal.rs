@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process::Child;
+use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
@@ -26,6 +26,14 @@ pub struct Terminal {
 impl Terminal {
     /// Runs `deepcode ARGS` on 80 by 24.
     pub fn open(world: &World, args: &[&str]) -> Self {
+        let mut command = world.command(env!("CARGO_BIN_EXE_deepcode"));
+        if world.env.iter().all(|(name, _)| name != "TERM") {
+            command.env("TERM", "xterm-256color");
+        }
+        Self::of(command.args(args))
+    }
+
+    pub fn of(command: &mut Command) -> Self {
         let (mut master, mut slave) = (0, 0);
         // SAFETY: `openpty` takes null for what is not wanted, and gives two descriptors that are ours.
         let (keyboard, device) = unsafe {
@@ -38,12 +46,8 @@ impl Terminal {
             .unwrap();
         tcsetwinsize(&device, Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 })
             .unwrap();
-        let mut command = world.command(env!("CARGO_BIN_EXE_deepcode"));
         let stream = || device.try_clone().unwrap();
-        if world.env.iter().all(|(name, _)| name != "TERM") {
-            command.env("TERM", "xterm-256color");
-        }
-        command.args(args).stdin(stream()).stdout(stream()).stderr(stream());
+        command.stdin(stream()).stdout(stream()).stderr(stream());
         // SAFETY: both are single system calls, which are safe between fork and exec.
         unsafe {
             command.pre_exec(|| {

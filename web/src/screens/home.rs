@@ -22,12 +22,12 @@ const AT_A_TIME: usize = 30;
 
 pub struct Home {
     listed: usize,
-    drawn: u64,
+    drawn: (u64, Option<u64>),
 }
 
 impl Home {
     pub fn new(listed: Option<usize>) -> Self {
-        Self { listed: listed.unwrap_or(AT_A_TIME), drawn: 0 }
+        Self { listed: listed.unwrap_or(AT_A_TIME), drawn: (0, None) }
     }
 
     fn more(&self, is_cut: bool) -> Markup {
@@ -36,10 +36,13 @@ impl Home {
         html! { @if is_cut { a.button.more href=(more.href()) { "Show more" } } }
     }
 
-    fn needs(&self, overview: &Overview) -> Markup {
+    fn needs(&self, overview: &Overview, question: Option<String>) -> Markup {
         let (items, jobs) = (overview.waiting(), overview.failed_jobs().collect_vec());
         html! {
-            h2 { "Needs you" @if let number @ 1.. = items.len() + jobs.len() { span.count { (number) } } }
+            h2 { "Needs you" @if let number @ 1.. = items.len() + jobs.len() + question.iter().len() { span.count { (number) } } }
+            @if let Some(title) = &question { div.card.edge.need.busy #question {
+                h3 { "The " a data-item href=(Address::default().view(View::Chat).href()) { "chat" } " asks to allow " code { (title) } }
+            } }
             @for (run, item) in items.iter().take(self.listed) { (needs::card(&run.report.run, item, origin(run))) }
             (self.more(items.len() > self.listed))
             @for job in &jobs { form.card.edge.need.bad id=(id_of("job", job.name.to_string())) {
@@ -48,7 +51,7 @@ impl Home {
                 @for warning in words::warnings(job) { p { (prose(&warning)) } }
                 div.actions { button data-action=(Action::run_job(job)) { "Run now" } button.quiet data-action=(Action::pause(job, true)) { "Pause" } }
             } }
-            @if items.is_empty() && jobs.is_empty() {
+            @if items.is_empty() && jobs.is_empty() && question.is_none() {
                 p.card.calm { @if overview.is_partial { "Reading older runs…" } @else { "Nothing needs you." } }
             }
         }
@@ -59,7 +62,9 @@ impl Screen for Home {
     fn update(&mut self, app: &App, frame: &mut Frame) -> Result<()> {
         let mut overview = app.overview.lock();
         overview.refresh(app, self.listed)?;
-        if std::mem::replace(&mut self.drawn, overview.version) == overview.version {
+        let question = app.chat_question();
+        let now = (overview.version, question.as_ref().map(|it| it.0));
+        if std::mem::replace(&mut self.drawn, now) == now {
             return Ok(());
         }
         let (running, past): (Vec<_>, Vec<_>) =
@@ -68,14 +73,14 @@ impl Screen for Home {
             running.is_empty() && past.is_empty() && overview.failed_jobs().next().is_none();
         frame.title = Some(name_of(&app.workspace));
         frame.part("screen", html! { div.narrow {
-            @if is_empty && !overview.is_partial { div.empty {
+            @if is_empty && question.is_none() && !overview.is_partial { div.empty {
                 h1 { "No runs in " (name_of(&app.workspace)) " yet" }
                 p { "Each task gets its own agent and worktree. Its work lands once the merged tree has passed your tests." }
                 a.button.primary href=(Address::default().view(View::New).href()) { "Start a run" }
                 p.soft { "Runs from " code { "deepcode swarm" } " and from schedules appear here too." }
             } } @else {
                 h1 { (name_of(&app.workspace)) }
-                section #needs { (self.needs(&overview)) }
+                section #needs { (self.needs(&overview, question.map(|it| it.1))) }
                 @if !running.is_empty() { section #running {
                     h2 { "Running" } div.card.list { @for run in &running { (row(run)) } }
                 } }

@@ -7,7 +7,7 @@ use crate::live::{Frame, Screen};
 
 #[derive(Default)]
 pub struct Waiting {
-    drawn: u64,
+    drawn: (u64, Option<u64>),
     sent: Option<Vec<(String, String)>>,
 }
 
@@ -16,9 +16,9 @@ impl Screen for Waiting {
         let mut overview = app.overview.lock();
         overview.refresh(app, 0)?;
         // What is found while old runs are still being read is no news.
-        if overview.is_partial
-            || std::mem::replace(&mut self.drawn, overview.version) == overview.version
-        {
+        let (question, version) = (app.chat_question(), overview.version);
+        let now = (version, question.as_ref().map(|it| it.0));
+        if overview.is_partial || std::mem::replace(&mut self.drawn, now) == now {
             return Ok(());
         }
         let items = overview.waiting().into_iter().map(|(run, item)| {
@@ -32,7 +32,9 @@ impl Screen for Waiting {
                 format!("The job {} could not run", job.name),
             )
         });
-        let all: Vec<_> = items.chain(jobs).collect();
+        let question = question
+            .map(|(id, title)| (id_of("question", id), format!("The chat asks to allow {title}")));
+        let all: Vec<_> = question.into_iter().chain(items).chain(jobs).collect();
         frame.waiting =
             Some(all).filter(|all| self.sent.replace(all.clone()).as_ref() != Some(all));
         Ok(())
