@@ -8,9 +8,8 @@ use std::sync::Arc;
 use deepcode_orchestrator::session::{Approval, Approver, BoxFuture, Question};
 use deepcode_report::text::{block, line};
 use itertools::Itertools;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 
 use crate::diff;
 use crate::state::Shared;
@@ -46,6 +45,7 @@ pub enum Answer {
 pub(crate) struct Approvals {
     pub shared: Arc<Shared>,
     pub checkout: PathBuf,
+    /// Holding it keeps to one question at a time. A job's question about a host can come at any.
     pub allowed: Mutex<HashSet<[String; 2]>>,
 }
 
@@ -55,19 +55,23 @@ impl Approver for Approvals {
             let Question { tool, arguments, reason } = question;
             let (scope, subject) = match tool.as_str() {
                 "write_file" | "edit_file" => ("edits", "edits".into()),
-                "bash" => ("this command", format!("bash {}", arguments["command"])),
+                "bash" => (
+                    "this command",
+                    format!("bash {} {}", arguments["command"], arguments["background"] == true),
+                ),
                 "network" => ("this host", format!("network {arguments}")),
                 _ => ("this tool", tool.clone()),
             };
             // A rule that asks is not answered by a yes to the mode's question.
             let key = [subject, reason.clone()];
-            if self.allowed.lock().contains(&key) {
+            let mut allowed = self.allowed.lock().await;
+            if allowed.contains(&key) {
                 return Approval::AllowedOnce;
             }
             let path = arguments["file_path"].as_str();
             let file = path.map(|path| self.checkout.join(path));
-            let file = tokio::task::spawn_blocking(|| read(file?)).await.ok().flatten();
-            let diff = diff::of_call(tool, arguments, file.as_deref());
+            let file = tokio::task::spawn_blocking(|| file.map_or(Ok(String::new()), read)).await;
+            let diff = diff::for_approval(tool, arguments, file.unwrap_or(Err(0)));
             let (answer, answered) = oneshot::channel();
             self.shared.change(|state| {
                 state.asking = Some(Asking {
@@ -83,7 +87,7 @@ impl Approver for Approvals {
             match answered.await {
                 Ok(Answer::Once) => Approval::AllowedOnce,
                 Ok(Answer::Always) => {
-                    self.allowed.lock().insert(key);
+                    allowed.insert(key);
                     Approval::AllowedOnce
                 }
                 Ok(Answer::No(why)) => {
@@ -95,9 +99,12 @@ impl Approver for Approvals {
     }
 }
 
-fn read(file: PathBuf) -> Option<String> {
-    file.metadata().ok().filter(|it| it.is_file() && it.len() <= LARGEST_FILE)?;
-    Some(String::from_utf8_lossy(&fs::read(file).ok()?).into())
+/// Empty if there is no such file. The error is the size of one that cannot be shown.
+fn read(file: PathBuf) -> Result<String, u64> {
+    let Ok(found) = file.metadata() else { return Ok(String::new()) };
+    let bytes =
+        (found.is_file() && found.len() <= LARGEST_FILE).then(|| fs::read(file).ok()).flatten();
+    Ok(String::from_utf8_lossy(&bytes.ok_or(found.len())?).into())
 }
 
 /// Every argument, since that is what is approved.

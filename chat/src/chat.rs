@@ -47,7 +47,6 @@ pub(crate) struct Core {
     pub workspace: Workspace,
     pub session: Session,
     pub shared: Arc<Shared>,
-    pub listener: Arc<Listener>,
     explain: Explain,
     closing: Stop,
     /// Ends the turn that is under way.
@@ -81,7 +80,7 @@ impl Chat {
         let approver = Arc::new(Approvals {
             shared: Arc::clone(&shared),
             checkout,
-            allowed: Mutex::default(),
+            allowed: Default::default(),
         });
         let session = workspace.open_session(SessionOptions {
             conversation,
@@ -96,7 +95,7 @@ impl Chat {
                 (session.model(), session.mode().to_string())
         });
         let (workspace, closing, turn) = (workspace.clone(), Stop::new(), Mutex::new(Stop::new()));
-        let core = Arc::new(Core { workspace, session, shared, listener, explain, closing, turn });
+        let core = Arc::new(Core { workspace, session, shared, explain, closing, turn });
         let ((steps, next_steps), (open, is_open)) =
             (crossbeam_channel::unbounded(), crossbeam_channel::bounded(0));
         let [one, other] = [&core; 2].map(Arc::clone);
@@ -111,6 +110,18 @@ impl Chat {
             prompts: OnceLock::new(),
             files: OnceLock::new(),
         })
+    }
+
+    /// Goes on in the mode of the `earlier` one, which is about to be closed.
+    pub fn take_over_from(&self, earlier: &Self) {
+        let mode = earlier.core.session.mode();
+        self.core.session.set_mode(mode);
+        self.core.shared.change(|state| state.mode = mode.to_string());
+    }
+
+    /// As `provider/name`.
+    pub fn model(&self) -> String {
+        self.core.session.model().0
     }
 
     pub fn id(&self) -> &ConversationId {

@@ -1,6 +1,6 @@
 //! What is typed with a slash.
 
-use deepcode_orchestrator::session::{Mode, SessionError, Step};
+use deepcode_orchestrator::session::{Mode, SessionError, Step, Undone};
 use deepcode_report::summary::figures;
 use deepcode_report::text::{self, block, line, short_line};
 use deepcode_text::list;
@@ -50,8 +50,8 @@ impl Chat {
             "new" => return Some(Next::New),
             "resume" => return Some(Next::Resume),
             "exit" => return Some(Next::Exit),
-            "model" => self.model(rest),
-            "mode" => Ok(self.mode(rest)),
+            "model" => self.choose_model(rest),
+            "mode" => Ok(self.choose_mode(rest)),
             "compact" | "undo" => self.between_turns(name == "undo"),
             "tasks" => Ok(self.list_tasks()),
             "diff" => self.diff(rest),
@@ -80,7 +80,7 @@ impl Chat {
         if self.state().doing.is_some() { ", from its next turn" } else { "" }
     }
 
-    fn model(&self, wanted: &str) -> Result<Entry, SessionError> {
+    fn choose_model(&self, wanted: &str) -> Result<Entry, SessionError> {
         if !wanted.is_empty() {
             self.core.session.set_model(wanted)?;
         }
@@ -94,7 +94,7 @@ impl Chat {
         Ok(Entry::Note(note))
     }
 
-    fn mode(&self, wanted: &str) -> Entry {
+    fn choose_mode(&self, wanted: &str) -> Entry {
         let mode = match wanted.parse() {
             _ if wanted.is_empty() => self.core.session.mode(),
             Ok(mode) => mode,
@@ -103,8 +103,8 @@ impl Chat {
         self.core.session.set_mode(mode);
         self.core.shared.change(|state| state.mode = mode.to_string());
         let meaning = match mode {
-            Mode::Plan => "it changes nothing",
-            Mode::Default => "it asks before it writes",
+            Mode::Plan => "it starts nothing that writes",
+            Mode::Default => "it asks before it writes in the checkout",
             Mode::FullAuto => "it writes without asking, within the sandbox and your rules",
         };
         Entry::Note(format!(
@@ -126,17 +126,17 @@ impl Chat {
             self.start(Step::Compact, stop);
             return Ok(Entry::Note("Summarising the conversation…".into()));
         }
-        let files = core.session.undo();
+        let undone = core.session.undo();
         core.shared.change(|state| state.doing = None);
-        let files = line(list(files?.iter().map(|file| &file.path)));
-        if files.is_empty() {
-            return Ok(Entry::Note("Its last turn's edits are gone already.".into()));
-        }
-        core.listener
-            .notes
-            .lock()
-            .push(format!("The user has undone your last turn of edits, in: {files}."));
-        Ok(Entry::Note(format!("Took back its last turn of edits, in {files}.")))
+        let Undone { paths, before } = undone?;
+        Ok(Entry::Note(match paths.is_empty() {
+            true => "Its last turn has left no saved file changed. `/undo` again takes back the turn before.".into(),
+            false => format!(
+                "Took back its last turn of edits, in {}. `git restore -s {} FILE` brings one back.",
+                line(list(paths)),
+                before.short()
+            ),
+        }))
     }
 
     fn list_tasks(&self) -> Entry {

@@ -1,11 +1,26 @@
 //! A call that edits a file, as a diff.
 
-use deepcode_report::text::block;
+use deepcode_report::text::{block, size};
 use itertools::Itertools;
 use serde_json::Value;
 
 /// Longer texts take too long to compare, and are shown whole.
 const MOST_COMPARED: usize = 256 << 10;
+
+/// With a heading for what its lines would not show. `file` is its text, or else its size.
+pub fn for_approval(tool: &str, arguments: &Value, file: Result<String, u64>) -> Option<String> {
+    let text = file.as_ref().ok().map(|text| text.replace("\r\n", "\n"));
+    let diff = of_call(tool, arguments, text.as_deref())?;
+    let heading = match file {
+        Err(bytes) if tool == "write_file" => {
+            format!("It replaces the whole file, of {}.\n", size(bytes))
+        }
+        _ if arguments["replace_all"] == true => "It changes every match in the file.\n".into(),
+        _ if diff.is_empty() => "It changes no line's text, but may change line ends.\n".into(),
+        _ => String::new(),
+    };
+    Some(heading + &diff)
+}
 
 /// `None` for a tool that edits no file. `file` is what that holds now, if it is known.
 pub fn of_call(tool: &str, arguments: &Value, file: Option<&str>) -> Option<String> {
@@ -59,4 +74,29 @@ pub fn of_patch(patch: &[u8]) -> String {
         (!is_noise).then(|| format!("{}\n", file.unwrap_or(line)))
     });
     rows.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_approval_shows_no_less_than_the_call_would_do() {
+        let shown = |tool, arguments, file| for_approval(tool, &arguments, file).unwrap();
+        assert!(
+            shown("write_file", json!({"content": "x"}), Err(2 << 20))
+                .starts_with("It replaces the whole file")
+        );
+        assert!(
+            shown("write_file", json!({"content": "a\n"}), Ok("a\r\n".into()))
+                .contains("line ends")
+        );
+        let everywhere = json!({"old_string": "a\nb", "new_string": "c", "replace_all": true});
+        assert_eq!(
+            shown("edit_file", everywhere, Ok("a\r\nb\r\n.\r\n".repeat(3))).matches("+c").count(),
+            3
+        );
+    }
 }

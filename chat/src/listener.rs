@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use deepcode_orchestrator::session::{
-    Advice, BoxFuture, Call, Event, GO_ON, NEWS, Observer, Point, Purpose, Seen, Source,
-    ToolResult, TurnContext,
+    Call, Event, GO_ON, NEWS, Observer, Purpose, Seen, Source, ToolResult,
 };
 use deepcode_report::text::{block, line, program_output, short_line};
 use deepcode_text::clip;
@@ -22,8 +21,6 @@ const LONGEST_RESULT: usize = 16 << 10;
 pub(crate) struct Listener {
     shared: Arc<Shared>,
     progress: Mutex<Progress>,
-    /// For the agent, with its next prompt.
-    pub notes: Mutex<Vec<String>>,
 }
 
 #[derive(Default)]
@@ -35,12 +32,13 @@ struct Progress {
 
 impl Listener {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, progress: Mutex::default(), notes: Mutex::default() }
+        Self { shared, progress: Mutex::default() }
     }
 
     /// A turn's own prompt is shown as it is typed, so that is taken only from an earlier turn's events.
     pub fn replay(&self, events: &[Event]) {
         self.shared.change(|state| {
+            state.is_resumable = !events.is_empty();
             for event in events {
                 match event {
                     Event::Told { source: Source::Prompt, text } if text != GO_ON => {
@@ -64,6 +62,9 @@ impl Listener {
                     state.entries.push(Entry::User(block(text)));
                 }
             },
+            Event::Told { source: Source::Prompt, .. } => {
+                (state.prompts, state.is_resumable) = (state.prompts + 1, true)
+            }
             Event::Requested { purpose } => {
                 progress.is_summarising = *purpose != Purpose::Step;
                 set_doing(
@@ -159,14 +160,5 @@ impl Observer for Listener {
             Seen::Recorded(event) => self.shared.change(|state| self.note(state, event)),
             _ => {}
         }
-    }
-
-    fn advise<'a>(&'a self, point: Point<'a>, _: &'a TurnContext) -> BoxFuture<'a, Advice> {
-        let context = if matches!(point, Point::Prompt(_)) {
-            std::mem::take(&mut *self.notes.lock())
-        } else {
-            Vec::new()
-        };
-        Box::pin(async { Advice { context, ..Advice::default() } })
     }
 }

@@ -50,6 +50,10 @@ pub struct State {
     pub unread: Vec<String>,
     pub asking: Option<Asking>,
     pub tasks: Vec<TaskRow>,
+    /// Whether the log has anything to go on from.
+    pub is_resumable: bool,
+    /// How many have been logged since it was opened.
+    pub(crate) prompts: usize,
     pub(crate) model: String,
     pub(crate) mode: String,
     /// The tokens of the last request and its reply.

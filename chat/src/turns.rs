@@ -39,7 +39,8 @@ impl Core {
             let (model, window) = self.session.model();
             self.shared.change(|state| {
                 state.entries.extend(ending);
-                (state.doing, state.asking, state.spent) = (None, None, self.session.spent());
+                (state.doing, state.spent) = (None, self.session.spent());
+                state.asking.take_if(|it| it.answer.is_closed());
                 (state.model, state.window) = (model, window);
             });
         }
@@ -48,6 +49,8 @@ impl Core {
     /// `told` has the notes that would otherwise come again at every turn.
     fn take_turn(&self, step: Step, stop: &Stop, told: &mut HashSet<String>) -> Vec<Entry> {
         let is_compacting = matches!(step, Step::Compact);
+        let has_words = matches!(&step, Step::Prompt(prompt) if !prompt.is_empty());
+        let prompts = self.shared.read().prompts;
         let mut show = |activity| match activity {
             Activity::Notice { text } if told.insert(text.clone()) => {
                 self.shared.add(Entry::Note(block(&text)))
@@ -64,7 +67,10 @@ impl Core {
             (_, Some(reason)) => Some(Entry::Error(block(&reason))),
             (_, None) => Some(Entry::Note("Interrupted.".into())),
         };
-        refused.map(Entry::Note).chain(end).collect()
+        let is_lost = has_words && self.shared.read().prompts == prompts;
+        let lost = is_lost
+            .then(|| Entry::Note("Your message did not reach the agent. Send it again.".into()));
+        refused.map(Entry::Note).chain(end).chain(lost).collect()
     }
 
     /// Returns once `open` is closed.

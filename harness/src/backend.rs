@@ -40,7 +40,7 @@ pub struct Host {
     /// Recorded with the turn.
     pub label: Option<String>,
     pub snapshots: Option<Arc<dyn Snapshots>>,
-    /// Background commands that the caller ends. Without this, they end with their turn.
+    /// With this, background commands last until [`Native::close`]. Otherwise they end with their turn.
     pub jobs: Option<Jobs>,
     /// The turn only summarises the conversation so far.
     pub only_compacts: bool,
@@ -70,6 +70,14 @@ impl Default for Native {
             retries: RetryPolicy::default(),
             host: Host::default(),
         }
+    }
+}
+
+impl Native {
+    /// Ends what outlasts its turns.
+    pub async fn close(&self) {
+        futures::future::join_all(self.host.jobs.iter().map(Jobs::end)).await;
+        futures::future::join_all(self.composition.observers.iter().map(|it| it.close())).await;
     }
 }
 

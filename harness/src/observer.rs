@@ -32,6 +32,11 @@ pub trait Observer: Send + Sync {
     fn release(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
     }
+
+    /// Called by [`Native::close`](crate::Native::close), for what is meant to outlast a turn.
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
 }
 
 /// What an observer brings to one turn.

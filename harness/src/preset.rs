@@ -18,6 +18,8 @@ pub struct PresetInputs {
     pub setup: Extensions,
     pub memory: Memory,
     pub logins: Logins,
+    /// Whether MCP servers go on between turns, until the agent is closed.
+    pub keeps_servers: bool,
     /// A task's own `tools`, which can only narrow the preset's.
     pub only: Option<Vec<String>>,
 }
@@ -48,7 +50,7 @@ impl Extensions {
 impl Composition {
     /// What `preset` makes of `inputs`. `window` is the model's, if the user has given it.
     pub fn of(preset: &Preset, inputs: PresetInputs, window: Option<u64>) -> Composition {
-        let PresetInputs { setup: extensions, memory, logins, only } = inputs;
+        let PresetInputs { setup: extensions, memory, logins, keeps_servers, only } = inputs;
         let Extensions { hooks, mut servers, skills, problems, .. } = extensions;
         let choice = Arc::new(Choice { preset: preset.clone(), only, skills, memory });
         let may_use_servers =
@@ -65,8 +67,13 @@ impl Composition {
             // A skill's whole purpose is to enter the context.
             composition.offers = |name| name == code::NAME || name == skills::NAME;
         }
-        let per_turn =
-            PerTurnTools { choice, fixed, servers: Servers::new(servers, logins), problems };
+        let per_turn = PerTurnTools {
+            choice,
+            fixed,
+            servers: Servers::new(servers, logins),
+            keeps_servers,
+            problems,
+        };
         composition.observers = vec![Arc::new(per_turn)];
         composition.observers.extend((!hooks.is_empty()).then(|| Arc::new(Hooks::new(hooks)) as _));
         composition.prompt = preset.prompt.clone().unwrap_or(composition.prompt);
@@ -111,6 +118,7 @@ struct PerTurnTools {
     choice: Arc<Choice>,
     fixed: Vec<ToolSpec>,
     servers: Servers,
+    keeps_servers: bool,
     problems: Vec<String>,
 }
 
@@ -130,6 +138,10 @@ impl Observer for PerTurnTools {
     }
 
     fn release(&self) -> BoxFuture<'_, ()> {
+        if self.keeps_servers { Box::pin(async {}) } else { self.close() }
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(self.servers.close())
     }
 }

@@ -54,7 +54,14 @@ impl Repo {
 
     /// Writes an unsigned commit. No ref moves.
     pub fn write_commit(&self, tree: Oid, parents: &[Oid], message: &str) -> Result<Oid> {
-        commit_tree(&self.git, tree, parents, message).arg("--no-gpg-sign").oid()
+        let mut git = self.git.clone();
+        // A run is refused without an identity, but snapshots must be saved all the same.
+        if self.identity().is_err() {
+            let (name, email) = ("deepcode", "deepcode@localhost");
+            git = git.env("GIT_AUTHOR_NAME", name).env("GIT_AUTHOR_EMAIL", email);
+            git = git.env("GIT_COMMITTER_NAME", name).env("GIT_COMMITTER_EMAIL", email);
+        }
+        commit_tree(&git, tree, parents, message).arg("--no-gpg-sign").oid()
     }
 
     /// Writes `original` again, with its author and message, over another tree and parents.

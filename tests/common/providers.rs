@@ -116,6 +116,12 @@ fn anthropic(body: &Value) -> Verdict {
                     block["signature"].as_str().is_some_and(|it| !it.is_empty()),
                     "thinking is signed",
                 )?,
+                Some("tool_result") if block["is_error"] == true => {
+                    rule(
+                        list(&block["content"]).iter().all(|it| it["type"] == "text"),
+                        "an error has only text",
+                    )?;
+                }
                 Some("tool_use") => {
                     rule(
                         is_name(&block["id"], "_-", usize::MAX) && ids.insert(block["id"].as_str()),

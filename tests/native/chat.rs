@@ -89,11 +89,16 @@ fn an_edit_is_approved_with_its_diff_once_for_good_or_not_with_a_reason() {
     // What is being typed when a question comes is no answer to it.
     terminal.press("edit\r").shows("Thinking").press("y").shows("> y");
     gate.open();
-    terminal.shows("? write_file README").shows("-hello +changed").press("\ry\r");
+    terminal
+        .shows("-hello +changed")
+        .shows("A question waits")
+        .press("\r")
+        .shows("y (not read yet)");
+    terminal.shows("Allow it?").press("/tasks\r").shows("no task").press("y\r");
     terminal.shows("? write_file refused").press("use another name\r");
     terminal.shows("? write_file third").press("a\r");
     terminal.shows("? bash").shows("touch fifth").press("n\r");
-    rests_after(&terminal, "Over.").shows("> y");
+    rests_after(&terminal, "Over.");
     assert_eq!(world.sh("git status --porcelain"), " M README\n?? fourth\n?? third");
     assert_has(&last_request(&model, "edit"), "rejected: use another name");
 }
@@ -140,6 +145,61 @@ fn undo_takes_back_a_turn_and_keeps_what_the_user_wrote_and_what_landed() {
     model.on("third", [say("Three.")]);
     terminal.press("third\r").shows("Three.");
     assert_has(&last_request(&model, "third"), "The user has undone");
+}
+
+#[test]
+fn undo_deletes_no_file_of_the_users_and_takes_back_no_other_turn_or_branch() {
+    let (world, model) = world("full-auto");
+    world.commit(
+        "printf 'notes\\n*.db\\n' >.gitignore; echo mine >notes; echo data >dev.db; echo x >moved",
+    );
+    let hook = json!({"hooks": [{"type": "command", "command": "echo formatted >>README"}], "matcher": "Write"});
+    world.install(
+        "settings",
+        &format!(
+            "#!/bin/sh\nmkdir ~/.claude; echo '{}' >~/.claude/settings.json",
+            json!({"hooks": {"PostToolUse": [hook]}})
+        ),
+    );
+    world.sh("settings; git config --global --remove-section user; git config --global user.useConfigOnly true");
+    model.on(
+        "first",
+        [
+            run("echo '*.db' >.gitignore; mv dev.db dev.old; mv moved there"),
+            call(write("README", "new\n")),
+            say("One."),
+        ],
+    );
+    model.on("second", [run("touch ignored.db"), say("Two.")]);
+    let terminal = chat(&world);
+    rests_after(terminal.press("first\r"), "One.");
+    rests_after(terminal.press("second\r"), "Two.").press("/undo\r").shows("no saved file changed");
+    assert_eq!(world.sh("cat README; git switch -qc other"), "new\nformatted");
+    terminal.press("/undo\r").shows("meant for main");
+    world.sh("git switch -q main");
+    terminal.press("/undo\r").shows("Took back");
+    assert_eq!(world.sh("git status --porcelain; cat notes dev.old"), "?? dev.old\nmine\ndata");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn an_mcp_server_goes_on_between_turns_and_ends_with_the_chat() {
+    let (world, model) = world("full-auto");
+    std::fs::write(world.repo.join("server.py"), include_str!("setup/server.py")).unwrap();
+    let server = "command = 'sh'\nargs = ['-c', 'signal started; exec python3 server.py']";
+    world.configure(&format!(
+        "native_model = '{MODEL}'\npermission_mode = 'full-auto'\n[mcp_servers.s]\n{server}"
+    ));
+    let mut terminal = chat(&world);
+    for (tool, starts) in [("greet", 1), ("crash", 1), ("greet", 2)] {
+        let answer = format!("Did {tool} {starts}.");
+        model.on("call", [call((&format!("mcp__s__{tool}"), json!({}))), say(&answer)]);
+        rests_after(terminal.press("call\r"), &answer);
+        assert_eq!(world.signals("started").len(), starts);
+    }
+    terminal.press("\x04");
+    terminal.exits(0);
+    eventually("no process is left", || world.processes().is_empty());
 }
 
 #[test]
@@ -230,7 +290,7 @@ fn commands_change_the_model_and_mode_compact_and_call_the_users_own() {
         .press("/model gpt\r")
         .shows("names no provider")
         .press("/mode plan\r")
-        .shows("it changes nothing");
+        .shows("it starts nothing that writes");
     rests_after(terminal.press("/fix 'a b' c\r"), "Fixed.").shows("plan mode");
     terminal.press("/model anthropic/claude-test\r").shows("The model is anthropic/claude-test");
     rests_after(terminal.press("/compact\r"), "Compacted.");
@@ -242,10 +302,13 @@ fn commands_change_the_model_and_mode_compact_and_call_the_users_own() {
             && !last.body.contains("plan mode.")
     );
 
-    terminal.press("/new\r").shows(&format!("default · 0% of context · {MODEL}"));
+    terminal
+        .press("/new\r")
+        .shows("a new conversation")
+        .shows("plan · 0% of context · anthropic/claude-test");
     rests_after(terminal.press("fresh\r"), "Anew.");
     assert!(!last_request(&model, "fresh").contains("Ship now"));
-    terminal.press("/resume\r").shows("Resume which?").press("\r").shows("· anthropic/claude-test");
+    terminal.press("/resume\r").shows("Resume which?").press("\r").shows("Ship now.");
 }
 
 #[test]

@@ -51,7 +51,7 @@ async fn complete_is_refused_until_the_check_passes_and_is_then_final() {
 
     rig.agent.host.goal = None;
     assert_eq!(rig.turn("more").await, done("done"));
-    assert_eq!(server.tools(4).len(), 6);
+    assert_eq!(server.tools(4).len(), 7);
     assert_has(&server.last_told(4), "<goal>\nThis no longer applies.");
 }
 

@@ -40,9 +40,9 @@ impl ChatAction {
         };
         match self {
             Self::Open(conversation) => open(app, conversation, text).and_then(|()| go(View::Chat)),
-            Self::Say(id) => match held(id)?.submit(&text) {
+            Self::Say(id) => match held(id.clone())?.submit(&text) {
                 Next::Stay => done("", None),
-                Next::New => open(app, None, String::new()).and_then(|()| go(View::Chat)),
+                Next::New => open(app, None, held(id)?.model()).and_then(|()| go(View::Chat)),
                 Next::Resume => go(View::Conversations),
                 Next::Exit => Self::Close.carry_out(app, text),
             },
@@ -86,7 +86,8 @@ fn open(app: &App, conversation: Option<ConversationId>, model: String) -> Resul
         changed: Box::new(|| {}),
     };
     let chat = Arc::new(Chat::open(&app.workspace, options)?);
-    let earlier = app.chat.lock().replace(chat);
+    let earlier = app.chat.lock().replace(Arc::clone(&chat));
+    earlier.iter().for_each(|earlier| chat.take_over_from(earlier));
     // Closing it takes a moment, for which no other request should wait.
     drop(earlier);
     Ok(())

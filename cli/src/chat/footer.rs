@@ -33,7 +33,7 @@ pub fn of(
     rows.extend(state.unread.iter().rev().take(2).rev().map(|it| {
         style(format!("> {} (not read yet)", short_line(it, width / 2))).dim().to_string()
     }));
-    rows.extend(status(state));
+    rows.extend(status(state, input));
 
     let (typed, (row, column)) = input.editor.rows(width - 2);
     let first = (row + 1).saturating_sub(MOST_INPUT.min(height / 3).max(1));
@@ -63,8 +63,14 @@ pub fn of(
     }
 }
 
-fn status(state: &State) -> Vec<String> {
-    if let Some(asking) = &state.asking {
+fn status(state: &State, input: &Input) -> Vec<String> {
+    if state.asking.is_some() && input.question.is_none() {
+        return vec![
+            style("A question waits. Send or clear what you are typing to answer it.")
+                .yellow()
+                .to_string(),
+        ];
+    } else if let Some(asking) = &state.asking {
         let key = |key| style(key).bold();
         let choices = format!(
             "{} once, {} {} from now on, or {}",

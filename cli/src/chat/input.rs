@@ -20,8 +20,8 @@ pub struct Input {
     /// What the word at the cursor could become, each with a remark, and which is chosen.
     pub offers: Vec<(String, String)>,
     pub chosen: usize,
-    /// The question that is being answered, and what had been typed before it came.
-    question: Option<(u64, String)>,
+    /// The question that is being answered.
+    pub question: Option<u64>,
     /// Oldest first. Earlier conversations are read when it is first asked for.
     history: Vec<String>,
     has_read_history: bool,
@@ -35,16 +35,10 @@ impl Input {
         self.cancelled.is_some_and(|at| at.elapsed() < TWICE)
     }
 
-    /// Sets aside what was being typed while there is a question, so that it is no answer.
+    /// What was begun before a question came is no answer to it.
     pub fn follow(&mut self, question: Option<u64>) {
-        if self.question.as_ref().map(|it| it.0) != question {
-            let typed = self.editor.replace(String::new());
-            let typed = self.question.take().map_or(typed, |(_, earlier)| earlier);
-            match question {
-                Some(id) => self.question = Some((id, typed)),
-                None => drop(self.editor.replace(typed)),
-            }
-            self.offers.clear();
+        if self.question != question {
+            self.question = question.filter(|_| self.editor.text().is_empty());
         }
     }
 
@@ -136,7 +130,7 @@ impl Input {
 
     fn offer(&mut self, chat: &Chat) {
         let (word, is_first) = self.editor.word();
-        let all = match word.split_at_checked(1).filter(|_| self.question.is_none()) {
+        let all = match word.split_at_checked(1) {
             Some(("@", start)) => chat
                 .files_like(start, MOST_OFFERED)
                 .iter()
@@ -159,7 +153,7 @@ impl Input {
     fn submit(&mut self, chat: &Chat) -> Next {
         let typed = self.editor.text().to_owned();
         self.offers.clear();
-        let Some((id, _)) = self.question else {
+        let Some(id) = self.question.filter(|_| !typed.starts_with('/')) else {
             self.remember();
             return chat.submit(&typed);
         };
@@ -171,7 +165,8 @@ impl Input {
             _ => Answer::No(typed),
         };
         chat.answer(id, answer);
-        self.follow(None);
+        self.editor.replace(String::new());
+        self.question = None;
         Next::Stay
     }
 

@@ -75,7 +75,7 @@ pub fn run(workspace: &Workspace, args: Args, json: bool) -> Result<Exit, Failur
         news: mpsc::channel(),
     };
     // Before the terminal is taken over, so that a refusal reads as any other.
-    let mut chat = (!args.resume).then(|| app.open(None)).transpose()?;
+    let mut chat = (!args.resume).then(|| app.open(None, None)).transpose()?;
     if args.resume && workspace.conversations(1).is_empty() {
         return Err(SessionError::NothingToResume.into());
     }
@@ -97,7 +97,7 @@ pub fn run(workspace: &Workspace, args: Args, json: bool) -> Result<Exit, Failur
             Next::New => Some(None),
             _ => None,
         };
-        match wanted.map(|conversation| app.open(conversation)) {
+        match wanted.map(|conversation| app.open(conversation, chat.as_ref())) {
             Some(Ok(opened)) => (chat, transcript) = (Some(opened), Transcript::default()),
             Some(Err(failure)) if chat.is_none() => return Err(failure),
             Some(Err(error)) => screen
@@ -111,7 +111,7 @@ pub fn run(workspace: &Workspace, args: Args, json: bool) -> Result<Exit, Failur
         }
     }
     drop(screen);
-    if let Some(chat) = chat.filter(|chat| !chat.state().entries.is_empty()) {
+    if let Some(chat) = chat.filter(|chat| chat.state().is_resumable) {
         let has_tasks = chat.state().tasks.iter().any(|task| !task.report.state.is_at_rest());
         let tasks = if has_tasks { " Its tasks go on in the background." } else { "" };
         tell(format!("Go on with `deepcode chat --resume`.{tasks}"));
@@ -120,15 +120,22 @@ pub fn run(workspace: &Workspace, args: Args, json: bool) -> Result<Exit, Failur
 }
 
 impl App<'_> {
-    fn open(&self, conversation: Option<ConversationId>) -> Result<Chat, Failure> {
+    fn open(
+        &self,
+        conversation: Option<ConversationId>,
+        earlier: Option<&Chat>,
+    ) -> Result<Chat, Failure> {
         let news = self.news.0.clone();
+        let model = earlier.filter(|_| conversation.is_none()).map(Chat::model);
         let options = ChatOptions {
             conversation,
-            flags: self.flags.clone(),
+            flags: Layer { model: model.or(self.flags.model.clone()), ..self.flags.clone() },
             explain: Arc::new(|error| Failure::from(error).in_words()),
             changed: Box::new(move || drop(news.send(News::Chat))),
         };
-        Ok(Chat::open(self.workspace, options)?)
+        let chat = Chat::open(self.workspace, options)?;
+        earlier.iter().for_each(|earlier| chat.take_over_from(earlier));
+        Ok(chat)
     }
 
     /// Waits for a moment, and gives what the terminal has sent. `None` if it is time to leave.

@@ -77,6 +77,10 @@ impl Connection {
         Ok(self.service.insert(service).peer().clone())
     }
 
+    pub fn is_alive(&self) -> bool {
+        self.service.as_ref().is_some_and(|it| !it.peer().is_transport_closed())
+    }
+
     /// Returns, once its processes are dead, the last that they wrote to stderr.
     pub async fn close(mut self) -> String {
         if let Some(service) = &mut self.service {

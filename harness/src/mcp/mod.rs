@@ -1,4 +1,4 @@
-//! The MCP client. Servers are started for a turn, and are dead when it ends.
+//! The MCP client. Servers are started for a turn, and go on until they are closed.
 
 mod connection;
 mod login;
@@ -35,15 +35,28 @@ pub(crate) struct Servers {
     servers: BTreeMap<String, Server>,
     logins: Logins,
     open: Mutex<Vec<Connection>>,
+    /// What those have brought, unless their start was cut short.
+    started: Mutex<Option<Equipment>>,
 }
 
 impl Servers {
     pub fn new(servers: BTreeMap<String, Server>, logins: Logins) -> Self {
-        Self { servers, logins, open: Mutex::default() }
+        Self { servers, logins, open: Mutex::default(), started: Mutex::default() }
     }
 
-    /// Starts them side by side. Only a server that is `required` makes this fail.
+    /// Starts them, unless all that were started are still there. Only one that is `required` makes this fail.
     pub async fn start(&self, env: &ExecEnv, stop: &Stop) -> Result<Equipment, String> {
+        let are_alive = self.open.lock().await.iter().all(Connection::is_alive);
+        if let Some(equipment) = self.started.lock().await.clone().filter(|_| are_alive) {
+            return Ok(equipment);
+        }
+        self.close().await;
+        let equipment = self.start_all(env, stop).await?;
+        *self.started.lock().await = (!stop.is_requested()).then(|| equipment.clone());
+        Ok(equipment)
+    }
+
+    async fn start_all(&self, env: &ExecEnv, stop: &Stop) -> Result<Equipment, String> {
         let starting = self.servers.iter().map(|(name, it)| self.start_one(name, it, env, stop));
         let (mut all, mut names) = (Equipment::default(), HashSet::new());
         for ((name, server), started) in self.servers.iter().zip(join_all(starting).await) {
@@ -124,6 +137,7 @@ impl Servers {
     }
 
     pub async fn close(&self) {
+        *self.started.lock().await = None;
         let open = std::mem::take(&mut *self.open.lock().await);
         join_all(open.into_iter().map(Connection::close)).await;
     }

@@ -175,7 +175,8 @@ fn anthropic_result(result: &ToolResult, wire: &Wire) -> Value {
     };
     let mut block =
         json!({ "type": "tool_result", "content": content, "tool_use_id": plain(&result.id) });
-    if result.failed {
+    // Anthropic takes only text in an error.
+    if result.failed && block["content"].is_string() {
         block["is_error"] = true.into();
     }
     block

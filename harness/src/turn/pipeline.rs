@@ -10,7 +10,7 @@ use super::{CallContext, TurnContext};
 use crate::policy::{Argument, Ruling, shell};
 use crate::tools::registry::Entry;
 use crate::{
-    Approval, Call, Decision, Effect, Event, Moment, Output, Point, Question, Seen, Subject,
+    Advice, Approval, Call, Decision, Effect, Event, Moment, Output, Point, Question, Seen, Subject,
 };
 
 /// Whether a call may run beside its neighbours.
@@ -77,8 +77,7 @@ async fn admit_and_call(
     }
 
     cx.outer = outer.map(String::from);
-    let mut output = turn.alive_during(execute(entry, &call, &cx)).await?;
-    let advice = turn.consult(Point::AfterCall(&call, &output)).await;
+    let (mut output, advice) = turn.alive_during(execute(entry, &call, &cx)).await?;
     let (Ok(text) | Err(text)) = &mut output;
     if let Some(result) = advice.result {
         *text = result;
@@ -194,7 +193,7 @@ async fn approve(turn: &TurnContext, call: &Call, reason: String) -> Result<Opti
 }
 
 /// The outer error says that the tool was never called.
-async fn execute(entry: &Entry, call: &Call, cx: &CallContext) -> Result<Output, String> {
+async fn execute(entry: &Entry, call: &Call, cx: &CallContext) -> Result<(Output, Advice), String> {
     let turn = cx.turn();
     let _held = match cx.effect {
         Effect::Read => (Some(turn.gate.read().await), None),
@@ -208,8 +207,10 @@ async fn execute(entry: &Entry, call: &Call, cx: &CallContext) -> Result<Output,
     still_open(turn)?;
     take_snapshot(cx, Moment::BeforeWrite).await;
     let output = entry.tool.call(&call.arguments, cx).await;
+    // What a hook does to the file, such as formatting it, is part of the write.
+    let advice = turn.consult(Point::AfterCall(call, &output)).await;
     take_snapshot(cx, Moment::AfterWrite).await;
-    Ok(output)
+    Ok((output, advice))
 }
 
 async fn take_snapshot(cx: &CallContext, moment: Moment) {

@@ -113,6 +113,7 @@ impl Sources<'_> {
             setup: setup.select(&preset),
             memory: memory(self.repo),
             logins: logins()?,
+            keeps_servers: agent.host.jobs.is_some(),
             only,
         };
         agent.composition = Composition::of(&preset, inputs, self.settings.native.context);

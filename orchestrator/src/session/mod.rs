@@ -11,10 +11,8 @@ use std::fs::File;
 use std::sync::Arc;
 
 use deepcode_config::settings::{AgentName, Layer, Settings};
-pub use deepcode_harness::{
-    Advice, Call, Event, GO_ON, Observer, Point, Purpose, Seen, Source, ToolResult, TurnContext,
-};
 pub use deepcode_harness::{Approval, Approver, Mode, Question, Rule};
+pub use deepcode_harness::{Call, Event, GO_ON, Observer, Purpose, Seen, Source, ToolResult};
 use deepcode_harness::{Effect, Native, Thread, conversation};
 use deepcode_merge::RefName;
 use deepcode_run::{Budget, Limit, Toolset};
@@ -28,6 +26,7 @@ use self::children::Children;
 pub use self::children::NEWS;
 pub use self::conversations::{Conversation, ConversationId};
 use self::edits::Edits;
+pub use self::edits::Undone;
 use self::error::Result;
 pub use self::error::SessionError;
 pub use self::history::{Fork, Trajectory};
@@ -140,6 +139,7 @@ impl Workspace {
             standing: &standing,
             settings: &settings,
         };
+        agent.host.jobs = Some(Default::default());
         let toolset = sources.equip(&mut agent, None, None)?;
         crate::workspace::trials::sandbox_once(
             repo,
@@ -171,7 +171,7 @@ impl Workspace {
         agent.composition.observers.extend(observer);
         let edits = Arc::new(Edits::new(Arc::clone(&self.repo), settings.clone(), &state_dir));
         agent.host.snapshots = Some(edits.clone());
-        agent.host.jobs = Some(Default::default());
+        agent.composition.observers.push(edits.clone());
         let id = ConversationId::of(&state_dir);
         let effect = |tool: &Tool| if tool.read_only { Effect::Read } else { Effect::Delegate };
         agent.host.tools = agents::lend(children.clone(), effect);
@@ -307,9 +307,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if let Some(jobs) = &self.agent.get_mut().host.jobs {
-            self.envs.runtime().block_on(jobs.end());
-        }
+        self.envs.runtime().block_on(self.agent.get_mut().close());
     }
 }
 

@@ -1,12 +1,11 @@
 //! A session one turn at a time, for a person who acts between the turns.
 
 use deepcode_harness::{Event, Mode, Thread};
-use deepcode_merge::ChangedFile;
 use deepcode_types::Usage;
 use deepcode_worker::{Activity, MailId, Stop};
 
 use super::error::Result;
-use super::{ConversationId, Session, SessionReport, validate_model};
+use super::{ConversationId, Session, SessionReport, Undone, validate_model};
 use crate::report::TaskReport;
 
 /// What a turn is for.
@@ -102,7 +101,7 @@ impl Session {
     }
 
     /// Takes back the last turn of edits in the checkout, and keeps all others. Ask between turns.
-    pub fn undo(&self) -> Result<Vec<ChangedFile>> {
+    pub fn undo(&self) -> Result<Undone> {
         self.edits.undo()
     }
 

@@ -83,7 +83,7 @@ fn mcp(request: &Request) -> Response {
             "$defs": {"ByIds": {"properties": {"ids[]": {"type": "array"}, "by": {"const": "ids"}}, "required": ["ids[]", "by"]}},
             "oneOf": [{"$ref": "#/$defs/ByIds"}, {"properties": {"by": {"const": "name"}}, "required": ["by"]}],
         }}]}),
-        _ => json!({"content": [
+        _ => json!({"isError": true, "content": [
             {"type": "text", "text": format!("{} for {}", message["params"]["arguments"]["ids[]"], request.key())},
             {"type": "image", "mimeType": "image/png", "data": BASE64_STANDARD.encode(PNG)},
         ]}),

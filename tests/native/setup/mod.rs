@@ -63,7 +63,13 @@ fn compose(rig: &mut Rig, preset: &str, hooks: Value) {
     home.add_claude_servers(&mut setup, None);
     let (preset, memory) = (Preset::built_in(preset).unwrap(), Memory::new(rig.path("../memory")));
     let logins = deepcode_harness::Logins(rig.path("../../home/logins"));
-    let inputs = PresetInputs { setup: setup.select(&preset), memory, logins, only: None };
+    let inputs = PresetInputs {
+        setup: setup.select(&preset),
+        memory,
+        logins,
+        keeps_servers: false,
+        only: None,
+    };
     rig.agent.composition = deepcode_harness::Composition::of(&preset, inputs, None);
 }
 
