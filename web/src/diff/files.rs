@@ -17,8 +17,10 @@ use crate::screens::id_of;
 const MOST_FILES: usize = 3000;
 /// About as many rows come with the screen itself.
 const FIRST_ROWS: usize = 120;
-/// The pause between looks at a slot grows from the first to the second while nothing changes.
-const PAUSE: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(3)];
+/// The pause between looks at a slot starts here, and doubles while nothing changes.
+const FIRST_PAUSE: Duration = Duration::from_millis(300);
+/// It stops growing within these bounds, where looking takes a quarter of a percent of a core.
+const LAST_PAUSE: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(10)];
 
 /// Finds out when a task's change differs.
 pub struct Pane {
@@ -54,8 +56,10 @@ impl Pane {
         let Some(change) = self.change.as_ref().filter(is_due) else { return Ok(false) };
         let began = Instant::now();
         let may_differ = change.find(&mut self.commits)?;
-        (self.looked, self.least_pause) = (Instant::now(), PAUSE[0].max(began.elapsed() * 10));
-        self.pause = if may_differ { PAUSE[0] } else { (self.pause * 2).min(PAUSE[1]) }
+        let took = began.elapsed();
+        (self.looked, self.least_pause) = (Instant::now(), FIRST_PAUSE.max(took * 10));
+        let last_pause = (took * 400).clamp(LAST_PAUSE[0], LAST_PAUSE[1]);
+        self.pause = if may_differ { FIRST_PAUSE } else { (self.pause * 2).min(last_pause) }
             .max(self.least_pause);
         Ok(may_differ || has_moved)
     }
