@@ -242,3 +242,12 @@ fn a_slot_finds_the_toolchains_after_the_level_has_changed() {
     }
     assert_eq!(world.sh("cat seen"), "stable\nstable\nstable");
 }
+
+#[test]
+fn a_task_that_fails_is_not_told_that_its_own_files_were_refused() {
+    let world = World::new();
+    for slot in ["new", "used"] {
+        let ran = world.solo("echo more >>README; git add README; exit 1").exits(1);
+        assert_eq!(ran.json()["refused"], json!([]), "{slot}: {ran}");
+    }
+}

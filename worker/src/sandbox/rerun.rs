@@ -85,13 +85,16 @@ impl ExecEnv {
             return Vec::new();
         }
         let mut env = Self { denials: Denials::default(), sockets: Vec::new(), ..self.clone() };
-        let given = std::mem::take(&mut env.writable);
-        env.readable.extend_from_slice(&given);
+        // Only this run is refused these, so they explain nothing.
+        let mut taken = std::mem::take(&mut env.writable);
+        env.readable.extend_from_slice(&taken);
         if !matches!(rerun, Rerun::Build | Rerun::PassedBuild) {
             env.network = Network::new(NetworkMode::Off, None);
         }
         if matches!(rerun, Rerun::Hook | Rerun::Task) {
             env.mode = SandboxMode::ReadOnly;
+            taken.push(self.dir.clone());
+            taken.extend_from_slice(&self.own);
         }
         let failure = match rerun {
             Rerun::PassedBuild => Outcome::Succeeded,
@@ -103,10 +106,10 @@ impl ExecEnv {
         if let (Err(error), _) = stop.after(LONGEST, running).await {
             tracing::warn!(%error, "cannot run a command to see what it is refused");
         }
-        let is_given = |path: &str| given.iter().any(|it| Path::new(path).starts_with(resolve(it)));
+        let is_taken = |path: &str| taken.iter().any(|it| Path::new(path).starts_with(resolve(it)));
         let is_file = |denial: &Denial| match denial {
-            Denial::Read(_) | Denial::Protected(_) => true,
-            Denial::Write(path) => !is_given(path),
+            Denial::Read(_) => true,
+            Denial::Write(path) | Denial::Protected(path) => !is_taken(path),
             _ => false,
         };
         env.denials.all().into_iter().filter(is_file).collect()
