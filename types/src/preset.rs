@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 /// The tools that the built-in agent has under `standard`.
-pub const STANDARD_TOOLS: [&str; 6] =
-    ["read_file", "write_file", "edit_file", "glob", "grep", "bash"];
+pub const STANDARD_TOOLS: [&str; 7] =
+    ["read_file", "write_file", "edit_file", "glob", "grep", "bash", "bash_output"];
 /// The other tools that a preset can give it, besides those of MCP servers.
 pub const OPTIONAL_TOOLS: [&str; 4] = ["skill", "memory", "web_fetch", "run_code"];
 /// The steps that it may take in one turn, unless `max_steps` is set.

@@ -92,12 +92,12 @@ fn align(sides: [&[&str]; 2], [old, new]: [Range<usize>; 2]) -> Vec<[Option<usiz
     aligned
 }
 
-/// Whether what they share at their starts and ends is over half of each. That is quick to find.
+/// Whether what they share at their starts and ends is at least half of each. That is quick to find.
 fn are_alike(old: &str, new: &str) -> bool {
     let [old, new] = [old, new].map(|line| line.trim().as_bytes());
     let start = old.iter().zip(new).take_while(|(a, b)| a == b).count();
     let end = old[start..].iter().rev().zip(new[start..].iter().rev()).take_while(|(a, b)| a == b);
-    (start + end.count()) * 2 > old.len().max(new.len()).max(8)
+    (start + end.count()) * 2 >= old.len().max(new.len()).max(8)
 }
 
 /// The bytes in which each line differs from the other. None, if they have little in common.
