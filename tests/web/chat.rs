@@ -48,7 +48,7 @@ fn a_conversation_moves_from_the_terminal_to_the_page_and_back() {
     page.sees("#tasks .row", "running");
     world.signal("go");
     page.sees("#blocks .mail .badge", "landed");
-    page.until("all('#blocks .markdown', 'done').length && !all('#interrupt').length");
+    page.until("all('#blocks .markdown', 'done').length > 0 && !all('#interrupt').length");
     assert!(told(&model).contains("in the terminal"));
     page.fill("#message", "/undo");
     page.click("#send", "");
