@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use deepcode_chat::{Answer, Chat, Next};
 use deepcode_orchestrator::Workspace;
 use deepcode_report::text::block;
-use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
 use super::editor::{Editor, Place};
 

@@ -15,11 +15,11 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
+use crossterm::event::{self, Event};
 use deepcode_chat::{Chat, ChatOptions, Next};
 use deepcode_orchestrator::session::{ConversationId, SessionError};
 use deepcode_orchestrator::settings::Layer;
 use deepcode_orchestrator::{Stop, Workspace};
-use ratatui::crossterm::event::{self, Event};
 
 use self::footer::Footer;
 use self::input::Input;

@@ -1,10 +1,10 @@
 //! Choosing an earlier conversation.
 
 use console::style;
+use crossterm::event::{Event, KeyCode, KeyModifiers};
 use deepcode_orchestrator::session::{Conversation, ConversationId};
 use deepcode_report::text::short_line;
 use jiff::tz::TimeZone;
-use ratatui::crossterm::event::{Event, KeyCode, KeyModifiers};
 
 use super::App;
 use super::footer::Footer;

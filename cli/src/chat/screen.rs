@@ -3,8 +3,8 @@
 use std::io::{self, stdout};
 
 use console::{measure_text_width, truncate_str};
-use ratatui::crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
-use ratatui::crossterm::{execute, terminal};
+use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
+use crossterm::{execute, terminal};
 
 use super::footer::Footer;
 use crate::output::print_bytes;

@@ -1,11 +1,11 @@
 //! What each key does.
 
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use deepcode_orchestrator::Request;
 use deepcode_orchestrator::report::Status;
 use deepcode_report::text::line;
 use deepcode_run::mail::{self, Sender};
 use deepcode_run::{Amendment, Task};
-use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 
 use super::board::{Board, Mode, Tab};
 

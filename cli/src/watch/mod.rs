@@ -18,8 +18,8 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crossterm::event::{self, Event};
 use deepcode_orchestrator::{Change, Stop, Workspace};
-use ratatui::crossterm::event::{self, Event};
 
 use self::board::Board;
 use self::keys::Effect;

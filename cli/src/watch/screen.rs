@@ -4,10 +4,10 @@ use std::io::{self, Stdout, stdout};
 use std::mem::ManuallyDrop;
 use std::{panic, process};
 
+use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
+use crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::{cursor, execute};
 use ratatui::backend::CrosstermBackend;
-use ratatui::crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
-use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
-use ratatui::crossterm::{cursor, execute};
 use ratatui::style::Color;
 use ratatui::{Frame, Terminal};
 
