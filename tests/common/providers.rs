@@ -16,7 +16,9 @@ pub struct Referee(Mutex<Vec<String>>);
 impl Referee {
     /// The refusal of a request of the built-in agent's. Other agents' requests are not ours to mend.
     pub fn refusal(&self, request: &Request) -> Option<Response> {
-        request.headers.get("user-agent").filter(|it| it.starts_with("deepcode/"))?;
+        // Codex goes by its client's name, and adds `originator`.
+        let is_codex = request.headers.contains_key("originator");
+        request.headers.get("user-agent").filter(|it| it.starts_with("deepcode/") && !is_codex)?;
         let fault = verdict(&request.path, &request.json()).err()?;
         self.0.lock().unwrap().push(fault.clone());
         Some(http::document(
