@@ -4,6 +4,7 @@ import * as comments from "./comments.js";
 import { ask } from "./connection.js";
 import { on, toast } from "./dom.js";
 import { fieldsOf, keyOf } from "./forms.js";
+import { subjectNow } from "./screen.js";
 
 /** @param {string} question @param {string} verb @returns {Promise<boolean>} */
 function confirmed(question, verb) {
@@ -25,7 +26,7 @@ on("click", "[data-action]", async (button, event) => {
   const hasUnsent = leavesDrafts !== undefined && (comments.drafts().length || fields.text?.trim());
   const question = hasUnsent ? "Your comments have not been sent. Land it without them?" : confirm;
   if (question && !(await confirmed(question, button.firstChild.textContent))) return;
-  const [forget, address, kept] = [comments.forgetter(), location.hash, form && keyOf(form)];
+  const [forget, subject, kept] = [comments.forgetter(), subjectNow(), form && keyOf(form)];
   button.ariaBusy = "true";
   try {
     const { message, go } = await ask("/action", { ...fields, ...JSON.parse(action) });
@@ -34,7 +35,7 @@ on("click", "[data-action]", async (button, event) => {
     if (needsFields && box && box.value === fields.text) box.value = "";
     if (needsFields && !box?.value) sessionStorage.removeItem(kept);
     if (message) toast(message);
-    if (go && location.hash === address) location.hash = go;
+    if (go && subjectNow() === subject) location.hash = go;
   } catch (error) {
     toast(error);
   } finally {

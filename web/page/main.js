@@ -22,7 +22,7 @@ function connect() {
 async function navigate() {
   await signIn();
   const address = new URLSearchParams(location.hash.slice(1));
-  const next = ["run", "task", "check", "view"].map((name) => address.get(name)).join();
+  const next = screen.subjectNow();
   let isFirst = true;
   main.ariaBusy = "true";
   // Until the first frame, a click would act on the screen that was left.

@@ -19,6 +19,12 @@ export function reset(isSame) {
   scrollTo(0, 0);
 }
 
+/** What the address is about. The server changes the rest of it, as when a task lands. @returns {string} */
+export function subjectNow() {
+  const address = new URLSearchParams(location.hash.slice(1));
+  return ["run", "task", "check", "view"].map((name) => address.get(name)).join();
+}
+
 /** Past so many characters or blocks, a conversation that is being followed starts again from its newest page. */
 const [MOST_TEXT, MOST_BLOCKS] = [3_000_000, 2000];
 
