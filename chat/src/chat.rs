@@ -5,7 +5,9 @@ use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::Sender;
 use deepcode_orchestrator::extensions::Prompt;
-use deepcode_orchestrator::session::{ConversationId, Session, SessionError, SessionOptions, Step};
+use deepcode_orchestrator::session::{
+    ConversationId, Mode, Session, SessionError, SessionOptions, Step,
+};
 use deepcode_orchestrator::settings::Layer;
 use deepcode_orchestrator::{Stop, Workspace};
 use deepcode_report::text::block;
@@ -66,6 +68,11 @@ impl Core {
         })
     }
 
+    pub fn set_mode(&self, mode: Mode) {
+        self.session.set_mode(mode);
+        self.shared.change(|state| state.mode = mode.to_string());
+    }
+
     pub fn error(&self, error: impl Into<SessionError>) -> Entry {
         Entry::Error((self.explain)(error.into()))
     }
@@ -114,9 +121,7 @@ impl Chat {
 
     /// Goes on in the mode of the `earlier` one, which is about to be closed.
     pub fn take_over_from(&self, earlier: &Self) {
-        let mode = earlier.core.session.mode();
-        self.core.session.set_mode(mode);
-        self.core.shared.change(|state| state.mode = mode.to_string());
+        self.core.set_mode(earlier.core.session.mode());
     }
 
     /// As `provider/name`.

@@ -22,6 +22,8 @@ const COMMANDS: [(&str, &str); 10] = [
     ("exit", "Leave; tasks go on"),
 ];
 
+const AT_WORK: &str = "the agent is at work; interrupt it first";
+
 /// What the front end is to do after a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
@@ -52,7 +54,8 @@ impl Chat {
             "exit" => return Some(Next::Exit),
             "model" => self.choose_model(rest),
             "mode" => Ok(self.choose_mode(rest)),
-            "compact" | "undo" => self.between_turns(name == "undo"),
+            "compact" => Ok(self.compact()),
+            "undo" => self.undo(),
             "tasks" => Ok(self.list_tasks()),
             "diff" => self.diff(rest),
             "help" => {
@@ -100,8 +103,7 @@ impl Chat {
             Ok(mode) => mode,
             Err(error) => return Entry::Error(line(error)),
         };
-        self.core.session.set_mode(mode);
-        self.core.shared.change(|state| state.mode = mode.to_string());
+        self.core.set_mode(mode);
         let meaning = match mode {
             Mode::Plan => "it starts nothing that writes",
             Mode::Default => "it asks before it writes in the checkout",
@@ -113,18 +115,20 @@ impl Chat {
         ))
     }
 
-    /// Both count as a turn, so that no mail starts one meanwhile.
-    fn between_turns(&self, is_undo: bool) -> Result<Entry, SessionError> {
-        let core = &self.core;
-        if !is_undo && self.state().tokens == 0 {
-            return Ok(Entry::Note("There is nothing to compact yet.".into()));
+    fn compact(&self) -> Entry {
+        if self.state().tokens == 0 {
+            return Entry::Note("There is nothing to compact yet.".into());
         }
-        let Some(stop) = core.begin_turn() else {
-            return Ok(Entry::Error("the agent is at work; interrupt it first".into()));
-        };
-        if !is_undo {
-            self.start(Step::Compact, stop);
-            return Ok(Entry::Note("Summarising the conversation…".into()));
+        let Some(stop) = self.core.begin_turn() else { return Entry::Error(AT_WORK.into()) };
+        self.start(Step::Compact, stop);
+        Entry::Note("Summarising the conversation…".into())
+    }
+
+    /// It counts as a turn, so that no mail starts one meanwhile.
+    fn undo(&self) -> Result<Entry, SessionError> {
+        let core = &self.core;
+        if core.begin_turn().is_none() {
+            return Ok(Entry::Error(AT_WORK.into()));
         }
         let undone = core.session.undo();
         core.shared.change(|state| state.doing = None);
