@@ -105,20 +105,19 @@ impl Browser {
     /// Waits until `expression` is neither null nor false.
     #[track_caller]
     pub fn until(&self, expression: &str) -> Value {
+        let is_falsy = |value: &Value| value.is_null() || value == false || value == 0;
         let began = Instant::now();
         loop {
             match self.eval(expression) {
-                Value::Null | Value::Bool(false) if began.elapsed() < DEADLINE => {
-                    thread::sleep(Duration::from_millis(10))
-                }
-                Value::Null | Value::Bool(false) => {
+                value if !is_falsy(&value) => return value,
+                _ if began.elapsed() < DEADLINE => thread::sleep(Duration::from_millis(10)),
+                _ => {
                     let page = self.eval("document.body.innerText.slice(0, 5000)");
                     panic!(
                         "gave up waiting for {expression} on:\n{}",
                         page.as_str().unwrap_or_default()
                     );
                 }
-                value => return value,
             }
         }
     }
@@ -157,6 +156,13 @@ impl Browser {
             "const [it] = all({selector:?}); it.focus(); it.select(); document.activeElement == it"
         ));
         self.write(text);
+    }
+
+    pub fn set_width(&self, width: u32) {
+        self.call(
+            "Emulation.setDeviceMetricsOverride",
+            json!({"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": false}),
+        );
     }
 
     pub fn write(&self, text: &str) {

@@ -39,10 +39,7 @@ fn a_conversation_moves_from_the_terminal_to_the_page_and_back() {
     page.click("#question a", "chat");
     page.sees(".need del", "hello");
     page.sees(".need ins", "<b>changed</b>");
-    page.call(
-        "Emulation.setDeviceMetricsOverride",
-        json!({"width": 320, "height": 700, "deviceScaleFactor": 1, "mobile": false}),
-    );
+    page.set_width(320);
     page.until("all('#send')[0].getBoundingClientRect().right < 320");
     page.click("button", "Allow once");
     page.sees("#tasks .row", "running");

@@ -158,10 +158,7 @@ fn no_screen_is_wider_than_a_phone_and_each_has_a_dark_theme() {
     let run = world.swarm(plan).run_id();
     let site = Site::start(&world);
     let page = site.open("");
-    page.call(
-        "Emulation.setDeviceMetricsOverride",
-        json!({"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": false}),
-    );
+    page.set_width(360);
     page.call(
         "Emulation.setEmulatedMedia",
         json!({"features": [{"name": "prefers-color-scheme", "value": "dark"}]}),
