@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -22,6 +22,8 @@ use crate::{Branch, Oid, Repo, RepoPath, Result, disk};
 
 /// How long a slot that we have just scanned is taken to be as we left it.
 const SCAN_LIFETIME: Duration = Duration::from_secs(5);
+/// How long to wait for a slot before making more than should be needed.
+const RELEASE_TIME: Duration = Duration::from_secs(2);
 
 pub struct PoolOptions {
     /// The folder that holds every repository's slots.
@@ -79,18 +81,30 @@ impl Pool {
         self.dir.join("aside")
     }
 
-    /// Leases `preferred` if it is free, and otherwise the lowest free slot of its kind.
-    pub fn lease(&self, kind: SlotKind, mut preferred: Option<SlotId>) -> Result<Slot<'_>> {
+    /// Leases `preferred` if it exists and is free, and otherwise the lowest free slot of its kind.
+    ///
+    /// `enough` slots serve all who may be at work. A child process holds its parent's locks until
+    /// it has started its program, so if they all seem taken, one is about to be free.
+    pub fn lease(
+        &self,
+        kind: SlotKind,
+        preferred: Option<SlotId>,
+        enough: usize,
+    ) -> Result<Slot<'_>> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.dir).to("create", &self.dir)?;
-        let mut number = 0;
+        let (dir, since) = (|id: SlotId| self.dir.join(id.to_string()), Instant::now());
+        let exists = |id: &SlotId| dir(*id).exists();
         loop {
-            let id = preferred.take().unwrap_or_else(|| {
-                number += 1;
-                SlotId { kind, number }
-            });
-            if let Some(slot) = self.try_lease(id, &self.dir.join(id.to_string()))? {
-                return Ok(slot);
+            let is_wanted = |id: &SlotId| {
+                usize::from(id.number) <= enough || exists(id) || since.elapsed() > RELEASE_TIME
+            };
+            let all = (1..).map(|number| SlotId { kind, number }).take_while(is_wanted);
+            for id in preferred.filter(exists).into_iter().chain(all) {
+                if let Some(slot) = self.try_lease(id, &dir(id))? {
+                    return Ok(slot);
+                }
             }
+            std::thread::sleep(Duration::from_millis(2));
         }
     }
 

@@ -49,7 +49,8 @@ impl<'a> SandboxedSlot<'a> {
         preferred: Option<SlotId>,
         stop: &'a Stop,
     ) -> Result<Self> {
-        let mut slot = executor.pool.lease(kind, preferred)?;
+        let enough = if kind == SlotKind::Task { settings.limits.max_agents } else { usize::MAX };
+        let mut slot = executor.pool.lease(kind, preferred, enough)?;
         if let Some(edits) = salvage(&executor.envs, &mut slot)? {
             events.record(vec![RunEvent::EditsSaved { edits }.into()])?;
         }
