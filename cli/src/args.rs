@@ -188,6 +188,10 @@ Register it with:
     /// Run plans at set times, such as every night
     #[command(subcommand)]
     Schedule(Schedule),
+    /// Run other machines' attempts and checks on this one
+    Worker(crate::commands::worker::Args),
+    /// List the workers on a server
+    Workers(crate::commands::worker::Server),
     /// Show disk use, and free idle slots, old logs and the refs of landed work
     Gc(Gc),
     /// Check git, identity, the sandbox, the disk and each agent

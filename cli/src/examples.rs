@@ -28,6 +28,8 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ("doctor", &["doctor", "doctor --check"]),
     ("demo", &["demo", "demo --web"]),
     ("web", &["web", "web --port 7777 --no-open"]),
+    ("worker", &["worker --remote nats://localhost:4222", "worker --jobs 8 --label gpu"]),
+    ("workers", &["workers", "workers --remote nats://localhost:4222 --json"]),
     ("replay", &["replay api", "replay api --step 2"]),
     ("fork", &["fork api --turn 1 -p \"try a smaller change\""]),
     ("export", &["export", "export api"]),

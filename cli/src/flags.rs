@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use deepcode_orchestrator::plan::Globs;
+use deepcode_orchestrator::remote::{RunsOn, ServerUrl};
 use deepcode_orchestrator::settings::{
     AgentName, Layer, parse_cost, parse_duration, parse_size, parse_tokens,
 };
@@ -91,6 +92,18 @@ pub struct SettingFlags {
     /// Where the tasks' worktrees are kept [default: ~/deepcode-slots]
     #[arg(long, value_name = "DIR")]
     worktree_root: Option<PathBuf>,
+    /// A NATS server whose workers run the attempts and checks
+    #[arg(long, value_name = "URL")]
+    remote: Option<String>,
+    /// The label or name of the workers to use, or local [default: any]
+    #[arg(long, value_name = "LABEL")]
+    runs_on: Option<RunsOn>,
+    /// The same, for the check alone [default: runs-on]
+    #[arg(long, value_name = "LABEL")]
+    check_runs_on: Option<RunsOn>,
+    /// Give workers the files that .worktreeinclude names
+    #[arg(long)]
+    send_included: bool,
     /// Skip the pre-commit and commit-msg hooks
     #[arg(long)]
     no_verify: bool,
@@ -118,6 +131,9 @@ pub struct CheckOverride {
     /// A command that readies a fresh worktree, such as `npm ci`
     #[arg(long, value_name = "CMD")]
     setup: Option<String>,
+    /// Run everything on this machine, whatever `remote` and `runs_on` say
+    #[arg(long)]
+    local: bool,
 }
 
 /// The settings that can still be changed when going on with a run.
@@ -139,7 +155,7 @@ impl SettingFlags {
             let globs = given(patterns).map(Globs::new).transpose();
             globs.map_err(|error| Failure::usage(format!("--{flag}: {error}")))
         };
-        let Amendment { check, setup, max_cost, max_tokens, .. } = self.overrides.into();
+        let Amendment { check, setup, max_cost, max_tokens, local, .. } = self.overrides.into();
         let network = given(self.network).map(|words| NetworkMode::parse(&words)).transpose();
         Ok(Layer {
             agent: self.agent,
@@ -169,6 +185,10 @@ impl SettingFlags {
             reviewer: self.reviewer,
             notify: self.notify,
             worktree_root: self.worktree_root,
+            remote: server_url(self.remote)?,
+            runs_on: local.then_some(RunsOn::Local).or(self.runs_on),
+            check_runs_on: local.then_some(RunsOn::Local).or(self.check_runs_on),
+            send_included: self.send_included.then_some(true),
             no_verify: self.no_verify.then_some(true),
             review: self.review.then_some(true),
             max_cost,
@@ -179,14 +199,20 @@ impl SettingFlags {
     }
 }
 
+/// Not left to clap, whose error would show a password in the address.
+pub fn server_url(text: Option<String>) -> Result<Option<ServerUrl>, Failure> {
+    let url = text.map(|text| text.parse()).transpose();
+    url.map_err(|error| Failure::usage(format!("--remote: {error}")))
+}
+
 /// `None` for a repeatable flag that was not given.
 pub fn given<T>(values: Vec<T>) -> Option<Vec<T>> {
     (!values.is_empty()).then_some(values)
 }
 
 impl From<CheckOverride> for Amendment {
-    fn from(CheckOverride { check, no_check, setup }: CheckOverride) -> Self {
-        Self { check: check.or(no_check.then(String::new)), setup, ..Self::default() }
+    fn from(CheckOverride { check, no_check, setup, local }: CheckOverride) -> Self {
+        Self { check: check.or(no_check.then(String::new)), setup, local, ..Self::default() }
     }
 }
 

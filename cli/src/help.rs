@@ -14,6 +14,7 @@ const GROUPS: &[(&str, &[&str])] = &[
         "The built-in agent",
         &["chat", "exec", "login", "skills", "dream", "replay", "fork", "export"],
     ),
+    ("Other machines", &["worker", "workers"]),
     ("Other", &["gc", "completions", "schema", "help"]),
 ];
 

@@ -3,6 +3,7 @@
 
 use deepcode_orchestrator::delivery::DeliveryError;
 use deepcode_orchestrator::plan::Excerpt;
+use deepcode_orchestrator::remote::{RemoteError, ServerError};
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::session::SessionError;
 use deepcode_orchestrator::{AgentError, Error, GitError, Refusal, RunId, StoreError};
@@ -116,6 +117,7 @@ fn engine(error: &Error) -> Option<String> {
         Error::OnlyForJobs(_) => {
             "add the plan with `deepcode schedule add`, and try it with `deepcode schedule run`"
         }
+        Error::Remote(error) => return remote(error),
         Error::Exclusive(..) => "leave one of the two out",
         Error::NoFolder { .. } => {
             "commit the folder or use `--uncommitted`; or run deepcode in another folder, or correct `dir`"
@@ -215,6 +217,53 @@ fn engine(error: &Error) -> Option<String> {
         Error::Refused(Refusal::BranchEdited { .. }) => {
             "finish on that branch, then `deepcode land`"
         }
+        _ => return None,
+    };
+    Some(fixed.into())
+}
+
+fn remote(error: &RemoteError) -> Option<String> {
+    let login = |url: &deepcode_orchestrator::remote::ServerUrl, keys: &str| {
+        Some(format!("give {keys} under `[servers.\"{}\"]` in your own config", url.authority()))
+    };
+    let fixed = match error {
+        RemoteError::Server(ServerError::NoLogin(url) | ServerError::LoginRefused(url)) => {
+            return login(
+                url,
+                "`user` and `password`, `token`, `credentials`, or `cert` and `key`",
+            );
+        }
+        RemoteError::Server(ServerError::Tls { url, .. }) => {
+            let hint = login(url, "its authority as `ca`")?;
+            return Some(format!(
+                "off loopback a server needs a certificate; if you made it, {hint}"
+            ));
+        }
+        RemoteError::NoWorkers(url) => {
+            return Some(format!(
+                "start one with `deepcode worker --remote {url}`, or use `--local`"
+            ));
+        }
+        RemoteError::Server(ServerError::Unreachable { .. }) => {
+            "check the address, or start the server with `nats-server -js -a 127.0.0.1`; a run can also use `--local`"
+        }
+        RemoteError::Server(ServerError::OpenToAll(_)) => {
+            "start it with a login, or on loopback and reach it through SSH"
+        }
+        RemoteError::Server(ServerError::NoJetStream(_)) => "start it with `-js`",
+        RemoteError::NoServer => "use `--remote URL`, or set `remote` in your own config",
+        RemoteError::LabelWithoutServer { .. } => {
+            "use `--remote URL`, or run it here with `--local`"
+        }
+        RemoteError::NoFitWorker { .. } => {
+            "`deepcode workers` shows what each has; `--local` runs it here"
+        }
+        RemoteError::NotPortable(_) => "run it here with `--local`",
+        RemoteError::TrustedHooks(_) => "give that task `runs_on = \"local\"`, or use `--local`",
+        RemoteError::SecretInHook(_) => {
+            "have the hook read it from a variable, or use `--no-verify`"
+        }
+        RemoteError::NameTaken(_) | RemoteError::BadName(_) => "choose another with `--name`",
         _ => return None,
     };
     Some(fixed.into())

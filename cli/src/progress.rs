@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use console::{Term, style, truncate_str};
 use deepcode_orchestrator::plan::TaskName;
+use deepcode_orchestrator::remote::RunsOn;
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::{Error, RunView};
 use deepcode_report::alike::steady;
@@ -113,12 +114,25 @@ impl Progress {
                 let Some(task) = state.find(task) else { return };
                 self.announced.entry(task.id).or_default();
                 match event {
-                    TaskEvent::Started
+                    TaskEvent::Started if task.runs_on(&state.settings) != RunsOn::Local => {}
+                    TaskEvent::Started | TaskEvent::Placed { .. }
                         if self.live.is_none() && task.thread.questioned.is_none() =>
                     {
                         let attempt = (task.thread.attempts > 1)
                             .then(|| format!("attempt {}", task.thread.attempts));
-                        self.say_of(task, "started", attempt);
+                        let worker = task.thread.session.worker.iter().map(|it| format!("on {it}"));
+                        let detail =
+                            attempt.into_iter().chain(worker).reduce(|a, b| format!("{a}, {b}"));
+                        self.say_of(task, "started", detail);
+                    }
+                    TaskEvent::Displaced => {
+                        let why = task
+                            .thread
+                            .session
+                            .worker
+                            .as_ref()
+                            .map(|it| format!("its worker {it} is gone"));
+                        self.say_of(task, warning("moving"), why);
                     }
                     TaskEvent::Refused { fault } if task.is_on_its_way() => {
                         self.say_of(task, warning("repairing"), Some(fault.to_string()));
@@ -241,7 +255,7 @@ fn live_lines(view: &RunView, name_width: usize) -> Result<Vec<String>, Error> {
         let word = status_style(seen.state).for_stderr().apply_to(seen.state);
         rows.push([
             format!("{word:>10} {}", truncate_str(task.name().as_str(), name_width, "…")),
-            task.agent.as_ref().map(ToString::to_string).unwrap_or_default(),
+            text::agent_and_worker(&seen),
             text::duration(seen.seconds.unwrap_or_default()),
             text::spending(seen.usage),
             style(action.unwrap_or_default()).dim().for_stderr().to_string(),

@@ -116,7 +116,7 @@ pub(crate) fn entries(dir: &Path) -> impl Iterator<Item = DirEntry> + use<> {
 }
 
 /// Visits `root` and everything beneath it, each folder before it is read, following no link.
-pub(crate) fn walk(root: &Path, visit: &mut dyn FnMut(&Path, &Metadata)) {
+pub fn walk(root: &Path, visit: &mut dyn FnMut(&Path, &Metadata)) {
     let mut pending = vec![root.to_owned()];
     while let Some(path) = pending.pop() {
         let Ok(metadata) = path.symlink_metadata() else { continue };

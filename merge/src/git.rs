@@ -156,7 +156,7 @@ impl Git {
         } else {
             command.process_group(0);
         }
-        Call { command, words, input: Vec::new(), lock: None, limit: None }
+        Call { command, words, input: Vec::new(), source: None, lock: None, limit: None }
     }
 }
 
@@ -164,6 +164,7 @@ pub(crate) struct Call {
     command: Command,
     words: &'static str,
     input: Vec<u8>,
+    source: Option<File>,
     lock: Option<Lock>,
     limit: Option<Duration>,
 }
@@ -181,6 +182,18 @@ impl Call {
 
     pub fn input(mut self, input: impl Into<Vec<u8>>) -> Self {
         self.input = input.into();
+        self
+    }
+
+    /// Feeds the rest of `file`.
+    pub fn reading(mut self, file: File) -> Self {
+        self.source = Some(file);
+        self
+    }
+
+    /// Has stdout go to `file`.
+    pub fn writing(mut self, file: File) -> Self {
+        self.command.stdout(file);
         self
     }
 
@@ -278,8 +291,9 @@ impl Call {
     }
 
     fn once(&mut self) -> Result<Output> {
-        let stdin = match &self.lock {
-            Some(lock) => lock.file().try_clone().to("share", "a lock")?.into(),
+        let lock = self.lock.as_ref().map(Lock::file);
+        let stdin = match lock.as_deref().or(self.source.as_ref()) {
+            Some(file) => file.try_clone().to("share", "a file with git")?.into(),
             None if self.input.is_empty() => Stdio::null(),
             None => Stdio::piped(),
         };

@@ -78,6 +78,7 @@ pub struct RefName(pub(crate) String);
 
 impl RefName {
     const IN_DOUBT: &str = "in-doubt";
+    const LATE: &str = "late";
 
     /// `refs/deepcode/<parts…>`. Whatever git or a shell would read specially is percent-encoded.
     pub fn saved(parts: &[&str]) -> Self {
@@ -97,6 +98,21 @@ impl RefName {
 
     pub fn is_in_doubt(&self) -> bool {
         self.0.ends_with(Self::IN_DOUBT)
+    }
+
+    /// The sibling for work that a worker sent after its task had gone on without it.
+    pub fn late(&self) -> Self {
+        self.with_suffix(Self::LATE)
+    }
+
+    pub fn is_late(&self) -> bool {
+        self.0.ends_with(Self::LATE)
+    }
+
+    /// What follows `prefix`, if this is a valid name that begins so. It may come from another machine.
+    pub fn after(&self, prefix: &Self) -> Option<&str> {
+        gix::validate::reference::name(self.0.as_str().into()).ok()?;
+        self.0.strip_prefix(&prefix.0)
     }
 
     pub fn as_str(&self) -> &str {
@@ -166,7 +182,7 @@ impl RepoPath {
     }
 
     /// A tree or index from a task may name `..`, which no path of ours must follow.
-    pub(crate) fn is_plain(&self) -> bool {
+    pub fn is_plain(&self) -> bool {
         self.as_path().components().all(|part| matches!(part, Component::Normal(_)))
     }
 

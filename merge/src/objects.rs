@@ -96,7 +96,7 @@ impl Repo {
         Ok(Fetching(self, self.odb.get_or_init(|| store).to_cache_arc()))
     }
 
-    pub(crate) fn has_object(&self, id: Oid) -> Result<bool> {
+    pub fn has_object(&self, id: Oid) -> Result<bool> {
         Ok(self.objects()?.1.exists(&id.0))
     }
 

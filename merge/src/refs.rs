@@ -43,7 +43,10 @@ impl Repo {
         self.list_refs([prefix.to_string()])
     }
 
-    fn list_refs(&self, filters: impl IntoIterator<Item = String>) -> Result<Vec<(RefName, Oid)>> {
+    pub(crate) fn list_refs(
+        &self,
+        filters: impl IntoIterator<Item = String>,
+    ) -> Result<Vec<(RefName, Oid)>> {
         let call = self.git.call("for-each-ref").arg("--format=%(objectname) %(refname)");
         let listing = call.args(filters).text()?;
         let parse = |line: &str| {

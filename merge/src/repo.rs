@@ -39,6 +39,8 @@ pub struct Repo {
     /// Commits whose whole history is known to be on disk.
     pub(crate) flushed: Mutex<HashSet<Oid>>,
     config: OnceLock<Config>,
+    /// In a mirror, the hooks of the original.
+    pub(crate) sent_hooks: Option<PathBuf>,
 }
 
 /// The major and minor version of git, if it is new enough.
@@ -114,6 +116,7 @@ impl Repo {
             ref_listing: RefListing::default(),
             flushed: Mutex::default(),
             config: OnceLock::new(),
+            sent_hooks: None,
         };
         if version >= CONFIG_HOOKS {
             repo.git = repo.config()?.without_hooks(repo.git.clone());
@@ -143,6 +146,7 @@ impl Repo {
             ref_listing: RefListing::default(),
             flushed: Mutex::default(),
             config: OnceLock::new(),
+            sent_hooks: None,
             ..*self
         })
     }
@@ -215,7 +219,9 @@ impl Repo {
 
     /// The folder that holds the checkout's hooks.
     pub fn hooks_dir(&self) -> Result<PathBuf> {
-        if self.config()?.get("core.hookspath").is_none() {
+        if let Some(sent) = &self.sent_hooks {
+            return Ok(sent.clone());
+        } else if self.config()?.get("core.hookspath").is_none() {
             return Ok(self.common_dir.join("hooks"));
         }
         // The last value is our own override.

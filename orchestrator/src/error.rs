@@ -35,6 +35,8 @@ pub enum Error {
     Memory(#[from] deepcode_harness::MemoryError),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(transparent)]
+    Remote(#[from] crate::remote::RemoteError),
     #[error("`{0}` only has a meaning for a scheduled job")]
     OnlyForJobs(&'static str),
     #[error(

@@ -22,6 +22,10 @@ impl Layout {
         Self(state_dir.join("runs"))
     }
 
+    pub fn runs(&self) -> &Path {
+        &self.0
+    }
+
     pub fn run(&self, run: &RunId) -> PathBuf {
         self.0.join(run.as_str())
     }

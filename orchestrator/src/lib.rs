@@ -26,6 +26,7 @@ pub mod notify;
 pub mod planner;
 mod poll;
 mod receipt;
+pub mod remote;
 mod reserved_port;
 pub mod session;
 mod start_point;

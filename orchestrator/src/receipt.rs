@@ -4,7 +4,7 @@ use std::path::Path;
 
 use deepcode_merge::slot::Saved;
 use deepcode_merge::{RefName, Repo, read_json};
-use deepcode_run::{Event, RunState, SavedWork, Task, TaskEvent};
+use deepcode_run::{Event, RunState, SavedWork, Task, TaskEvent, Thread};
 use deepcode_text::list;
 
 use crate::Result;
@@ -24,6 +24,31 @@ pub(crate) fn read_receipt(
     }
     let event = saved_event(repo, &id.saved_ref(), &saved)?;
     Ok(Some((saved, task.event(event))))
+}
+
+/// The events for a slot session whose worker, if it had one, is out of reach. Its last checkpoint
+/// is its work.
+pub(crate) fn worker_lost(repo: &Repo, id: &SessionId, thread: &Thread) -> Result<Vec<TaskEvent>> {
+    let mut events = Vec::from_iter(thread.session.worker.as_ref().map(|_| TaskEvent::WorkerLost));
+    if !events.is_empty()
+        && thread.session.unsaved
+        && let Ok(commit) = repo.resolve(id.saved_ref().as_str())
+        && repo.is_whole(commit)?
+    {
+        let saved = Saved::of(commit, repo.tree_of(commit)?);
+        events.push(saved_event(repo, &id.saved_ref(), &saved)?);
+    }
+    Ok(events)
+}
+
+/// [`worker_lost`], for each task that is running when its coordinator is gone.
+pub(crate) fn workers_lost(repo: &Repo, state: &RunState) -> Result<Vec<Event>> {
+    let mut all = Vec::new();
+    for task in state.running() {
+        let events = worker_lost(repo, &SessionId::of(&state.id, task), &task.thread)?;
+        all.extend(events.into_iter().map(|event| task.event(event)));
+    }
+    Ok(all)
 }
 
 /// The event for what a slot was found to hold. `name` is the ref that its commit is under.

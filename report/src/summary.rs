@@ -229,6 +229,9 @@ impl Summary<'_> {
         let also = task.also_saved.iter();
         details.extend(also.map(|name| match name.is_in_doubt() {
             true => format!("what it had written when the power was cut is saved as {name}"),
+            false if name.is_late() => {
+                format!("what a worker had written after it was cut off is saved as {name}")
+            }
             false => format!(
                 "other work of its, such as a stash or a branch that it left, is saved as {name}"
             ),
@@ -420,7 +423,7 @@ fn row(group: &[&TaskReport]) -> [String; 8] {
         return row;
     };
     let commit = task.commit.map(|commit| commit.short()).unwrap_or_default();
-    let agent = task.agent.as_ref().map(ToString::to_string).unwrap_or_default();
+    let agent = text::agent_and_worker(task);
     let [files, time, spent, attempts] = figures(task);
     [task.name.to_string(), state, commit, files, agent, time, spent, attempts]
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use console::{Alignment, Style, measure_text_width, pad_str};
 use deepcode_orchestrator::Usage;
-use deepcode_orchestrator::report::Status;
+use deepcode_orchestrator::report::{Status, TaskReport};
 use deepcode_run::{RunState, Task};
 use itertools::Itertools;
 
@@ -96,13 +96,23 @@ pub fn total_spending(usage: Usage, unpriced_tokens: u64) -> String {
     }
 }
 
-/// Who does a task's work: "claude (opus)", or "command".
+/// Who does a task's work, and where if not here: "claude (opus) on build-2", or "command".
 pub fn worker(state: &RunState, task: &Task) -> String {
-    match (&task.agent, task.model(&state.settings)) {
+    let who = match (&task.agent, task.model(&state.settings)) {
         (None, _) => "command".into(),
         _ if task.is_racing() => "race".into(),
         (Some(agent), model) => line(format!("{agent} ({})", model.unwrap_or("default model"))),
-    }
+    };
+    [who]
+        .into_iter()
+        .chain(task.thread.session.worker.iter().map(|it| format!("on {it}")))
+        .join(" ")
+}
+
+/// Such as "claude on build-2". Either part may be missing.
+pub fn agent_and_worker(task: &TaskReport) -> String {
+    let worker = task.worker.iter().map(|worker| format!("on {worker}"));
+    task.agent.iter().map(ToString::to_string).chain(worker).join(" ")
 }
 
 pub fn size(bytes: u64) -> String {

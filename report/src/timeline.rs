@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use deepcode_orchestrator::CheckOutcome;
 use deepcode_orchestrator::plan::TaskName;
+use deepcode_orchestrator::remote::Label;
 use deepcode_orchestrator::report::Status;
 use deepcode_text::shorten;
 
@@ -54,7 +55,7 @@ pub struct Timeline<'a> {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Lane {
-    Slot(u16),
+    Slot(Option<Label>, u16),
     NoSlot(usize),
     Checks(usize),
 }
@@ -86,8 +87,8 @@ impl<'a> Timeline<'a> {
             let (label, span) = (page.line(task.name()), span(&session.time));
             let detail =
                 format!("{label}, attempt {}, {}: {outcome}", session.attempt, took(&session.time));
-            let lane =
-                session.slot.map_or_else(|| free(&lanes, Lane::NoSlot, span.start), Lane::Slot);
+            let slot = session.slot.map(|number| Lane::Slot(session.worker.clone(), number));
+            let lane = slot.unwrap_or_else(|| free(&lanes, Lane::NoSlot, span.start));
             let task = Some(task.name());
             lanes.entry(lane).or_default().push(Bar { span, tone, task, label, detail });
         }
@@ -111,7 +112,8 @@ impl<'a> Timeline<'a> {
             lanes.entry(lane).or_default().push(Bar { span, tone, task: None, label, detail });
         }
         let name = |lane| match lane {
-            Lane::Slot(number) => format!("slot {number}"),
+            Lane::Slot(None, number) => format!("slot {number}"),
+            Lane::Slot(Some(worker), number) => format!("{worker} {number}"),
             Lane::NoSlot(_) => "no slot".into(),
             Lane::Checks(_) => "checks".into(),
         };

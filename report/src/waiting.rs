@@ -157,7 +157,10 @@ fn refusals<'a>(page: &'a Page, allowed: &'a Allowed) -> impl Iterator<Item = It
                 !is_in(&allowed.readable, path) && !is_in(&allowed.writable, path)
             }
             Denial::Write(path) | Denial::Socket(path) => !is_in(&allowed.writable, path),
-            Denial::Protected(_) | Denial::Offline(_) | Denial::Reserved(_) => false,
+            Denial::Protected(_)
+            | Denial::Offline(_)
+            | Denial::Reserved(_)
+            | Denial::OnWorker { .. } => false,
         }
     };
     let open = page.state.denials.iter().filter(move |(_, denial)| is_open(denial));

@@ -6,7 +6,7 @@ use deepcode_text::shell_word;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use crate::Host;
+use crate::{Host, Label};
 
 /// How much a task may change, narrowest first.
 #[derive(
@@ -43,8 +43,15 @@ pub enum Denial {
     Protected(String),
     /// A host, while `network` is off.
     Offline(Host),
-    /// The server of `deepcode web`, which nothing allows.
+    /// The server of `deepcode web` or of `remote`, which nothing allows.
     Reserved(Host),
+    /// A worker's sandbox refused it, so only that worker's user can allow it.
+    OnWorker {
+        worker: Label,
+        /// The worker's copy of the repository.
+        mirror: String,
+        denial: Box<Denial>,
+    },
 }
 
 impl Denial {
@@ -54,6 +61,9 @@ impl Denial {
             Self::Host(host) => &host.to_string(),
             Self::Socket(path) | Self::Read(path) | Self::Write(path) => path,
             Self::Protected(_) | Self::Offline(_) | Self::Reserved(_) => return None,
+            Self::OnWorker { mirror, denial, .. } => {
+                return Some(format!("{} -C {}", denial.remedy()?, shell_word(mirror)));
+            }
         };
         let flag = if matches!(self, Self::Write(_)) { " --write" } else { "" };
         Some(format!("deepcode allow {}{flag}", shell_word(target)))
@@ -75,7 +85,10 @@ impl fmt::Display for Denial {
         match self {
             Self::Host(host) => write!(out, "a connection to {host}"),
             Self::Offline(host) => write!(out, "a connection to {host}, as `network` is off"),
-            Self::Reserved(host) => write!(out, "a connection to {host}, which is `deepcode web`"),
+            Self::Reserved(host) => write!(out, "a connection to {host}, which controls runs"),
+            Self::OnWorker { worker, denial, .. } => {
+                write!(out, "{denial}, on the worker {worker}")
+            }
             Self::Socket(path) => write!(out, "the socket {path}"),
             Self::Read(path) => write!(out, "reading {path}"),
             Self::Write(path) => write!(out, "writing to {path}"),

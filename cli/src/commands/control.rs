@@ -4,6 +4,7 @@ use std::io::{Read, stdin};
 use std::path::Path;
 use std::thread;
 
+use deepcode_orchestrator::remote::RunsOn;
 use deepcode_orchestrator::report::Status;
 use deepcode_orchestrator::{Error, ParentLink, Record, RunId, Seq, Spawned, Wait, plan};
 use deepcode_report::text::{self, line, quoted};
@@ -50,6 +51,7 @@ impl Invocation {
             "preset": flags.preset.take().filter(|_| args.command.is_none()),
         "repairs": flags.repairs.take(), "max_cost": flags.max_cost.take(), "max_tokens": flags.max_tokens.take(),
             "fallback": flags.fallback.take(),
+            "runs_on": flags.runs_on.take_if(|it| matches!(it, RunsOn::Label(_))),
         });
         task.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
         let mut task = plan::task_from_json(task).map_err(Error::from)?;

@@ -21,6 +21,7 @@ pub mod schema;
 pub mod setup;
 mod swarm;
 pub mod web;
+pub mod worker;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -102,6 +103,8 @@ pub fn run(Cli { dir, json, command }: Cli, matches: &ArgMatches) -> Outcome {
         Command::Doctor(args) => doctor::run(args, json),
         Command::Allow(args) => allow::run(&open()?.workspace, args, json),
         Command::Web(args) => open()?.web(args),
+        Command::Worker(args) => worker::serve(args, json),
+        Command::Workers(server) => worker::list(server, json),
         Command::Demo { sandbox, web } => demo::run(sandbox, web, json),
     }
 }

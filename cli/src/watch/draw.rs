@@ -138,7 +138,7 @@ fn cells(board: &Board, task: &Task) -> [Span<'static>; 6] {
     [
         line(task.name()).into(),
         Span::styled(status.to_string(), status::style(status)),
-        worker.trim_end_matches(" (default model)").to_owned().into(),
+        worker.replace(" (default model)", "").into(),
         seen.seconds.map(text::duration).unwrap_or_default().into(),
         text::spending(seen.usage).into(),
         first_line(&doing.unwrap_or_default()).into(),

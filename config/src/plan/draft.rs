@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use deepcode_types::RunsOn;
+
 use super::tick::Key;
 use super::{MAX_TASKS, TaskName, TaskSpec, Work, output, too_many_tasks};
 use crate::document::{Entry, Fault, Node, Value, quoted};
@@ -40,6 +42,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("output_schema", |task, node| set(&mut task.spec.output_schema, output::schema(node))),
     ("isolate", |task, node| set(&mut task.spec.isolate, read::boolean(node))),
     ("race", |task, node| set(&mut task.spec.race, entrants(node))),
+    ("runs_on", |task, node| set(&mut task.spec.runs_on, read::parsed::<RunsOn>(node))),
 ];
 
 pub(super) fn keys() -> Vec<&'static str> {
@@ -257,6 +260,9 @@ impl Draft {
         } else if let Some(key) = for_changes.filter(|_| !task.isolate) {
             let cause = "is about a task's change, and with `isolate = false` a task only reads";
             refuse(key, cause, "remove it, or remove `isolate`")
+        } else if !task.isolate && matches!(task.runs_on, Some(RunsOn::Label(_))) {
+            let cause = "names a worker, and with `isolate = false` a task reads the checkout here";
+            refuse("runs_on", cause, "remove it, or remove `isolate`")
         } else if let Some(key) = for_one_agent.filter(|_| !task.race.is_empty()) {
             refuse(
                 key,

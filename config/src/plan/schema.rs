@@ -81,6 +81,14 @@ const SETTINGS: &[(&str, Kind, &str)] = &[
     ("pass_env", Texts, "Secret-looking variables that tasks may see."),
     ("withhold_env", Texts, "Variables that tasks and checks are meant to go without."),
     ("worktree_root", Folder, "Where worktrees are kept."),
+    ("remote", Text, "The NATS server that hands attempts and checks to workers."),
+    (
+        "runs_on",
+        Text,
+        "The label of the workers for tasks and the check, or \"local\". Default: any.",
+    ),
+    ("check_runs_on", Text, "Like `runs_on`, for the check alone."),
+    ("send_included", Boolean, "Give workers the files that .worktreeinclude names."),
     ("no_verify", Boolean, "Skip the repository's commit hooks."),
     ("max_cost", Cost, "US dollars for the whole run."),
     ("max_tokens", Tokens, "Tokens for the whole run."),
@@ -135,6 +143,7 @@ const TASK: &[(&str, Kind, &str)] = &[
     ("tools", Texts, "The only tools that the agent may use."),
     ("preset", Text, "What the built-in agent is made of, for this task."),
     ("output_schema", Schema, "A JSON Schema that its answer must fit."),
+    ("runs_on", Text, "The label of the workers that may run it, or \"local\"."),
     ("isolate", Boolean, "With false, it only reads the checkout, and merges nothing."),
     ("race", Agents, "Run it on each of these agents; the first to pass its check wins."),
 ];

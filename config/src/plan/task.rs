@@ -90,6 +90,9 @@ pub struct TaskSpec {
     /// Where its commit marks it as done.
     #[serde(default)]
     pub tick: Option<Tick>,
+    /// Which machines may run it.
+    #[serde(default)]
+    pub runs_on: Option<deepcode_types::RunsOn>,
 }
 
 fn isolated() -> bool {
@@ -126,6 +129,7 @@ impl TaskSpec {
             seed: None,
             by_controller: false,
             tick: None,
+            runs_on: None,
         }
     }
 

@@ -6,7 +6,7 @@ use deepcode_types::Mode;
 
 use super::flags::validate_flags;
 use super::table::DEFAULT_MAX_AGENTS;
-use super::{KEYS, Layer, Settings, Unset, allowed, first_given, read};
+use super::{KEYS, Layer, Settings, Unset, allowed, first_given, read, servers};
 use crate::document::{Entry, Fault, InputError, Source, Syntax};
 
 /// How far a layer's author is trusted.
@@ -100,6 +100,8 @@ fn read_config(text: &str, trust: Trust) -> Result<Written, Fault> {
         }
         if &*entry.key == allowed::KEY && trust == Trust::Owner {
             entry.read(allowed::repositories)?;
+        } else if &*entry.key == servers::KEY && trust == Trust::Owner {
+            entry.read(servers::logins)?;
         } else if !written.read(entry)? {
             return Err(read::unknown_key(&entry.key, KEYS).at(entry.at));
         }
@@ -130,6 +132,11 @@ fn stack(levels: &[Level], own_config: &str) -> Result<Settings, InputError> {
             let fault = Fault::new("`notify` runs outside the sandbox, so this file cannot set it");
             let hint = format!("set it with --notify, in a plan, or in {own_config}");
             return Err(level.blame("notify", fault.hint(hint)));
+        }
+        if let Some(key) = sends_away(layer).filter(|_| level.trust == Trust::Untrusted) {
+            let fault = format!("`{key}` sends your files elsewhere, so this file cannot set it");
+            let hint = format!("set it with --{}, or in {own_config}", key.replace('_', "-"));
+            return Err(level.blame(key, Fault::new(fault).hint(hint)));
         }
         if let Some(key) = asked_for(layer).filter(|_| level.trust != Trust::Chosen) {
             let fault = Fault::new(format!("`{key}` is asked for one run or job at a time"));
@@ -192,6 +199,14 @@ fn stack(levels: &[Level], own_config: &str) -> Result<Settings, InputError> {
         Some(_) => {}
     }
     Ok(settings)
+}
+
+/// The first key by which `layer` gives another machine more of the user's files.
+fn sends_away(layer: &Layer) -> Option<&'static str> {
+    first_given([
+        ("remote", layer.remote.is_some()),
+        ("send_included", layer.send_included == Some(true)),
+    ])
 }
 
 /// The first key by which `layer` publishes work, or shapes a scheduled job.

@@ -11,6 +11,7 @@ mod layers;
 mod native;
 mod quantity;
 pub(crate) mod read;
+mod servers;
 mod table;
 mod validate;
 
@@ -20,9 +21,10 @@ pub use custom::{CustomAgent, Protocol};
 pub use layers::resolve;
 pub(crate) use layers::{Written, resolve_with_plan};
 pub use quantity::{QuantityError, parse_cost, parse_duration, parse_size, parse_tokens};
+pub use servers::server_login;
 pub use table::{
-    Branches, Checks, JobSettings, KEYS, Layer, Limits, NativeSettings, Settings, Slots, Unset,
-    Workers,
+    Branches, Checks, JobSettings, KEYS, Layer, Limits, Machines, NativeSettings, Settings, Slots,
+    Unset, Workers,
 };
 
 /// The first of `keys` that is marked as given.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use deepcode_text::nearest;
@@ -68,8 +69,12 @@ pub(super) fn run_command(node: &Node) -> Result<String, Fault> {
     validate::run_command(&lines(node)?).map(String::from)
 }
 
-pub(crate) fn agent(node: &Node) -> Result<AgentName, Fault> {
+pub(crate) fn parsed<T: FromStr<Err: std::fmt::Display>>(node: &Node) -> Result<T, Fault> {
     node.text()?.trim().parse().map_err(Fault::new)
+}
+
+pub(crate) fn agent(node: &Node) -> Result<AgentName, Fault> {
+    parsed(node)
 }
 
 pub(crate) fn agents(node: &Node) -> Result<Vec<AgentName>, Fault> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use deepcode_types::{
-    Mode, NetworkMode, PluginChoice, Preset, Provider, Rule, SandboxMode, Server,
+    Mode, NetworkMode, PluginChoice, Preset, Provider, Rule, RunsOn, SandboxMode, Server, ServerUrl,
 };
 use serde::{Deserialize, Serialize};
 
@@ -177,6 +177,17 @@ settings! {
         /// Absolute.
         worktree_root: Option<PathBuf> = None, from PathBuf = read::folder => replace;
     }
+    /// Which machines run attempts and checks.
+    machines: Machines {
+        /// The server that hands them to workers. `None`: all run here.
+        remote: Option<ServerUrl> = None, from ServerUrl = read::parsed => replace;
+        /// For tasks that do not say, and for the check.
+        runs_on: RunsOn = RunsOn::Any, from RunsOn = read::parsed => replace;
+        /// `None`: as `runs_on`.
+        check_runs_on: Option<RunsOn> = None, from RunsOn = read::parsed => replace;
+        /// Whether workers are given the files that `.worktreeinclude` names.
+        send_included: bool = false, from bool = read::boolean => replace;
+    }
     /// What happens around a run. All but `notify` are for a scheduled job only.
     job: JobSettings {
         /// Start from the upstream's newest commit.
@@ -244,6 +255,21 @@ impl Settings {
         let known = known.join(", ");
         Err(Fault::new(format!("there is no agent called `{name}`; the agents are {known}"))
             .hint("use one of those, or define it under `[agents.NAME]` in your own config"))
+    }
+}
+
+impl Machines {
+    /// Where something that asks for `wanted` runs.
+    pub fn place(&self, wanted: Option<&RunsOn>) -> RunsOn {
+        match self.remote {
+            Some(_) => wanted.unwrap_or(&self.runs_on).clone(),
+            None => RunsOn::Local,
+        }
+    }
+
+    /// Where the run's check runs.
+    pub fn of_check(&self) -> RunsOn {
+        self.place(self.check_runs_on.as_ref())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::Pool;
@@ -10,9 +10,16 @@ use crate::error::Context;
 use crate::{RepoPath, Result, disk};
 
 impl Pool {
+    /// Has a mirror's slots get these files of `folder`, as it has no checkout to take them from.
+    pub fn include(&mut self, folder: PathBuf, mut paths: Vec<RepoPath>) {
+        paths.sort();
+        (self.included_from, self.included) = (Some(folder), paths.into());
+    }
+
     /// Copies them into `dir`, and returns those that are not the commit's own files.
     pub(super) fn copy_included(&self, dir: &Path) -> Result<Vec<RepoPath>> {
-        let Some(checkout) = self.repo.checkout() else { return Ok(Vec::new()) };
+        let source = self.included_from.as_deref().or(self.repo.checkout());
+        let Some(checkout) = source else { return Ok(Vec::new()) };
         let (mut copied, mut created) = (Vec::new(), Vec::new());
         for path in self.included(checkout)? {
             let (from, to) = (checkout.join(path), dir.join(path));
@@ -44,7 +51,7 @@ impl Pool {
     }
 
     /// Sorted. Listed once a run, as it takes a walk of the whole checkout.
-    fn included(&self, checkout: &Path) -> Result<&[RepoPath]> {
+    pub fn included(&self, checkout: &Path) -> Result<&[RepoPath]> {
         if let Some(paths) = self.included.get() {
             return Ok(paths);
         }

@@ -40,6 +40,8 @@ pub struct Pool {
     pub(super) options: PoolOptions,
     dir: PathBuf,
     pub(super) included: OnceLock<Vec<RepoPath>>,
+    /// Where those are, if not in the checkout.
+    pub(super) included_from: Option<PathBuf>,
     pub(super) warm_in_checkout: OnceLock<Vec<RepoPath>>,
     /// Slots that we released; the index's stamp shows whether another process has had one since.
     released: Mutex<HashMap<SlotId, (Oid, RecentScan, FileStamp)>>,
@@ -68,7 +70,7 @@ impl Pool {
         let hash = disk::fingerprint(common.as_os_str().as_bytes());
         let dir = options.root.join(format!("{name}-{hash}"));
         let (included, warm_in_checkout, released) = Default::default();
-        Self { repo, options, dir, included, warm_in_checkout, released }
+        Self { repo, options, dir, included, included_from: None, warm_in_checkout, released }
     }
 
     /// The folder that holds this repository's slots.

@@ -29,9 +29,23 @@ pub struct SlotScan {
     written: BTreeMap<RepoPath, Option<FileStamp>>,
     /// Changed by the earlier work that the task was given.
     carried: Vec<RepoPath>,
+    /// The snapshot that stands for a slot on another machine.
+    commit: Option<Oid>,
 }
 
 impl SlotScan {
+    /// What `commit` changes.
+    pub fn of_commit(repo: &Repo, commit: Oid) -> Result<Self> {
+        let changes = repo.changes(repo.parent_of(commit)?, commit)?;
+        let carried = changes.into_iter().map(|change| change.path).collect();
+        Ok(Self { written: BTreeMap::new(), carried, commit: Some(commit) })
+    }
+
+    /// Whether the task has written anything in this slot.
+    pub fn has_writes(&self) -> bool {
+        !self.written.is_empty()
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &RepoPath> {
         self.written.keys().chain(&self.carried)
     }
@@ -106,6 +120,7 @@ impl SlotReader {
         Ok(SlotScan {
             written: present.chain(status.deleted.into_iter().map(|path| (path, None))).collect(),
             carried: earlier.into_iter().map(|change| change.path).collect(),
+            commit: None,
         })
     }
 

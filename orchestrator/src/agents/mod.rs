@@ -14,11 +14,14 @@ use std::path::Path;
 
 use deepcode_config::settings::{AgentName, NATIVE, Protocol, Settings, USUAL_AGENTS};
 use deepcode_run::Task;
+use deepcode_types::RunsOn;
 use deepcode_worker::{
     Acp, Backend, Capabilities, Claude, Cli, Codex, CommandBackend, Template, Turn, find_program,
 };
 
-pub(crate) use self::sources::{Sources, logins, memory, trust_state, trust_store};
+pub(crate) use self::sources::{
+    Sources, has_trusted_hooks, logins, memory, trust_state, trust_store,
+};
 pub(crate) use self::toolbox::lend;
 pub(crate) use self::toolset::ToolsetRecorder;
 use crate::error::AgentError;
@@ -44,9 +47,40 @@ pub(crate) fn backend(
     settings: &Settings,
 ) -> Result<Box<dyn Backend>, AgentError> {
     let Some(agent) = agent else { return Ok(Box::new(CommandBackend)) };
+    backend_on(Machine::This, agent, settings)
+}
+
+/// Where an agent is to work.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Machine {
+    This,
+    /// It has programs, logins and presets of its own.
+    Worker,
+}
+
+impl Machine {
+    /// For a task that does not say.
+    pub fn usual(settings: &Settings) -> Self {
+        if settings.machines.place(None) == RunsOn::Local { Self::This } else { Self::Worker }
+    }
+
+    pub fn of(task: &Task, settings: &Settings) -> Self {
+        if task.runs_on(settings) == RunsOn::Local { Self::This } else { Self::Worker }
+    }
+}
+
+/// For a worker, it is only fit to say what the agent can do.
+pub(crate) fn backend_on(
+    machine: Machine,
+    agent: &AgentName,
+    settings: &Settings,
+) -> Result<Box<dyn Backend>, AgentError> {
     let missing =
         |program: &str| AgentError::Missing { agent: agent.clone(), program: program.into() };
     let find = |name: &str| {
+        if machine == Machine::Worker {
+            return Ok(name.into());
+        }
         let program = find_program(name).ok_or_else(|| missing(name))?;
         interpreter(&program)
             .filter(|it| find_program(it).is_none())
@@ -126,8 +160,11 @@ pub(crate) fn validate(
     task: &Task,
     settings: &Settings,
 ) -> Result<(), AgentError> {
-    let backend = backend(Some(agent), settings)?;
-    sources::preset(task.spec.preset.as_deref(), settings)?;
+    let machine = Machine::of(task, settings);
+    let backend = backend_on(machine, agent, settings)?;
+    if machine == Machine::This {
+        sources::preset(task.spec.preset.as_deref(), settings)?;
+    }
     let (can, is_own) = (backend.capabilities(), task.agent.as_ref() == Some(agent));
     let model = task.model(settings).filter(|_| is_own);
     let unable = |setting, cause: &str| AgentError::Unable {
@@ -136,7 +173,7 @@ pub(crate) fn validate(
         cause: cause.into(),
     };
     if agent.is_native() {
-        native::validate_model(model, settings)?;
+        (machine == Machine::This).then(|| native::validate_model(model, settings)).transpose()?;
     } else if is_own && task.spec.preset.is_some() && task.race.racing_for.is_none() {
         return Err(unable("preset", "only `native` has presets"));
     } else if is_own && task.spec.seed.is_some() {
@@ -170,8 +207,9 @@ pub(crate) fn validate_reviewer(
     task: &Task,
     settings: &Settings,
 ) -> Result<(), AgentError> {
-    let (can, model) = (backend(Some(agent), settings)?.capabilities(), settings.model_of(agent));
-    if agent.is_native() {
+    let (machine, model) = (Machine::of(task, settings), settings.model_of(agent));
+    let can = backend_on(machine, agent, settings)?.capabilities();
+    if agent.is_native() && machine == Machine::This {
         native::validate_model(model, settings)?;
     }
     validate_metering(agent, can, model, task, settings)

@@ -36,6 +36,19 @@ pub(crate) fn trust_state(checkout: Option<&Path>) -> TrustState {
     }
 }
 
+/// Whether what the user has trusted in `checkout` bears on the work of `agent`.
+pub(crate) fn has_trusted_hooks(
+    checkout: Option<&Path>,
+    standing: &TrustState,
+    agent: &AgentName,
+) -> Result<bool> {
+    let (TrustState::Trusted { digest }, Some(checkout)) = (standing, checkout) else {
+        return Ok(false);
+    };
+    let hooks = trust_store(checkout)?.load(digest)?.with_plugins(|_| true).hooks;
+    Ok(hooks.iter().any(|hook| agent.is_native() || hook.event.is_for_every_agent()))
+}
+
 pub(crate) fn trust_store(checkout: &Path) -> Result<TrustStore> {
     Ok(TrustStore::new(&layout::data_dir()?, checkout))
 }

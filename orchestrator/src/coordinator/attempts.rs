@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use crossbeam_channel::{Sender, bounded};
 use deepcode_merge::{Lock, Oid, Replay};
-use deepcode_run::{Brief, Event, Progress, RunEvent, Task, TaskId};
+use deepcode_run::{Brief, Event, Fact, Progress, RunEvent, Task, TaskId};
+use deepcode_types::RunsOn;
 use deepcode_worker::{Activity, Denial, Stop};
 use parking_lot::Mutex;
 
 use super::Context;
 use super::journal::{Journal, Recorder};
-use crate::executor::{AttemptSpec, Channel, Events, Finish};
+use crate::executor::{AttemptSpec, Channel, Events, Finish, RunCheck};
 use crate::ipc::{Answer, Call, ParentLink};
 use crate::poll::wait_for;
 use crate::view::CHECKS;
@@ -41,8 +42,19 @@ impl Context {
             answered.recv().map_err(|_| Error::Stopped)
         }));
         let leases = vec![permit.file(), Arc::new(thread)];
-        let channel = Channel { inbox: self.journal.inbox(id), parent, leases };
-        self.executor.attempt(spec, &Sink::new(self, Some(&task)), channel, stop)
+        let (sink, place) = (Sink::new(self, Some(&task)), task.runs_on(&spec.settings));
+        let run_check = |spec, stop: &Stop| self.run_check(spec, &sink, stop);
+        let check_place = spec.settings.machines.of_check();
+        let is_apart = check_place != RunsOn::Any && check_place != place;
+        let run_check = is_apart.then_some(&run_check as &RunCheck);
+        let channel = Channel { inbox: self.journal.inbox(id), parent, leases, run_check };
+        if place == RunsOn::Local {
+            return self.executor.attempt(spec, &sink, channel, stop);
+        }
+        let finish = self.remote.attempt((spec, &place), &self.executor, &sink, channel, stop);
+        // By now the workers have said what room they have.
+        self.journal.learn(Fact::Capacity(self.capacity()));
+        finish
     }
 
     fn start_of(&self, task: &Task) -> Result<Oid> {

@@ -4,14 +4,15 @@ use deepcode_config::settings::Settings;
 use deepcode_mailbox::{Entry, Store};
 use deepcode_merge::{Error as GitError, Oid};
 use deepcode_run::merge_queue::Check;
-use deepcode_run::{Fact, Gate, RunEvent};
+use deepcode_run::{Capacity, Fact, Gate, RunEvent};
 use deepcode_text::list;
+use deepcode_types::RunsOn;
 use deepcode_worker::Stop;
 
 use super::Context;
 use super::attempts::Sink;
 use crate::Error;
-use crate::executor::{CheckSpec, Verdict};
+use crate::executor::{CheckSpec, Checked, Events, Verdict};
 
 /// Why a check, or a step of the merge queue, ended early.
 pub(super) enum Abort {
@@ -51,11 +52,11 @@ impl Context {
         let commands = Vec::from_iter(settings.checks.check.clone().map(|it| (Gate::RunCheck, it)));
         let spec =
             CheckSpec { commit, tree, about, target_tip, commands, task_dir: None, settings };
-        let failure = match self.executor.check(spec, &sink, stop)? {
+        let failure = match self.run_check(spec, &sink, stop)? {
             Ok(Verdict::Passed) => None,
             Ok(Verdict::Failed(failure)) => Some(failure),
             Ok(Verdict::Stopped) => return Err(Abort::Stopped),
-            Err(trouble) => return Err(Abort::Halt(trouble.into())),
+            Err(trouble) => return Err(Abort::Halt(trouble)),
         };
         let hopeless =
             failure.as_ref().filter(|f| is_base && (f.unrunnable || f.gate == Gate::Setup));
@@ -70,13 +71,35 @@ impl Context {
             failure.with_output(&format!(" before any work was merged ({advice})"))
         });
         let pass = failure.is_none().then(|| Entry::pass(recipe));
-        self.journal.learn(Fact::Capacity(self.executor.capacity()));
+        self.journal.learn(Fact::Capacity(self.capacity()));
         self.journal.decide_with(|state| {
             let is_awaited = state.checking.iter().any(|check| check.number == number);
             let checked = is_awaited.then(|| RunEvent::Checked { number, tree, failure }.into());
             (checked.into_iter().collect(), pass.into_iter().collect())
         })?;
         halt.map_or(Ok(()), |reason| Err(Abort::Halt(reason)))
+    }
+
+    /// Runs a check on the machines that the run's check is for.
+    pub(super) fn run_check(
+        &self,
+        spec: CheckSpec,
+        events: &dyn Events,
+        stop: &Stop,
+    ) -> crate::Result<Checked> {
+        match spec.settings.machines.of_check() {
+            RunsOn::Local => self.executor.check(spec, events, stop),
+            _ => self.remote.check(&spec, &self.executor, events, stop),
+        }
+    }
+
+    /// What those machines have room for.
+    pub(super) fn capacity(&self) -> Capacity {
+        let settings = self.settings();
+        match settings.machines.of_check() {
+            RunsOn::Local => self.executor.capacity(),
+            _ => self.remote.capacity(&settings),
+        }
     }
 
     /// Has the queue learn early whether the check works at all, unless a recent run saw it pass on
@@ -98,6 +121,8 @@ impl Context {
 
 /// All that makes one run of the check the same as another.
 fn recipe(tree: Oid, settings: &Settings) -> String {
-    let Settings { checks, slots, .. } = settings;
-    serde_json::json!([tree, checks.check, checks.setup, slots.sandbox, slots.network]).to_string()
+    let Settings { checks, slots, machines, .. } = settings;
+    let place = (&machines.remote, machines.of_check());
+    serde_json::json!([tree, checks.check, checks.setup, slots.sandbox, slots.network, place])
+        .to_string()
 }

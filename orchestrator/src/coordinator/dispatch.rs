@@ -85,9 +85,13 @@ pub(super) fn run(cx: &Context, store: &Store, round_owed: bool, stop: &Stop) ->
         asked.requested().await;
         waker.try_send(())
     });
-    cx.journal.learn(Fact::Capacity(cx.executor.capacity()));
+    cx.journal.learn(Fact::Capacity(cx.capacity()));
     thread::scope(|scope| {
         let (_detecting, ended) = unbounded();
+        if cx.journal.read(|state| state.settings.machines.remote.is_some()) {
+            let ended = ended.clone();
+            scope.spawn(move || cx.take_late_work(&ended));
+        }
         scope.spawn(move || cx.detect_overlaps(&ended));
         let mut dispatcher = Dispatcher {
             cx,
@@ -371,7 +375,7 @@ impl<'env> Dispatcher<'_, 'env> {
             && !self.stop.is_requested()
             && scheduler::must_stop(state, task).is_none();
         let heeds_interrupt = match &finish {
-            Finish::Stopped => why.is_none(),
+            Finish::Stopped | Finish::Displaced => why.is_none(),
             // It can come between the attempt's last look at its inbox and its `Worked`.
             Finish::With(
                 TaskEvent::Offered { .. } | TaskEvent::Refused { .. } | TaskEvent::Questioned,
@@ -394,12 +398,19 @@ impl<'env> Dispatcher<'_, 'env> {
                 let bar = |agent| RunEvent::Barred { agent, reason, out_of_quota: false }.into();
                 task.agent.clone().map(bar).into_iter().chain([stopped]).collect()
             }
-            (Finish::Stopped, why) => match why.or_else(|| scheduler::must_stop(state, task)) {
-                Some((reason, resumable)) => vec![task.stopped(reason, resumable)],
-                // It stays as it is until the whole run halts, so that nothing counts as skipped.
-                None if self.stop.is_requested() && task.phase == Phase::Running => Vec::new(),
-                None => vec![task.stopped(StopReason::Signalled, true)],
-            },
+            (Finish::Displaced, None)
+                if !self.stop.is_requested() && scheduler::must_stop(state, task).is_none() =>
+            {
+                vec![task.event(TaskEvent::Displaced)]
+            }
+            (Finish::Stopped | Finish::Displaced, why) => {
+                match why.or_else(|| scheduler::must_stop(state, task)) {
+                    Some((reason, resumable)) => vec![task.stopped(reason, resumable)],
+                    // It stays as it is until the whole run halts, so that nothing counts as skipped.
+                    None if self.stop.is_requested() && task.phase == Phase::Running => Vec::new(),
+                    None => vec![task.stopped(StopReason::Signalled, true)],
+                }
+            }
         }
     }
 

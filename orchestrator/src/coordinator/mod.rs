@@ -9,6 +9,7 @@ mod detach;
 mod dispatch;
 mod journal;
 mod landing;
+mod late;
 mod lost;
 mod merging;
 mod overlap;
@@ -36,7 +37,8 @@ pub(crate) use self::journal::Journal;
 use crate::Result;
 use crate::executor::{Asker, Executor};
 use crate::layout::Layout;
-use crate::receipt::{not_saved_whole, read_receipt};
+use crate::receipt::{not_saved_whole, read_receipt, workers_lost};
+use crate::remote::Remote;
 use crate::view::{CHECKS, Line};
 
 /// A run that this process has leased. Nothing happens until it is [driven](Self::drive).
@@ -57,6 +59,7 @@ struct Context {
     layout: Layout,
     journal: Journal,
     executor: Executor,
+    remote: Remote,
     /// The lease on the target, for as long as a round of the merge queue lasts.
     turn: Mutex<Option<Lock>>,
     /// How many checks the run's transcript has.
@@ -98,9 +101,19 @@ impl Coordinator {
         let (layout, journal) = (Layout::new(&repo.state_dir()), Journal::new(state, lease)?);
         let logged = store.transcript_tail::<Line>(&run, CHECKS, 100)?.into_iter();
         let checks_logged = logged.map(|it| it.body.attempt).max().unwrap_or_default().into();
-        let turn = Mutex::default();
-        let cx =
-            Context { run, target, branch, repo, layout, journal, executor, turn, checks_logged };
+        let (turn, remote) = (Mutex::default(), Remote::new(&repo, &run, &target, base));
+        let cx = Context {
+            run,
+            target,
+            branch,
+            repo,
+            layout,
+            journal,
+            executor,
+            remote,
+            turn,
+            checks_logged,
+        };
         Ok(Self { cx, store, lands: true })
     }
 
@@ -146,6 +159,7 @@ impl Context {
         let edits = self.executor.recover()?.into_iter();
         let mut events: Vec<_> = edits.map(|edits| RunEvent::EditsSaved { edits }.into()).collect();
         let state = self.journal.read(RunState::clone);
+        events.extend(workers_lost(&self.repo, &state)?);
         for task in state.running() {
             let Some((saved, event)) = read_receipt(&self.repo, &state, task)? else { continue };
             events.push(event);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use deepcode_merge::slot::{SlotReader, SlotScan};
-use deepcode_merge::{Conflict, Merged, Oid, RepoPath};
+use deepcode_merge::{Conflict, Merged, Oid, Repo, RepoPath};
 use deepcode_run::mail::{Mail, Mode, Sender};
 use deepcode_run::{Task, TaskEvent, TaskId};
 use deepcode_text::list;
@@ -20,6 +20,39 @@ const IDLE_PAUSE: u32 = 250;
 
 /// A task's slot session.
 type Session = (TaskId, u32);
+
+/// Where to see what it has written.
+enum Source {
+    Slot(SlotReader),
+    /// The last that its worker has sent, on this parent.
+    Checkpoint {
+        parent: Oid,
+        commit: Oid,
+    },
+}
+
+impl Source {
+    fn parent(&self) -> Oid {
+        match self {
+            Self::Slot(reader) => reader.parent(),
+            Self::Checkpoint { parent, .. } => *parent,
+        }
+    }
+
+    fn scan(&self, repo: &Repo) -> Result<SlotScan> {
+        Ok(match self {
+            Self::Slot(reader) => reader.scan(repo)?,
+            Self::Checkpoint { commit, .. } => SlotScan::of_commit(repo, *commit)?,
+        })
+    }
+
+    fn snapshot(&self, repo: &Repo, scan: &SlotScan) -> Result<Oid> {
+        Ok(match self {
+            Self::Slot(reader) => reader.snapshot(repo, scan)?,
+            Self::Checkpoint { commit, .. } => *commit,
+        })
+    }
+}
 
 impl Context {
     /// Looks for overlaps until `ended` is closed.
@@ -53,7 +86,11 @@ struct OverlapDetector {
 impl OverlapDetector {
     /// Returns whether anything had changed since the last look.
     fn look(&mut self, cx: &Context) -> Result<bool> {
-        let readers = cx.executor.readers();
+        let slots = cx.executor.readers().into_iter().map(|(id, it)| (id, Source::Slot(it)));
+        let mut readers = BTreeMap::from_iter(slots);
+        for (id, commit) in cx.remote.checkpoints() {
+            readers.insert(id, Source::Checkpoint { parent: cx.repo.parent_of(commit)?, commit });
+        }
         if readers.is_empty() {
             self.seen.clear();
             return Ok(false);
@@ -81,7 +118,7 @@ impl OverlapDetector {
 /// Only changes that share a path are merged, so most looks write nothing.
 struct Trial<'a> {
     cx: &'a Context,
-    readers: &'a BTreeMap<Session, SlotReader>,
+    readers: &'a BTreeMap<Session, Source>,
     seen: &'a BTreeMap<Session, SlotScan>,
     tip: Oid,
     /// Each change as a commit, and merged onto the tip.

@@ -44,7 +44,7 @@ impl ExecEnvs {
         let mut hidden = vec![slot_root, repo.state_dir()];
         hidden.extend(layout::user_config().as_deref().and_then(Path::parent).map(Path::to_owned));
         hidden.extend(layout::data_dir().ok());
-        let hosts = Arc::new(RepoHosts { repo: Arc::clone(repo), base, asker: OnceLock::new() });
+        let hosts = RepoHosts::new(repo, settings, base);
         let (tracking, root) =
             (Arc::clone(repo), repo.checkout().unwrap_or(repo.common_dir()).to_owned());
         let is_tracked = move |path: &Path| {
@@ -75,6 +75,13 @@ impl ExecEnvs {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.map_err(Error::io("start threads for", repo.common_dir()))?;
         Ok(Self { template, repo: Arc::clone(repo), hosts, for_git: OnceLock::new(), runtime })
+    }
+
+    /// Keeps the base's lock files from allowing any host.
+    pub fn forget_lock_files(&mut self, settings: &Settings) {
+        self.hosts = RepoHosts::new(&self.repo, settings, None);
+        self.template.network =
+            Network::new(settings.slots.network.clone(), Some(self.hosts.clone()));
     }
 
     /// Has a person asked about a host that would be refused. The first asker stays.

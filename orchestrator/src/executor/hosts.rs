@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
 
+use deepcode_config::settings::Settings;
 use deepcode_merge::{Oid, Repo, RepoPath};
 use deepcode_worker::{Authority, BoxFuture, Host, is_lock_file};
 
@@ -17,10 +18,20 @@ const LEARNED: &str = "hosts";
 const MOST_LOCK_FILES: usize = 200;
 
 pub(super) struct RepoHosts {
-    pub repo: Arc<Repo>,
+    repo: Arc<Repo>,
     /// Lock files are read there, and not where a task could have edited them.
-    pub base: Option<Oid>,
+    base: Option<Oid>,
+    /// That of `remote`, if it is on loopback. A task could pose as a worker there.
+    server_port: Option<u16>,
     pub asker: OnceLock<Asker>,
+}
+
+impl RepoHosts {
+    pub fn new(repo: &Arc<Repo>, settings: &Settings, base: Option<Oid>) -> Arc<Self> {
+        let server = settings.machines.remote.as_ref().filter(|url| url.is_loopback());
+        let (repo, server_port) = (Arc::clone(repo), server.map(|url| url.port()));
+        Arc::new(Self { repo, base, server_port, asker: OnceLock::new() })
+    }
 }
 
 impl Authority for RepoHosts {
@@ -65,7 +76,7 @@ impl Authority for RepoHosts {
     }
 
     fn is_reserved(&self, port: u16) -> bool {
-        ReservedPort::is_held(port)
+        self.server_port == Some(port) || ReservedPort::is_held(port)
     }
 
     fn ask<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, bool> {

@@ -14,6 +14,7 @@ use crate::Result;
 
 /// What came of a command that judges work.
 #[must_use]
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) enum Verdict {
     Passed,
     Failed(CheckFailure),

@@ -25,14 +25,14 @@ use std::{fs, io};
 
 use deepcode_config::settings::Settings;
 use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotKind, SlotOwner, SlotReader};
-use deepcode_merge::{Branch, Oid, Repo};
+use deepcode_merge::{Branch, Oid, Repo, RepoPath};
 use deepcode_run::{Capacity, TaskId};
 use deepcode_types::RunId;
 use deepcode_worker::{Activity, Stop};
 use parking_lot::Mutex;
 
 pub use self::attempt::OpenTask;
-pub(crate) use self::attempt::Written;
+pub(crate) use self::attempt::{Written, broken_rule};
 use self::capacity::{Checks, Place};
 pub(crate) use self::envs::ExecEnvs;
 pub use self::hosts::Asker;
@@ -40,7 +40,7 @@ pub(crate) use self::judge::{Judge, Verdict};
 pub(crate) use self::resolve::ResolveSpec;
 pub(crate) use self::salvage::salvage;
 use self::slot::SandboxedSlot;
-pub(crate) use self::spec::{AttemptSpec, Channel, CheckSpec, Events, Finish};
+pub(crate) use self::spec::{AttemptSpec, Channel, CheckSpec, Checked, Events, Finish, RunCheck};
 use crate::ipc::{ParentLink, server};
 use crate::layout::Layout;
 use crate::poll::wait_for;
@@ -85,6 +85,15 @@ impl Executor {
         Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts, checks, base_tree })
     }
 
+    /// Makes this the executor of another machine's jobs. Their code is not this user's own, so no
+    /// host is learned from it. `included` stands for what `.worktreeinclude` names.
+    pub fn for_jobs(mut self, settings: &Settings, included: (PathBuf, Vec<RepoPath>)) -> Self {
+        self.pool.include(included.0, included.1);
+        self.base_tree = None;
+        self.envs.forget_lock_files(settings);
+        self
+    }
+
     /// Runs one slot session of an attempt. An error means that the run cannot go on, and leaves
     /// the slot to be salvaged.
     pub fn attempt(
@@ -113,14 +122,8 @@ impl Executor {
         attempt::run_by_hand(self, (spec, owner, approved), (events, stop), work, record)
     }
 
-    /// Runs `setup` and a check. The inner error is trouble with the machine, which says
-    /// nothing about the tree.
-    pub fn check(
-        &self,
-        spec: CheckSpec,
-        events: &dyn Events,
-        stop: &Stop,
-    ) -> Result<Result<Verdict, &'static str>> {
+    /// Runs `setup` and a check.
+    pub fn check(&self, spec: CheckSpec, events: &dyn Events, stop: &Stop) -> Result<Checked> {
         let Some(place) = self.checks.wait_for_place(stop) else { return Ok(Ok(Verdict::Stopped)) };
         events.begin_check(&spec.about);
         let outcome = self.run_check(spec, &place, events, stop);
@@ -145,7 +148,7 @@ impl Executor {
         place: &Place,
         events: &dyn Events,
         stop: &Stop,
-    ) -> Result<Result<Verdict, &'static str>> {
+    ) -> Result<Checked> {
         let commands = spec.commands.clone();
         let (mut sandboxed, mut verdict) = self.set_up(spec, events, stop)?;
         for (gate, command) in commands {
@@ -154,7 +157,7 @@ impl Executor {
             }
         }
         if !sandboxed.slot.is_intact() {
-            return Ok(Err("the slot kept for checks was deleted during a check"));
+            return Ok(Err("the slot kept for checks was deleted during a check".into()));
         }
         // One that fails may have stopped early.
         if let Verdict::Passed = verdict {
@@ -164,7 +167,7 @@ impl Executor {
         sandboxed.close();
         Ok(match verdict {
             Verdict::Failed(_) if self.is_disk_full() => {
-                Err("the disk is full, so the check cannot run")
+                Err("the disk is full, so the check cannot run".into())
             }
             verdict => Ok(verdict),
         })
@@ -248,6 +251,11 @@ impl Executor {
             }
         }
         Ok(all_saved)
+    }
+
+    /// The checkout's files that `.worktreeinclude` names.
+    pub fn included(&self) -> Result<&[RepoPath]> {
+        self.repo.checkout().map_or(Ok(&[]), |checkout| Ok(self.pool.included(checkout)?))
     }
 
     pub fn envs(&self) -> &ExecEnvs {

@@ -12,10 +12,11 @@ use deepcode_run::scheduler::Throttle;
 use deepcode_run::{
     Ending, Event, Gate, Rejection, RunState, StopReason, Task, TaskEvent, Thread, TrustState,
 };
-use deepcode_worker::{Activity, Denial, SandboxMode};
+use deepcode_worker::{Activity, Denial, SandboxMode, Stop};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Verdict;
 use crate::Result;
 use crate::ipc::ParentLink;
 use crate::layout::SessionId;
@@ -77,7 +78,7 @@ impl AttemptSpec {
     }
 
     /// Applies one of the attempt's own events, and gives it as the log has it.
-    pub(super) fn apply(&mut self, event: TaskEvent) -> Event {
+    pub fn apply(&mut self, event: TaskEvent) -> Event {
         self.thread.apply(&event, self.agent.is_some());
         Event::Task { task: self.task.name.clone(), event }
     }
@@ -117,6 +118,12 @@ pub(crate) struct CheckSpec {
     pub settings: Settings,
 }
 
+/// The error is trouble with the machine, which says nothing about the tree.
+pub(crate) type Checked = Result<Verdict, String>;
+
+/// Runs the run's check where that belongs.
+pub(crate) type RunCheck<'a> = dyn Fn(CheckSpec, &Stop) -> Result<Checked> + Sync + 'a;
+
 /// Where an executor reports.
 pub(crate) trait Events: Sync {
     /// Returns once `events` are durable and the inbox reflects them. It fails if the run's lease
@@ -125,6 +132,9 @@ pub(crate) trait Events: Sync {
 
     /// Like [`Self::record`], without waiting.
     fn note(&self, event: Event);
+
+    /// Returns once the inbox reflects all that was noted.
+    fn catch_up(&self) {}
 
     /// Notes that the sandbox has refused something, unless that is known.
     fn denied(&self, denial: Denial);
@@ -146,11 +156,13 @@ pub(crate) trait Events: Sync {
 }
 
 /// What comes to an attempt from its run.
-pub(crate) struct Channel {
+pub(crate) struct Channel<'a> {
     pub inbox: tokio::sync::watch::Receiver<deepcode_run::Inbox>,
     pub parent: ParentLink,
     /// Locks that must be held until the attempt's last process is dead.
     pub leases: Vec<Arc<File>>,
+    /// Set if the run's check is for other machines than the attempt's.
+    pub run_check: Option<&'a RunCheck<'a>>,
 }
 
 /// How a slot session ended. The dispatcher records it, once the slot and the permit are free.
@@ -161,6 +173,8 @@ pub(crate) enum Finish {
     LoginFailed(String),
     /// The coordinator asked for that, and knows why.
     Stopped,
+    /// Its worker is gone, or is shutting down.
+    Displaced,
 }
 
 impl Finish {

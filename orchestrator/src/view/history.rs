@@ -50,6 +50,8 @@ pub struct SlotSpan {
     pub attempt: u32,
     /// `None` if it read the checkout, or never got as far as a slot.
     pub slot: Option<u16>,
+    /// Whose slot that is, if not this machine's.
+    pub worker: Option<deepcode_types::Label>,
     /// From when to when.
     pub time: Range<Millis>,
 }
@@ -131,11 +133,18 @@ impl Replay {
                 (Some(task), TaskEvent::Started) => {
                     self.working.insert(task.id, sessions.len());
                     let attempt = task.thread.attempts;
-                    sessions.push(SlotSpan { task: task.id, attempt, slot: None, time });
+                    sessions.push(SlotSpan {
+                        task: task.id,
+                        attempt,
+                        slot: None,
+                        worker: None,
+                        time,
+                    });
                 }
                 (Some(task), TaskEvent::Prepared { slot, .. }) => {
                     if let Some(&at) = self.working.get(&task.id) {
                         sessions[at].slot = Some(slot.number);
+                        sessions[at].worker.clone_from(&task.thread.session.worker);
                     }
                 }
                 (Some(task), TaskEvent::Refused { fault }) => {

@@ -27,7 +27,7 @@ pub use self::runs::Runs;
 use crate::clock::now;
 use crate::layout::Layout;
 use crate::locate::reconcile;
-use crate::receipt::read_receipt;
+use crate::receipt::{read_receipt, workers_lost};
 use crate::{Error, Result};
 
 /// One entry of a transcript. This is a stored format.
@@ -143,7 +143,7 @@ impl RunView {
         if self.live {
             return Ok(state);
         }
-        let mut events = Vec::new();
+        let mut events = workers_lost(repo, &state)?;
         for task in state.running() {
             events.extend(read_receipt(repo, &state, task)?.map(|(_, event)| event));
         }

@@ -13,7 +13,7 @@ use deepcode_run::{
     AgentReview, BaseTests, CheckFailure, Discarded, Ending, FailureKind, Hold, Limit, Millis,
     Phase, Resolution, RunState, Task, TestChange, Toolset, approval, scheduler,
 };
-use deepcode_types::Denial;
+use deepcode_types::{Denial, Label};
 use deepcode_worker::Usage;
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -193,6 +193,8 @@ pub struct TaskReport {
     pub delivery: Option<Delivery>,
     /// The worktree that its agent, its command or a person is working in.
     pub worktree: Option<PathBuf>,
+    /// The worker that has or last had it. `None` on this machine.
+    pub worker: Option<Label>,
     /// The saved commit that has not landed, and that an approval names.
     pub change: Option<Oid>,
     /// Whether that lands only once a person approves it.
@@ -201,7 +203,8 @@ pub struct TaskReport {
     pub checked: bool,
     /// The ref that holds its newest work.
     pub saved: Option<RefName>,
-    /// Refs to what it left in a stash or on another branch, or had written when the power was cut.
+    /// Refs to what it left in a stash or on another branch, had written when the power was cut, or
+    /// sent late from a worker.
     pub also_saved: Vec<RefName>,
     /// The first of the `file_count` files that it changed.
     pub files: Vec<String>,
@@ -447,6 +450,7 @@ impl RunView {
                 .and_then(|_| self.delivery(Some(task.id)).ok()?),
             hold: task.own_hold().cloned(),
             worktree: self.worktree(state, task, occupied),
+            worker: thread.session.worker.clone(),
             change: task.change(),
             needs_approval: status == Status::Held && approval::needs_approval(state, task),
             checked: !task.landing.unchecked && !task.landing.commits.is_empty(),

@@ -10,7 +10,7 @@ use deepcode_worker::{Machine, Restriction, probe_sandbox};
 use super::start::LEAST_SPACE;
 use super::trials;
 use crate::error::AgentError;
-use crate::{Error, Result, agents, layout};
+use crate::{Error, Result, agents, layout, remote};
 
 /// One line of `deepcode doctor`.
 pub struct Finding {
@@ -61,9 +61,14 @@ pub fn doctor(dir: &Path, program: PathBuf) -> Vec<Finding> {
     note("sandbox", sandbox);
     note("disk", room(&settings, repo.as_ref()));
 
+    if let Some(url) = &settings.machines.remote {
+        let health = remote::health(url).unwrap_or_else(Health::Bad);
+        findings.push(Finding { subject: "server".into(), health });
+    }
     for agent in agents::known(&settings) {
         let workers = &settings.workers;
         let is_needed = workers.agent.as_ref() == Some(&agent) || workers.fallback.contains(&agent);
+        let is_needed = is_needed && agents::Machine::usual(&settings) == agents::Machine::This;
         let unfit = if is_needed { Health::Bad } else { Health::Doubtful };
         let health = examine(&agent, &settings, &program).unwrap_or_else(unfit);
         findings.push(Finding { subject: agent.to_string(), health });
@@ -87,7 +92,7 @@ fn room(settings: &Settings, repo: Option<&Repo>) -> Result<String> {
 }
 
 /// Asks an agent for its version, its login and a company's policy.
-fn examine(agent: &AgentName, settings: &Settings, program: &Path) -> Result<Health> {
+pub(crate) fn examine(agent: &AgentName, settings: &Settings, program: &Path) -> Result<Health> {
     let backend = agents::backend(Some(agent), settings)?;
     let (health, restriction) = trials::in_scratch(program, settings, async |env| {
         Ok(tokio::join!(backend.health(env), backend.restriction(env)))

@@ -28,10 +28,12 @@ use deepcode_merge::Repo;
 use deepcode_run::RunState;
 use deepcode_run::mail::Receipt;
 use deepcode_run::request::Reply;
+
 use itertools::Itertools;
 
 pub use self::comparison::{Cause, Comparison, Trial};
 pub(crate) use self::conversations::reason_to_keep;
+pub(crate) use self::doctor::examine;
 pub use self::doctor::{Finding, Health, doctor};
 pub use self::gc::{Garbage, GcOptions, Sweep};
 pub use self::open::{Leaving, Left};
@@ -41,6 +43,7 @@ pub use self::spawn::Spawned;
 pub use self::start::Prepared;
 pub(crate) use self::start::remote_for;
 pub use self::wait::{Wait, Waited};
+use crate::agents::{self, Machine};
 use crate::layout::Layout;
 use crate::{Coordinator, Error, Request, Result, RunView, Stop, uncommitted, view};
 
@@ -143,7 +146,7 @@ impl Workspace {
         if let (Request::Retry { agent: Some(agent), .. }, Some(spec)) =
             (request, view::spec(&store, run)?)
         {
-            crate::agents::backend(Some(agent), &spec.settings)?;
+            agents::backend_on(Machine::usual(&spec.settings), agent, &spec.settings)?;
         }
         if view::spec(&store, run)?.is_some_and(|spec| spec.settings.branches.uncommitted) {
             let (state, _) = view::load(&store, run)?;
@@ -187,9 +190,10 @@ impl Workspace {
     /// The agents that a run could use here, the default one first.
     pub fn agents(&self) -> Result<Vec<AgentName>> {
         let settings = crate::layout::settings(Layer::default(), self.repo.checkout())?;
-        let default = settings.workers.agent.clone().or_else(crate::agents::first_installed);
-        let all = default.into_iter().chain(crate::agents::known(&settings)).unique();
-        Ok(all.filter(|agent| crate::agents::backend(Some(agent), &settings).is_ok()).collect())
+        let default = settings.workers.agent.clone().or_else(agents::first_installed);
+        let all = default.into_iter().chain(agents::known(&settings)).unique();
+        let machine = Machine::usual(&settings);
+        Ok(all.filter(|agent| agents::backend_on(machine, agent, &settings).is_ok()).collect())
     }
 
     /// The repository as seen from the checkout that the run was started in, if that is still there.

@@ -10,10 +10,11 @@ use deepcode_merge::{Advance, Branch, Oid, Repo, RepoPath, Snapshot};
 use deepcode_run::{RunEvent, RunSpec, RunState};
 
 use super::{Workspace, default_check};
+use crate::agents::Machine;
 use crate::clock::now;
 use crate::view::report::Reach;
 use crate::{
-    Coordinator, Error, GitError, Result, SandboxMode, agents, layout, notify, uncommitted,
+    Coordinator, Error, GitError, Result, SandboxMode, agents, layout, notify, remote, uncommitted,
 };
 
 /// Less room than this is not enough to save even one task's work with confidence.
@@ -102,7 +103,8 @@ impl Workspace {
         // The hooks run when the user commits.
         settings.checks.no_verify |= snapshot.is_some();
         if settings.workers.agent.is_none() {
-            settings.workers.agent = agents::first_installed().or(Some(AgentName::native()));
+            let found = agents::first_installed().or_else(|| remote::usual_agent(&settings));
+            settings.workers.agent = found.or(Some(AgentName::native()));
         }
         for task in &mut tasks {
             // What it needs may make the folder, and the checkout may have it uncommitted.
@@ -266,7 +268,7 @@ pub(super) fn validate_machine(repo: &Repo, state: &RunState) -> Result<()> {
             let spec = &task.spec;
             let limits = (spec.max_cost.is_some(), spec.max_tokens.is_some());
             let asked = (limits, spec.persona.is_some(), &spec.tools, &spec.preset);
-            if validated.insert((agent, task.model(settings), asked)) {
+            if validated.insert((agent, task.model(settings), asked, Machine::of(task, settings))) {
                 agents::validate(agent, task, settings)?;
             }
         }
@@ -274,10 +276,13 @@ pub(super) fn validate_machine(repo: &Repo, state: &RunState) -> Result<()> {
     let mut reviewers = HashSet::new();
     for task in state.tasks().iter().filter(|task| task.is_on_its_way() && !task.landing.undoing) {
         let limits = (task.spec.max_cost.is_some(), task.spec.max_tokens.is_some());
-        if let Some(agent) = task.reviewer(settings).filter(|it| reviewers.insert((*it, limits))) {
+        let is_new = |it: &_| reviewers.insert((*it, limits, Machine::of(task, settings)));
+        if let Some(agent) = task.reviewer(settings).filter(is_new) {
             agents::validate_reviewer(agent, task, settings)?;
         }
     }
+    remote::validate(repo, state)?;
+
     let root = layout::slot_root(settings)?;
     // Tools look upward for a workspace or a config, and would find the checkout's.
     let is_default = settings.slots.worktree_root.is_none();

@@ -27,7 +27,8 @@ pub(super) fn before_tasks(repo: &Repo, program: &Path, state: &RunState) -> Res
     let mode = if sees_checkout { SandboxMode::ReadOnly } else { settings.slots.sandbox };
     sandbox_once(repo, program, settings, mode)?;
     let mut needed = Vec::new();
-    for task in tasks().filter(|task| !task.landing.undoing) {
+    let is_here = |task| agents::Machine::of(task, settings) == agents::Machine::This;
+    for task in tasks().filter(|task| !task.landing.undoing && is_here(task)) {
         if task.agent.is_some() && task.thread.progress < Progress::Worked {
             needed.extend(task.agent.iter().chain(task.fallbacks(settings)));
         }
@@ -56,7 +57,7 @@ pub(crate) fn sandbox_once(
 }
 
 /// Tries the sandbox on the slots' folder and the repository.
-pub(super) fn sandbox(repo: Option<&Repo>, program: &Path, settings: &Settings) -> Result<()> {
+pub(crate) fn sandbox(repo: Option<&Repo>, program: &Path, settings: &Settings) -> Result<()> {
     let slots = layout::slot_root(settings)?;
     let proof = Proof {
         supervisor: program,

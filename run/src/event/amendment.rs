@@ -1,6 +1,7 @@
 //! Settings that change after a run has started.
 
 use deepcode_config::settings::Settings;
+use deepcode_types::RunsOn;
 use serde::{Deserialize, Serialize};
 
 /// Settings that the user changed in order to go on with a run.
@@ -16,11 +17,14 @@ pub struct Amendment {
     /// Skips the repository's commit hooks.
     #[serde(default)]
     pub no_verify: bool,
+    /// Runs everything on this machine.
+    #[serde(default)]
+    pub local: bool,
 }
 
 impl Amendment {
     pub(crate) fn changes_commands(&self) -> bool {
-        self.check.is_some() || self.setup.is_some() || self.no_verify
+        self.check.is_some() || self.setup.is_some() || self.no_verify || self.local
     }
 
     /// Whether it changes nothing.
@@ -37,6 +41,9 @@ impl Amendment {
             }
         }
         settings.checks.no_verify |= self.no_verify;
+        if self.local {
+            (settings.machines.remote, settings.machines.runs_on) = (None, RunsOn::Local);
+        }
         settings.limits.max_cost = self.max_cost.or(settings.limits.max_cost);
         settings.limits.max_tokens = self.max_tokens.or(settings.limits.max_tokens);
     }

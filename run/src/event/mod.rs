@@ -14,7 +14,7 @@ use deepcode_config::plan::{TaskName, TaskSpec};
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_merge::slot::{SavedEdits, SlotId};
 use deepcode_merge::{Branch, Conflict, Lines, Oid, RefName, RepoPath};
-use deepcode_types::{Conversation, Usage};
+use deepcode_types::{Conversation, Label, Usage};
 use serde::{Deserialize, Serialize};
 
 pub use self::amendment::Amendment;
@@ -201,6 +201,14 @@ pub enum RunEvent {
 pub enum TaskEvent {
     /// The task has a permit. Each start is a new slot session; a continued attempt has several.
     Started,
+    /// A worker has taken the slot session.
+    Placed {
+        worker: Label,
+    },
+    /// That worker is gone. The last work that it sent follows, and may lack the newest edits.
+    WorkerLost,
+    /// Its worker is gone or has handed it back. The attempt goes on elsewhere.
+    Displaced,
     /// It starts on the merged work of these tasks, which has no verdict yet.
     Speculated {
         on: Vec<TaskName>,
@@ -331,7 +339,7 @@ pub enum TaskEvent {
     TakenByHand,
     /// What they wrote goes on to be checked.
     HandedIn,
-    /// The task had moved on while a person worked, so what they wrote is only saved.
+    /// The task had moved on while a person or a lost worker worked, so that work is only saved.
     KeptApart {
         name: RefName,
     },

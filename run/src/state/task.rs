@@ -7,7 +7,7 @@ use std::time::Duration;
 use deepcode_config::plan::{TaskName, TaskSpec, Work};
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_merge::{Oid, RepoPath};
-use deepcode_types::Usage;
+use deepcode_types::{RunsOn, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::Priority;
@@ -310,6 +310,14 @@ impl Task {
         named.filter(|_| self.spec.isolate)
     }
 
+    /// Where its attempts run. Only this machine has the checkout, or a conversation to fork.
+    pub fn runs_on(&self, settings: &Settings) -> RunsOn {
+        match self.spec.isolate && self.spec.seed.is_none() {
+            true => settings.machines.place(self.spec.runs_on.as_ref()),
+            false => RunsOn::Local,
+        }
+    }
+
     pub fn timeout(&self, settings: &Settings) -> Duration {
         self.spec.timeout.unwrap_or(settings.limits.timeout)
     }
@@ -387,6 +395,7 @@ impl Task {
     pub(super) fn begin(&mut self, brief: Brief) {
         (self.thread.brief, self.thread.progress) = (brief, Progress::NotStarted);
         (self.thread.in_doubt, self.thread.questioned, self.spending.strikes) = (None, None, 0);
+        self.thread.may_lack_edits = false;
         self.mailbox.overlaps.clear();
         self.speculation = Speculation::default();
     }

@@ -35,6 +35,7 @@ impl RunState {
             }
             TaskEvent::Conversed { .. }
             | TaskEvent::Equipped { .. }
+            | TaskEvent::Placed { .. }
             | TaskEvent::Briefed
             | TaskEvent::Answered { .. }
             | TaskEvent::Audited { .. }
@@ -69,8 +70,8 @@ impl RunState {
                     task.mailbox.entries.iter_mut().filter(|it| it.delivery == Delivery::Delivered);
                 mail.for_each(|entry| entry.mail.text = "".into());
             }
-            TaskEvent::SavedInDoubt { .. } if !was_unsaved => {}
-            TaskEvent::SavedInDoubt { .. } => {
+            TaskEvent::SavedInDoubt { .. } | TaskEvent::WorkerLost if !was_unsaved => {}
+            TaskEvent::SavedInDoubt { .. } | TaskEvent::WorkerLost => {
                 for entry in &mut task.mailbox.entries {
                     if entry.delivery == Delivery::Delivered && !entry.mail.text.is_empty() {
                         entry.delivery = Delivery::Queued;
@@ -114,6 +115,10 @@ impl RunState {
             TaskEvent::Deferred => self.transition(id, |task| {
                 task.thread.leave_slot();
                 task.spending.strikes += 1;
+                task.waiting_phase()
+            }),
+            TaskEvent::Displaced => self.transition(id, |task| {
+                task.thread.leave_slot();
                 task.waiting_phase()
             }),
             TaskEvent::HandedOver { agent } => self.transition(id, |task| {

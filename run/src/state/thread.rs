@@ -5,7 +5,7 @@ use deepcode_config::plan::{TaskSpec, Work};
 use deepcode_merge::slot::SlotId;
 use deepcode_merge::{Conflict, Oid, RefName, RepoPath, squash_messages};
 use deepcode_text::abridge;
-use deepcode_types::Conversation;
+use deepcode_types::{Conversation, Label};
 use serde::{Deserialize, Serialize};
 
 use crate::event::{SavedWork, TaskEvent, Toolset};
@@ -58,6 +58,8 @@ pub struct SlotSession {
     pub(super) given: Option<(Oid, Vec<Conflict>)>,
     /// Whether its slot may hold work that the log does not know of.
     pub unsaved: bool,
+    /// `None` on the machine that has the checkout.
+    pub worker: Option<Label>,
 }
 
 /// What a task's attempts have said and written. A race takes over the thread of its winner.
@@ -93,6 +95,8 @@ pub struct Thread {
     pub side: Vec<RefName>,
     /// Set from a power cut until the agent has finished: what it had written at each cut.
     pub in_doubt: Option<Vec<SavedWork>>,
+    /// Set from the loss of a worker until the agent has finished.
+    pub may_lack_edits: bool,
     /// The files that were kept out of its commits as secrets.
     pub withheld: Vec<RepoPath>,
     /// What the agent had answered when it was asked why it changed nothing, in this attempt.
@@ -135,7 +139,12 @@ impl Thread {
             TaskEvent::Answered { answer, output } => {
                 (self.answer, self.output) = (answer.clone(), output.clone());
             }
-            TaskEvent::Worked => self.progress = Progress::Worked,
+            TaskEvent::Worked => (self.progress, self.may_lack_edits) = (Progress::Worked, false),
+            TaskEvent::Placed { worker } => self.session.worker = Some(worker.clone()),
+            // Its conversation may lack what it was told, too.
+            TaskEvent::WorkerLost if self.session.unsaved => {
+                (self.may_lack_edits, self.progress) = (true, Progress::Started);
+            }
             TaskEvent::Questioned => {
                 self.questioned = Some(self.answer.clone().unwrap_or_default());
                 self.progress = Progress::Briefed;

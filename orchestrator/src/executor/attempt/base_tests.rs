@@ -2,11 +2,11 @@
 
 use deepcode_audit::{Audit, Repair, Subject};
 use deepcode_merge::Oid;
-use deepcode_run::{BaseTests, CheckFailure, Rejection, TaskEvent, TestFindings, Weakening};
+use deepcode_run::{BaseTests, CheckFailure, Gate, Rejection, TaskEvent, TestFindings, Weakening};
 
 use super::Attempt;
 use super::verify::{Step, end, refuse};
-use crate::executor::{CheckSpec, Finish, Verdict};
+use crate::executor::{CheckSpec, Checked, Finish, Verdict};
 
 /// Enough for a report. A change of every test must not make every reading of the log slow.
 const LISTED: usize = 200;
@@ -108,11 +108,30 @@ impl Attempt<'_> {
         let about = format!("{}: {about}", self.spec.task.name);
         let task_dir = self.spec.task.dir.clone();
         let spec = CheckSpec { commit, tree, about, target_tip, commands, task_dir, settings };
-        match executor.check(spec, self.events, self.sandboxed.stop)? {
+        match self.check(spec)? {
             Ok(Verdict::Passed) => Ok(None),
             Ok(Verdict::Failed(failure)) => Ok(Some(failure)),
             Ok(Verdict::Stopped) => end(Finish::Stopped),
             Err(trouble) => end(Finish::trouble(trouble)),
+        }
+    }
+
+    /// Runs the task's own check on this machine, and the run's where that belongs.
+    fn check(&self, spec: CheckSpec) -> crate::Result<Checked> {
+        let stop = self.sandboxed.stop;
+        let here = |spec| self.executor.check(spec, self.events, stop);
+        let Some(elsewhere) = self.channel.run_check else { return here(spec) };
+        let (of_run, own): (Vec<_>, Vec<_>) =
+            spec.commands.iter().cloned().partition(|(gate, _)| *gate == Gate::RunCheck);
+        let checked = match own.is_empty() {
+            true => Ok(Verdict::Passed),
+            false => here(CheckSpec { commands: own, ..spec.clone() })?,
+        };
+        match checked {
+            Ok(Verdict::Passed) if !of_run.is_empty() => {
+                elsewhere(CheckSpec { commands: of_run, ..spec }, stop)
+            }
+            checked => Ok(checked),
         }
     }
 }

@@ -7,6 +7,7 @@ mod limits;
 mod prompt;
 mod refused;
 mod review;
+mod rules;
 mod turn;
 mod verify;
 
@@ -20,6 +21,7 @@ use deepcode_worker::Stop;
 pub use self::by_hand::OpenTask;
 pub(crate) use self::by_hand::Written;
 pub(super) use self::by_hand::run as run_by_hand;
+pub(crate) use self::rules::broken_rule;
 use super::Executor;
 use super::judge::Verdict;
 use super::slot::SandboxedSlot;
@@ -42,7 +44,7 @@ struct AttemptBase {
 struct Attempt<'a> {
     executor: &'a Executor,
     events: &'a dyn Events,
-    channel: Channel,
+    channel: Channel<'a>,
     spec: AttemptSpec,
     sandboxed: SandboxedSlot<'a>,
     base: AttemptBase,
@@ -85,7 +87,7 @@ impl<'a> Attempt<'a> {
         executor: &'a Executor,
         spec: AttemptSpec,
         events: &'a dyn Events,
-        channel: Channel,
+        channel: Channel<'a>,
         stop: &'a Stop,
     ) -> Result<Self> {
         let (settings, slot) = (spec.settings.clone(), spec.thread.slot);

@@ -48,7 +48,7 @@ pub(super) fn for_agent(
                 "Earlier work on this task is in the files, uncommitted. Build on it.".into()
             }));
             parts.extend(feedback);
-            parts.extend(after_power_cut(thread));
+            parts.extend(lost_edits(thread).filter(|_| has_work || thread.in_doubt.is_some()));
             parts.push(ground_rules(attempt));
             if let Some(answer) = &thread.questioned {
                 parts.push(format!("You have looked at this task before, and answered:\n{answer}"));
@@ -56,12 +56,12 @@ pub(super) fn for_agent(
             }
         }
         Some(TurnReason::Mail) if briefed => {}
-        Some(_) if thread.questioned.is_some() && !has_work && thread.in_doubt.is_none() => {
+        Some(_) if thread.questioned.is_some() && !has_work && lost_edits(thread).is_none() => {
             parts.push(format!("You are now in {dir}. Use no path from another directory."));
             parts.push(QUESTION.into());
         }
         Some(_) => {
-            if let Some(told) = after_power_cut(thread) {
+            if let Some(told) = lost_edits(thread) {
                 // The end of its conversation may be lost as well.
                 parts.push(format!("{told}\n\nYour task is:"));
                 parts.push(task.work.text().into());
@@ -106,6 +106,12 @@ pub(super) fn for_agent(
 }
 
 /// What an agent has to write again.
+fn lost_edits(thread: &Thread) -> Option<String> {
+    const WORKER_LOST: &str = "The machine that you worked on was lost. The files may lack your \
+        last edits, or have some that you do not remember, so look at them before you go on.";
+    after_power_cut(thread).or_else(|| thread.may_lack_edits.then(|| WORKER_LOST.into()))
+}
+
 fn after_power_cut(thread: &Thread) -> Option<String> {
     let mut text = String::from(
         "The machine lost power while you worked. Your edits in that turn may not have reached the \

@@ -118,6 +118,7 @@ impl Attempt<'_> {
         let running = limits.run(&*backend, &env, turn, &stop, over_budget, hear);
         let (ending, overrun) = executor.envs.runtime().block_on(running);
         env.denials.all().into_iter().for_each(|denial| self.events.denied(denial));
+        events.catch_up();
         Ok(overrun.map_or(ending?, |overrun| limits.failure(overrun)))
     }
 

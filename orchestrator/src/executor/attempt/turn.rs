@@ -135,6 +135,7 @@ impl Attempt<'_> {
         let running = limits.run(&*backend, &env, turn, &stop, forwarding, |it| listener.hear(it));
         let (end, overrun) = executor.envs.runtime().block_on(running);
         env.denials.all().into_iter().for_each(|denial| events.denied(denial));
+        events.catch_up();
         if let Some(with) = toolset.and_then(|recorder| recorder.toolset()) {
             listener.note(TaskEvent::Equipped { with });
         }

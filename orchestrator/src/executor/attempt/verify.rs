@@ -3,10 +3,10 @@
 
 use deepcode_merge::Oid;
 use deepcode_merge::slot::Saved;
-use deepcode_run::merge_queue::protected;
-use deepcode_run::{Gate, Rejection, Rule, TaskEvent};
 
-use super::Attempt;
+use deepcode_run::{Gate, Rejection, TaskEvent};
+
+use super::{Attempt, broken_rule};
 use crate::executor::{Finish, Verdict};
 use crate::receipt::saved_event;
 use crate::{Error, Result};
@@ -66,20 +66,7 @@ impl Attempt<'_> {
         if !conflicts.is_empty() {
             return refuse(Rejection::Markers { conflicts });
         }
-        let allowed = &self.spec.task.paths;
-        let outside =
-            changes.iter().filter(|c| !allowed.is_empty() && !allowed.matches(c.path.as_path()));
-        let emptied = changes.iter().filter(|_| tree == repo.empty_tree() && changes.len() > 1);
-        let broken = [
-            (Rule::Submodule, repo.edited_submodules(parent, tree, &changes)?),
-            (Rule::Protected, protected(&self.sandboxed.settings.checks.protect, &changes)),
-            (Rule::OutsidePaths, outside.map(|change| change.path.clone()).collect()),
-            (Rule::DeletedEverything, emptied.map(|change| change.path.clone()).collect()),
-        ];
-        let fault = broken.into_iter().find(|(_, paths)| !paths.is_empty());
-        fault.map_or(Ok(()), |(rule, paths)| refuse(Rejection::Rule { rule, paths }))?;
-        let (checks, claims) = (&self.spec.settings.checks, &self.spec.task.claims);
-        deepcode_audit::unfit(repo, parent, &changes, checks, claims)?.map_or(Ok(()), refuse)
+        broken_rule(repo, &self.spec, (parent, tree), &changes)?.map_or(Ok(()), refuse)
     }
 
     /// A conflict with nothing to mark may be settled by changing nothing. That choice must be

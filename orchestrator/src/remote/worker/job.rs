@@ -1,0 +1,178 @@
+//! One job on a worker, from taking it to its last message.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::thread;
+use std::time::Instant;
+
+use deepcode_remote::Link;
+use deepcode_run::TrustState;
+use deepcode_worker::Stop;
+
+use super::mirror::Site;
+use super::parent::Parent;
+use super::reporter::Reporter;
+use super::{News, TICK, Tell, Worker};
+use crate::executor::{AttemptSpec, Channel, CheckSpec, Finish, RunCheck, Verdict};
+use crate::ipc::ParentLink;
+use crate::poll::wait_for;
+use crate::remote::bundle::Bundle;
+use crate::remote::error::unexpected;
+use crate::remote::protocol::{Question, Reply, Start, Up, Work};
+use crate::remote::{bounds, conversation, lease};
+use crate::{Error, Result};
+
+/// Requests a stop when it is dropped, also by a panic.
+struct StopOnDrop<'a>(&'a Stop);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.terminate();
+    }
+}
+
+/// Talks to the coordinator at the end of `link` for as long as `work` lasts.
+pub(super) fn with_parent<T>(
+    link: &Link,
+    stop: &Stop,
+    work: impl FnOnce(&Arc<Parent>, &crossbeam_channel::Receiver<(Box<Start>, Option<File>)>) -> T,
+) -> T {
+    let (parent, is_over) = (Arc::new(Parent::new(link, stop.child())), Stop::new());
+    let (started, start) = crossbeam_channel::bounded(1);
+    thread::scope(|scope| {
+        scope.spawn(|| parent.listen(link, started, &is_over));
+        let _ending = StopOnDrop(&is_over);
+        work(&parent, &start)
+    })
+}
+
+impl Worker {
+    /// `leaving` is the worker's own stop.
+    pub(super) fn run_job(&self, link: &Link, leaving: &Stop, tell: Tell) {
+        with_parent(link, leaving, |parent, start| {
+            parent.send(Up::Hello(self.profile.name.clone()), None);
+            // The job may have been given up, or to another worker as well.
+            let taken = Instant::now();
+            let (start, conversation) = loop {
+                match start.recv_timeout(TICK) {
+                    Ok(start) => break start,
+                    Err(_) if parent.stop.is_requested() || taken.elapsed() > 2 * lease() => return,
+                    Err(_) => {}
+                }
+            };
+            let name = match &start.work {
+                Work::Attempt { spec, .. } => format!("{}/{}", start.run, spec.task.name),
+                Work::Check(_) => format!("a check of {}", start.run),
+            };
+            tell(News::Began(&name));
+            let mirror = self.mirror(&start.mirror);
+            let outcome = self.carry_out((*start, conversation), &name, parent, leaving);
+            match parent.require_link().and(outcome) {
+                Ok(last) => {
+                    parent.send(last, None);
+                    tell(News::Ended(&name));
+                }
+                Err(error) => {
+                    parent.send(Up::Failed(error.to_string()), None);
+                    mirror.note_abandoned();
+                    tell(News::Abandoned(&name, &error));
+                }
+            }
+        });
+    }
+
+    /// Returns the job's last message.
+    fn carry_out(
+        &self,
+        (start, conversation): (Start, Option<File>),
+        name: &str,
+        parent: &Arc<Parent>,
+        leaving: &Stop,
+    ) -> Result<Up> {
+        let Start { run, mirror, wants, work } = start;
+        let mirror = self.mirror(&mirror);
+        let open = |settings| match mirror.open(&run, (settings, &self.program), &wants, parent) {
+            Err(Error::Stopped) => Ok(None),
+            site => site.map(Some),
+        };
+        match work {
+            Work::Check(spec) => {
+                let settings = bounds::bounded(&spec.settings, &self.settings);
+                self.load.lock().checks += 1;
+                let outcome = open(&settings).and_then(|site| {
+                    let Some(site) = site else { return Ok(Ok(Verdict::Stopped)) };
+                    let reporter = Reporter::new(self, &site, parent, None);
+                    let spec = CheckSpec { settings: settings.clone(), ..(*spec).clone() };
+                    site.executor.check(spec, &reporter, &parent.stop)
+                });
+                self.load.lock().checks -= 1;
+                Ok(Up::Checked { tree: spec.tree, outcome: outcome? })
+            }
+            Work::Attempt { mut spec, guards, has_check_elsewhere } => {
+                let settings = bounds::bounded(&spec.settings, &self.settings);
+                let entry = (name.to_owned(), spec.id.saved_ref());
+                self.load.lock().attempts.push(entry.clone());
+                let finish = open(&settings).and_then(|site| {
+                    let Some(site) = site else { return Ok(Finish::Stopped) };
+                    mirror.add_guards(guards)?;
+                    (spec.settings, spec.checkout) =
+                        (settings.clone(), site.repo.checkout().map(Into::into));
+                    if let TrustState::Trusted { .. } = spec.trust {
+                        spec.trust = TrustState::Plain;
+                    }
+                    self.attempt(&site, (*spec, conversation), has_check_elsewhere, parent)
+                });
+                self.load.lock().attempts.retain(|other| *other != entry);
+                Ok(Up::Finished(match finish? {
+                    Finish::Stopped if leaving.is_requested() => Finish::Displaced,
+                    finish => finish,
+                }))
+            }
+        }
+    }
+
+    fn attempt(
+        &self,
+        site: &Site,
+        (spec, conversation): (AttemptSpec, Option<File>),
+        has_check_elsewhere: bool,
+        parent: &Arc<Parent>,
+    ) -> Result<Finish> {
+        let (stop, id) = (&parent.stop, spec.id.clone());
+        // An earlier slot session of the task, which has lost its link, may still be saving its work.
+        let lock = format!("task-{}-{}", id.run, id.task.0);
+        let Some(lock) = wait_for(stop, || Ok(site.repo.try_lock(&lock)?))? else {
+            return Ok(Finish::Stopped);
+        };
+        conversation::replace(&site.layout.thread(&id), &Bundle::from_file(conversation)?)?;
+
+        let reporter = Reporter::new(self, site, parent, Some(&spec));
+        let asked = Arc::clone(parent);
+        let link = ParentLink(Arc::new(move |call| {
+            match asked.ask(Question::Call(call), &asked.stop)?.0 {
+                Reply::Answer(answer) => Ok(answer),
+                _ => Err(unexpected("no answer")),
+            }
+        }));
+        let run_check = |CheckSpec { commit, about, .. }, stop: &Stop| {
+            reporter.send_objects(&[commit])?;
+            match parent.ask(Question::Check { commit, about }, stop) {
+                Ok((Reply::Checked(checked), _)) => Ok(checked),
+                Ok(_) => Err(unexpected("no verdict")),
+                Err(_) => Ok(Ok(Verdict::Stopped)),
+            }
+        };
+        let channel = Channel {
+            inbox: parent.inbox.subscribe(),
+            parent: link,
+            leases: vec![lock.file()],
+            run_check: has_check_elsewhere.then_some(&run_check as &RunCheck),
+        };
+        thread::scope(|scope| {
+            let (_working, ended) = crossbeam_channel::bounded(0);
+            let reporter = &reporter;
+            scope.spawn(move || reporter.send_checkpoints(&id, &ended));
+            site.executor.attempt(spec, reporter, channel, stop)
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! The two streams of one coordinator: their names, their bounds, and their removal.
+
+use std::time::{Duration, SystemTime};
+
+use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy};
+use deepcode_types::RunId;
+use futures::StreamExt;
+use serde::{Deserialize, Serialize};
+
+use crate::server::Connection;
+use crate::{Result, Server};
+
+const PREFIX: &str = "DEEPCODE_";
+/// JetStream's own, for the stream beneath an object store.
+const BUCKET_PREFIX: &str = "OBJ_";
+/// Of one message, and of one chunk of a blob.
+pub(crate) const LARGEST_MESSAGE: usize = 128 << 10;
+/// Each stream holds at most 8 GiB. A limit in bytes would reserve that much of the server's disk.
+const MOST_MESSAGES: i64 = 1 << 16;
+const OLDEST_MESSAGE: Duration = Duration::from_hours(6);
+
+/// The name of a coordinator's stream, and of its object store.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Streams(String);
+
+impl Streams {
+    /// No earlier coordinator of `run` had these, so nothing of its jobs can reach this one.
+    pub fn new(run: &RunId) -> Self {
+        Self(format!("{PREFIX}{run}_{:08x}", fastrand::u32(..)))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+
+    pub fn subject(&self, last: &str) -> String {
+        format!("deepcode.runs.{}.{last}", self.0)
+    }
+
+    /// Does nothing if they exist.
+    pub async fn create(&self, connection: &Connection) -> Result<()> {
+        let bounded = Config {
+            max_messages: MOST_MESSAGES,
+            max_message_size: 2 * LARGEST_MESSAGE as i32,
+            max_age: OLDEST_MESSAGE,
+            discard: DiscardPolicy::New,
+            ..Config::default()
+        };
+        let blobs = Config {
+            name: format!("{BUCKET_PREFIX}{}", self.0),
+            subjects: ["C", "M"].map(|part| format!("$O.{}.{part}.>", self.0)).into(),
+            allow_rollup: true,
+            ..bounded.clone()
+        };
+        let messages = Config {
+            name: self.0.clone(),
+            subjects: vec![self.subject("*")],
+            retention: RetentionPolicy::WorkQueue,
+            ..bounded
+        };
+        for config in [messages, blobs] {
+            let created = connection.jetstream.create_stream(config).await;
+            created.map_err(connection.failed("create a stream"))?;
+        }
+        Ok(())
+    }
+
+    /// If this fails, [`sweep`] removes them later.
+    pub async fn delete(&self, connection: &Connection) {
+        for prefix in [BUCKET_PREFIX, ""] {
+            connection.jetstream.delete_stream(format!("{prefix}{}", self.0)).await.ok();
+        }
+    }
+}
+
+/// Removes the streams of the earlier coordinators of `run`, and those that any other has left.
+pub(crate) async fn sweep(connection: &Connection, run: Option<&RunId>) {
+    let (mut all, mut left) = (connection.jetstream.streams(), Vec::new());
+    while let Some(Ok(info)) = all.next().await {
+        let Some(rest) = info.config.name.strip_prefix(PREFIX) else { continue };
+        let is_earlier = run.is_some_and(|run| rest.starts_with(&format!("{run}_")));
+        let age = SystemTime::from(info.created).elapsed().unwrap_or_default();
+        // A coordinator that has only been idle creates them again.
+        if is_earlier || (info.state.consumer_count == 0 && age > connection.patience()) {
+            left.push(Streams(info.config.name));
+        }
+    }
+    for streams in left {
+        streams.delete(connection).await;
+    }
+}
+
+impl Server {
+    /// Removes what coordinators that were killed have left.
+    pub fn sweep(&self) {
+        if self.is_connected() {
+            self.runtime().block_on(sweep(&self.connection, None));
+        }
+    }
+}
