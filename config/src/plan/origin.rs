@@ -27,15 +27,16 @@ impl Origin {
         let Ok(path) = path.canonicalize() else { return Self::default() };
         let root = checkout.and_then(|root| root.canonicalize().ok());
         let inside = root.and_then(|root| path.strip_prefix(root).ok());
-        let in_tools_folder =
-            inside.unwrap_or(&path).iter().any(|it| it == "openspec" || it == ".kiro");
+        let is_in = |folder: &str| inside.unwrap_or(&path).iter().any(|it| it == folder);
+        let in_tools_folder = ["openspec", ".kiro", "specs"].into_iter().any(is_in);
+        let is_ralphs = path.ends_with("fix_plan.md") || path.ends_with("@fix_plan.md");
         let is_beside =
             |name: &&str| path.ends_with("tasks.md") && path.with_file_name(name).exists();
         Self {
             file: inside.and_then(Path::to_str).map(String::from),
             companions: COMPANIONS.split(' ').filter(is_beside).map(String::from).collect(),
             tag: current_tag(&path),
-            is_ordered: in_tools_folder && path.ends_with("tasks.md"),
+            is_ordered: is_ralphs || in_tools_folder && path.ends_with("tasks.md"),
         }
     }
 }

@@ -8,7 +8,7 @@ use deepcode_text::lines_from;
 use itertools::Itertools;
 use regex::Regex;
 
-use super::blocks::{Blocks, Heading, covers};
+use super::blocks::{Blocks, Heading, ListItem, covers};
 use super::depends::Numbers;
 use super::label::{Checkbox, Kind, Label, Ticked, is_task_heading, number_of, without_parallel};
 use super::{Stages, regex, sections};
@@ -52,7 +52,12 @@ pub(super) fn tasks(blocks: &Blocks, labels: &[Label]) -> Vec<usize> {
         named.clear();
     }
     let boxes = blocks.items.iter().filter(|item| item.checkbox.is_some());
-    if boxes.clone().next().is_none() && named.is_empty() {
+    // Criteria are not the work. Once all are ticked, though, they say that it is done.
+    let is_open =
+        |item: &ListItem| item.checkbox.as_ref().is_some_and(|it| it.ticked != Ticked::Yes);
+    let has_only_criteria = boxes.clone().any(is_open)
+        && boxes.clone().all(|item| sections::is_criteria(blocks, item.heading));
+    if (boxes.clone().next().is_none() || has_only_criteria) && named.is_empty() {
         let phases = outermost(&|at| labels[at].kind == Kind::Phase && !is_title(at));
         return if phases.len() > 1 { phases } else { Vec::new() };
     }

@@ -16,7 +16,7 @@ const PHASE_WORDS: &str = "phase|stage|step|milestone|sprint|wave|chunk|part|fas
 static LABEL: LazyLock<Regex> = LazyLock::new(|| {
     let number = r"[0-9]+(?:\.[0-9]+)*[a-z]?";
     regex(&format!(
-        r"^(?:[^\p{{L}}\p{{N}}]|\[[PxX]\]|\(P\))*(?:(?<code>(?:T|TASK|US)[-_]?(?:[A-Z]{{1,4}}-)?[0-9]+(?:[._-]?[0-9A-Za-z]+)*|TXXX)|(?<task>(?i:{TASK_WORDS})[ -]*#?[A-Z]?-?{number})|(?<phase>(?i:{PHASE_WORDS}) *(?:{number}|[A-Z]))|(?<dotted>[0-9]+(?:\.[0-9]+)+[a-z]?)|(?<number>[0-9]+[a-z]?)[.)])(?:$|[^0-9A-Za-z])"
+        r"^(?:[^\p{{L}}\p{{N}}]|\[[PxX]\]|\(P\))*(?:(?<code>(?:T|TASK|US)[-_]?(?:[A-Z]{{1,4}}-)?[0-9]+(?:[._-]?[0-9A-Za-z]+)*|TXXX)|(?<task>(?i:{TASK_WORDS})[ -]*#?[A-Z]?-?{number})|(?<phase>(?i:{PHASE_WORDS}) *(?:[A-Z]?{number}|[A-Z]))|(?<dotted>[0-9]+(?:\.[0-9]+)+[a-z]?)|(?<number>[0-9]+[a-z]?)[.)])(?:$|[^0-9A-Za-z])"
     ))
 });
 
@@ -34,7 +34,7 @@ pub(super) enum Kind {
     Code,
     /// `Task 3`
     Task,
-    /// `Phase 2`, `Step 4`
+    /// `Phase 2`, `Phase B1`, `Step 4`
     Phase,
     /// `2.1`
     Dotted,
@@ -49,6 +49,8 @@ pub(super) struct Label {
     pub(super) title: String,
     pub(super) is_parallel: bool,
     pub(super) is_struck_out: bool,
+    /// `2.3*`: Kiro's star, written after the number instead of the box.
+    pub(super) is_optional: bool,
 }
 
 impl Label {
@@ -67,6 +69,7 @@ impl Label {
             });
         let (kind, id, rest) = found
             .map_or((Kind::None, "", line), |(kind, id)| (kind, id.as_str(), &line[id.end()..]));
+        let is_optional = kind == Kind::Dotted && line.starts_with(id) && rest.starts_with("* ");
         let rest = without_parallel(rest);
         let title = if kind == Kind::None { rest.trim().into() } else { TAGS.replace(&rest, "") };
         Self {
@@ -76,6 +79,7 @@ impl Label {
                 || title.ends_with("~~") && rest.trim_start().starts_with("~~"),
             title: title.trim_end_matches(['*', ' ']).into(),
             is_parallel: PARALLEL.is_match(line),
+            is_optional,
         }
     }
 

@@ -14,13 +14,6 @@ use super::{Stages, regex, sections};
 use crate::document::Fault;
 use crate::plan::outline::{Item, Outline, Role, Section, State};
 
-/// Headings whose boxes say when the work is good, not what it is.
-static CRITERIA: LazyLock<Regex> = LazyLock::new(|| {
-    regex(
-        r"(?i)(?:acceptance|success|exit|completion) (?:criteria|metrics)|definition of done|out of scope|non-goals",
-    )
-});
-
 /// Headings whose items are not tasks, in a file with no boxes to say which are.
 static NOTES: LazyLock<Regex> = LazyLock::new(|| {
     regex(
@@ -106,6 +99,13 @@ impl Reader<'_> {
         if self.has_codes { label.names_task() } else { label.kind != Kind::None }
     }
 
+    fn is_optional(&self, index: usize) -> bool {
+        let source = self.source(index);
+        source.checkbox.as_ref().is_some_and(|it| it.is_optional)
+            || self.entries[index].1.is_optional
+            || self.order != Order::None && sections::is_optional(self.blocks, source.heading)
+    }
+
     /// The offset of the phase that the entry is in: a heading, or an item with no box.
     fn phase(&self, index: usize) -> Option<usize> {
         let (blocks, source) = (self.blocks, self.source(index));
@@ -155,8 +155,7 @@ impl Reader<'_> {
         let headings: HashSet<_> = with_ids().map(|at| self.source(at).heading).collect();
         let is_in_checklist = |index| {
             let ListItem { heading, list, .. } = self.source(index);
-            let is_criterion =
-                heading.is_some_and(|at| CRITERIA.is_match(self.blocks.headings[at].title));
+            let is_criterion = sections::is_criteria(self.blocks, *heading);
             let is_own_phase = heading.is_some_and(|at| self.headings[at].names_phase())
                 && !headings.contains(heading);
             match self.order {
@@ -197,7 +196,7 @@ impl Reader<'_> {
         let reason = match (&self.source(index).checkbox, parent) {
             (Some(checkbox), _) if checkbox.ticked == Ticked::Yes => return State::Done,
             (None, _) if item.title.starts_with('✅') => return State::Done,
-            (Some(checkbox), _) if checkbox.is_optional => "optional",
+            _ if self.is_optional(index) => "optional",
             _ if self.entries[index].1.is_struck_out => "struck out",
             (_, Some(State::Dropped(reason))) if !item.id.is_empty() => reason,
             _ if !is_in_checklist || item.role == Role::Step => return State::Open,
@@ -252,6 +251,7 @@ impl Reader<'_> {
             taken.coalesce(|a, b| if b.start < a.end { Ok(a) } else { Err((a, b)) }).collect();
         sections::describe(&mut self.outline, blocks, &taken);
         let numbers = Numbers::of(&self.outline.items);
+        let optional: Vec<_> = (0..self.entries.len()).map(|at| self.is_optional(at)).collect();
         let mut running = Vec::new();
         for (index, children) in children.iter().enumerate() {
             let Outline { items, sections, is_plain, .. } = &mut self.outline;
@@ -266,8 +266,7 @@ impl Reader<'_> {
             let others: Vec<_> = parts.iter().map(|&at| source(at).range.clone()).collect();
             let text = blocks.text_of(source(index), &others);
             let text = if *is_plain { text } else { without_parallel(&text).trim_start().into() };
-            let is_required =
-                |at: &usize| source(*at).checkbox.as_ref().is_some_and(|it| !it.is_optional);
+            let is_required = |at: &usize| source(*at).checkbox.is_some() && !optional[*at];
             let is_detail = |line: &str| {
                 line.starts_with(['-', '*']) && !line[1..].trim_start().starts_with(['_', '*'])
             };

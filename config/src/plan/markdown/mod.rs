@@ -25,7 +25,7 @@ use crate::document::{Fault, UNFENCE, assignment};
 use crate::settings;
 
 static TESTS_FIRST: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"(?i:must|should|they|tests|and) FAIL(?-u:\b)"));
+    LazyLock::new(|| regex(r"(?i:must|should|they|tests|and) FAIL(?-u:\b)|Tests First"));
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is a constant")

@@ -17,6 +17,29 @@ static SCHEDULING: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+static CRITERIA: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"(?i)(?:acceptance|success|exit|completion) (?:criteria|metrics)|definition of done|out of scope|non-goals|^\W*(?:final )?review gate",
+    )
+});
+
+/// The whole heading, as "Optional arguments" names a feature. "Backlog" alone may be all the work.
+static OPTIONAL: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"(?i)^\W*(?:optional|future|nice.to.have)(?:\W+(?:optional|future|backlog|work|tasks|enhancements|improvements))*\W*$",
+    )
+});
+
+/// Whether the boxes beneath `heading` say when the work is good, not what it is.
+pub(super) fn is_criteria(blocks: &Blocks, heading: Option<usize>) -> bool {
+    heading.is_some_and(|at| CRITERIA.is_match(blocks.headings[at].title))
+}
+
+/// Whether the plan can be finished without the tasks beneath `heading`. A title does not say so.
+pub(super) fn is_optional(blocks: &Blocks, heading: Option<usize>) -> bool {
+    heading.is_some_and(|at| at > 0 && OPTIONAL.is_match(blocks.headings[at].title))
+}
+
 /// Gives `outline` a section for each heading, at the same position, and its context. `tasks` are in order.
 pub(super) fn describe(outline: &mut Outline, blocks: &Blocks, tasks: &[Range<usize>]) {
     let headings = &blocks.headings;

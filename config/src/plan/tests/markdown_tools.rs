@@ -150,6 +150,64 @@ fn a_list_in_a_tools_folder_is_in_order_and_has_its_documents() {
 }
 
 #[test]
+fn ralphs_list_and_spec_kits_are_in_order_whatever_their_items_are_called() {
+    let list = "- [ ] B001 a\n- [ ] B002 b";
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(folder.path().join("specs/001-shop")).unwrap();
+    for (file, expected) in [
+        ("fix_plan.md", "b001 b002<b001"),
+        ("@fix_plan.md", "b001 b002<b001"),
+        ("specs/001-shop/tasks.md", "b001 b002<b001"),
+        ("specs/001-shop/todo.md", "b001 b002"),
+        ("tasks.md", "b001 b002"),
+    ] {
+        let path = folder.path().join(file);
+        std::fs::write(&path, list).unwrap();
+        let request = PlanRequest { source: Some(PlanSource::File(path)), ..Default::default() };
+        let tasks = load(request, &around(Some(folder.path()))).unwrap().tasks;
+        assert_eq!(graph(&tasks), expected, "{file}");
+    }
+}
+
+#[test]
+fn a_phase_may_have_a_letter_before_its_number() {
+    let text = "## Phase B0: Tests First\n- [ ] a\n## Phase B1: Code\n- [ ] b";
+    assert_graph(text, "a b<a");
+    assert_has(texts(&tasks("p.md", text))[0], &["as an expected failure"], &[]);
+}
+
+#[test]
+fn a_star_after_the_number_or_a_heading_makes_a_task_optional() {
+    let text = "- [ ] 1.1 a\n- [ ] 1.2* (P) b\n- [ ] *1.3* c\n- [ ] **1.4** d";
+    let Plan { tasks, notes, .. } = load_file("p.md", text).unwrap();
+    assert_eq!(graph(&tasks), "1.1 1.3<1.1 1.4<1.3");
+    assert!(notes.contains(&"Left out as optional: 1.2.".into()), "{notes:?}");
+    for (heading, expected) in [
+        ("Optional / Backlog", "T001"),
+        ("Future work", "T001"),
+        ("Optional arguments", "T001 T002<T001"),
+        ("Backlog", "T001 T002<T001"),
+    ] {
+        assert_graph(&format!("## Now\n- [ ] T001 a\n## {heading}\n- [ ] T002 b"), expected);
+    }
+    assert_graph("# Future work\n- [ ] T001 a", "T001");
+    assert_graph("## Now\n- [ ] a\n## Optional\n- [ ] b", "a b");
+}
+
+#[test]
+fn phases_are_the_tasks_if_the_only_boxes_are_criteria() {
+    let plan = |end| format!("## Phase 1: Store\n- a table\n## Phase 2: Show\n- a page\n{end}");
+    let Plan { tasks, notes, .. } =
+        load_file("p.md", plan("## Final review gate\n- [ ] It is fast")).unwrap();
+    assert_eq!(graph(&tasks), "Phase-1 Phase-2<Phase-1");
+    assert_has(&notes.join("\n"), &["outside the tasks are not run: 1"], &[]);
+    assert_graph(&plan("### Exit criteria\n- [ ] It loads"), "Phase-1 Phase-2<Phase-1");
+    assert_graph(&plan("## To do\n- [ ] a\n- [ ] b"), "a b");
+    let finished = plan("## Success criteria\n- [x] It is fast");
+    assert_refused(load_file("p.md", finished), &["no tasks left"]);
+}
+
+#[test]
 fn another_tools_front_matter_is_neither_an_error_nor_our_settings() {
     let load = |front: &str| load_file("plan", format!("---\n{front}\n---\n- [ ] T001 a"));
     let plan = load("mode: agent\ntags:\n- x\nmodel: big\npush: true\ncheck: make").unwrap();
