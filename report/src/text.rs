@@ -131,9 +131,13 @@ pub fn status_style(status: Status) -> Style {
 /// Lines up `rows` of safe text, leaving out columns that are empty throughout. A very long cell
 /// pushes only its own row along.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
-    const WIDEST: usize = 32;
+    table_within(rows, 32)
+}
+
+/// [`table()`], in which only a cell of more than `widest` columns pushes its row along.
+pub fn table_within<const N: usize>(rows: &[[String; N]], widest: usize) -> Vec<String> {
     let widths: [usize; N] = std::array::from_fn(|at| {
-        rows.iter().map(|row| measure_text_width(&row[at]).min(WIDEST)).max().unwrap_or(0)
+        rows.iter().map(|row| measure_text_width(&row[at]).min(widest)).max().unwrap_or(0)
     });
     let lay_out = |row: &[String; N]| {
         let cells = row.iter().zip(widths).filter(|(_, width)| *width > 0);

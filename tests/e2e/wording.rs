@@ -66,6 +66,21 @@ fn summaries() {
 }
 
 #[test]
+fn dry_run() {
+    let world = World::new();
+    world.configure("agent = 'mine'\nagents.mine.command = ['true']");
+    let long = "a-name-that-is-wider-than-most-columns";
+    let tasks = json!([
+        {"name": long, "prompt": "Add a store\n\nKeep it in one file."},
+        {"name": "format", "command": "cargo fmt\ncargo clippy --fix"},
+        {"name": "docs", "prompt": "Describe the store. ".repeat(9), "needs": [long, "format"]},
+        {"name": "tag", "command": "date >VERSION", "needs": "docs"},
+    ]);
+    std::fs::write(world.root.join("plan.json"), tasks.to_string()).unwrap();
+    assert_reads("dry_run", &transcript(&world, &["swarm ../plan.json --dry-run --check true"]));
+}
+
+#[test]
 fn one_cause_has_one_entry() {
     let world = World::new();
     let many = |count: usize, command: &str| -> Vec<_> {

@@ -98,26 +98,37 @@ impl Invocation {
             return Exit::Success;
         }
         let row = |task: &Task| {
-            let needs = task.spec.needs.iter().join(", ");
             let agents =
                 if task.spec.race.is_empty() { task.agent.as_slice() } else { &task.spec.race };
             let agent =
                 if agents.is_empty() { "command".into() } else { agents.iter().join(" vs ") };
             let model = task.model(&state.settings).map(|model| format!(" ({})", line(model)));
-            let work: String = task.spec.work.text().trim().chars().take(400).collect();
             [
                 format!("  {}", task.name()),
                 agent + &model.unwrap_or_default(),
-                if needs.is_empty() { String::new() } else { format!("after {needs}") },
                 task.spec.item.as_ref().or(task.spec.dir.as_ref()).map(line).unwrap_or_default(),
-                text::short_line(work, 100),
+                first_line(task.spec.work.text()),
             ]
         };
         let rows: Vec<_> = state.planned().map(row).collect();
-        let table = text::table(&rows).join("\n");
+        // A list of needs has no longest width, so it cannot be a column.
+        let with_needs = |(row, task): (String, &Task)| match &task.spec.needs[..] {
+            [] => row,
+            needs => format!("{row}\n      after {}", needs.iter().join(", ")),
+        };
+        let rows = text::table_within(&rows, 100).into_iter().zip(state.planned());
+        let table = rows.map(with_needs).join("\n");
         print(format!("Would run {}\n\n{table}\n\nNothing was started.", opening(prepared)));
         Exit::Success
     }
+}
+
+/// The start of a prompt or a command, with `…` if there is more.
+fn first_line(work: &str) -> String {
+    let mut lines = work.trim().lines();
+    let first = deepcode_text::head_chars(lines.next().unwrap_or_default(), 400).trim_end();
+    let more = if lines.next().is_some() { " …" } else { "" };
+    text::short_line(first.replace('\t', " ") + more, 80)
 }
 
 fn describe(task: &Task, state: &RunState) -> serde_json::Value {
