@@ -71,7 +71,7 @@ impl From<DeliveryError> for Failure {
         let hint = match error {
             DeliveryError::Engine(error) => return error.into(),
             DeliveryError::NotAsked(_) => Some("say which, with `--push` or `--pr`"),
-            DeliveryError::NoPullRequest(_) => Some("open one as well, with `--pr`"),
+            DeliveryError::NoPullRequest(_) => Some("open one, with `--pr`"),
             DeliveryError::Uncommitted(_) => Some("commit the edits, and push them yourself"),
             DeliveryError::NothingLanded(_) => {
                 Some("`deepcode status` says what became of its tasks")

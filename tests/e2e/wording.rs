@@ -155,7 +155,14 @@ fn errors() {
     world.swarm(json!([task("retries", "touch a")])).exits(0);
     text += &transcript(
         &world,
-        &["logs retrys", "retry retries", "drop retries", "send retries more", "deliver"],
+        &[
+            "logs retrys",
+            "retry retries",
+            "drop retries",
+            "send retries more",
+            "deliver",
+            "deliver --follow",
+        ],
     );
     assert_reads("errors", &text);
 }

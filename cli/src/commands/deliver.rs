@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use deepcode_orchestrator::delivery::{Follower, News};
+use deepcode_orchestrator::delivery::{DeliveryError, Follower, News};
 use deepcode_orchestrator::report::{Outcome as RunOutcome, Reach, Report, RunStatus};
 use deepcode_orchestrator::settings::{Layer, parse_duration};
 use deepcode_orchestrator::{Request, RunId, Stop};
@@ -74,7 +74,12 @@ impl Invocation {
         }
         let (reach, stop) =
             (Reach::of(flags.push, flags.pr || flags.pr_per_task), signals::catch()?);
-        let deliveries = self.workspace.deliver(&run, reach, &for_pull_request, &stop)?;
+        let deliveries = self.workspace.deliver(&run, reach, &for_pull_request, &stop);
+        // That error's hint offers `--push`, which would push and still leave nothing to follow.
+        let deliveries = deliveries.map_err(|error| match error {
+            DeliveryError::NotAsked(run) if args.follow => DeliveryError::NoPullRequest(run),
+            error => error,
+        })?;
         let is_out = deliveries.iter().all(|delivery| delivery.error.is_none());
         let mut exit = if is_out { Exit::Success } else { Exit::Incomplete };
         if args.follow && (is_out || deliveries.iter().any(|it| it.pull_request.is_some())) {
