@@ -267,7 +267,7 @@ impl Summary<'_> {
         }
         if let Some(before) = report.before.as_ref().filter(|_| landed().next().is_some()) {
             let undo = self.command("undo");
-            notes.push(format!("The work was written to your files as uncommitted edits, and `{undo}` takes it back. They are saved as they were in {before}."));
+            notes.push(format!("The work was written to your files as uncommitted edits, and `{undo}` takes it back. Your files as they were before are saved in {before}."));
         }
         notes.extend(delivery_notes(report));
         if report.flaky_checks > 0 {

@@ -43,7 +43,7 @@ fn what_a_person_writes_has_to_pass_the_check() {
     assert_eq!(world.sh("cat b"), "half\nwhole");
     open(&world, "echo more >>a").exits(0).ends("a=landed b=landed");
     assert_eq!(world.landed("main"), ["a", "b", "a"]);
-    open(&world, "true").exits(0).says("nothing new");
+    open(&world, "true").exits(0).says("work that has not landed").says("nothing new");
     world.assert_clean();
 }
 

@@ -61,7 +61,7 @@ impl Invocation {
                 return done;
             }
             tell(format!(
-                "The work of {} is in {}, uncommitted.",
+                "{} is open in {}. Any of its work that has not landed is there, uncommitted.",
                 line(&name),
                 line(open.dir.display())
             ));

@@ -14,7 +14,7 @@ const MOST_PROGRAMS: usize = 3;
 const PREFIXES: &str = "! { if then else elif while until do time env exec sudo nice command xargs";
 /// These say nothing about a change.
 const PLAIN: &str = "for case esac fi done cd pushd popd set export unset source test true false \
-    exit read sleep wait echo printf cat tee touch mkdir ls find grep head tail sort";
+    exit read sleep wait echo printf cat tee touch mkdir ls find grep head tail sort pwd";
 /// Their first words say what they do.
 const LAUNCHERS: &str = "biome buf bun bundle bunx cargo composer dart deno dotnet flutter git go \
     gradle gradlew just make mix mvn mvnw npm npx pipx pnpm poetry pre-commit rake ruff terraform \
