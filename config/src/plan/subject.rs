@@ -168,6 +168,7 @@ mod tests {
             ("keys=(hunter two); jq . \"$(echo \"a; hunter\")\"", "Run jq on f"),
             ("case $x in\nhunter) rm f;; esac", "Update f"),
             ("echo hunter >f", "Update f"),
+            ("pwd >f", "Update f"),
             ("'unclosed; hunter", "Update f"),
         ] {
             assert_eq!(subject(command, &["f"]).as_deref(), Some(expected), "{command}");
