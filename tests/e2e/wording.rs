@@ -66,6 +66,21 @@ fn summaries() {
 }
 
 #[test]
+fn dry_run() {
+    let world = World::new();
+    world.configure("agent = 'mine'\nagents.mine.command = ['true']");
+    let long = "a-name-that-is-wider-than-most-columns";
+    let tasks = json!([
+        {"name": long, "prompt": "Add a store\n\nKeep it in one file."},
+        {"name": "format", "command": "cargo fmt\ncargo clippy --fix"},
+        {"name": "docs", "prompt": "Describe the store. ".repeat(9), "needs": [long, "format"]},
+        {"name": "tag", "command": "date >VERSION", "needs": "docs"},
+    ]);
+    std::fs::write(world.root.join("plan.json"), tasks.to_string()).unwrap();
+    assert_reads("dry_run", &transcript(&world, &["swarm ../plan.json --dry-run --check true"]));
+}
+
+#[test]
 fn one_cause_has_one_entry() {
     let world = World::new();
     let many = |count: usize, command: &str| -> Vec<_> {
@@ -140,7 +155,14 @@ fn errors() {
     world.swarm(json!([task("retries", "touch a")])).exits(0);
     text += &transcript(
         &world,
-        &["logs retrys", "retry retries", "drop retries", "send retries more", "deliver"],
+        &[
+            "logs retrys",
+            "retry retries",
+            "drop retries",
+            "send retries more",
+            "deliver",
+            "deliver --follow",
+        ],
     );
     assert_reads("errors", &text);
 }
