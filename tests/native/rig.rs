@@ -40,6 +40,9 @@ impl Rig {
         exec_env.inherited.retain(|(name, _)| name == "PATH");
         exec_env.inherited.push(("HOME".into(), root.join("home").into()));
         exec_env.inherited.push(("OLLAMA_HOST".into(), url.into()));
+        if cfg!(target_os = "macos") {
+            exec_env.inherited.push(("DEEPCODE_UNWATCHED_GUARDS".into(), "1".into()));
+        }
         for provider in ["ANTHROPIC", "OPENAI", "DEEPSEEK", "OPENROUTER", "GEMINI"] {
             exec_env.inherited.push((format!("{provider}_BASE_URL").into(), url.into()));
             exec_env.inherited.push((format!("{provider}_API_KEY").into(), KEY.into()));

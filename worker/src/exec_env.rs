@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::sandbox::FOR_HOOKS;
+use crate::sandbox::{FOR_HOOKS, UNWATCHED_GUARDS};
 use crate::{Denials, Meter, Network, SandboxMode};
 
 /// It is given a path relative to the checkout, and may block.
@@ -106,8 +106,16 @@ impl ExecEnv {
         Self { layer: Some(self.layer().join(FOR_HOOKS)), subfolder: None, ..self.clone() }
     }
 
-    /// The program that watches others in this sandbox, if any can be. An upgrade may have removed it.
-    pub(crate) fn watcher(&self) -> Option<&Path> {
+    /// The program that guards must run under, if any must. Where it cannot watch, it blocks.
+    pub(crate) fn guard_watcher(&self) -> Option<&Path> {
+        // Not from `env`, which a checkout's settings can add to.
+        let is_declined = self.inherited.contains(&(UNWATCHED_GUARDS.into(), "1".into()));
+        let is_sandboxed = self.mode != SandboxMode::DangerFullAccess;
+        Some(&*self.supervisor).filter(|_| is_sandboxed && !is_declined)
+    }
+
+    /// The program that watches a second run, if any can be. An upgrade may have removed it.
+    pub(crate) fn rerun_watcher(&self) -> Option<&Path> {
         let is_sandboxed = cfg!(target_os = "linux") && self.mode != SandboxMode::DangerFullAccess;
         Some(&*self.supervisor).filter(|binary| is_sandboxed && binary.is_file())
     }

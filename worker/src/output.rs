@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdout;
 use tokio_util::sync::CancellationToken;
 
-use crate::sandbox::{Miss, Outcome, WatchMode};
+use crate::sandbox::{Miss, Outcome, SLOWED, WatchFailure, WatchMode};
 use crate::{Denial, Ended, ExecEnv, Process, ProcessError, Program, Stop};
 
 const CHUNK: usize = 64 * 1024;
@@ -24,6 +24,15 @@ pub struct Captured {
     pub stderr: String,
     /// A hidden file that a watched guard looked for because the call that it judged names it.
     pub hidden_operand: Option<Denial>,
+    /// Why a guard must not count as having passed, whatever it said.
+    pub watch_failure: Option<WatchFailure>,
+}
+
+impl Captured {
+    fn not_run(watch_failure: Option<WatchFailure>) -> Self {
+        let (stdout, stderr) = (Vec::new(), String::new());
+        Self { ended: Ended::Stopped, stdout, stderr, hidden_operand: None, watch_failure }
+    }
 }
 
 impl ExecEnv {
@@ -93,10 +102,17 @@ impl ExecEnv {
         let kept = if watch.is_some() { MISSES_TAIL } else { STDERR_TAIL };
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         if stop.is_requested() {
-            let (ended, stderr) = (Ended::Stopped, String::new());
-            return Ok(Captured { ended, stdout, stderr, hidden_operand: None });
+            return Ok(Captured::not_run(None));
         }
-        let mut process = self.spawn(program).await?;
+        let is_watched_guard = watch == Some(WatchMode::Guard) && self.guard_watcher().is_some();
+        let mut process = match self.spawn(program).await {
+            // The watcher starts the guard, so this is never the guard's own failure.
+            Err(error) if is_watched_guard => {
+                tracing::warn!(%error, "cannot start the watcher");
+                return Ok(Captured::not_run(Some(WatchFailure::NotStarted)));
+            }
+            started => started?,
+        };
         let (stop, over) = (stop.child(), CancellationToken::new());
         let (mut too_large, mut scanner) = (false, process.scanner());
 
@@ -124,6 +140,13 @@ impl ExecEnv {
             return Err(ProcessError::OutputTooLarge { limit });
         }
         let (mut stderr, misses) = Miss::take_from(&String::from_utf8_lossy(&stderr));
+        let timed_out = ended == Ended::Stopped && stderr.contains(SLOWED);
+        let mut watch_failure = None;
+        if is_watched_guard {
+            watch_failure =
+                WatchFailure::find(&stderr).or(timed_out.then_some(WatchFailure::TimedOut));
+            stderr = stderr.replace(SLOWED, "");
+        }
         stderr.drain(..stderr.ceil_char_boundary(stderr.len().saturating_sub(STDERR_TAIL)));
         scanner.scan(&stderr);
         let mut hidden_operand = None;
@@ -140,7 +163,7 @@ impl ExecEnv {
             });
             hidden_operand = noting.await.map_err(io::Error::other)?;
         }
-        Ok(Captured { ended, stdout, stderr, hidden_operand })
+        Ok(Captured { ended, stdout, stderr, hidden_operand, watch_failure })
     }
 }
 

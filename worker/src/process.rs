@@ -15,7 +15,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::program::SHELL;
-use crate::sandbox::{OutputScanner, Policy};
+use crate::sandbox::{OutputScanner, Policy, WatchMode};
 use crate::supervisor::wire::{self, Launch, Opening, Order, Report};
 use crate::{
     Denials, Ended, ExecEnv, Meter, Program, SandboxError, Stop, environment, network, supervisor,
@@ -177,7 +177,9 @@ fn prepare(
     let mut variables = environment::build(env, &program)?;
     let policy = Policy::new(env, &program, &mut variables)?;
     variables.0.extend(program.configured_env);
-    if let Some((watch, watcher)) = program.watch.zip(env.watcher()) {
+    let is_rerun = program.watch == Some(WatchMode::Rerun);
+    let watcher = if is_rerun { env.rerun_watcher() } else { env.guard_watcher() };
+    if let Some((watch, watcher)) = program.watch.zip(watcher) {
         let words = [watcher.into()].into_iter().chain(watch.arguments().map(Into::into));
         program.argv.splice(..0, words);
     }

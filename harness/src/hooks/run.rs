@@ -85,6 +85,7 @@ async fn fire_one(
     let ran = run(hook, input, session, env, stop).await;
     let denials = env.denials.all();
     let hidden_operand = ran.as_ref().ok().and_then(|ran| ran.hidden_operand.clone());
+    let watch_failure = ran.as_ref().ok().and_then(|ran| ran.watch_failure);
     denials.iter().for_each(|denial| all_denials.note(denial.clone()));
     let was_blind = is_guard(hook) && denials.iter().any(|it| matches!(it, Denial::Read(_)));
     let mut output = match ran.and_then(|ran| interpret(hook.event, ran)) {
@@ -95,6 +96,12 @@ async fn fire_one(
         Err(_) if stop.is_requested() => return HookOutput::default(),
         Err(cause) => failure(hook, format!("{name} failed: {cause}"), env),
     };
+    if let Some(failure) = watch_failure {
+        let reason = format!("{name}: {}", failure.reason());
+        output.notices = vec![reason.clone()];
+        output.advice =
+            Advice { block: vec![reason.clone()], halt: Some(reason), ..Advice::default() };
+    }
     if let Some(denial) = hidden_operand.filter(|_| output.advice.block.is_empty()) {
         output.advice.block.push(format!("{name} cannot judge this call. {}", denial.explained()));
         all_denials.note(denial);
@@ -143,7 +150,7 @@ async fn run(
         }
     };
     variables.provide(&mut program);
-    program.watch = is_guard(hook).then_some(WatchMode::Guard);
+    program.watch = (is_guard(hook) && !hook.is_advisory).then_some(WatchMode::Guard);
     if let Some(file) = session.exports.clone().filter(|_| hook.event == SessionStart) {
         program.configured_env.push(("CLAUDE_ENV_FILE".into(), file.clone().into()));
         program.state.push(file);
@@ -152,6 +159,7 @@ async fn run(
     let running = env.capture(program, input.as_bytes(), LONGEST_OUTPUT, &stop);
     match stop.after(hook.timeout, running).await {
         (ran, false) => ran.map_err(|error| error.to_string()),
+        (Ok(ran), true) if ran.watch_failure.is_some() => Ok(ran),
         (_, true) => Err(format!("it timed out after {} seconds", hook.timeout.as_secs_f64())),
     }
 }

@@ -46,6 +46,8 @@ const CARRIED: &[&str] = &[
     "http_proxy",
     "https_proxy",
     "no_proxy",
+    // Not a place, but without it every guarded job would fail on macOS.
+    "DEEPCODE_UNWATCHED_GUARDS",
 ];
 /// Variables that a job may well depend on.
 const MISSED: &[&str] = &[

@@ -69,6 +69,9 @@ impl World {
         ];
         let mut env: Vec<_> = env.into_iter().map(|(name, value)| (name.into(), value)).collect();
         env.push(("GIT_CONFIG_NOSYSTEM".into(), "1".into()));
+        env.extend(
+            cfg!(target_os = "macos").then(|| ("DEEPCODE_UNWATCHED_GUARDS".into(), "1".into())),
+        );
         let program = env!("CARGO_BIN_EXE_deepcode").into();
         let world = Self {
             _dir: dir,
@@ -216,6 +219,18 @@ impl World {
         self.sh(script);
         self.signal("unpaused");
         swarm.wait()
+    }
+
+    /// Runs `job` from a copy of deepcode that is removed first, as an upgrade may do.
+    #[track_caller]
+    #[allow(dead_code, reason = "only the tests of agents use it")]
+    pub fn swarm_while_removed(&mut self, mut job: Value) -> Ran {
+        self.sh(&format!("cp '{}' ../bin/old", self.program.display()));
+        let usual = std::mem::replace(&mut self.program, self.root.join("bin/old"));
+        job["needs"] = json!(["first"]);
+        let ran = self.meanwhile(json!([task("first", "pause"), job]), "rm ../bin/old");
+        self.program = usual;
+        ran
     }
 
     /// Runs `plan`, letting none of its `count` tasks past `pause` until all have started.

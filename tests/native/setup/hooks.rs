@@ -244,6 +244,7 @@ fn run_guarded(world: &mut World, guard: &str) -> Ran {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_guard_that_passes_in_silence_without_a_file_of_the_users_fails_the_task() {
     for (file, guard) in [
         (".guardrc", "grep -qf ~/.guardrc 2>/dev/null && exit 2; exit 0"),
@@ -270,6 +271,60 @@ fn a_guard_that_passes_in_silence_without_a_file_of_the_users_fails_the_task() {
     }
 }
 
+/// It makes over 30,000 system calls.
+#[cfg(target_os = "linux")]
+const TOIL: &str = "for _ in {1..30000}; do [ -e . ]; done";
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_guard_is_watched_to_its_end() {
+    let mut world = World::new();
+    put(&world, "../home/.guardrc", "forbidden");
+    let guard = format!("{TOIL}; grep -qf ~/.guardrc 2>/dev/null && exit 2; exit 0");
+    let ran = run_guarded(&mut world, &guard).exits(1);
+    assert_has(&ran.field("a", "reason"), "/.guardrc`");
+    assert_eq!(world.signals("forbidden").len(), 0);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_guard_that_times_out_after_the_watcher_has_slowed_it_fails_the_task() {
+    let mut world = World::new();
+    let hook = json!({ "type": "command", "command": format!("{TOIL}; sleep 600"), "timeout": 15 });
+    let settings = json!({ "hooks": { "PreToolUse": [{ "hooks": [hook] }] } });
+    put(&world, "../home/.claude/settings.json", settings);
+    let _server = script(&mut world, [calls(&[bash("signal ran; touch work")])]);
+    assert_has(&work(&world, json!({})).exits(1).field("a", "reason"), "raise its `timeout`");
+    assert_eq!(world.signals("ran").len(), 0);
+}
+
+#[test]
+fn a_guard_that_cannot_be_watched_fails_the_task_until_the_user_accepts_that() {
+    let mut world = World::new();
+    world.env.retain(|(name, _)| name != "DEEPCODE_UNWATCHED_GUARDS");
+    #[cfg(target_os = "linux")]
+    world.refused_calls.push(libc::SYS_ptrace);
+    put(&world, "../home/.guardrc", "forbidden");
+    let ran = run_guarded(&mut world, "[ -f ~/.guardrc ] && exit 2; exit 0").exits(1);
+    assert_has(&ran.field("a", "reason"), "DEEPCODE_UNWATCHED_GUARDS=1");
+
+    world.set("DEEPCODE_UNWATCHED_GUARDS", "1");
+    run_guarded(&mut world, "grep -q forbidden && exit 2; exit 0").exits(0);
+    assert_eq!(["forbidden", "private"].map(|it| world.signals(it).len()), [0, 1]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_guard_whose_watcher_has_been_removed_fails_the_task() {
+    let mut world = World::new();
+    let hooks = json!({ "PreToolUse": [on("", &["true"])] });
+    put(&world, "../home/.claude/settings.json", json!({ "hooks": hooks }));
+    let _server = script(&mut world, [calls(&[bash("signal ran; touch work")])]);
+    let job = json!({ "name": "a", "prompt": "p", "agent": "native", "model": MODEL });
+    assert_has(&world.swarm_while_removed(job).exits(1).field("a", "reason"), "deepcode again");
+    assert_eq!(world.signals("ran").len(), 0);
+}
+
 #[test]
 fn what_a_guard_tries_as_a_matter_of_course_fails_nothing() {
     let mut world = World::new();
@@ -285,6 +340,7 @@ fn what_a_guard_tries_as_a_matter_of_course_fails_nothing() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_call_that_leads_a_guard_to_a_hidden_file_is_blocked_and_the_task_goes_on() {
     let mut world = World::new();
     put(&world, "../home/.private", "");

@@ -52,8 +52,15 @@ impl Home {
         Ok(path)
     }
 
-    pub(super) fn listen_for_guards(&self) -> Result<GuardSocket, HomeError> {
-        GuardSocket::bind(&self.path).map_err(at(&self.path))
+    /// Has the watchers of `program`'s guards find a socket here.
+    pub(super) fn listen_for_guards(&self, program: &mut Program) -> Result<(), HomeError> {
+        // Elsewhere a watcher has nothing to ask.
+        if cfg!(target_os = "linux") {
+            let socket = GuardSocket::bind(&self.path).map_err(at(&self.path))?;
+            program.guard_socket = Some(socket.into());
+        }
+        program.readable.push(self.path.clone());
+        Ok(())
     }
 
     pub(super) fn link(&self, name: &str, target: &Path) -> Result<(), HomeError> {

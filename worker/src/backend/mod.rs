@@ -1,6 +1,7 @@
 //! The programs that can take a turn at a task, behind one trait.
 
 mod acp;
+mod checkout;
 mod claude;
 mod cli;
 mod codex;

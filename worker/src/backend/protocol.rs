@@ -59,6 +59,8 @@ pub(super) enum Effect {
         words: String,
         exit_code: Option<i64>,
     },
+    /// Such a hook has timed out after the watcher had slowed it, and the agent goes on.
+    GuardTimedOut,
 }
 
 #[derive(Default)]

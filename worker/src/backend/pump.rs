@@ -16,7 +16,7 @@ use super::limits::{ENTRY, REASON};
 use super::lines::{Line, Lines};
 use super::protocol::{Effect, Effects, Protocol};
 use super::{Activity, BoxFuture, Inbox, TurnEnd, TurnEvent};
-use crate::{Ended, ExecEnv, ProcessError, Program, Stop};
+use crate::{Ended, ExecEnv, ProcessError, Program, Stop, WatchFailure};
 
 /// Far above anything that a model can write in one response; only images and floods reach it.
 const LONGEST_MESSAGE: usize = 8 * 1024 * 1024;
@@ -50,7 +50,8 @@ impl Pump<'_> {
         }
         let guard_socket = program.guard_socket.clone();
         let mut process = env.spawn(program).await?;
-        let serving = guard_socket.map(|socket| tokio::spawn(socket.serve(process.scanner())));
+        let (report, mut broken) = tokio::sync::mpsc::unbounded_channel();
+        let serving = guard_socket.map(|it| tokio::spawn(it.serve(process.scanner(), report)));
         let _serving = serving.map(AbortOnDropHandle::new);
         let mut input = Input::new(process.stdin.take());
         let mut stdout = Lines::new(process.stdout.take(), LONGEST_MESSAGE);
@@ -106,6 +107,10 @@ impl Pump<'_> {
                             broken_guard.or_else(|| scanner.broke_guard(&words, exit_code));
                         broken_guard.iter().for_each(|_| halt.kill());
                     }
+                    Effect::GuardTimedOut => {
+                        broken_guard.get_or_insert(WatchFailure::TimedOut.reason().into());
+                        halt.kill();
+                    }
                     Effect::RenewLogin => {
                         renewal = renewal.or_else(|| renew_login.map(|renew| renew()));
                     }
@@ -128,6 +133,10 @@ impl Pump<'_> {
                     }
                 }
                 () = input.write() => {}
+                Some(reason) = broken.recv() => {
+                    broken_guard.get_or_insert(reason);
+                    halt.kill();
+                }
                 next = mail.next(), if !stop.is_requested() => protocol.mail(next, &mut out),
                 () = stop.requested(), if !stopping => {
                     stopping = true;
@@ -159,7 +168,7 @@ impl Pump<'_> {
             Some(Ended::Exited(exit)) => format!("ended with {exit}"),
             _ => "closed its output".to_owned(),
         };
-        if let Some(reason) = broken_guard {
+        if let Some(reason) = broken_guard.or(broken.try_recv().ok()) {
             return Ok(TurnEnd::Failed { reason });
         }
         Ok(protocol.end().unwrap_or_else(|| {

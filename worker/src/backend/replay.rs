@@ -62,7 +62,8 @@ impl Replay {
                 Effect::Event(TurnEvent::Delivered(id)) => replay.delivered.push(id),
                 Effect::Close => replay.closed = true,
                 Effect::RenewLogin => replay.renewals += 1,
-                Effect::Event(TurnEvent::Alive) | Effect::WindDown | Effect::GuardRan { .. } => {}
+                Effect::Event(TurnEvent::Alive) | Effect::WindDown => {}
+                Effect::GuardRan { .. } | Effect::GuardTimedOut => {}
             }
         }
         replay

@@ -13,10 +13,10 @@ use regex::Regex;
 use rustix::fs::Access;
 use tokio::sync::watch;
 
-use super::Policy;
 use super::misses::{Miss, Outcome, needed, worth_naming};
 use super::named::paths_read_by;
 use super::policy::Right;
+use super::{Policy, WatchFailure};
 use crate::paths::{is_within, resolve};
 
 /// A program that tries everything must not flood the log.
@@ -243,6 +243,9 @@ impl OutputScanner {
 
     /// Why the agent must stop, if the sandbox may be what broke this guard.
     pub fn broke_guard(&self, output: &str, exit_code: Option<i64>) -> Option<String> {
+        if let Some(failure) = WatchFailure::find(output) {
+            return Some(failure.reason().into());
+        }
         let found = Denials::default();
         let (words, misses) = Miss::take_from(output);
         let mut scanner = Self::new(Some(self.policy.clone()?), self.dir.clone(), found.clone());

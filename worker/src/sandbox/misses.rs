@@ -62,7 +62,6 @@ pub struct Miss {
 }
 
 impl Miss {
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn encode(&self) -> String {
         format!("{MARK}{}{}\0", if self.is_write { 'w' } else { 'r' }, self.path.display())
     }

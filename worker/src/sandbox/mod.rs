@@ -30,9 +30,9 @@ mod rules;
 pub(crate) mod seatbelt;
 mod system;
 pub(crate) mod toolchains;
-#[cfg(target_os = "linux")]
+#[cfg_attr(not(target_os = "linux"), path = "no_trace.rs")]
 mod trace;
-#[cfg(target_os = "linux")]
+mod unwatched;
 pub(crate) mod watcher;
 
 pub use deepcode_types::SandboxMode;
@@ -54,6 +54,8 @@ pub use self::proof::Proof;
 pub use self::rerun::Rerun;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use self::seatbelt as platform;
+pub use self::unwatched::WatchFailure;
+pub(crate) use self::unwatched::{SLOWED, UNWATCHED_GUARDS};
 
 /// The sandbox cannot be enforced here.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

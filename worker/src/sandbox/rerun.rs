@@ -38,7 +38,7 @@ pub enum Rerun {
 impl ExecEnv {
     /// Whether [`Self::rerun`] can find anything here.
     pub fn can_watch(&self) -> bool {
-        self.watcher().is_some()
+        self.rerun_watcher().is_some()
     }
 
     /// Notes what `program`, which has just failed, was refused. That takes one more run, whose
@@ -69,18 +69,6 @@ impl ExecEnv {
 
     /// The files that `program` is refused when it runs again.
     pub async fn rerun(&self, program: Program, rerun: Rerun, stop: &Stop) -> Vec<Denial> {
-        self.files_refused(program, WatchMode::Rerun, rerun, &[], stop).await
-    }
-
-    /// Runs `program` only to see which files it is refused.
-    pub(crate) async fn files_refused(
-        &self,
-        program: Program,
-        watch: WatchMode,
-        rerun: Rerun,
-        input: &[u8],
-        stop: &Stop,
-    ) -> Vec<Denial> {
         if !self.can_watch() {
             return Vec::new();
         }
@@ -101,8 +89,8 @@ impl ExecEnv {
             Rerun::Build | Rerun::RejectedBuild | Rerun::Hook => Outcome::StepFailed,
             Rerun::Task => Outcome::TaskFailed,
         };
-        let (program, stop) = (Program { watch: Some(watch), ..program }, stop.child());
-        let running = env.capture_step(program, failure, input, 1 << 20, &stop);
+        let (program, stop) = (Program { watch: Some(WatchMode::Rerun), ..program }, stop.child());
+        let running = env.capture_step(program, failure, &[], 1 << 20, &stop);
         if let (Err(error), _) = stop.after(LONGEST, running).await {
             tracing::warn!(%error, "cannot run a command to see what it is refused");
         }

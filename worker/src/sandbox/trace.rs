@@ -27,11 +27,12 @@ const OPTIONS: i32 = libc::PTRACE_O_TRACESYSGOOD
 const AT_CALL: i32 = libc::SIGTRAP | 0x80;
 const REFUSALS: [i32; 4] = [libc::ENOENT, libc::EACCES, libc::EROFS, libc::EPERM];
 
-/// A child of this process. Where the system forbids `ptrace`, it runs and nothing is found.
+/// A child of this process.
 pub struct Traced(pid_t);
 
 impl Traced {
     /// Forks, so this process must have one thread. The child exits with what `exec` returns.
+    /// Where the system forbids `ptrace`, nothing is run, and the error is `Unsupported`.
     pub fn start(exec: impl FnOnce() -> i32) -> io::Result<Self> {
         let (mut gate, opener) = io::pipe()?;
         // SAFETY: there is one thread, so the child may do all that the parent could.
@@ -42,15 +43,17 @@ impl Traced {
                 let _ = gate.read_to_end(&mut Vec::new());
                 std::process::exit(exec())
             }
+            child if order(SEIZE, child, OPTIONS) => Ok(Self(child)),
             child => {
-                order(SEIZE, child, OPTIONS);
-                Ok(Self(child))
+                // SAFETY: it takes numbers, and the child is ours until we wait for it.
+                unsafe { libc::kill(child, libc::SIGKILL) };
+                Err(io::ErrorKind::Unsupported.into())
             }
         }
     }
 
-    /// Waits for its exit code, as a shell would give it. It runs freely after `most_calls`.
-    pub fn follow(self, most_calls: usize, mut found: impl FnMut(Miss)) -> io::Result<i32> {
+    /// Waits for its exit code, as a shell would give it. `counted` gets the number of each call.
+    pub fn follow(self, counted: impl Fn(usize), mut found: impl FnMut(Miss)) -> io::Result<i32> {
         let (mut begun, mut calls) = (HashMap::new(), 0);
         loop {
             let mut status = 0;
@@ -69,6 +72,7 @@ impl Traced {
             match (signal == AT_CALL).then(|| stage(pid)).flatten() {
                 Some(Stage::Entry(call)) => {
                     calls += 1;
+                    counted(calls);
                     begun.insert(pid, call);
                 }
                 Some(Stage::Exit(result)) => {
@@ -79,9 +83,7 @@ impl Traced {
                 None => {}
             }
             let passed_on = if signal == AT_CALL || event != 0 { 0 } else { signal };
-            if calls > most_calls {
-                order(libc::PTRACE_DETACH as c_long, pid, passed_on);
-            } else if event == EVENT_STOP && signal != libc::SIGTRAP {
+            if event == EVENT_STOP && signal != libc::SIGTRAP {
                 // It was suspended, and must stay so.
                 order(LISTEN, pid, 0);
             } else {
@@ -91,10 +93,10 @@ impl Traced {
     }
 }
 
-/// It fails if the thread has been killed, which the next wait reports.
-fn order(request: c_long, pid: pid_t, data: i32) {
+/// Whether it worked. It also fails if the thread has been killed, which the next wait reports.
+fn order(request: c_long, pid: pid_t, data: i32) -> bool {
     // SAFETY: these requests take numbers, and use none of our memory.
-    unsafe { libc::syscall(libc::SYS_ptrace, request, pid, 0usize, c_long::from(data)) };
+    unsafe { libc::syscall(libc::SYS_ptrace, request, pid, 0usize, c_long::from(data)) == 0 }
 }
 
 enum Stage {

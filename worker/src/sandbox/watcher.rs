@@ -10,12 +10,13 @@ use itertools::Itertools;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::RecvFlags;
 
-use super::guard_socket::{GUARD_FOLDER, ask_parent};
+use super::guard_socket::{GUARD_FOLDER, Question, ask_parent};
 use super::misses::{GUARD_EVENTS, Miss, WatchMode};
 use super::trace::Traced;
+use super::unwatched::{MOST_MISS_BYTES, SLOWED, WatchFailure};
 
-/// A guard that runs a whole test suite must not be slowed until it times out.
-const MOST_CALLS_OF_A_GUARD: usize = 20_000;
+/// Watching fewer calls than this takes too little time to be the cause of a timeout.
+const MANY_CALLS: usize = 20_000;
 /// With this exit code a guard blocks, and its stderr goes to the model.
 const BLOCKS: i32 = 2;
 
@@ -36,11 +37,13 @@ fn run(watch: WatchMode, argv: &[OsString]) -> i32 {
     let ran = match watch {
         WatchMode::Rerun => rerun(command),
         WatchMode::IfGuard if !is_called_as_guard() => Ok(exec(&mut command)),
-        WatchMode::IfGuard => guard(command, std::env::var_os(GUARD_FOLDER)),
-        WatchMode::Guard => guard(command, None),
+        WatchMode::IfGuard | WatchMode::Guard => guard(command, std::env::var_os(GUARD_FOLDER)),
     };
     ran.unwrap_or_else(|error| {
-        tell(&format!("cannot watch {}: {error}\n", program.display()));
+        match error.kind() {
+            io::ErrorKind::Unsupported => tell(WatchFailure::Forbidden.reason()),
+            _ => tell(&format!("cannot watch {}: {error}\n", program.display())),
+        }
         BLOCKS
     })
 }
@@ -60,11 +63,12 @@ fn exec(command: &mut Command) -> i32 {
 fn rerun(mut command: Command) -> io::Result<i32> {
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let mut seen = HashSet::new();
-    Traced::start(|| exec(&mut command))?.follow(usize::MAX, |miss| {
+    let found = |miss: Miss| {
         if seen.insert(miss.clone()) {
             tell(&miss.encode());
         }
-    })
+    };
+    Traced::start(|| exec(&mut command))?.follow(|_| {}, found)
 }
 
 /// `folder` has the parent's socket, if the parent does not wait for the guard itself.
@@ -75,27 +79,39 @@ fn guard(mut command: Command, folder: Option<OsString>) -> io::Result<i32> {
     let traced = Traced::start(move || exec(command.stdin(reader)))?;
     // A guard is free not to read its input.
     std::thread::Builder::new().spawn(move || writer.write_all(&given))?;
-    let mut misses = Vec::new();
-    let code = traced.follow(MOST_CALLS_OF_A_GUARD, |miss| misses.push(miss))?;
+    let (mut misses, mut seen) = (Vec::new(), HashSet::new());
+    // Said at once, as the watcher is killed with a guard that times out.
+    let counted = |calls| {
+        if calls == MANY_CALLS {
+            tell(SLOWED);
+        }
+    };
+    let found = |miss: Miss| misses.extend(seen.insert(miss.clone()).then_some(miss));
+    let code = traced.follow(counted, found)?;
     if code == BLOCKS {
         return Ok(code);
     }
-    let encode = |misses: &[Miss]| misses.iter().unique().map(Miss::encode).join("");
+    let report = |misses: &[Miss]| match misses.iter().map(Miss::encode).join("") {
+        all if all.len() > MOST_MISS_BYTES => WatchFailure::TooManyMisses.reason().into(),
+        all => all,
+    };
     let Some(folder) = folder else {
-        tell(&encode(&misses));
+        tell(&report(&misses));
         return Ok(code);
     };
-    let ask = |misses: &[Miss]| {
-        misses.first().and_then(|_| ask_parent(folder.as_ref(), &encode(misses)).ok()?)
-    };
     let home = std::env::home_dir().unwrap_or_default();
-    if let Some(reason) = ask(&Miss::take_operands(&mut misses, &input, &[&home])) {
-        tell(&reason);
-        return Ok(BLOCKS);
+    let operands = Miss::take_operands(&mut misses, &input, &[&home]);
+    for (question, misses) in [(Question::OwnFiles, &misses), (Question::Operands, &operands)] {
+        if let Some(reason) = ask_parent(folder.as_ref(), question, &report(misses))? {
+            tell(&reason);
+            return Ok(BLOCKS);
+        }
     }
-    // The parent fails the task when it finds them here, even if it has not answered.
-    tell(&encode(&misses));
-    Ok(if ask(&misses).is_some() { BLOCKS } else { code })
+    // For a guard that has failed, the parent also names the more routine ones.
+    if code != 0 {
+        tell(&report(&misses));
+    }
+    Ok(code)
 }
 
 /// Looks at the start of stdin, a socket, and leaves it unread.

@@ -37,7 +37,6 @@ static OWN_PATH: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_
 ///
 /// `main` must call this first, before any thread or runtime exists.
 pub fn supervise_if_asked() {
-    #[cfg(target_os = "linux")]
     crate::sandbox::watcher::watch_if_asked();
     if std::env::args_os().nth(1).is_none_or(|first| first != ARGUMENT) {
         LazyLock::force(&OWN_PATH);

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::backend::home::{Home, HomeError};
 use crate::backend::protocol::Loose;
-use crate::sandbox::{GUARD_EVENTS, GUARD_FOLDER, WatchMode};
+use crate::sandbox::{GUARD_EVENTS, GUARD_FOLDER, WatchFailure, WatchMode};
 use crate::{ExecEnv, Program};
 
 /// Claude Code gives this program the text of each command, hook and MCP server.
@@ -20,7 +20,9 @@ pub(super) fn provide(
     folder: PathBuf,
     env: &ExecEnv,
 ) -> Result<Option<PathBuf>, HomeError> {
-    let Some(watcher) = env.watcher().filter(|_| program.has_guards) else { return Ok(None) };
+    let Some(watcher) = env.guard_watcher().filter(|_| program.has_guards) else {
+        return Ok(None);
+    };
     let watcher = watcher.to_string_lossy();
     let (watcher, mode) = (shell_word(&watcher), WatchMode::IfGuard.arguments().join(" "));
     let run = |shell: &str| match theirs.filter(|it| !it.is_empty()) {
@@ -31,17 +33,21 @@ pub(super) fn provide(
         }
     };
     let (command, hook) = (run("\"${SHELL:-bash}\""), run("/bin/sh"));
+    let reason = shell_word(WatchFailure::NotStarted.reason());
+    let guards = GUARD_EVENTS.map(|event| format!(r#"*'"hook_event_name":"{event}"'*"#)).join("|");
+    // If an upgrade has removed the watcher, guards block, and other hooks and servers still run.
     let script = format!(
         "#!/bin/sh\n\
          [ -n \"$CLAUDE_PROJECT_DIR\" ] || exec {command}\n\
-         [ -x {watcher} ] || exec {hook}\n\
-         exec {watcher} {mode} {hook}\n"
+         [ -x {watcher} ] && exec {watcher} {mode} {hook}\n\
+         IFS= read -r first\n\
+         case $first in {guards}) echo {reason} >&2; exit 2;; esac\n\
+         {{ printf '%s\\n' \"$first\"; cat; }} | {hook}\n"
     );
     let folder = Home::create(folder)?;
     let file = folder.write_program("shell-prefix", &script)?;
-    program.guard_socket = Some(folder.listen_for_guards()?.into());
-    program.env.push((GUARD_FOLDER.into(), folder.path.clone().into()));
-    program.readable.push(folder.path);
+    folder.listen_for_guards(program)?;
+    program.env.push((GUARD_FOLDER.into(), folder.path.into()));
     // It sets this for hooks and servers only, and we may have been started as one.
     program.set_env([("CLAUDE_PROJECT_DIR", "")]);
     Ok(Some(file))

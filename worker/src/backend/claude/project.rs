@@ -1,12 +1,12 @@
 //! What `.claude.json` has on one project, which it knows by its path.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::ExecEnv;
+use crate::backend::checkout::main_checkout;
 
 /// What a plain `claude mcp add` stores, and which servers the user has switched on and off.
 const SERVER_KEYS: [&str; 4] =
@@ -33,14 +33,6 @@ pub(super) fn move_to_slot(profile: &mut Value, env: &ExecEnv) -> Value {
 /// Claude Code composes the accents that a Mac's disk may keep apart.
 fn key(folder: &Path) -> String {
     folder.to_string_lossy().nfc().collect()
-}
-
-/// Claude Code files a linked worktree under the checkout that it was made from.
-fn main_checkout(checkout: &Path) -> Option<PathBuf> {
-    let link = fs::read_to_string(checkout.join(".git")).ok()?;
-    let own = checkout.join(link.strip_prefix("gitdir:")?.trim());
-    let common = own.join(fs::read_to_string(own.join("commondir")).ok()?.trim());
-    Some(common.canonicalize().ok()?.parent()?.into())
 }
 
 #[cfg(test)]

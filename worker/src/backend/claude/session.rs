@@ -14,7 +14,7 @@ use crate::backend::mail_tracker::{MailBatch, MailTracker};
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, as_text, asked_wait, time_until};
 use crate::backend::schema::json_in;
 use crate::backend::{Conversation, Mail, Turn, TurnEnd, TurnEvent};
-use crate::sandbox::GUARD_EVENTS;
+use crate::sandbox::{GUARD_EVENTS, SLOWED};
 
 /// The ids of our requests for the totals: before the prompt, and after a response.
 const EARLIER: &str = "earlier";
@@ -190,12 +190,20 @@ impl Session {
                 if GUARD_EVENTS.contains(&message["hook_event"].text())
                     && matches!(message["outcome"].text(), "success" | "error") =>
             {
-                // The watcher blocks in the place of a guard that has passed without a file.
+                // With exit code 2 it has blocked, so its words are no sign of a failure.
                 let has_passed = message["outcome"] == "success" || message["exit_code"] == 2;
                 out.push(Effect::GuardRan {
                     words: message[if has_passed { "stderr" } else { "output" }].text().into(),
                     exit_code: if has_passed { Some(0) } else { message["exit_code"].as_i64() },
                 });
+            }
+            // Hooks are also cancelled when the turn ends.
+            "hook_response"
+                if message["outcome"] == "cancelled"
+                    && self.verdict.is_none()
+                    && message["stderr"].text().contains(SLOWED) =>
+            {
+                out.push(Effect::GuardTimedOut);
             }
             "api_retry" => self.retry(message, out),
             "compact_boundary" => out.notice("the conversation was summarised to make room"),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::guards::PROJECT_FILES;
 use super::prefix;
+use crate::backend::checkout::{is_tracked, point_to_checkout};
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::protocol::Loose;
 use crate::backend::{endpoints, variables};
@@ -15,24 +16,24 @@ use crate::{ExecEnv, Host, Program};
 
 pub(super) struct Settings {
     /// The user's, with the checkout's that git ignores laid over them.
-    merged: Value,
+    pub merged: Value,
     is_changed: bool,
     /// The MCP servers: the user's for every project, and for this one.
     pub servers: Value,
     /// `.claude.json`, without what it has on other projects.
     profile: Value,
-    /// Whether the slot's own settings have hooks.
+    /// Whether the slot's own settings have hooks or plugins.
     has_project_hooks: bool,
 }
 
 /// Claude Code passes over a file that does not parse, and so do we.
-fn read_json(path: &Path) -> Result<Value, HomeError> {
+pub(super) fn read_json(path: &Path) -> Result<Value, HomeError> {
     let text = if path.is_file() { home::read_settings(path)? } else { String::new() };
     Ok(serde_json::from_str(&text).unwrap_or_default())
 }
 
-fn is_tracked(env: &ExecEnv, path: &str) -> bool {
-    env.is_tracked.as_ref().is_some_and(|is_tracked| is_tracked(path.as_ref()))
+fn may_have_hooks(settings: &Value) -> bool {
+    ["hooks", "enabledPlugins"].iter().any(|key| !settings[key].is_null())
 }
 
 impl Settings {
@@ -57,7 +58,7 @@ impl Settings {
                     is_changed |= ignored.as_object().is_some_and(|it| !it.is_empty());
                     lay(&mut merged, ignored);
                 }
-                _ => has_project_hooks |= !read_json(&env.dir.join(name))?["hooks"].is_null(),
+                _ => has_project_hooks |= may_have_hooks(&read_json(&env.dir.join(name))?),
             }
         }
         Ok(Self {
@@ -102,8 +103,7 @@ impl Settings {
         if prefix::put_guards_in_a_shell(&mut written) || self.is_changed {
             home.write("settings.json", &written.to_string())?;
         }
-        program.has_guards = self.has_project_hooks
-            || ["hooks", "enabledPlugins"].iter().any(|key| !self.merged[key].is_null());
+        program.has_guards = self.has_project_hooks || may_have_hooks(&self.merged);
         program.readable.extend(env.files_named_by(&json!([self.merged, self.servers])));
         for name in ["NODE_EXTRA_CA_CERTS", "CLAUDE_CODE_CLIENT_CERT"] {
             program.readable.extend(self.variable(name, env).map(Into::into));
@@ -216,7 +216,7 @@ fn run_hooks_in(settings: &mut Value, folder: &Path, env: &ExecEnv) {
 }
 
 /// As Claude Code merges its files: tables by key, and lists one after the other.
-fn lay(beneath: &mut Value, over: Value) {
+pub(super) fn lay(beneath: &mut Value, over: Value) {
     match (beneath, over) {
         (Value::Object(beneath), Value::Object(over)) => {
             over.into_iter()
@@ -225,37 +225,5 @@ fn lay(beneath: &mut Value, over: Value) {
         (Value::Array(beneath), Value::Array(over)) => beneath.extend(over),
         (_, Value::Null) => {}
         (beneath, over) => *beneath = over,
-    }
-}
-
-/// The scripts of ignored hooks are often ignored too, so the slot does not have them.
-fn point_to_checkout(settings: &mut Value, (checkout, folder): (&Path, &Path), env: &ExecEnv) {
-    match settings {
-        Value::Object(entries) => {
-            entries.values_mut().for_each(|it| point_to_checkout(it, (checkout, folder), env))
-        }
-        Value::Array(items) => {
-            items.iter_mut().for_each(|it| point_to_checkout(it, (checkout, folder), env))
-        }
-        Value::String(command) => {
-            let moved = command.split(' ').map(|word| {
-                let bare = word.replace(['"', '\''], "");
-                let starts = ["$CLAUDE_PROJECT_DIR/", "${CLAUDE_PROJECT_DIR}/", "./"];
-                let path =
-                    starts.iter().find_map(|start| bare.strip_prefix(start)).unwrap_or(&bare);
-                let in_root = folder.join(path);
-                let is_missing = path.contains('/')
-                    && checkout.join(&in_root).is_file()
-                    && !path.starts_with('/')
-                    && !is_tracked(env, &in_root.to_string_lossy());
-                let is_whole = word.matches(['"', '\'']).count() % 2 == 0;
-                match is_missing && is_whole && !path.ends_with(".log") {
-                    true => shell_word(&checkout.join(in_root).to_string_lossy()).to_string(),
-                    false => word.into(),
-                }
-            });
-            *command = moved.collect::<Vec<_>>().join(" ");
-        }
-        _ => {}
     }
 }

@@ -76,16 +76,23 @@ impl Backend for Codex {
                     let (mut program, home) =
                         setup::app_server(&codex, &user, &env, &folder, own_login, server_tokens)?;
                     program.readable.extend(env.files_named_by(&servers));
-                    Ok::<_, HomeError>((program, home, user.guards()?))
+                    Ok::<_, HomeError>((program, home))
                 }
             };
-            let (program, home, guards) = match blocking(env, set_up).await {
+            let (mut program, home) = match blocking(env, set_up).await {
                 Ok(prepared) => prepared,
                 Err(reason) => return Ok(TurnEnd::Failed { reason }),
             };
-            if let Some(reason) = guards::try_out(&guards, &program, env, stop).await {
+            let folder = turn.state_dir.join("codex/guards");
+            if let Err(reason) =
+                guards::provide(&mut program, &user.config, folder, env, stop).await
+            {
                 home.remove().await;
-                return Ok(TurnEnd::Failed { reason });
+                return Ok(if stop.is_requested() {
+                    TurnEnd::Stopped
+                } else {
+                    TurnEnd::Failed { reason }
+                });
             }
 
             let renew = || -> BoxFuture<'_, _> {

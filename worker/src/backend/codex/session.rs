@@ -15,6 +15,7 @@ use crate::backend::limits::{ENTRY, REASON};
 use crate::backend::mail_tracker::{MailBatch, MailTracker};
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, asked_wait};
 use crate::backend::{Conversation, Mail, Turn, TurnEnd, TurnEvent, Usage};
+use crate::sandbox::WatchFailure;
 
 /// Our requests, in the order that they are made. Each is its own id.
 pub(super) const INITIALIZE: &str = "initialize";
@@ -274,7 +275,7 @@ impl Session {
             }
             "blocked" | "stopped" | "failed" => {
                 out.notice(&format!("a {event} hook {status}: {said}"));
-                if status == "failed"
+                if (status == "failed" || WatchFailure::find(&said).is_some())
                     && matches!(event, "preToolUse" | "permissionRequest" | "userPromptSubmit")
                 {
                     out.push(Effect::GuardRan { words: said, exit_code: None });

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
 use super::config::Config;
-use super::guards::{self, Guard};
 use super::login::SERVER_TOKENS;
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::variables;
@@ -74,14 +73,6 @@ pub(super) struct UserFiles {
 }
 
 impl UserFiles {
-    pub(super) fn guards(&self) -> Result<Vec<Guard>, HomeError> {
-        let (config, file) = (self.config.to_json(), self.folder.join("hooks.json"));
-        let hooks = serde_json::from_str(&home::read_settings(&file)?).unwrap_or_default();
-        let mut all = guards::approved(&hooks, &file, &config);
-        all.extend(guards::approved(&config, &self.folder.join("config.toml"), &config));
-        Ok(all)
-    }
-
     pub(super) fn read(env: ExecEnv) -> Result<Self, SetupError> {
         let folder = match variables::path(&env, "CODEX_HOME") {
             Some(chosen) => chosen.canonicalize().unwrap_or(chosen),
