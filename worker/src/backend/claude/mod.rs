@@ -1,5 +1,6 @@
 //! Claude Code, driven over `stream-json` in both directions.
 
+mod copies;
 mod guards;
 mod keychain;
 mod login;

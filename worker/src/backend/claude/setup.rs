@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use deepcode_types::Decision;
 use serde_json::{Map, Value, json};
 
-use super::settings::Settings;
-use super::{FORCED_VARIABLES, GuardPlaces, prefix};
+use super::settings::{Settings, lay};
+use super::{FORCED_VARIABLES, GuardPlaces, copies, prefix};
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::{Turn, variables};
 use crate::{ExecEnv, Program, SandboxMode};
@@ -157,14 +157,18 @@ pub(super) fn for_turn(
     let folder = turn.state_dir.join("claude");
     let (mut program, home) = for_login(program, user, env, folder.join("home"))?;
     let mut forced = forced_settings(env)?;
-    let theirs = Settings::read(&user.folder, &user.profile, env)?.variable(prefix::VARIABLE, env);
+    let settings = Settings::read(&user.folder, &user.profile, env)?;
+    let (theirs, plugins) = (settings.variable(prefix::VARIABLE, env), user.folder.join("plugins"));
     if let Some(file) = prefix::provide(&mut program, theirs.as_deref(), folder.join("bin"), env)? {
         forced["env"][prefix::VARIABLE] = file.to_string_lossy().into();
         program.env.push((prefix::VARIABLE.into(), file.into()));
+        let copies = copies::of_guards_with_args(&settings.merged, &plugins, &home.path, env)?;
+        if !copies.is_null() {
+            lay(&mut forced["hooks"], copies);
+        }
     }
     program.argv.push(format!("--settings={forced}").into());
     program.argv.extend(program.has_guards.then(|| "--include-hook-events".into()));
-    let plugins = user.folder.join("plugins");
     super::settings::provide_plugins(&mut program, &plugins, env)?;
     home.show("plugins", &plugins, |name| !matches!(name, "store" | "data"))?;
 
