@@ -14,6 +14,7 @@ for_both_agents!(
     a_link_among_its_conversations_shows_an_agent_nothing,
     a_guard_that_the_sandbox_breaks_fails_the_task,
     a_guard_that_passes_in_silence_without_its_rules_fails_the_task,
+    a_call_that_leads_a_guard_to_a_hidden_file_is_blocked_and_the_task_goes_on,
     ordinary_guards_work_in_a_home_full_of_settings
 );
 
@@ -76,7 +77,7 @@ fn the_checkouts_ignored_settings_reach_claude_code_with_their_hooks_and_variabl
 }
 
 /// Makes `guard` the script of the user's only hook.
-fn install_guard(team: &Team, agent: Agent, guard: &str) {
+pub(super) fn install_guard(team: &Team, agent: Agent, guard: &str) {
     let folder = team.user.home.join(format!(".{}", agent.name()));
     write(&folder.join("hooks/guard.sh"), guard);
     let hook =
@@ -108,7 +109,7 @@ fn a_guard_that_the_sandbox_breaks_fails_the_task(agent: Agent) {
     assert_fails_until_allowed(&team, agent, &words);
 }
 
-const SILENT_GUARD: &str =
+pub(super) const SILENT_GUARD: &str =
     "[ -f ~/.guardrc ] || exit 0; if grep -qf ~/.guardrc; then echo no >&2; exit 2; fi";
 
 fn a_guard_that_passes_in_silence_without_its_rules_fails_the_task(agent: Agent) {
@@ -149,16 +150,14 @@ fn claude_codes_guards_are_watched_in_the_project_and_with_args_and_its_commands
     }
 }
 
-#[test]
-#[ignore = "needs the real CLIs: run .ci/agents"]
-fn a_call_that_leads_claude_codes_guard_to_a_hidden_file_is_blocked_and_the_task_goes_on() {
+fn a_call_that_leads_a_guard_to_a_hidden_file_is_blocked_and_the_task_goes_on(agent: Agent) {
     let team = Team::new();
     write(&team.user.home.join(".private"), "");
     let guard = "grep -q '[.]private' && test -e ~/.private && exit 2; exit 0";
-    install_guard(&team, Agent::Claude, guard);
+    install_guard(&team, agent, guard);
     team.model()
         .on(&prompt("a"), [run("touch ran; ls ~/.private"), run("touch work"), say("Done.")]);
-    let ran = team.world.swarm(json!([job("a", Agent::Claude)])).exits(0).ends("a=landed");
+    let ran = team.world.swarm(json!([job("a", agent)])).exits(0).ends("a=landed");
     assert_eq!(team.world.sh("ls | xargs"), "README work");
     assert!(ran.json()["refused"].to_string().contains("/.private"), "{ran}");
 }
@@ -184,7 +183,7 @@ fn ordinary_guards_work_in_a_home_full_of_settings(agent: Agent) {
 
 /// The guard needs `words`, which is hidden.
 #[track_caller]
-fn assert_fails_until_allowed(team: &Team, agent: Agent, words: &Path) {
+pub(super) fn assert_fails_until_allowed(team: &Team, agent: Agent, words: &Path) {
     write(words, "forbidden");
     let script = |name| {
         team.model().on(
