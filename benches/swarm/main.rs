@@ -14,6 +14,7 @@ mod latency;
 mod processes;
 mod project;
 mod queue;
+mod remote;
 mod throughput;
 mod web;
 
@@ -38,7 +39,7 @@ pub struct Figure {
 
 type Row = (&'static str, fn() -> Vec<Figure>);
 
-const ROWS: [Row; 21] = [
+const ROWS: [Row; 23] = [
     ("chain", queue::chain),
     ("bad", queue::bad_tasks),
     ("conflicts", queue::conflicts),
@@ -57,6 +58,8 @@ const ROWS: [Row; 21] = [
     ("idle", latency::background_cost),
     ("sandbox", latency::sandbox),
     ("spawn", latency::spawn_and_wait),
+    ("workers", remote::sleeping_tasks),
+    ("remote", remote::warm_attempt),
     ("web-first", web::first_screens),
     ("web-events", web::events),
     ("web-idle", web::idle),

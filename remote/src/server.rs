@@ -113,9 +113,17 @@ async fn open(url: &ServerUrl, login: ServerLogin, lease: Duration) -> Result<Cl
         ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
             Error::LoginRefused(url.clone())
         }
-        ConnectErrorKind::Tls => Error::Tls { url: url.clone(), cause: error.to_string() },
+        kind if kind == ConnectErrorKind::Tls || (url.needs_tls() && is_bad_handshake(&error)) => {
+            Error::Tls { url: url.clone(), cause: error.to_string().replace("IO error: ", "") }
+        }
         _ => unreachable(url, error),
     })
+}
+
+/// That is how rustls reports a certificate that it refuses.
+fn is_bad_handshake(error: &dyn std::error::Error) -> bool {
+    let cause = error.source().and_then(|it| it.downcast_ref::<std::io::Error>());
+    cause.is_some_and(|it| it.kind() == std::io::ErrorKind::InvalidData)
 }
 
 fn unreachable(url: &ServerUrl, cause: impl Display) -> Error {

@@ -1,5 +1,9 @@
 //! Whole runs of the real binary, with the real CLIs for agents.
 
+#[cfg(target_os = "linux")]
+#[path = "../../common/cluster.rs"]
+#[allow(dead_code, reason = "the tests of workers use the rest")]
+mod cluster;
 mod company;
 mod controller;
 mod finishing;
@@ -11,6 +15,8 @@ mod limits;
 mod mail;
 mod open;
 mod refusals;
+#[cfg(target_os = "linux")]
+mod remote;
 mod repairs;
 mod sandbox;
 mod servers;

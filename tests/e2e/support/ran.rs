@@ -35,6 +35,10 @@ impl Running {
         self.child.id()
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn kill(self) -> Ran {
         self.send(Signal::KILL);
         self.wait()
@@ -50,7 +54,7 @@ impl Running {
 
     #[track_caller]
     pub fn wait(mut self) -> Ran {
-        eventually("deepcode exits", || self.child.try_wait().unwrap().is_some());
+        eventually("deepcode exits", || self.has_ended());
         let status = self.child.wait().unwrap();
         let code = status.code().unwrap_or_else(|| -status.signal().unwrap());
         Ran { code, stdout: self.stream(0), stderr: self.stderr() }
