@@ -97,9 +97,7 @@ pub(super) fn needs(
 pub(super) fn passed_variables(settings: &Settings) -> Vec<String> {
     let (slots, set) = (&settings.slots, std::env::vars_os().filter(|(_, it)| !it.is_empty()));
     let names = set.filter_map(|(name, _)| name.into_string().ok());
-    let passed =
-        names.filter(|it| matches(&slots.pass_env, it) && !matches(&slots.withhold_env, it));
-    passed.sorted().collect()
+    names.filter(|it| matches(&slots.pass_env, it)).sorted().collect()
 }
 
 pub(super) fn require_worker(

@@ -138,7 +138,7 @@ pub(super) fn send<T: Serialize>(outbox: &Outbox, items: &[T], body: Option<File
 
 /// Each item of `message`, with its file.
 pub(super) fn read<T: DeserializeOwned>(message: Message) -> Result<Vec<(T, Option<File>)>> {
-    let items: Vec<T> = serde_json::from_slice(&message.head)
+    let items: Vec<T> = serde_json::from_str(&String::from_utf8_lossy(&message.head))
         .map_err(|error| unexpected(format!("a message that cannot be read: {error}")))?;
     let mut items = Vec::from_iter(items.into_iter().map(|item| (item, None)));
     if let Some((_, body)) = items.last_mut() {
