@@ -85,13 +85,15 @@ impl Executor {
         Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts, checks, base_tree })
     }
 
-    /// Makes this the executor of another machine's jobs. Their code is not this user's own, so no
-    /// host is learned from it. `included` stands for what `.worktreeinclude` names.
-    pub fn for_jobs(mut self, settings: &Settings, included: (PathBuf, Vec<RepoPath>)) -> Self {
-        self.pool.include(included.0, included.1);
+    /// Has its slots get these files of `folder`, as those that `.worktreeinclude` names.
+    pub fn include(&mut self, folder: PathBuf, paths: Vec<RepoPath>) {
+        self.pool.include(folder, paths);
+    }
+
+    /// Keeps the base from teaching the sandbox any host, where it is not this user's own code.
+    pub fn distrust_base(&mut self, settings: &Settings) {
         self.base_tree = None;
         self.envs.forget_lock_files(settings);
-        self
     }
 
     /// Runs one slot session of an attempt. An error means that the run cannot go on, and leaves

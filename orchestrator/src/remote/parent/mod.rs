@@ -176,7 +176,7 @@ impl Remote {
                     if since.elapsed() > PATIENCE * lease() {
                         return Err(error);
                     } else if said.replace(error.to_string()) != said {
-                        events.begin_step("waiting", &error.to_string());
+                        say_why_waiting(needs.kind, &error, events);
                     }
                     pause(lease() / 30, stop);
                 }
@@ -214,6 +214,16 @@ impl Remote {
             }
         }
         Ok(None)
+    }
+}
+
+fn say_why_waiting(kind: Kind, cause: &Error, events: &dyn Events) {
+    match kind {
+        Kind::Attempt => events.begin_step("waiting", &cause.to_string()),
+        Kind::Check => {
+            events.begin_check(&format!("nothing yet, as {cause}"));
+            events.end_check();
+        }
     }
 }
 

@@ -91,7 +91,7 @@ impl Worker {
     ) -> Result<Up> {
         let Start { run, mirror, wants, work } = start;
         let mirror = self.mirror(&mirror);
-        let open = |settings| match mirror.open(&run, (settings, &self.program), &wants, parent) {
+        let open = |settings| match mirror.open(&run, (settings, self), &wants, parent) {
             Err(Error::Stopped) => Ok(None),
             site => site.map(Some),
         };

@@ -2,18 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use deepcode_config::settings::Settings;
 use deepcode_merge::{Hooks, Oid, Repo, RepoPath, read_json, remove_all, write_json};
-use deepcode_types::RunId;
+use deepcode_types::{NetworkMode, RunId};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::Worker;
 use super::parent::Parent;
 use crate::executor::Executor;
 use crate::layout::Layout;
@@ -65,18 +66,18 @@ impl Mirror {
         Self { dir, state: Mutex::default(), may_have_work: true.into() }
     }
 
-    /// The site of `run`, with all of `wants` fetched. `program` is the `deepcode` binary.
+    /// The site of `run`, with all of `wants` fetched.
     pub fn open(
         &self,
         run: &RunId,
-        (settings, program): (&Settings, &Path),
+        (settings, worker): (&Settings, &Worker),
         wants: &[Oid],
         parent: &Parent,
     ) -> Result<Arc<Site>> {
         let mut state = self.state.lock();
         let site = match state.sites.get(run) {
             Some((site, _)) => Arc::clone(site),
-            None => Arc::new(self.set_up(&mut state, run, (settings, program), parent)?),
+            None => Arc::new(self.set_up(&mut state, run, (settings, worker), parent)?),
         };
         state.sites.insert(run.clone(), (Arc::clone(&site), Instant::now()));
         state.fetch(&site.repo, wants, parent).map(|()| site)
@@ -86,7 +87,7 @@ impl Mirror {
         &self,
         state: &mut State,
         run: &RunId,
-        (settings, program): (&Settings, &Path),
+        (settings, worker): (&Settings, &Worker),
         parent: &Parent,
     ) -> Result<Site> {
         let (Reply::Project(project), files) = parent.ask(Question::Project, &parent.stop)? else {
@@ -112,9 +113,18 @@ impl Mirror {
 
         let included =
             files.paths().filter_map(|it| RepoPath::beneath(INCLUDED.as_ref(), it.as_path()));
-        let executor =
-            Executor::new(Arc::clone(&repo), program.into(), run, settings, Some(&target), base)?;
-        let executor = executor.for_jobs(settings, (sent.join(INCLUDED), included.collect()));
+        let mut executor = Executor::new(
+            Arc::clone(&repo),
+            worker.program.clone(),
+            run,
+            settings,
+            Some(&target),
+            base,
+        )?;
+        executor.include(sent.join(INCLUDED), included.collect());
+        if worker.settings.slots.network != NetworkMode::Open {
+            executor.distrust_base(settings);
+        }
         executor.listen(|| {}).map_err(Error::io("listen in", repo.state_dir()))?;
         Ok(Site { layout: Layout::new(&repo.state_dir()), repo, executor })
     }
