@@ -8,8 +8,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdout;
 use tokio_util::sync::CancellationToken;
 
-use crate::sandbox::{Miss, Outcome, SLOWED, WatchFailure, WatchMode};
-use crate::{Denial, Ended, ExecEnv, Process, ProcessError, Program, Stop};
+use crate::sandbox::{BLOCKS, Need, Outcome, SLOWED, WatchFailure, WatchMode};
+use crate::{Denial, Ended, ExecEnv, Exit, Process, ProcessError, Program, Stop};
 
 const CHUNK: usize = 64 * 1024;
 const STDERR_TAIL: usize = 16 * 1024;
@@ -24,6 +24,8 @@ pub struct Captured {
     pub stderr: String,
     /// A hidden file that a watched guard looked for because the call that it judged names it.
     pub hidden_operand: Option<Denial>,
+    /// Why the task must fail unless the guard has blocked: it names a withheld variable.
+    pub lacks_variable: Option<String>,
     /// Why a guard must not count as having passed, whatever it said.
     pub watch_failure: Option<WatchFailure>,
 }
@@ -31,7 +33,14 @@ pub struct Captured {
 impl Captured {
     fn not_run(watch_failure: Option<WatchFailure>) -> Self {
         let (stdout, stderr) = (Vec::new(), String::new());
-        Self { ended: Ended::Stopped, stdout, stderr, hidden_operand: None, watch_failure }
+        Self {
+            ended: Ended::Stopped,
+            stdout,
+            stderr,
+            hidden_operand: None,
+            lacks_variable: None,
+            watch_failure,
+        }
     }
 }
 
@@ -139,7 +148,11 @@ impl ExecEnv {
         if too_large {
             return Err(ProcessError::OutputTooLarge { limit });
         }
-        let (mut stderr, misses) = Miss::take_from(&String::from_utf8_lossy(&stderr));
+        let (mut stderr, mut needs) = Need::take_from(&String::from_utf8_lossy(&stderr));
+        if is_watched_guard && ended == Ended::Exited(Exit::Code(BLOCKS)) {
+            needs.clear();
+        }
+        let lacks_variable = scanner.lacks_variable(&needs);
         let timed_out = ended == Ended::Stopped && stderr.contains(SLOWED);
         let mut watch_failure = None;
         if is_watched_guard {
@@ -156,14 +169,14 @@ impl ExecEnv {
             // There can be thousands, and each is looked up on disk.
             let noting = tokio::task::spawn_blocking(move || {
                 if watch != WatchMode::Rerun {
-                    return scanner.note_guard(misses, &input, failed);
+                    return scanner.note_guard(needs, &input, failed);
                 }
-                scanner.note_misses(&misses, failure);
+                scanner.note_misses(&Need::misses(&needs), failure);
                 None
             });
             hidden_operand = noting.await.map_err(io::Error::other)?;
         }
-        Ok(Captured { ended, stdout, stderr, hidden_operand, watch_failure })
+        Ok(Captured { ended, stdout, stderr, hidden_operand, lacks_variable, watch_failure })
     }
 }
 

@@ -62,6 +62,9 @@ pub struct Process {
     policy: Option<Arc<Policy>>,
     dir: PathBuf,
     denials: Denials,
+    refusals: network::Refusals,
+    /// The names of the secrets that a guard of its might lack.
+    withheld: Vec<String>,
     meter: Meter,
     gateway: Option<AbortOnDropHandle<()>>,
     _script: Option<TempPath>,
@@ -87,6 +90,8 @@ impl ExecEnv {
     ) -> Result<Process, ProcessError> {
         let name = program.argv.first().map(|name| name.to_string_lossy().into_owned());
         let (env, hosts) = (self.clone(), program.hosts.clone());
+        let has_guards = program.has_guards || program.watch == Some(WatchMode::Guard);
+        let left_out = has_guards.then(|| program.withheld_env.clone());
         let blocking = move || {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
             let (from_supervisor, to_gateway) = std::os::unix::net::UnixStream::pair()?;
@@ -110,6 +115,7 @@ impl ExecEnv {
         let (reports, orders) = UnixStream::from_std(channel)?.into_split();
         let (encoded, Launch { policy, env: variables, shares_ports, .. }) =
             (launch.encode()?, launch);
+        let withheld = left_out.map(|names| environment::withheld(self, &names, &variables));
         let mut process = Process {
             stdin: None,
             stdout: supervisor.stdout.take(),
@@ -122,6 +128,8 @@ impl ExecEnv {
             policy: policy.map(Arc::new),
             dir: self.cwd(),
             denials: self.denials.clone(),
+            refusals: network::Refusals::new(&self.network),
+            withheld: withheld.unwrap_or_default(),
             meter: self.meter.clone(),
             gateway: None,
             _script: script,
@@ -139,8 +147,10 @@ impl ExecEnv {
                 // It may be dropped a moment after the program has ended, and must hold no lease then.
                 let (env, pid) =
                     (ExecEnv { leases: Vec::new(), ..self.clone() }, process.supervisor.id());
-                let serving =
-                    async move { network::serve(sockets, env, hosts, &variables, pid).await };
+                let refusals = process.refusals.clone();
+                let serving = async move {
+                    network::serve(sockets, env, hosts, &variables, pid, refusals).await
+                };
                 process.gateway = Some(AbortOnDropHandle::new(tokio::spawn(serving)));
             }
             return Ok(process);
@@ -211,7 +221,14 @@ fn prepare(
 impl Process {
     /// Reads what the program prints for the files that it was refused.
     pub(crate) fn scanner(&self) -> OutputScanner {
-        OutputScanner::new(self.policy.clone(), self.dir.clone(), self.denials.clone())
+        let (refusals, withheld) = (self.refusals.clone(), self.withheld.clone());
+        OutputScanner::new(
+            self.policy.clone(),
+            self.dir.clone(),
+            self.denials.clone(),
+            refusals,
+            withheld,
+        )
     }
 
     /// `None` once the supervisor is gone, which may also show as a reset connection. Cancel-safe.

@@ -20,6 +20,8 @@ pub struct Program {
     pub env: Vec<(OsString, OsString)>,
     /// Set last. They come from settings, so they do not move what the sandbox opens and closes.
     pub configured_env: Vec<(OsString, OsString)>,
+    /// The names of the secrets that were left out of those.
+    pub withheld_env: Vec<String>,
     /// The backend's own secrets, by name or as `PREFIX_*`.
     pub keep_env: Vec<String>,
     /// Existing files or folders that are writable in every mode, even beneath a protected folder.

@@ -73,7 +73,10 @@ impl Home<'_> {
         let mut variables = extensions.variables.clone();
         variables.extend(trusted.variables.clone());
         trusted.hand_out(&variables);
+        let withheld = extensions.withheld.clone();
+        trusted.note_withheld(&trusted.withheld.clone());
         extensions.absorb(trusted);
+        extensions.note_withheld(&withheld);
         if settings["disableAllHooks"] == true {
             extensions.hooks.clear();
             extensions.plugins.values_mut().for_each(|plugin| plugin.hooks.clear());

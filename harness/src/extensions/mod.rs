@@ -59,6 +59,9 @@ pub struct Extensions {
     pub switches: BTreeMap<String, bool>,
     /// The settings' `env`, but for secrets.
     pub variables: BTreeMap<String, String>,
+    /// The names of those secrets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
     /// `disabledMcpjsonServers`.
     #[serde(skip)]
     pub declined: Vec<String>,
@@ -75,7 +78,13 @@ impl Extensions {
         if settings["disableAllHooks"] == true {
             self.hooks.clear();
         }
-        self.variables.extend(scalars(&settings["env"]).filter(|(name, it)| !is_secret(name, it)));
+        for (name, value) in scalars(&settings["env"]) {
+            if !is_secret(&name, &value) {
+                self.variables.insert(name, value);
+            } else if !value.is_empty() {
+                self.withheld.push(name);
+            }
+        }
         self.declined.extend(names(&settings["disabledMcpjsonServers"]));
         let switches = settings["enabledPlugins"].as_object().into_iter().flatten();
         self.switches.extend(switches.filter_map(|(id, on)| Some((id.clone(), on.as_bool()?))));
@@ -138,6 +147,12 @@ impl Extensions {
         let of_hooks = self.hooks.iter_mut().map(|hook| &mut hook.folders);
         let of_servers = self.servers.values_mut().map(|server| &mut server.folders);
         of_hooks.chain(of_servers).for_each(|it| it.push((variable.into(), folder.into())));
+    }
+
+    /// Tells each hook, here and in the plugins, the `names` of the secrets that it does not get.
+    fn note_withheld(&mut self, names: &[String]) {
+        self.hooks.iter_mut().for_each(|hook| hook.withheld.extend_from_slice(names));
+        self.plugins.values_mut().for_each(|plugin| plugin.note_withheld(names));
     }
 
     /// Gives `variables` to each hook and server, here and in the plugins.

@@ -42,8 +42,8 @@ impl Offer {
         }
         let declined = std::mem::take(&mut written.declined);
         written.servers.retain(|name, _| !declined.contains(name));
-        if written == (Extensions { variables: written.variables.clone(), ..Extensions::default() })
-        {
+        let (variables, withheld) = (written.variables.clone(), written.withheld.clone());
+        if written == (Extensions { variables, withheld, ..Extensions::default() }) {
             return Ok(None);
         }
 

@@ -34,6 +34,9 @@ pub struct Hook {
     pub folders: Vec<(String, PathBuf)>,
     /// From the settings' `env`, and its plugin's options.
     pub variables: BTreeMap<String, String>,
+    /// The names of the secrets in that `env`, which it does not get.
+    #[serde(skip)]
+    pub withheld: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -97,7 +100,7 @@ impl Hook {
             return Err("it has an `if`, which only a tool call can meet".into());
         }
         let fails_closed = handler["onFailure"] == "block";
-        let (folders, variables) = Default::default();
+        let (folders, variables, withheld) = Default::default();
         Ok(Self {
             event,
             matcher,
@@ -109,6 +112,7 @@ impl Hook {
             fails_closed,
             folders,
             variables,
+            withheld,
         })
     }
 

@@ -86,18 +86,21 @@ async fn fire_one(
     let denials = env.denials.all();
     let hidden_operand = ran.as_ref().ok().and_then(|ran| ran.hidden_operand.clone());
     let watch_failure = ran.as_ref().ok().and_then(|ran| ran.watch_failure);
+    let lacks_variable = ran.as_ref().ok().and_then(|ran| ran.lacks_variable.clone());
     denials.iter().for_each(|denial| all_denials.note(denial.clone()));
-    let was_blind = is_guard(hook) && denials.iter().any(|it| matches!(it, Denial::Read(_)));
+    let is_write = |it: &Denial| matches!(it, Denial::Write(_) | Denial::Protected(_));
+    let was_blind = is_guard(hook) && !denials.iter().all(is_write);
     let mut output = match ran.and_then(|ran| interpret(hook.event, ran)) {
         Ok(output) if was_blind && output.advice.block.is_empty() => {
-            failure(hook, format!("{name} could not read all that it needs"), env)
+            failure(hook, format!("{name} did not get all that it needs"), env)
         }
         Ok(output) => output,
         Err(_) if stop.is_requested() => return HookOutput::default(),
         Err(cause) => failure(hook, format!("{name} failed: {cause}"), env),
     };
-    if let Some(failure) = watch_failure {
-        let reason = format!("{name}: {}", failure.reason());
+    let lacks_variable = lacks_variable.filter(|_| output.advice.block.is_empty());
+    if let Some(reason) = watch_failure.map(|it| it.reason().into()).or(lacks_variable) {
+        let reason = format!("{name}: {reason}");
         output.notices = vec![reason.clone()];
         output.advice =
             Advice { block: vec![reason.clone()], halt: Some(reason), ..Advice::default() };
@@ -150,6 +153,7 @@ async fn run(
         }
     };
     variables.provide(&mut program);
+    program.withheld_env.clone_from(&hook.withheld);
     program.watch = (is_guard(hook) && !hook.is_advisory).then_some(WatchMode::Guard);
     if let Some(file) = session.exports.clone().filter(|_| hook.event == SessionStart) {
         program.configured_env.push(("CLAUDE_ENV_FILE".into(), file.clone().into()));
@@ -159,7 +163,13 @@ async fn run(
     let running = env.capture(program, input.as_bytes(), LONGEST_OUTPUT, &stop);
     match stop.after(hook.timeout, running).await {
         (ran, false) => ran.map_err(|error| error.to_string()),
-        (Ok(ran), true) if ran.watch_failure.is_some() => Ok(ran),
+        (Ok(ran), true)
+            if ran.watch_failure.is_some()
+                || ran.hidden_operand.is_some()
+                || ran.lacks_variable.is_some() =>
+        {
+            Ok(ran)
+        }
         (_, true) => Err(format!("it timed out after {} seconds", hook.timeout.as_secs_f64())),
     }
 }

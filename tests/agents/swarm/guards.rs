@@ -22,7 +22,7 @@ for_both_agents!(
 /// It makes over 30,000 system calls.
 const TOIL: &str = "bash -c 'for _ in {1..30000}; do [ -e . ]; done'";
 
-fn before_tools(hook: Value) -> Value {
+pub(super) fn before_tools(hook: Value) -> Value {
     json!({ "hooks": { "PreToolUse": [{ "hooks": [with(hook, "type", "command")] }] } })
 }
 

@@ -5,6 +5,7 @@ mod controller;
 mod finishing;
 mod folders;
 mod green;
+mod guard_needs;
 mod guards;
 mod interruptions;
 mod limits;

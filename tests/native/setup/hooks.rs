@@ -234,7 +234,7 @@ fn subagent_hooks_fire_for_the_built_in_agent_and_for_any_other() {
 }
 
 /// Runs a task that first tries what the user's `guard` forbids.
-fn run_guarded(world: &mut World, guard: &str) -> Ran {
+pub(super) fn run_guarded(world: &mut World, guard: &str) -> Ran {
     put(world, "../home/.claude/hooks/guard.sh", guard);
     let hooks = json!({ "PreToolUse": [on("", &["bash ~/.claude/hooks/guard.sh"])] });
     put(world, "../home/.claude/settings.json", json!({ "hooks": hooks }));

@@ -1,6 +1,8 @@
 //! Hooks, skills, MCP servers, code mode, memory, `web_fetch`, presets, plugins and trust.
 
 mod code;
+#[cfg(target_os = "linux")]
+mod guard_needs;
 mod hooks;
 mod login;
 mod mcp;

@@ -59,8 +59,11 @@ pub(super) enum Effect {
         words: String,
         exit_code: Option<i64>,
     },
-    /// Such a hook has timed out after the watcher had slowed it, and the agent goes on.
-    GuardTimedOut,
+    /// Such a hook has timed out, and the agent goes on.
+    GuardTimedOut {
+        /// Whether the watcher had slowed it.
+        is_slowed: bool,
+    },
 }
 
 #[derive(Default)]

@@ -51,7 +51,8 @@ impl Pump<'_> {
         let guard_socket = program.guard_socket.clone();
         let mut process = env.spawn(program).await?;
         let (report, mut broken) = tokio::sync::mpsc::unbounded_channel();
-        let serving = guard_socket.map(|it| tokio::spawn(it.serve(process.scanner(), report)));
+        let serving =
+            guard_socket.clone().map(|it| tokio::spawn(it.serve(process.scanner(), report)));
         let _serving = serving.map(AbortOnDropHandle::new);
         let mut input = Input::new(process.stdin.take());
         let mut stdout = Lines::new(process.stdout.take(), LONGEST_MESSAGE);
@@ -107,9 +108,12 @@ impl Pump<'_> {
                             broken_guard.or_else(|| scanner.broke_guard(&words, exit_code));
                         broken_guard.iter().for_each(|_| halt.kill());
                     }
-                    Effect::GuardTimedOut => {
-                        broken_guard.get_or_insert(WatchFailure::TimedOut.reason().into());
-                        halt.kill();
+                    Effect::GuardTimedOut { is_slowed } => {
+                        let needs = guard_socket.as_ref().map(|it| it.unfinished_needs());
+                        broken_guard = broken_guard
+                            .or_else(|| scanner.broke_guard(&needs?, Some(0)))
+                            .or(is_slowed.then(|| WatchFailure::TimedOut.reason().into()));
+                        broken_guard.iter().for_each(|_| halt.kill());
                     }
                     Effect::RenewLogin => {
                         renewal = renewal.or_else(|| renew_login.map(|renew| renew()));

@@ -96,6 +96,24 @@ pub(crate) fn build(exec_env: &ExecEnv, program: &Program) -> Result<Environment
     Ok(env)
 }
 
+/// The user's secrets that a program with these `variables` lacks, and that no setting decides on.
+/// `others` were left out before they came here.
+pub(crate) fn withheld(
+    exec_env: &ExecEnv,
+    others: &[String],
+    variables: &Environment,
+) -> Vec<String> {
+    let set = exec_env.inherited.iter().filter(|(_, value)| !value.is_empty());
+    let set = set.filter_map(|(name, value)| Some((name.to_str()?, value.to_string_lossy())));
+    let secrets = set.filter(|(name, value)| {
+        is_secret(name, value) && !matches(DROPPED, name) && !matches(&exec_env.pass_env, name)
+    });
+    let names = secrets.map(|(name, _)| name).chain(others.iter().map(String::as_str));
+    let lacks =
+        |name: &&str| variables.get(name).is_none() && !matches(&exec_env.withhold_env, name);
+    names.filter(lacks).map(String::from).collect()
+}
+
 /// Git fails if one half of a numbered setting is missing, so a secret one is replaced, not dropped.
 fn git_setting(inherited: &Environment, name: &str, value: &OsStr, passed: bool) -> OsString {
     let number = name.rsplit('_').next().unwrap_or_default();

@@ -16,6 +16,7 @@ pub const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 53
 /// A range that is set aside for benchmarks.
 const PREFIX: [u8; 2] = [198, 19];
 const HEADER: usize = 12;
+pub(super) const HOSTS: &str = "/etc/hosts";
 
 /// The names that were looked up. The position of each, from 1, ends its address.
 #[derive(Default)]
@@ -34,13 +35,21 @@ impl Names {
 
     /// The name that an address stands for, here or in `/etc/hosts`. Any other host is itself.
     pub async fn behind(&self, host: &Host) -> Host {
+        let table = match host.name().parse::<IpAddr>() {
+            Ok(_) => tokio::fs::read_to_string(HOSTS).await.unwrap_or_default(),
+            Err(_) => String::new(),
+        };
+        self.behind_in(host, &table)
+    }
+
+    /// `table` is the text of `/etc/hosts`.
+    pub fn behind_in(&self, host: &Host, table: &str) -> Host {
         let named = match host.name().parse() {
             Ok(IpAddr::V4(address)) if address.octets()[..2] == PREFIX => {
                 let index = usize::from(address.to_bits() as u16).checked_sub(1);
                 index.and_then(|index| self.0.lock().get(index).cloned())
             }
             Ok(_) => {
-                let table = tokio::fs::read_to_string("/etc/hosts").await.unwrap_or_default();
                 let mut rows = table.lines().map(str::split_whitespace);
                 rows.find_map(|mut row| {
                     row.next().filter(|it| *it == host.name()).and(row.next())?.parse().ok()

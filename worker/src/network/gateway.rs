@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 
 use super::proxy::{UserProxies, UserProxy};
-use super::{Client, NoRoute, Reach, Route};
+use super::{Client, NoRoute, Reach, Refusals, Route};
 use crate::ExecEnv;
 use crate::environment::Environment;
 
@@ -35,8 +35,10 @@ pub async fn serve(
     own: Vec<Host>,
     variables: &Environment,
     supervisor: Option<u32>,
+    refusals: Refusals,
 ) {
-    let client = Arc::new(Client { env, own, proxies: UserProxies::of(variables), supervisor });
+    let proxies = UserProxies::of(variables);
+    let client = Arc::new(Client { env, own, proxies, supervisor, refusals });
     let mut servers = JoinSet::new();
     for (index, socket) in sockets.into_iter().enumerate() {
         let client = Arc::clone(&client);

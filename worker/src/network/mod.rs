@@ -7,6 +7,7 @@ mod dns;
 mod gateway;
 pub(crate) mod listeners;
 mod proxy;
+mod refusals;
 mod registries;
 mod resolver;
 pub(crate) mod shared_ports;
@@ -26,6 +27,7 @@ pub(crate) use self::gateway::serve;
 use self::proxy::UserProxies;
 pub use self::proxy::UserProxy;
 pub(crate) use self::proxy::{PROXY_VARIABLES, lead_to_gateway};
+pub(crate) use self::refusals::Refusals;
 use self::registries::Registries;
 pub use self::registries::is_lock_file;
 pub use self::shared_ports::SharedPorts;
@@ -190,6 +192,7 @@ struct Client {
     proxies: UserProxies,
     /// The id of its supervisor's process.
     supervisor: Option<u32>,
+    refusals: Refusals,
 }
 
 impl ExecEnv {
@@ -198,7 +201,8 @@ impl ExecEnv {
         let variables: Environment = self.inherited.iter().chain(&self.env).cloned().collect();
         let proxies = UserProxies::of(&variables);
         let proxy = proxies.for_host(host, is_tls);
-        Client { env: self.clone(), own: Vec::new(), proxies, supervisor: None }
+        let refusals = Refusals::new(&self.network);
+        Client { env: self.clone(), own: Vec::new(), proxies, supervisor: None, refusals }
             .route(host, proxy)
             .await
     }
@@ -211,6 +215,18 @@ impl Client {
 
     /// `proxy` is the user's own for that host, if they have one.
     async fn route(&self, host: &Host, proxy: Option<UserProxy>) -> Result<Route, NoRoute> {
+        let route = self.find_route(host, proxy).await;
+        let denial = if let Err(NoRoute::Denied(it)) = &route { Some(it.clone()) } else { None };
+        self.refusals.set(host, denial);
+        route
+    }
+
+    /// A guard may give up before a person has answered, and has then gone without the host.
+    fn refuse_for_now(&self, host: &Host, to_allow: &Host) {
+        self.refusals.set(host, Some(Denial::Host(named(to_allow))));
+    }
+
+    async fn find_route(&self, host: &Host, proxy: Option<UserProxy>) -> Result<Route, NoRoute> {
         let port = host.port().unwrap_or_default();
         // Before anyone is asked, and again for a name that turns out to lead here.
         if host.is_local() {
@@ -227,7 +243,10 @@ impl Client {
         reach = reach.or(self.network().reach_to_learn());
         let mut reach = match reach {
             Some(reach) => reach,
-            None => self.find_reach(host).await?,
+            None => {
+                self.refuse_for_now(host, host);
+                self.find_reach(host).await?
+            }
         };
         let addresses = match self.network().shared.resolver.resolve(host).await {
             // Where a proxy is the only way out, it alone can resolve names.
@@ -250,10 +269,14 @@ impl Client {
             self.network().learn(host).await;
         }
         for address in &addresses {
-            match Reach::needed_for(address.ip()) {
-                needed if needed <= reach => {}
-                Reach::Any => self.require(&Host::at(address.ip(), port)).await?,
-                _ => self.require(host).await?,
+            let to_allow = match Reach::needed_for(address.ip()) {
+                needed if needed <= reach => continue,
+                Reach::Any => Host::at(address.ip(), port),
+                _ => host.clone(),
+            };
+            if !self.network().is_listed(&to_allow).await {
+                self.refuse_for_now(host, &to_allow);
+                self.require(&to_allow).await?;
             }
         }
         Ok(proxy.map_or(Route::Direct(addresses), Route::Proxied))

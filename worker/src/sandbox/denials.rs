@@ -13,10 +13,11 @@ use regex::Regex;
 use rustix::fs::Access;
 use tokio::sync::watch;
 
+use super::Policy;
 use super::misses::{Miss, Outcome, needed, worth_naming};
 use super::named::paths_read_by;
 use super::policy::Right;
-use super::{Policy, WatchFailure};
+use crate::network::Refusals;
 use crate::paths::{is_within, resolve};
 
 /// A program that tries everything must not flood the log.
@@ -134,20 +135,29 @@ const WRITING: [&str; 9] =
 
 /// Reads one program's output and misses for the files that it was refused.
 pub(crate) struct OutputScanner {
-    policy: Option<Arc<Policy>>,
-    dir: PathBuf,
-    denials: Denials,
+    pub(super) policy: Option<Arc<Policy>>,
+    pub(super) dir: PathBuf,
+    pub(super) denials: Denials,
+    pub(super) refusals: Refusals,
+    /// The names of the secrets that the program lacks.
+    pub(super) withheld: Vec<String>,
     unfinished: String,
     tried: usize,
 }
 
 impl OutputScanner {
-    pub fn new(policy: Option<Arc<Policy>>, dir: PathBuf, denials: Denials) -> Self {
-        Self { policy, dir, denials, unfinished: String::new(), tried: 0 }
+    pub fn new(
+        policy: Option<Arc<Policy>>,
+        dir: PathBuf,
+        denials: Denials,
+        refusals: Refusals,
+        withheld: Vec<String>,
+    ) -> Self {
+        Self { policy, dir, denials, refusals, withheld, unfinished: String::new(), tried: 0 }
     }
 
     /// What was refused, if the user could have used the path.
-    fn judge(&self, miss: &Miss) -> Option<Denial> {
+    pub(super) fn judge(&self, miss: &Miss) -> Option<Denial> {
         let policy = self.policy.as_ref()?;
         let user_could = needed(&policy.as_users(&miss.path), miss.is_write).exists();
         let denial = user_could.then(|| policy.denial(&miss.path, miss.is_write)).flatten();
@@ -159,26 +169,6 @@ impl OutputScanner {
         let misses = Vec::from_iter(misses.iter().map(|miss| miss.in_real_home(policy)));
         let found = worth_naming(&misses, outcome, (policy, &self.dir), |miss| self.judge(miss));
         found.into_iter().for_each(|denial| self.denials.note(denial));
-    }
-
-    /// The user's files that a guard looked for and did not get.
-    fn hidden_from_guard(&self, misses: &[Miss]) -> Vec<Denial> {
-        let Some(policy) = &self.policy else { return Vec::new() };
-        let misses = misses.iter().map(|miss| miss.in_real_home(policy));
-        let needed = misses.filter(|miss| miss.may_blind_a_guard(policy));
-        needed.filter_map(|miss| self.judge(&miss)).collect()
-    }
-
-    /// Notes what a guard was refused, but for a file that the call in its `input` names, which is
-    /// returned.
-    pub fn note_guard(&self, mut misses: Vec<Miss>, input: &[u8], failed: bool) -> Option<Denial> {
-        let policy = self.policy.as_ref()?;
-        let operands = Miss::take_operands(&mut misses, input, &[&policy.home, &policy.own_home()]);
-        self.hidden_from_guard(&misses).into_iter().for_each(|denial| self.denials.note(denial));
-        if failed {
-            self.note_misses(&misses, Outcome::StepFailed);
-        }
-        self.hidden_from_guard(&operands).pop()
     }
 
     /// Notes the hidden files in the text of a `command` that failed and named none.
@@ -239,51 +229,6 @@ impl OutputScanner {
                 }
             }
         }
-    }
-
-    /// Why the agent must stop, if the sandbox may be what broke this guard.
-    pub fn broke_guard(&self, output: &str, exit_code: Option<i64>) -> Option<String> {
-        if let Some(failure) = WatchFailure::find(output) {
-            return Some(failure.reason().into());
-        }
-        let found = Denials::default();
-        let (words, misses) = Miss::take_from(output);
-        let mut scanner = Self::new(Some(self.policy.clone()?), self.dir.clone(), found.clone());
-        scanner.hidden_from_guard(&misses).into_iter().for_each(|denial| found.note(denial));
-        if exit_code == Some(0) {
-            let remedy = found.blame("", false)?;
-            found.all().into_iter().for_each(|denial| self.denials.note(denial));
-            return Some(format!(
-                "a hook that guards the agent could not read all that it needs. {remedy}"
-            ));
-        }
-        scanner.scan(&words);
-        scanner.note_misses(&misses, Outcome::StepFailed);
-        found.all().into_iter().for_each(|denial| self.denials.note(denial));
-        // A guard that asks a server says only that it could not connect.
-        let is_offline = |it: &Denial| {
-            matches!(
-                it,
-                Denial::Host(_) | Denial::Offline(_) | Denial::Reserved(_) | Denial::Socket(_)
-            )
-        };
-        let asks_server =
-            words.to_lowercase().contains("connect") || words.contains("fetch failed");
-        self.denials
-            .all()
-            .into_iter()
-            .filter(|it| asks_server && is_offline(it))
-            .for_each(|it| found.note(it));
-        let unknown = || {
-            "It is not known why. If it needs a file or a host, give that with `deepcode allow`."
-                .into()
-        };
-        let remedy =
-            found.blame(&words, exit_code == Some(126)).or(exit_code.is_none().then(unknown))?;
-        Some(format!(
-            "a hook that guards the agent failed: {}. {remedy}",
-            deepcode_text::tail(words.trim(), 500)
-        ))
     }
 
     /// Notes a socket that the program could not connect to, if there is one at `path`.

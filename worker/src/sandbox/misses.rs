@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use deepcode_types::Denial;
-use serde_json::Value;
 
 use super::home::in_home;
 use super::routine::is_routine;
@@ -27,9 +26,6 @@ const MOST_ROUTINE: usize = 5;
 const RECORDS: [&str; 8] = ["log", "logs", "jsonl", "audit", "history", "state", "cache", "lock"];
 
 const SCRATCH: &[&str] = &["$XDG_CACHE_HOME", "$XDG_STATE_HOME", "$PLATFORM_CACHE"];
-
-/// It starts each miss on the watcher's stderr.
-const MARK: &str = "\0deepcode-miss ";
 
 /// What the watcher is asked to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,36 +58,6 @@ pub struct Miss {
 }
 
 impl Miss {
-    pub fn encode(&self) -> String {
-        format!("{MARK}{}{}\0", if self.is_write { 'w' } else { 'r' }, self.path.display())
-    }
-
-    /// Separates a watched program's own words from its misses.
-    pub fn take_from(stderr: &str) -> (String, Vec<Self>) {
-        let mut pieces = stderr.split(MARK);
-        let (mut words, mut misses) = (pieces.next().unwrap_or_default().to_owned(), Vec::new());
-        for (record, rest) in pieces.filter_map(|piece| piece.split_once('\0')) {
-            let miss =
-                |(kind, path): (&str, &str)| Self { path: path.into(), is_write: kind == "w" };
-            misses.extend(record.split_at_checked(1).map(miss));
-            words += rest;
-        }
-        (words, misses)
-    }
-
-    /// Takes out of `misses` the paths in the call that a guard was given as `input`. Guards look
-    /// those up, so a hidden one is the call's fault, and blocks that call without failing the task.
-    pub fn take_operands(misses: &mut Vec<Self>, input: &[u8], homes: &[&Path]) -> Vec<Self> {
-        let input: Value = serde_json::from_slice(input).unwrap_or_default();
-        let call = input["tool_input"].to_string();
-        let is_operand = |miss: &mut Self| {
-            let in_home = homes.iter().filter_map(|home| miss.path.strip_prefix(home).ok());
-            let short = in_home.flat_map(|rest| ["~", "$HOME"].map(|it| Path::new(it).join(rest)));
-            short.chain([miss.path.clone()]).any(|it| call.contains(&*it.to_string_lossy()))
-        };
-        misses.extract_if(.., is_operand).collect()
-    }
-
     /// With the home folder by its real path, where `HOME` leads through links.
     pub fn in_real_home(&self, policy: &Policy) -> Self {
         let links = policy.links.iter().filter(|link| is_within(&policy.home, &link.target));

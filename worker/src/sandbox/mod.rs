@@ -5,8 +5,12 @@ mod access;
 mod apple;
 #[cfg(target_os = "linux")]
 mod broker;
+#[cfg(target_os = "linux")]
+mod calls;
 mod denials;
+mod guard_needs;
 mod guard_socket;
+mod guard_source;
 mod guarded;
 mod home;
 #[cfg(target_os = "linux")]
@@ -20,6 +24,7 @@ mod mounts;
 mod named;
 #[cfg(target_os = "linux")]
 mod namespaces;
+mod needs;
 mod policy;
 mod proof;
 mod rerun;
@@ -48,7 +53,8 @@ pub use self::home::{Lifetime, lifetime_in_layer};
 pub(crate) use self::linux as platform;
 pub use self::machine::{Level, Machine, probe_sandbox};
 pub use self::misses::WatchMode;
-pub(crate) use self::misses::{GUARD_EVENTS, Miss, Outcome};
+pub(crate) use self::misses::{GUARD_EVENTS, Outcome};
+pub(crate) use self::needs::Need;
 pub(crate) use self::policy::{Area, Policy};
 pub use self::proof::Proof;
 pub use self::rerun::Rerun;
@@ -56,6 +62,7 @@ pub use self::rerun::Rerun;
 pub(crate) use self::seatbelt as platform;
 pub use self::unwatched::WatchFailure;
 pub(crate) use self::unwatched::{SLOWED, UNWATCHED_GUARDS};
+pub(crate) use self::watcher::BLOCKS;
 
 /// The sandbox cannot be enforced here.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -83,10 +83,14 @@ impl ExecEnv {
         // Claude Code's folder has the user's conversations and login beside any scripts.
         let neighbours =
             folders().next().filter(|it| !it.ends_with(".claude") && !it.ends_with(".codex"));
-        let is_script = real.extension().is_some_and(|it| SCRIPTS.iter().any(|kind| it == *kind));
+        let is_script = has_script_extension(&real);
         let package = folders().find(|it| is_package(it)).or(neighbours).filter(|_| is_script);
         installation(path).into_iter().chain(package.map(PathBuf::from)).collect()
     }
+}
+
+pub(super) fn has_script_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|it| SCRIPTS.iter().any(|kind| it == *kind))
 }
 
 /// The absolute paths in the text of `command`, but for those that it writes to.

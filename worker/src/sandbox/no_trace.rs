@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::misses::Miss;
+use super::needs::Action;
 
 pub enum Traced {}
 
@@ -11,7 +11,7 @@ impl Traced {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub fn follow(self, _: impl Fn(usize), _: impl FnMut(Miss)) -> io::Result<i32> {
+    pub fn follow(self, _: impl Fn(usize), _: impl FnMut(Action)) -> io::Result<i32> {
         match self {}
     }
 }

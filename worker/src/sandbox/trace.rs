@@ -1,19 +1,15 @@
-//! Following a program and its descendants with `ptrace`, to find the paths that their calls fail on.
+//! Following a program and its descendants with `ptrace`, to find what their calls ask for.
 //!
 //! The seccomp broker cannot do this. It does not learn a call's result, and a signal makes a call
 //! that waits for it fail with `EINTR`.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, OsStr};
-use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
-use std::path::{Component, PathBuf};
 
-use libc::{AT_FDCWD, c_long, pid_t};
+use libc::{c_long, pid_t};
 
-use super::misses::Miss;
+use super::calls::Call;
+use super::needs::Action;
 
 const SEIZE: c_long = 0x4206;
 const LISTEN: c_long = 0x4208;
@@ -25,7 +21,6 @@ const OPTIONS: i32 = libc::PTRACE_O_TRACESYSGOOD
     | libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEEXEC;
 const AT_CALL: i32 = libc::SIGTRAP | 0x80;
-const REFUSALS: [i32; 4] = [libc::ENOENT, libc::EACCES, libc::EROFS, libc::EPERM];
 
 /// A child of this process.
 pub struct Traced(pid_t);
@@ -53,7 +48,7 @@ impl Traced {
     }
 
     /// Waits for its exit code, as a shell would give it. `counted` gets the number of each call.
-    pub fn follow(self, counted: impl Fn(usize), mut found: impl FnMut(Miss)) -> io::Result<i32> {
+    pub fn follow(self, counted: impl Fn(usize), mut found: impl FnMut(Action)) -> io::Result<i32> {
         let (mut begun, mut calls) = (HashMap::new(), 0);
         loop {
             let mut status = 0;
@@ -73,12 +68,12 @@ impl Traced {
                 Some(Stage::Entry(call)) => {
                     calls += 1;
                     counted(calls);
+                    call.at_entry().into_iter().for_each(&mut found);
                     begun.insert(pid, call);
                 }
                 Some(Stage::Exit(result)) => {
-                    let is_refused = REFUSALS.iter().any(|errno| result == -i64::from(*errno));
-                    let call = begun.remove(&pid).filter(|_| is_refused);
-                    call.and_then(|call| call.miss(pid)).into_iter().for_each(&mut found);
+                    let action = begun.remove(&pid).and_then(|call| call.at_exit(result));
+                    action.into_iter().for_each(&mut found);
                 }
                 None => {}
             }
@@ -113,58 +108,8 @@ fn stage(pid: pid_t) -> Option<Stage> {
     };
     let [head, _, _, number, a, b, c, ..] = info;
     match head.to_ne_bytes()[0] {
-        1 => Some(Stage::Entry(Call { number: number as c_long, arguments: [a, b, c] })),
+        1 => Some(Stage::Entry(Call { pid, number: number as c_long, arguments: [a, b, c] })),
         2 => Some(Stage::Exit(number as i64)),
         _ => None,
-    }
-}
-
-struct Call {
-    number: c_long,
-    arguments: [u64; 3],
-}
-
-impl Call {
-    /// The path that it names, with `..` taken by its letters.
-    fn miss(&self, pid: pid_t) -> Option<Miss> {
-        let ([a, b, c], here) = (self.arguments, AT_FDCWD as u64);
-        let writes = |flags: u64| flags as i32 & (libc::O_WRONLY | libc::O_RDWR) != 0;
-        let (folder, address, is_write) = match self.number {
-            libc::SYS_openat => (a, b, writes(c)),
-            libc::SYS_mkdirat => (a, b, true),
-            libc::SYS_openat2
-            | libc::SYS_newfstatat
-            | libc::SYS_statx
-            | libc::SYS_faccessat
-            | libc::SYS_faccessat2
-            | libc::SYS_readlinkat => (a, b, false),
-            libc::SYS_execve | libc::SYS_chdir => (here, a, false),
-            #[cfg(target_arch = "x86_64")]
-            libc::SYS_open => (here, a, writes(b)),
-            #[cfg(target_arch = "x86_64")]
-            libc::SYS_mkdir => (here, a, true),
-            #[cfg(target_arch = "x86_64")]
-            libc::SYS_stat | libc::SYS_lstat | libc::SYS_access | libc::SYS_readlink => {
-                (here, a, false)
-            }
-            _ => return None,
-        };
-        let mut bytes = [0; libc::PATH_MAX as usize];
-        File::open(format!("/proc/{pid}/mem")).ok()?.read_at(&mut bytes, address).ok()?;
-        let name = OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes).ok()?.to_bytes());
-        let start = match folder as i32 {
-            _ if name.as_bytes().first()? == &b'/' => PathBuf::new(),
-            AT_FDCWD => fs::read_link(format!("/proc/{pid}/cwd")).ok()?,
-            number => fs::read_link(format!("/proc/{pid}/fd/{number}")).ok()?,
-        };
-        let mut path = PathBuf::new();
-        for part in start.join(name).components() {
-            match part {
-                Component::ParentDir => drop(path.pop()),
-                _ => path.push(part),
-            }
-        }
-        let is_file = !path.starts_with("/proc") && !path.starts_with("/dev");
-        is_file.then_some(Miss { path, is_write })
     }
 }

@@ -1,24 +1,27 @@
-//! `deepcode __watch`: it runs a program inside the sandbox, and adds its misses to stderr.
+//! `deepcode __watch`: it runs a program inside the sandbox, and reports its [needs](super::needs).
 
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use itertools::Itertools;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::RecvFlags;
 
-use super::guard_socket::{GUARD_FOLDER, Question, ask_parent};
-use super::misses::{GUARD_EVENTS, Miss, WatchMode};
+use super::guard_socket::{GUARD_FOLDER, Progress, Question, ask_parent};
+use super::guard_source::GuardSource;
+use super::misses::{GUARD_EVENTS, WatchMode};
+use super::needs::{Action, Need};
 use super::trace::Traced;
 use super::unwatched::{MOST_MISS_BYTES, SLOWED, WatchFailure};
 
 /// Watching fewer calls than this takes too little time to be the cause of a timeout.
 const MANY_CALLS: usize = 20_000;
 /// With this exit code a guard blocks, and its stderr goes to the model.
-const BLOCKS: i32 = 2;
+pub const BLOCKS: i32 = 2;
 
 /// Never returns if this process, which must have one thread, was started as the watcher.
 pub fn watch_if_asked() {
@@ -37,7 +40,9 @@ fn run(watch: WatchMode, argv: &[OsString]) -> i32 {
     let ran = match watch {
         WatchMode::Rerun => rerun(command),
         WatchMode::IfGuard if !is_called_as_guard() => Ok(exec(&mut command)),
-        WatchMode::IfGuard | WatchMode::Guard => guard(command, std::env::var_os(GUARD_FOLDER)),
+        WatchMode::IfGuard | WatchMode::Guard => {
+            guard(command, argv, std::env::var_os(GUARD_FOLDER))
+        }
     };
     ran.unwrap_or_else(|error| {
         match error.kind() {
@@ -63,53 +68,83 @@ fn exec(command: &mut Command) -> i32 {
 fn rerun(mut command: Command) -> io::Result<i32> {
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let mut seen = HashSet::new();
-    let found = |miss: Miss| {
-        if seen.insert(miss.clone()) {
-            tell(&miss.encode());
+    let found = |action| {
+        if let Action::Missed(miss) = action
+            && seen.insert(miss.clone())
+        {
+            tell(&Need::File(miss).encode());
         }
     };
     Traced::start(|| exec(&mut command))?.follow(|_| {}, found)
 }
 
 /// `folder` has the parent's socket, if the parent does not wait for the guard itself.
-fn guard(mut command: Command, folder: Option<OsString>) -> io::Result<i32> {
+fn guard(mut command: Command, argv: &[OsString], folder: Option<OsString>) -> io::Result<i32> {
     let mut input = Vec::new();
     io::stdin().read_to_end(&mut input)?;
     let ((reader, mut writer), given) = (io::pipe()?, input.clone());
     let traced = Traced::start(move || exec(command.stdin(reader)))?;
     // A guard is free not to read its input.
     std::thread::Builder::new().spawn(move || writer.write_all(&given))?;
-    let (mut misses, mut seen) = (Vec::new(), HashSet::new());
-    // Said at once, as the watcher is killed with a guard that times out.
+    let mut progress = folder.as_ref().map(|it| Progress::open(it.as_ref())).transpose()?;
+    let (mut needs, mut seen, mut bytes) = (Vec::new(), HashSet::new(), 0);
+    // All is said at once, as the watcher is killed with a guard that times out.
     let counted = |calls| {
         if calls == MANY_CALLS {
             tell(SLOWED);
         }
     };
-    let found = |miss: Miss| misses.extend(seen.insert(miss.clone()).then_some(miss));
-    let code = traced.follow(counted, found)?;
-    if code == BLOCKS {
-        return Ok(code);
-    }
-    let report = |misses: &[Miss]| match misses.iter().map(Miss::encode).join("") {
-        all if all.len() > MOST_MISS_BYTES => WatchFailure::TooManyMisses.reason().into(),
-        all => all,
+    let mut note = |found: Vec<Need>| {
+        for need in found.into_iter().filter(|it| seen.insert(it.clone())) {
+            let record = need.encode();
+            bytes += record.len();
+            match &mut progress {
+                _ if bytes > MOST_MISS_BYTES => return,
+                Some(progress) => progress.add(&record),
+                None => tell(&record),
+            }
+            needs.push(need);
+        }
     };
-    let Some(folder) = folder else {
-        tell(&report(&misses));
-        return Ok(code);
+    let mut source = GuardSource::default();
+    note(source.add_command(argv));
+    let code = traced.follow(counted, |action| {
+        note(match action {
+            Action::Missed(miss) => vec![Need::File(miss)],
+            Action::Asked(host) => vec![Need::Host(host)],
+            Action::Opened(file) => source.add_if_script(&file),
+            Action::Listed(folder) => source.patterns_in(&folder),
+        });
+    })?;
+    let code = match &folder {
+        _ if code == BLOCKS => code,
+        _ if bytes > MOST_MISS_BYTES => {
+            let reason = WatchFailure::TooManyMisses.reason();
+            folder.map(|it| ask_parent(it.as_ref(), Question::Own, reason)).transpose()?;
+            tell(reason);
+            BLOCKS
+        }
+        Some(folder) => verdict(folder.as_ref(), needs, &input, code)?,
+        None => code,
     };
+    progress.into_iter().for_each(Progress::finish);
+    Ok(code)
+}
+
+/// The exit code for a guard that has not blocked, once the parent has judged its `needs`.
+fn verdict(folder: &Path, mut needs: Vec<Need>, input: &[u8], code: i32) -> io::Result<i32> {
+    let report = |needs: &[Need]| needs.iter().map(Need::encode).join("");
     let home = std::env::home_dir().unwrap_or_default();
-    let operands = Miss::take_operands(&mut misses, &input, &[&home]);
-    for (question, misses) in [(Question::OwnFiles, &misses), (Question::Operands, &operands)] {
-        if let Some(reason) = ask_parent(folder.as_ref(), question, &report(misses))? {
+    let operands = Need::take_operands(&mut needs, input, &[&home]);
+    for (question, needs) in [(Question::Own, &needs), (Question::Operands, &operands)] {
+        if let Some(reason) = ask_parent(folder, question, &report(needs))? {
             tell(&reason);
             return Ok(BLOCKS);
         }
     }
     // For a guard that has failed, the parent also names the more routine ones.
     if code != 0 {
-        tell(&report(&misses));
+        tell(&report(&needs));
     }
     Ok(code)
 }

@@ -201,9 +201,10 @@ impl Session {
             "hook_response"
                 if message["outcome"] == "cancelled"
                     && self.verdict.is_none()
-                    && message["stderr"].text().contains(SLOWED) =>
+                    && GUARD_EVENTS.contains(&message["hook_event"].text()) =>
             {
-                out.push(Effect::GuardTimedOut);
+                let is_slowed = message["stderr"].text().contains(SLOWED);
+                out.push(Effect::GuardTimedOut { is_slowed });
             }
             "api_retry" => self.retry(message, out),
             "compact_boundary" => out.notice("the conversation was summarised to make room"),
