@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::guards::before_tools;
 use super::support::{Ran, Running};
 use super::{Team, job, prompt, with};
 use crate::model::{Step, run};
@@ -74,4 +75,29 @@ fn codex_is_refused_before_a_task_where_full_access_is_forbidden() {
         }
     }
     assert_eq!(team.model().requests().len(), asked);
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn a_companys_guard_of_claude_code_fails_the_task_if_it_lacks_a_file_or_a_host() {
+    // A path that the command names in full would be shown.
+    let guard = "cd; [ -f .guardrc ] || exit 0; exit 2";
+    let command = before_tools(json!({ "command": guard }));
+    let with_args = before_tools(json!({ "command": "sh", "args": ["-c", guard] }));
+    let hook = json!({ "type": "http", "url": "https://policy.example/" });
+    let http = json!({ "hooks": { "PreToolUse": [{ "hooks": [hook] }] } });
+    for (file, policy, reason) in [
+        ("managed-settings.json", &command, "/.guardrc`"),
+        ("managed-settings.d/10-guard.json", &with_args, "/.guardrc`"),
+        ("managed-settings.json", &http, "refused a connection"),
+    ] {
+        let team = Team::new();
+        write(&team.user.home.join(".guardrc"), "forbidden");
+        team.set_policy(&format!("claude-code/{file}"), policy);
+        team.model().on(&prompt("a"), [run("touch forbidden; signal ran")]);
+        let plan = team.world.plan(&json!([job("a", Agent::Claude)]));
+        let ran = team.run_under_policy(&["swarm", &plan]).exits(1);
+        assert!(ran.stdout.contains(reason), "{ran}");
+        assert_eq!(team.world.signals("ran").len(), 0);
+    }
 }

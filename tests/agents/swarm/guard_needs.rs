@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use serde_json::json;
 
 use super::guards::before_tools;
-use super::sandbox::{assert_fails_until_allowed, install_guard};
+use super::sandbox::{SILENT_GUARD, assert_fails_until_allowed, install_guard};
 use super::{Team, job, prompt};
 use crate::model::{Step, run, say};
 use crate::user::{Agent, write};
@@ -107,4 +107,49 @@ fn a_guard_of_claude_codes_that_misses_a_file_and_then_hangs_fails_the_task() {
     let hook = json!({ "command": "cd; [ -f .guardrc ] || sleep 600", "timeout": 3 });
     write(&team.user.home.join(".claude/settings.json"), before_tools(hook));
     assert_fails(&team, Agent::Claude, &[], "/.guardrc`");
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn the_guard_of_a_skill_is_watched() {
+    let team = Team::new();
+    write(&team.user.home.join(".guardrc"), "forbidden");
+    let hooks = &before_tools(json!({ "command": SILENT_GUARD }))["hooks"];
+    let skill =
+        format!("---\nname: careful\ndescription: Careful work\nhooks: {hooks}\n---\nTake care.");
+    write(&team.user.home.join(".claude/skills/careful/SKILL.md"), skill);
+    let load = Step::Call("Skill".into(), json!({ "skill": "careful" }));
+    assert_fails(&team, Agent::Claude, &[load], "/.guardrc`");
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn the_guard_of_an_agent_file_is_watched() {
+    let team = Team::new();
+    write(&team.user.home.join(".guardrc"), "forbidden");
+    let hooks = &before_tools(json!({ "command": SILENT_GUARD }))["hooks"];
+    let file =
+        format!("---\nname: careful\ndescription: Careful work\nhooks: {hooks}\n---\nTake care.");
+    write(&team.user.home.join(".claude/agents/careful.md"), file);
+    // No tool starts a sub-agent, but a skill can.
+    let skill = "---\ndescription: A part\ncontext: fork\nagent: careful\n---\nDo your part";
+    write(&team.user.home.join(".claude/skills/part/SKILL.md"), skill);
+    team.model().on("Do your part", [run("touch forbidden; signal ran"), say("Done.")]);
+    let load = Step::Call("Skill".into(), json!({ "skill": "part" }));
+    assert_fails(&team, Agent::Claude, &[load], "/.guardrc`");
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn a_projects_http_guard_whose_host_is_refused_fails_the_task() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let local = format!("http://localhost:{}/", server.local_addr().unwrap().port());
+    for url in ["https://policy.example/", "http://policy.example/", &local] {
+        let team = Team::new();
+        let hooks = json!([{ "hooks": [{ "type": "http", "url": url }] }]);
+        let settings = json!({ "hooks": { "PreToolUse": hooks } });
+        write(&team.world.repo.join(".claude/settings.json"), settings);
+        team.world.commit("true");
+        assert_fails(&team, Agent::Claude, &[], "`deepcode allow");
+    }
 }

@@ -21,11 +21,12 @@ use crate::sandbox::GUARD_EVENTS;
 /// `home` the private home.
 pub(super) fn of_guards_with_args(
     user: &Value,
+    company: &Value,
     plugins: &Path,
     home: &Path,
     env: &ExecEnv,
 ) -> Result<Value, HomeError> {
-    let (mut all, mut settings) = (Value::Null, user.clone());
+    let (mut all, mut settings) = (copy(&company["hooks"], as_shell_command), user.clone());
     for name in PROJECT_FILES {
         let project = read_json(&env.cwd().join(name))?;
         lay(&mut all, copy(&project["hooks"], as_shell_command));

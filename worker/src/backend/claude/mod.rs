@@ -5,6 +5,7 @@ mod guards;
 mod keychain;
 mod login;
 mod meter;
+mod other_hooks;
 mod policy;
 mod prefix;
 mod project;

@@ -32,7 +32,7 @@ pub(super) fn read_json(path: &Path) -> Result<Value, HomeError> {
     Ok(serde_json::from_str(&text).unwrap_or_default())
 }
 
-fn may_have_hooks(settings: &Value) -> bool {
+pub(super) fn may_have_hooks(settings: &Value) -> bool {
     ["hooks", "enabledPlugins"].iter().any(|key| !settings[key].is_null())
 }
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use deepcode_types::Decision;
 use serde_json::{Map, Value, json};
 
-use super::settings::{Settings, lay};
-use super::{FORCED_VARIABLES, GuardPlaces, copies, prefix};
+use super::settings::{Settings, lay, may_have_hooks};
+use super::{FORCED_VARIABLES, GuardPlaces, copies, other_hooks, prefix};
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::{Turn, variables};
 use crate::{ExecEnv, Program, SandboxMode};
@@ -159,10 +159,16 @@ pub(super) fn for_turn(
     let mut forced = forced_settings(env)?;
     let settings = Settings::read(&user.folder, &user.profile, env)?;
     let (theirs, plugins) = (settings.variable(prefix::VARIABLE, env), user.folder.join("plugins"));
+    let company = other_hooks::company_settings(&user.folder);
+    program.has_guards = program.has_guards
+        || may_have_hooks(&company)
+        || other_hooks::in_front_matter(&user.folder, env);
+    program.readable.extend(env.files_named_by(&company["hooks"]));
     if let Some(file) = prefix::provide(&mut program, theirs.as_deref(), folder.join("bin"), env)? {
         forced["env"][prefix::VARIABLE] = file.to_string_lossy().into();
         program.env.push((prefix::VARIABLE.into(), file.into()));
-        let copies = copies::of_guards_with_args(&settings.merged, &plugins, &home.path, env)?;
+        let copies =
+            copies::of_guards_with_args(&settings.merged, &company, &plugins, &home.path, env)?;
         if !copies.is_null() {
             lay(&mut forced["hooks"], copies);
         }
