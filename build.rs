@@ -21,9 +21,9 @@ fn is_release_for_this_machine() -> bool {
     var("PROFILE") == "release"
         && var("TARGET").ends_with("-linux-gnu")
         && var("TARGET") == var("HOST")
-        // Another linker, or flags, may be there to build for an older glibc.
+        // Another linker, or flags for it, may be there to build for an older glibc.
         && var("RUSTC_LINKER").is_empty()
-        && var("CARGO_ENCODED_RUSTFLAGS").is_empty()
+        && !var("CARGO_ENCODED_RUSTFLAGS").contains("link")
 }
 
 /// Tries both the linker and the loader.
