@@ -35,6 +35,8 @@ fn main() -> ExitCode {
     // genai warns about ordinary streams, and quotes error bodies, which may hold the key.
     let wanted =
         Targets::new().with_default(LevelFilter::TRACE).with_target("genai", LevelFilter::OFF);
+    // We say ourselves when a server refuses a login or goes away.
+    let wanted = wanted.with_target("async_nats", LevelFilter::OFF);
     log.with_writer(std::io::stderr).finish().with(wanted).init();
     let exit = commands::run(cli, &matches).unwrap_or_else(|failure| failure.explain());
     notify::finish();

@@ -131,7 +131,7 @@ impl Progress {
                             .session
                             .worker
                             .as_ref()
-                            .map(|it| format!("its worker {it} is gone"));
+                            .map(|it| format!("it goes on without the worker {it}"));
                         self.say_of(task, warning("moving"), why);
                     }
                     TaskEvent::Refused { fault } if task.is_on_its_way() => {

@@ -118,6 +118,26 @@ impl Repo {
         Ok(COMMIT_HOOKS.iter().any(|name| folder.join(name).is_file()).then_some(hooks))
     }
 
+    /// The paths from their root of the files that `hooks` may need. A folder that is not git's own
+    /// may hold anything, so of that only what `commit` has and the hooks themselves count.
+    pub fn hook_files(&self, hooks: &Hooks, commit: Oid) -> Result<BTreeSet<PathBuf>> {
+        let root = crate::normalised(&hooks.root);
+        let folder = if hooks.is_nested { root.join("_") } else { root.clone() };
+        let is_own = hooks.is_nested || root == self.common_dir.join("hooks");
+        let is_hook = |name: &str| COMMIT_HOOKS.iter().any(|hook| name.starts_with(hook));
+        let own = disk::entries(&folder)
+            .filter(|it| is_own || is_hook(&it.file_name().to_string_lossy()));
+        let mut files: Vec<_> = own.flat_map(|entry| disk::all_paths(&entry.path())).collect();
+        files.extend(COMMIT_HOOKS.map(|name| root.join(name)));
+        if let Some(checkout) = self.checkout()
+            && root.starts_with(checkout)
+            && !root.starts_with(&self.common_dir)
+        {
+            files.extend(self.files(commit)?.iter().map(|path| checkout.join(path)));
+        }
+        Ok(files.iter().filter_map(|file| Some(file.strip_prefix(&root).ok()?.into())).collect())
+    }
+
     /// The tags in the history of `commit`, from which builds take their version.
     pub fn tags_beneath(&self, commit: Oid) -> Result<Vec<(RefName, Oid)>> {
         self.list_refs([format!("--merged={commit}"), "refs/tags".into()])
@@ -156,14 +176,25 @@ impl Repo {
         self.list_refs(["refs/heads", "refs/tags"].map(String::from))
     }
 
-    /// Gives a mirror `target` at `tip`, and `tags`, in place of the refs that it had.
-    pub fn take_refs(&self, (target, tip): (&Branch, Oid), tags: &[(RefName, Oid)]) -> Result<()> {
+    /// Gives a mirror `target` at `tip`, and `tags`. Its other refs go, unless it `is_shared` with
+    /// another run and they are not in the way.
+    pub fn take_refs(
+        &self,
+        (target, tip): (&Branch, Oid),
+        tags: &[(RefName, Oid)],
+        is_shared: bool,
+    ) -> Result<()> {
         let is_tag = |name: &RefName| name.after(&RefName("refs/tags/".into())).is_some();
         let tags = tags.iter().filter(|(name, _)| is_tag(name)).cloned();
         let wanted: BTreeSet<_> = tags.chain([(Branch::new(&target.0)?.to_ref(), tip)]).collect();
         let had = BTreeSet::from_iter(self.mirrored_refs()?);
         let names: BTreeSet<_> = wanted.iter().map(|(name, _)| name).collect();
+        let holds =
+            |a: &RefName, b: &RefName| b.0.strip_prefix(&a.0).is_some_and(|it| it.starts_with('/'));
+        let is_in_the_way =
+            |old: &RefName| names.iter().any(|new| holds(old, new) || holds(new, old));
         let gone = had.iter().map(|(name, _)| name).filter(|name| !names.contains(name));
+        let gone = gone.filter(|name| !is_shared || is_in_the_way(name));
         let moved = wanted.difference(&had).map(|(name, id)| format!("update {name} {id}\n"));
         // Git cannot delete `a` and create `a/b` in one step.
         for script in [gone.map(|name| format!("delete {name}\n")).join(""), moved.collect()] {

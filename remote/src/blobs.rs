@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{Cursor, Seek, SeekFrom};
 
 use async_nats::jetstream::object_store::ObjectStore;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -45,7 +47,12 @@ impl Streams {
             std::io::Result::Ok(message)
         };
         let message = read.await.map_err(via.failed("send a blob"))?;
-        store.delete(name).await.ok();
+        // Deleting it would leave a marker, and those would fill the stream.
+        if let Ok(stream) = via.jetstream.get_stream_no_info(self.of_blobs()).await {
+            for part in [format!("C.{}", blob.info.nuid), format!("M.{}", URL_SAFE.encode(name))] {
+                stream.purge().filter(format!("$O.{}.{part}", self.name())).await.ok();
+            }
+        }
         Ok(message)
     }
 

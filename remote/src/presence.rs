@@ -33,6 +33,8 @@ pub struct Needs {
     pub agents: Vec<String>,
     /// The names of the secret variables that the job is meant to have.
     pub variables: Vec<String>,
+    /// The workers that have failed at such a job.
+    pub avoids: Vec<Label>,
 }
 
 /// What a worker has.
@@ -59,7 +61,7 @@ pub struct Presence {
     /// Its attempts, as `RUN/TASK`.
     pub tasks: Vec<String>,
     pub checks: usize,
-    /// The refs of work that it holds for runs which it cannot reach.
+    /// The work that it holds for runs which it cannot reach, as `REF in FOLDER`.
     pub kept: Vec<String>,
 }
 
@@ -71,6 +73,8 @@ impl Profile {
             |own: &[String], all: &[String]| all.iter().find(|it| !own.contains(it)).cloned();
         if self.version != needs.version {
             Some(format!("runs deepcode {}, and not {}", self.version, needs.version))
+        } else if needs.avoids.contains(&self.name) {
+            Some("has failed earlier in this run".into())
         } else if let Some(label) = needs.label.as_ref().filter(|it| !is_own(it)) {
             Some(format!("does not have the label `{label}`"))
         } else if let Some(agent) = missing(&self.agents, &needs.agents) {

@@ -33,6 +33,10 @@ impl Streams {
         &self.0
     }
 
+    pub fn of_blobs(&self) -> String {
+        format!("{BUCKET_PREFIX}{}", self.0)
+    }
+
     pub fn subject(&self, last: &str) -> String {
         format!("deepcode.runs.{}.{last}", self.0)
     }
@@ -47,7 +51,7 @@ impl Streams {
             ..Config::default()
         };
         let blobs = Config {
-            name: format!("{BUCKET_PREFIX}{}", self.0),
+            name: self.of_blobs(),
             subjects: ["C", "M"].map(|part| format!("$O.{}.{part}.>", self.0)).into(),
             allow_rollup: true,
             ..bounded.clone()
@@ -67,8 +71,8 @@ impl Streams {
 
     /// If this fails, [`sweep`] removes them later.
     pub async fn delete(&self, connection: &Connection) {
-        for prefix in [BUCKET_PREFIX, ""] {
-            connection.jetstream.delete_stream(format!("{prefix}{}", self.0)).await.ok();
+        for name in [&self.of_blobs(), &self.0] {
+            connection.jetstream.delete_stream(name).await.ok();
         }
     }
 }

@@ -77,7 +77,7 @@ impl Cluster {
 
     pub fn start_server(&mut self, world: &World) {
         let mut server = world.command("nats-server");
-        server.current_dir(&world.root).args(["-js", "-sd", "server", "-a", HOST]);
+        server.current_dir(&world.root).args(["-js", "-sd", "server", "-a", HOST, "-m", "8222"]);
         server.args(["--user", "u", "--pass", PASSWORD]);
         server.args(["--tls", "--tlscert", "server.pem", "--tlskey", "server.key"]);
         self.server = Some(Running::start(&mut server, &world.root));
@@ -172,6 +172,14 @@ impl Machine {
     /// Drops or lets through all its packets. `parent` is the test's own world.
     pub fn set_link(&self, parent: &World, is_up: bool) {
         parent.sh(&format!("ip link set {} {}", self.name, if is_up { "up" } else { "down" }));
+    }
+
+    /// How many bytes it has been sent, and has sent.
+    pub fn bytes(&self, parent: &World) -> (u64, u64) {
+        let shown = parent.sh(&format!("ip -s -j link show {}", self.name));
+        let counts =
+            serde_json::from_str::<serde_json::Value>(&shown).unwrap()[0]["stats64"].take();
+        ["tx", "rx"].map(|way| counts[way]["bytes"].as_u64().unwrap()).into()
     }
 
     /// Its copy of the one repository that it has worked on.

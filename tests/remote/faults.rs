@@ -44,7 +44,7 @@ fn a_worker_that_is_told_to_end_hands_all_its_work_back() {
     world.await_signals("written", 1);
     assert_eq!(cluster.worker("w1").end(Signal::TERM), 0);
     world.signal("done");
-    let ran = swarm.wait().exits(0).says("its worker w1 is gone");
+    let ran = swarm.wait().exits(0).says("without the worker w1");
     assert_eq!(world.file("main", "log").unwrap(), "first-w1\nsecond\nw2");
     assert_eq!((&ran.task("a")["attempts"], &ran.task("a")["also_saved"]), (&json!(1), &json!([])));
 }
@@ -221,4 +221,39 @@ fn every_task_lands_exactly_once_through_random_faults() {
     names.iter().for_each(|name| assert_eq!(&world.file("main", name).unwrap(), name));
     drop(cluster);
     world.assert_clean();
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/remote"]
+fn a_worker_that_is_broken_or_lacks_the_checks_tool_stops_and_blames_nobody() {
+    let (world, mut cluster) = stopped_cluster(3, None);
+    cluster.workers.iter_mut().for_each(|worker| worker.args = vec!["--jobs=2".into()]);
+    cluster.start_workers();
+    cluster.workers[0].world.sh("rm -rf ~/deepcode-slots; touch ~/deepcode-slots");
+    cluster.workers[2].world.install("our-tests", "#!/bin/sh\nsleep 1\n");
+    let tasks = Vec::from_iter(
+        ["a", "b", "c", "d", "e"].map(|it| task(it, &format!("sleep 1; touch {it}"))),
+    );
+    let ran = world.swarm(json!({"check": "our-tests", "repairs": 0, "tasks": tasks})).exits(0);
+    assert_eq!(ran.says("without the worker w1").json()["flaky_checks"], 0);
+
+    let plan = json!({"check": "test ! -e f || no-such-tool", "repairs": 0, "tasks": [task("f", "touch f")]});
+    world.swarm(plan).ends("f=rejected").says("exit code 127, on w");
+    world
+        .run(&["swarm", "--runs-on", "w1", "--command", "touch g"])
+        .exits(1)
+        .says("on the worker w1: ");
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/remote"]
+fn a_parent_that_was_asleep_is_given_the_work_that_was_done_meanwhile() {
+    let (world, mut cluster, swarm) = under_way();
+    swarm.send(Signal::STOP);
+    world.signal("more");
+    cluster.worker("w1").await_log("saved");
+    thread::sleep(Duration::from_millis(2 * u64::from(LEASE_MS)));
+    swarm.send(Signal::CONT);
+    let [late, landed] = finish_after_late_work(&world, swarm);
+    assert!(late.ends_with("second") && landed.starts_with("first-w1\nwas lost\nw"), "{landed}");
 }

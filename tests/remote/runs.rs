@@ -35,6 +35,8 @@ fn tasks_and_checks_run_on_three_workers_and_leave_nothing_on_the_server() {
     );
     assert_eq!(cluster.streams(&world).len(), 0);
     world.run(&["doctor"]).says("with w1, w2");
+    world.run(&["doctor", "--remote", "localhost"]).exits(2).says("cannot reach the server");
+    world.run(&["logs", "a"]).says(&ran.field("a", "worker"));
     drop(cluster);
     world.assert_clean();
 }
@@ -67,16 +69,14 @@ fn labels_choose_the_worker_for_a_task_and_for_the_check() {
 fn a_worker_is_sent_only_what_it_lacks_and_keeps_its_slots_warm() {
     let (world, mut cluster) = cluster(1);
     world.commit("head -c 6000000 /dev/urandom >large; echo target >.gitignore");
-    let sent =
-        || world.sh("ip -s -j link show w1 | grep -o '\"tx\":{\"bytes\":[0-9]*' | tr -cd 0-9");
     let work = "mkdir -p target; echo x >>target/count; cp target/count count";
     world.solo(&format!("{work}; head -c 2000000 /dev/urandom >made")).exits(0);
-    let first: u64 = sent().parse().unwrap();
+    let first = cluster.workers[0].bytes(&world).0;
     cluster.worker("w1").end(rustix::process::Signal::TERM);
     cluster.worker("w1").start();
     world.solo(work).exits(0);
     world.solo(work).exits(0);
-    let more = sent().parse::<u64>().unwrap() - first;
+    let more = cluster.workers[0].bytes(&world).0 - first;
     assert!(first > 6_000_000 && more < 2_500_000, "{first} bytes, and then {more}");
     assert_eq!(world.file("main", "count").unwrap(), "x\nx\nx");
     assert_eq!(world.sh("wc -c <made"), "2000000");
@@ -211,4 +211,39 @@ fn uncommitted_edits_and_a_scheduled_job_use_workers() {
     world.run(&["schedule", "add", "job", "--cron", "0 2 * * *", &plan]).exits(0);
     world.run(&["schedule", "run", "job"]).exits(0);
     assert_eq!(world.file("nightly", "notes").unwrap(), "w1");
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/remote"]
+fn a_large_file_crosses_the_link_once_and_leaves_no_blob_behind() {
+    let (world, cluster) = cluster(1);
+    let work = "head -c 3000000 /dev/urandom >large; for n in 1 2 3; do echo step-$n >step; await $n; done";
+    let next = json!({"name": "b", "needs": ["a"], "command": "wc -c <large >size; pause"});
+    let swarm = world.start_swarm(json!([task("a", work), next]));
+    for step in ["1", "2", "3"] {
+        let is_shown = || world.run(&["diff", "a"]).stdout.contains(&format!("+step-{step}"));
+        eventually("the checkpoint has come", is_shown);
+        world.signal(step);
+    }
+    world.await_signals("paused", 1);
+    let state = world.sh("curl -s 'http://10.9.0.1:8222/jsz?streams=true'");
+    let state: serde_json::Value = serde_json::from_str(&state).unwrap();
+    let mut streams = state["account_details"][0]["stream_detail"].as_array().unwrap().iter();
+    let blobs = streams.find(|it| it["name"].as_str().unwrap().starts_with("OBJ_")).unwrap();
+    assert!(blobs["state"]["messages"] == 0 && blobs["state"]["last_seq"] != 0, "{blobs}");
+    world.signal("unpaused");
+    swarm.wait().exits(0);
+    let (to, from) = cluster.workers[0].bytes(&world);
+    assert!(to < 1_000_000 && from < 4_000_000, "{to} bytes to the worker, and {from} from it");
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/remote"]
+fn two_runs_on_one_worker_each_keep_their_target() {
+    let (world, _cluster) = cluster(1);
+    let first =
+        json!({"check": "git rev-parse --verify main", "tasks": [task("a", "pause; touch a")]});
+    world
+        .meanwhile(first, "deepcode swarm --into other --command 'git rev-parse other >b'")
+        .exits(0);
 }

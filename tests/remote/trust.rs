@@ -13,7 +13,7 @@ use crate::{cluster, scripted, stopped_cluster};
 #[test]
 #[ignore = "needs a server: run .ci/remote"]
 fn no_secret_of_the_users_reaches_the_server_or_a_worker() {
-    let (mut world, mut cluster) = stopped_cluster(1, None);
+    let (mut world, mut cluster) = stopped_cluster(1, Some(6000));
     let worker = &mut cluster.workers[0];
     worker.world.set("NPM_TOKEN", "the-workers-own");
     worker.world.configure(&format!("pass_env = ['NPM_TOKEN']\n{}", cluster.login));
@@ -25,6 +25,11 @@ fn no_secret_of_the_users_reaches_the_server_or_a_worker() {
     world.commit("echo .env >.gitignore; echo .env >.worktreeinclude; echo A=dummy-secret-5 >.env");
     world.sh("git remote add origin https://u:dummy-secret-6@localhost/a; echo dummy-secret-7 >README; git stash -q");
 
+    world.sh(
+        "git config core.hooksPath .; echo 'dummy-secret-8' >deploy.conf; echo 'echo hooked >>$SIGNALS/hooked' >pre-commit
+        chmod +x pre-commit; printf 'deploy.conf\npre-commit\n' >>.git/info/exclude",
+    );
+
     let work = "echo $NPM_TOKEN >got; cat .env >>got; git cat-file --batch-all-objects --batch >>got; pause";
     let search = format!(
         "grep -rl dummy-secret ../server {} >../found || true",
@@ -35,10 +40,17 @@ fn no_secret_of_the_users_reaches_the_server_or_a_worker() {
     world.meanwhile(plan, &search).exits(0);
     assert_eq!(world.sh("cat ../found got"), "the-workers-own");
 
-    world
-        .run(&["swarm", "--send-included", "--command", "grep -c dummy-secret .env >got"])
-        .exits(0);
+    world.run(&["swarm", "--send-included", "--command", "grep -c dummy .env >got"]).exits(0);
     assert_eq!(world.file("main", "got").unwrap(), "1");
+    assert_eq!(world.signals("hooked").len(), 2);
+    eventually("the worker has removed it", || {
+        world.sh(&format!("{search}; cat ../found")).is_empty()
+    });
+
+    // Nor does a worker give its own to a run that has not asked for it.
+    cluster.configure(&world, "");
+    world.solo("echo ${NPM_TOKEN-none} >got").exits(0);
+    assert_eq!(world.file("main", "got").unwrap(), "none");
 }
 
 #[test]

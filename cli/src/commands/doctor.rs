@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use console::style;
-use deepcode_orchestrator::{Comparison, Finding, Health, Workspace, doctor};
+use deepcode_orchestrator::{Comparison, Finding, Health, Workspace, doctor, remote};
 use deepcode_report::summary::failure_output;
 use deepcode_report::{sandbox, text};
 use serde::Serialize;
@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::{Outcome, this_program};
 use crate::failure::{Exit, Failure};
+use crate::flags::server_url;
 use crate::output::{print, print_json, tell};
 use crate::signals;
 
@@ -35,6 +36,9 @@ pub struct Args {
     /// Also run the project's check in the checkout and in a slot, and explain any difference
     #[arg(long)]
     pub check: bool,
+    /// Also try this NATS server, in place of the one in your config
+    #[arg(long, value_name = "URL")]
+    pub remote: Option<String>,
 }
 
 pub(super) fn run(args: Args, json: bool) -> Outcome {
@@ -46,8 +50,14 @@ pub(super) fn run(args: Args, json: bool) -> Outcome {
         };
         Check { name, state, detail: message, remedy: hint }
     };
-    let mut checks: Vec<_> =
-        doctor(Path::new("."), this_program()?).into_iter().map(check).collect();
+    let (server, mut findings) =
+        (server_url(args.remote)?, doctor(Path::new("."), this_program()?));
+    if let Some(url) = server {
+        findings.retain(|finding| finding.subject != "server");
+        let health = remote::health(&url).unwrap_or_else(Health::Bad);
+        findings.push(Finding { subject: "server".into(), health });
+    }
+    let mut checks: Vec<_> = findings.into_iter().map(check).collect();
     let mut output = Vec::new();
     if args.check {
         let (workspace, stop) =

@@ -57,7 +57,7 @@ pub fn run(args: Args, json: bool) -> Outcome {
             && question::is_anyone_there()
             && question::ask(offer, Duration::from_secs(30), || false) == Some(true)
         {
-            return doctor::run(doctor::Args { check: true }, false);
+            return doctor::run(doctor::Args { check: true, remote: None }, false);
         }
     }
     Ok(Exit::Success)

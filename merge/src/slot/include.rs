@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::Pool;
+use super::{Pool, Slot};
 use crate::error::Context;
 use crate::{RepoPath, Result, disk};
 
@@ -23,12 +23,8 @@ impl Pool {
         let (mut copied, mut created) = (Vec::new(), Vec::new());
         for path in self.included(checkout)? {
             let (from, to) = (checkout.join(path), dir.join(path));
-            // A link that a task landed must not lead the copy out of the slot.
-            let diverted = path.parents().any(|parent| {
-                let found = dir.join(RepoPath::new(parent)).symlink_metadata();
-                found.is_ok_and(|found| !found.is_dir())
-            });
-            if diverted || to.symlink_metadata().is_ok() {
+
+            if is_diverted(dir, path) || to.symlink_metadata().is_ok() {
                 continue;
             }
             let parents = path.parents().map(|parent| dir.join(RepoPath::new(parent)));
@@ -64,6 +60,24 @@ impl Pool {
         }
         Ok(self.included.get_or_init(|| paths))
     }
+}
+
+impl Slot<'_> {
+    /// Removes the copies that it was given of `included`, which is sorted.
+    pub fn remove_copies(&self, included: &[RepoPath]) -> Result<()> {
+        let copies = self.manifest.given.iter().flat_map(|given| &given.excluded);
+        let mut own =
+            copies.filter(|it| included.binary_search(it).is_ok() && !is_diverted(&self.dir, it));
+        own.try_for_each(|path| disk::remove_all(&self.dir.join(path)))
+    }
+}
+
+/// A link that a task has made must not lead us out of the slot.
+fn is_diverted(dir: &Path, path: &RepoPath) -> bool {
+    path.parents().any(|parent| {
+        let found = dir.join(RepoPath::new(parent)).symlink_metadata();
+        found.is_ok_and(|found| !found.is_dir())
+    })
 }
 
 /// Makes a copy older than any source, so that no tool takes the user's build for this tree's.

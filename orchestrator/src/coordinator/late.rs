@@ -1,8 +1,6 @@
 //! Work that a worker sends after its task has gone on without it. It is saved, and never lands.
 
-use std::time::Duration;
-
-use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError};
+use crossbeam_channel::Receiver;
 use deepcode_merge::{Oid, RefName};
 use deepcode_run::{Task, TaskEvent};
 
@@ -13,10 +11,7 @@ use crate::layout::SessionId;
 impl Context {
     /// Takes it in until `ended` is closed.
     pub(super) fn take_late_work(&self, ended: &Receiver<()>) {
-        let has_ended = || ended.try_recv() == Err(TryRecvError::Disconnected);
-        while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
-            self.remote.answer_calls(&|name, commit| self.keep_late(name, commit), &has_ended);
-        }
+        self.remote.answer_calls(&|name, commit| self.keep_late(name, commit), ended);
     }
 
     /// Says whether the repository now has that work.

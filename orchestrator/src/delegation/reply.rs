@@ -62,6 +62,7 @@ pub(super) fn page(text: &str, offset: usize, room: usize) -> ToolResult<(&str, 
 pub(super) fn row(task: &TaskReport, doing: Option<&str>) -> Value {
     tidy(json!({
         "name": task.name, "run": task.run, "state": task.state, "agent": task.agent,
+        "worker": task.worker,
         "reason": task.reason.as_deref().map(|reason| shorten(reason, LINE / 2)),
         "doing": doing.map(|action| shorten(action, LINE / 2)),
     }))
@@ -81,6 +82,7 @@ pub(super) fn result(
     let overlaps = overlaps.map(|it| json!({"with": it.with, "files": some(&it.files, LINE)}));
     let mut result = tidy(json!({
         "name": task.name, "run": task.run, "state": task.state, "agent": task.agent,
+        "worker": task.worker,
         "attempts": task.attempts, "commit": task.commit, "cost_usd": task.usage.cost_usd,
         "answer": task.answer.as_ref().map(|_| answer), "answer_continues_at": rest,
         "files": some(&task.files, room / 4), "file_count": task.file_count,

@@ -90,6 +90,17 @@ impl Executor {
         self.pool.include(folder, paths);
     }
 
+    /// Takes those files out of the slots that are idle.
+    pub fn remove_included(&self) -> Result<()> {
+        let included = self.included()?;
+        for listed in if included.is_empty() { Vec::new() } else { self.pool.list() } {
+            if let Some(slot) = self.pool.try_lease(listed.id, &listed.dir)? {
+                slot.remove_copies(included)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Keeps the base from teaching the sandbox any host, where it is not this user's own code.
     pub fn distrust_base(&mut self, settings: &Settings) {
         self.base_tree = None;

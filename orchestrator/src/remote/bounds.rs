@@ -3,6 +3,8 @@
 use deepcode_config::settings::{Machines, NativeSettings, Settings, Slots};
 use deepcode_types::NetworkMode;
 
+use super::preflight::passed_variables;
+
 /// `settings` without what describes the user's machine, and so may hold a secret.
 pub(super) fn for_worker(settings: &Settings) -> Settings {
     let mut sent = with_machine_of(settings.clone(), &Settings::default());
@@ -15,6 +17,8 @@ pub(super) fn bounded(job: &Settings, own: &Settings) -> Settings {
     let mut settings = with_machine_of(job.clone(), own);
     let Settings { slots, native, limits, checks, machines, .. } = &mut settings;
     slots.sandbox = slots.sandbox.min(own.slots.sandbox);
+    slots.pass_env = passed_variables(own);
+    slots.pass_env.retain(|name| deepcode_secrets::matches(&job.slots.pass_env, name));
     slots.withhold_env.extend(own.slots.withhold_env.iter().cloned());
     // A job that lists no host asks for the usual ones, which only the worker can name.
     if slots.network != NetworkMode::Off && own.slots.network != NetworkMode::Open {
@@ -35,13 +39,13 @@ pub(super) fn bounded(job: &Settings, own: &Settings) -> Settings {
     settings
 }
 
-/// `settings`, with every program, endpoint, path and variable as `machine` has it.
+/// `settings`, with every program, endpoint and path as `machine` has it.
 fn with_machine_of(mut settings: Settings, machine: &Settings) -> Settings {
     // Every field is named, so that a new one has to be put on one side or the other.
     let Slots {
         readable,
         writable,
-        pass_env,
+        pass_env: _,
         worktree_root,
         warm: _,
         sandbox: _,
@@ -60,7 +64,7 @@ fn with_machine_of(mut settings: Settings, machine: &Settings) -> Settings {
         max_steps: _,
         preset: _,
     } = machine.native.clone();
-    settings.slots = Slots { readable, writable, pass_env, worktree_root, ..settings.slots };
+    settings.slots = Slots { readable, writable, worktree_root, ..settings.slots };
     settings.native =
         NativeSettings { providers, presets, plugins, mcp_servers, ..settings.native };
     settings.workers.agents = machine.workers.agents.clone();

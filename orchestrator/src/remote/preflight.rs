@@ -42,7 +42,7 @@ pub(crate) fn validate(repo: &Repo, state: &RunState) -> Result<()> {
     } else if let Some(cause) = repo.not_portable(state.spec.base, !settings.checks.no_verify)? {
         return Err(RemoteError::NotPortable(cause).into());
     }
-    project::add_hooks(&mut Default::default(), repo, settings)?;
+    project::add_hooks(&mut Default::default(), repo, state.spec.base, settings)?;
     let unserved = |workers: &[Presence]| {
         wanted.iter().find_map(|(what, needs)| require_worker(url, what, needs, workers).err())
     };
@@ -90,6 +90,7 @@ pub(super) fn needs(
         label: if let RunsOn::Label(label) = place { Some(label.clone()) } else { None },
         agents: agents.iter().map(ToString::to_string).sorted().dedup().collect(),
         variables: passed_variables(settings),
+        avoids: Vec::new(),
     }
 }
 
@@ -130,8 +131,8 @@ pub(crate) fn usual_agent(settings: &Settings) -> Option<AgentName> {
     first(&server.workers(&|workers| first(workers).0).ok()?).1?.parse().ok()
 }
 
-/// For `doctor`.
-pub(crate) fn health(url: &ServerUrl) -> Result<Health> {
+/// Tries the server at `url`, as `doctor` does.
+pub fn health(url: &ServerUrl) -> Result<Health> {
     let server = connect(url)?;
     let version = server.version();
     // Only trying tells whether the login may create streams.

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use deepcode_config::settings::Settings;
-use deepcode_merge::{Hooks, Repo, RepoPath};
+use deepcode_merge::{Hooks, Oid, Repo, RepoPath};
 use deepcode_types::Decision;
 use deepcode_worker::GuardPlaces;
 
 use super::RemoteError;
-use super::bundle::{Bundle, files_in};
+use super::bundle::Bundle;
 use super::protocol::Guards;
 use crate::executor::AttemptSpec;
 use crate::{Error, Result};
@@ -22,16 +22,16 @@ pub(super) const INCLUDED: &str = "included";
 pub(super) fn add_hooks(
     bundle: &mut Bundle,
     repo: &Repo,
+    base: Oid,
     settings: &Settings,
 ) -> Result<Option<Hooks>> {
     let hooks = repo.commit_hooks()?.filter(|_| !settings.checks.no_verify);
-    let Some(Hooks { root, .. }) = &hooks else { return Ok(None) };
-    let root = root.canonicalize().map_err(Error::io("find", root))?;
-    for path in files_in(&root, &root) {
+    let Some(found @ Hooks { root, .. }) = &hooks else { return Ok(None) };
+    for path in repo.hook_files(found, base)? {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let is_wanted = !name.ends_with(".sample") && !deepcode_secrets::is_secret_name(&name);
         if let Some(file) = is_wanted.then(|| open(&root.join(&path))).flatten() {
-            let contents = bundle.add(&Path::new(HOOKS).join(&path), file, &root)?;
+            let contents = bundle.add(&Path::new(HOOKS).join(&path), file, root)?;
             if deepcode_secrets::tokens(&String::from_utf8_lossy(contents)).next().is_some() {
                 return Err(RemoteError::SecretInHook(root.join(path)).into());
             }

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use tokio::sync::watch;
 
 use super::job::Job;
-use super::{MOST_LOSSES, Remote};
+use super::{LOST_TOO_OFTEN, MOST_LOSSES, Remote};
 use crate::executor::{AttemptSpec, Channel, CheckSpec, Events, Executor, Finish, broken_rule};
 use crate::layout::Layout;
 use crate::receipt::{saved_event, worker_lost};
@@ -50,6 +50,7 @@ impl Remote {
     ) -> Result<Finish> {
         let agent = spec.agent.as_ref().filter(|_| spec.thread.progress < Progress::Worked);
         let agents = Vec::from_iter(agent.into_iter().chain(&spec.reviewer));
+        let needs = needs(Kind::Attempt, place, &agents, &spec.settings);
         let placed = || {
             refuse_trusted_hooks(
                 &spec.task.name,
@@ -59,9 +60,9 @@ impl Remote {
             let work =
                 spec.thread.work.as_ref().filter(|_| spec.thread.progress >= Progress::Worked);
             let parent = work.map_or(Ok(spec.start), |it| self.repo.parent_of(it.saved.commit))?;
-            let needs = needs(Kind::Attempt, place, &agents, &spec.settings);
             Result::<_>::Ok(
-                self.place(&needs, &spec.settings, (here, events), stop)?.zip(Some(parent)),
+                self.place(&self.narrowed(&needs, &[]), &spec.settings, (here, events), stop)?
+                    .zip(Some(parent)),
             )
         };
         let (job, parent) = match placed() {
@@ -80,14 +81,33 @@ impl Remote {
             outcome
         });
         self.checkpoints.lock().remove(&id);
-        match outcome {
+        let finish = match outcome {
             Ok(finish) => {
                 self.losses.lock().remove(&id.0);
-                Ok(finish)
+                finish
             }
-            Err(error @ Error::Store(_)) => Err(error),
-            Err(error) => attempt.give_up(&error),
+            Err(error @ Error::Store(_)) => return Err(error),
+            Err(error @ Error::Remote(RemoteError::LinkLost(_))) => {
+                let mut losses = self.losses.lock();
+                let count = *losses.entry(id.0).and_modify(|count| *count += 1).or_insert(1);
+                drop(losses);
+                let too_often = || Finish::trouble(attempt.job.blame(LOST_TOO_OFTEN));
+                let finish = if count <= MOST_LOSSES { Finish::Displaced } else { too_often() };
+                return attempt.give_up(&error, finish);
+            }
+            Err(error) => attempt.give_up(&error, Finish::trouble(attempt.job.blame(&error)))?,
+        };
+        // What is wrong with one machine need not stop the task.
+        if let Finish::LoginFailed(cause)
+        | Finish::With(TaskEvent::Ended {
+            ending: Ending::Stopped { reason: StopReason::Trouble(cause), .. },
+        }) = &finish
+            && self.avoid(&needs, &attempt.job.worker)
+        {
+            events.begin_step("moving", cause);
+            return Ok(Finish::Displaced);
         }
+        Ok(finish)
     }
 }
 
@@ -100,6 +120,7 @@ impl<'a> Attempt<'a> {
         // On disk before the worker can send work that has to be found after a crash.
         let placed = TaskEvent::Placed { worker: self.job.worker.clone() };
         self.events.record(vec![self.spec.apply(placed)])?;
+        self.events.begin_step("worker", self.job.worker.as_str());
         let (spec, thread) = (&self.spec, self.layout.thread(&self.spec.id));
         let sent = AttemptSpec {
             settings: bounds::for_worker(&spec.settings),
@@ -310,23 +331,16 @@ impl<'a> Attempt<'a> {
         })
     }
 
-    /// Ends the slot session without the worker, on its last checkpoint.
-    fn give_up(mut self, error: &Error) -> Result<Finish> {
-        let cause = self.job.blame(error);
-        self.events.begin_step("lost", &cause);
+    /// Ends the slot session with `finish`, without the worker, and on its last checkpoint.
+    fn give_up(&mut self, error: &Error, finish: Finish) -> Result<Finish> {
+        self.events.begin_step("lost", &self.job.blame(error));
         self.events.end_check();
         if let Some(event) = self.ended.take() {
             return Ok(Finish::With(event));
         }
         let events = worker_lost(self.repo(), &self.spec.id, &self.spec.thread)?;
         self.events.record(events.into_iter().map(|event| self.spec.apply(event)).collect())?;
-        let mut losses = self.remote.losses.lock();
-        let count = losses.entry(self.spec.id.task).or_default();
-        *count += 1;
-        Ok(match error {
-            Error::Remote(RemoteError::LinkLost(_)) if *count <= MOST_LOSSES => Finish::Displaced,
-            _ => Finish::trouble(cause),
-        })
+        Ok(finish)
     }
 }
 

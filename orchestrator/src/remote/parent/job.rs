@@ -137,7 +137,7 @@ impl<'a> Job<'a> {
 
     fn send_project(&mut self, id: u32) -> Result<()> {
         let (Remote { repo, target, base, .. }, mut files) = (self.remote, Bundle::default());
-        let hooks = project::add_hooks(&mut files, repo, &self.settings)?;
+        let hooks = project::add_hooks(&mut files, repo, *base, &self.settings)?;
         if let Some(checkout) = repo.checkout().filter(|_| self.settings.machines.send_included) {
             project::add_included(&mut files, checkout, self.here.included()?)?;
         }

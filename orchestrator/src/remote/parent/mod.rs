@@ -1,16 +1,17 @@
 //! The coordinator's side: finding a worker for each job, and another if that one is lost.
 
 mod attempt;
+mod calls;
 mod job;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use deepcode_config::settings::Settings;
-use deepcode_merge::{Branch, Oid, RefName, Repo};
+use deepcode_merge::{Branch, Oid, Repo};
 use deepcode_remote::{Kind, Link, Needs, Received, Run};
-use deepcode_run::{Capacity, Millis, TaskId};
+use deepcode_run::{Capacity, Gate, Millis, TaskId};
 use deepcode_types::{Label, RunId};
 use deepcode_worker::{Activity, Stop};
 use parking_lot::Mutex;
@@ -18,7 +19,7 @@ use parking_lot::Mutex;
 use self::job::Job;
 use super::error::unexpected;
 use super::preflight::{needs, require_worker};
-use super::protocol::{self, Down, Question, Reply, Up, Work};
+use super::protocol::{self, Up, Work};
 use super::{RemoteError, bounds, connect, lease};
 use crate::executor::{CheckSpec, Checked, Events, Executor, Verdict};
 use crate::poll::pause;
@@ -28,6 +29,7 @@ use crate::{Error, Result};
 const PATIENCE: u32 = 20;
 /// A job that loses more workers than this may be what ends them.
 const MOST_LOSSES: u32 = 10;
+const LOST_TOO_OFTEN: &str = "it was lost, as were the ten before it";
 const TICK: Duration = Duration::from_millis(50);
 
 /// One run's workers. Nothing is asked of the server before the first job.
@@ -36,20 +38,36 @@ pub(crate) struct Remote {
     run: RunId,
     target: Branch,
     base: Oid,
-    opened: Mutex<Option<Arc<Run>>>,
+    opened: OnceLock<Arc<Run>>,
+    /// Held while that is being opened.
+    opening: Mutex<()>,
     /// The newest work of each slot session that is under way.
     checkpoints: Mutex<BTreeMap<(TaskId, u32), Oid>>,
     losses: Mutex<HashMap<TaskId, u32>>,
     /// Since when jobs with these needs have had nowhere to go.
     unserved: Mutex<HashMap<Needs, Instant>>,
     check_time: Mutex<Millis>,
+    /// The workers that get no more jobs with these needs, as others can do what they could not.
+    avoided: Mutex<HashMap<Needs, Vec<Label>>>,
 }
 
 impl Remote {
     pub fn new(repo: &Arc<Repo>, run: &RunId, target: &Branch, base: Oid) -> Self {
         let (repo, run, target) = (Arc::clone(repo), run.clone(), target.clone());
-        let (opened, checkpoints, losses, unserved, check_time) = Default::default();
-        Self { repo, run, target, base, opened, checkpoints, losses, unserved, check_time }
+        let (opened, checkpoints, losses, unserved, check_time, avoided) = Default::default();
+        Self {
+            repo,
+            run,
+            target,
+            base,
+            opened,
+            opening: Mutex::default(),
+            checkpoints,
+            losses,
+            unserved,
+            check_time,
+            avoided,
+        }
     }
 
     /// Runs a check on a worker. `here` is this machine's executor.
@@ -61,9 +79,11 @@ impl Remote {
         stop: &Stop,
     ) -> Result<Checked> {
         let needs = needs(Kind::Check, &spec.settings.machines.of_check(), &[], &spec.settings);
-        let mut losses = 0;
+        // Where the check could not be run. That may be the tree's fault, and not the worker's.
+        let (mut losses, mut unable) = (0, Vec::new());
         loop {
-            let mut job = match self.place(&needs, &spec.settings, (here, events), stop) {
+            let wanted = self.narrowed(&needs, &unable);
+            let mut job = match self.place(&wanted, &spec.settings, (here, events), stop) {
                 Ok(Some(job)) => job,
                 Ok(None) => return Ok(Ok(Verdict::Stopped)),
                 Err(error) => return Ok(Err(error.to_string())),
@@ -74,27 +94,62 @@ impl Remote {
                 events.end_check();
             }
             match outcome {
-                Ok(Ok(Verdict::Stopped)) | Err(_) if stop.is_requested() => {
+                Ok(Verdict::Stopped) | Err(_) if stop.is_requested() => {
                     return Ok(Ok(Verdict::Stopped));
                 }
                 // The worker is shutting down.
-                Ok(Ok(Verdict::Stopped)) => {}
+                Ok(Verdict::Stopped) => {}
                 Err(Error::Remote(RemoteError::LinkLost(_))) if losses < MOST_LOSSES => losses += 1,
-                Ok(Ok(verdict)) => {
-                    if let Verdict::Passed = verdict {
-                        *self.check_time.lock() = began.elapsed().as_millis() as Millis;
-                    }
-                    return Ok(Ok(verdict));
+                Err(Error::Remote(RemoteError::LinkLost(_))) => {
+                    return Ok(Err(job.blame(LOST_TOO_OFTEN)));
                 }
-                Ok(Err(cause)) => return Ok(Err(job.blame(cause))),
+                Err(_) if self.avoid(&needs, &job.worker) => {}
                 Err(error) => return Ok(Err(job.blame(error))),
+                Ok(Verdict::Failed(it))
+                    if (it.unrunnable || it.gate == Gate::Setup)
+                        && self.has_other(&wanted, &job.worker) =>
+                {
+                    unable.push(job.worker.clone());
+                }
+                Ok(Verdict::Failed(mut failure)) => {
+                    failure.ending += &format!(", on {}", job.worker);
+                    return Ok(Ok(Verdict::Failed(failure)));
+                }
+                Ok(Verdict::Passed) => {
+                    unable.iter().for_each(|worker| _ = self.avoid(&needs, worker));
+                    *self.check_time.lock() = began.elapsed().as_millis() as Millis;
+                    return Ok(Ok(Verdict::Passed));
+                }
             }
         }
     }
 
+    /// `needs`, without the workers that are avoided for them, nor `others`.
+    fn narrowed(&self, needs: &Needs, others: &[Label]) -> Needs {
+        let avoided = self.avoided.lock().get(needs).cloned().unwrap_or_default();
+        Needs { avoids: [&avoided, others].concat(), ..needs.clone() }
+    }
+
+    fn has_other(&self, needs: &Needs, worker: &Label) -> bool {
+        let all = self.opened().map(|run| run.workers()).unwrap_or_default();
+        all.iter().any(|it| it.profile.name != *worker && it.profile.lacks(needs).is_none())
+    }
+
+    /// Gives `worker` no more jobs with these `needs`, unless no other could take them.
+    fn avoid(&self, needs: &Needs, worker: &Label) -> bool {
+        let mut all = self.avoided.lock();
+        let avoided = all.entry(needs.clone()).or_default();
+        let has_other = self.has_other(&Needs { avoids: avoided.clone(), ..needs.clone() }, worker);
+        if has_other && !avoided.contains(worker) {
+            avoided.push(worker.clone());
+        }
+        has_other
+    }
+
     /// What the workers for the run's check have room for.
     pub fn capacity(&self, settings: &Settings) -> Capacity {
-        let needs = needs(Kind::Check, &settings.machines.of_check(), &[], settings);
+        let needs =
+            self.narrowed(&needs(Kind::Check, &settings.machines.of_check(), &[], settings), &[]);
         let workers = self.opened().map(|run| run.workers()).unwrap_or_default();
         let fit = workers.iter().map(|it| &it.profile).filter(|it| it.lacks(&needs).is_none());
         let jobs = settings.checks.check_jobs.unwrap_or(fit.map(|it| it.check_jobs).sum());
@@ -105,51 +160,8 @@ impl Remote {
         self.checkpoints.lock().clone()
     }
 
-    /// Offers `keep` the late work of the workers that have called.
-    pub fn answer_calls(
-        &self,
-        keep: &dyn Fn(&RefName, Oid) -> Result<bool>,
-        has_ended: &dyn Fn() -> bool,
-    ) {
-        let Some(run) = self.opened() else { return };
-        for link in run.calls().try_iter() {
-            if let Err(error) = self.answer_call(&link, keep, has_ended) {
-                tracing::debug!(%error, "a worker keeps its late work");
-            }
-        }
-    }
-
-    fn answer_call(
-        &self,
-        link: &Link,
-        keep: &dyn Fn(&RefName, Oid) -> Result<bool>,
-        has_ended: &dyn Fn() -> bool,
-    ) -> Result<()> {
-        let (began, mut has_spoken) = (Instant::now(), false);
-        while !has_ended() && (has_spoken || began.elapsed() < lease()) {
-            let message = match link.receive(TICK) {
-                Received::Message(message) => message,
-                Received::Nothing => continue,
-                Received::Lost(cause) => return Err(RemoteError::LinkLost(cause).into()),
-            };
-            has_spoken = true;
-            for item in protocol::read(message)? {
-                match item {
-                    (Up::Hello(_), _) => {}
-                    (Up::Objects, Some(pack)) => self.repo.unpack_work(pack)?,
-                    (Up::Ask(id, Question::Late(name, commit)), _) if keep(&name, commit)? => {
-                        protocol::send(link.outbox(), &[Down::Reply(id, Reply::Done)], None);
-                        return Ok(());
-                    }
-                    _ => return Err(unexpected("work that is not this run's")),
-                }
-            }
-        }
-        Ok(())
-    }
-
     fn opened(&self) -> Option<Arc<Run>> {
-        self.opened.try_lock()?.clone()
+        self.opened.get().cloned()
     }
 
     /// Waits for a worker to take a job, through a restart of the server. `None` at `stop`.
@@ -193,10 +205,12 @@ impl Remote {
         stop: &Stop,
     ) -> Result<Option<(Arc<Run>, Link, Label)>> {
         let url = settings.machines.remote.as_ref().ok_or(RemoteError::NoServer)?;
-        let run = match &mut *self.opened.lock() {
-            Some(run) => Arc::clone(run),
-            none => Arc::clone(none.insert(Arc::new(connect(url)?.open_run(&self.run)?))),
-        };
+        let opening = self.opening.lock();
+        if self.opened.get().is_none() {
+            self.opened.set(Arc::new(connect(url)?.open_run(&self.run)?)).ok();
+        }
+        drop(opening);
+        let run = Arc::clone(self.opened.wait());
         let (link, posted) = (run.post(needs)?, Instant::now());
         // It is posted anew now and then, in case the server has lost it.
         while !stop.is_requested() && posted.elapsed() < 2 * lease() {
@@ -227,15 +241,17 @@ fn say_why_waiting(kind: Kind, cause: &Error, events: &dyn Events) {
     }
 }
 
-fn check_on(job: &mut Job, spec: &CheckSpec) -> Result<Checked> {
+fn check_on(job: &mut Job, spec: &CheckSpec) -> Result<Verdict> {
     let (about, settings) = (format!("{}, on {}", spec.about, job.worker), &spec.settings);
     let sent = CheckSpec { about, settings: bounds::for_worker(settings), ..spec.clone() };
     let own_tree = Some(spec.tree).filter(|&it| job.repo().tree_of(spec.commit).ok() != Some(it));
     let wants = [spec.commit, spec.target_tip].into_iter().chain(own_tree).collect();
     job.start(Work::Check(Box::new(sent)), wants, None)?;
     match job.next()?.0 {
-        Up::Checked { tree, outcome } if tree == spec.tree => Ok(outcome),
-        Up::Failed(cause) => Ok(Err(cause)),
+        Up::Checked { tree, outcome } if tree == spec.tree => {
+            outcome.map_err(|cause| RemoteError::WorkerFailed(cause).into())
+        }
+        Up::Failed(cause) => Err(RemoteError::WorkerFailed(cause).into()),
         _ => Err(unexpected("a verdict on another tree than it was given")),
     }
 }

@@ -9,7 +9,7 @@ use super::reporter::Reporter;
 use crate::Result;
 use crate::layout::SessionId;
 use crate::remote::lease;
-use crate::remote::protocol::Up;
+use crate::remote::protocol::{Question, Up};
 
 /// The pause after a checkpoint, as a multiple of its cost.
 const PAUSE: u32 = 20;
@@ -37,7 +37,7 @@ impl Reporter<'_> {
     fn checkpoint(&self, id: &SessionId, last: &mut Option<SlotScan>) -> Result<u64> {
         let find = || self.site.executor.readers().remove(&(id.task, id.number));
         let (Some(reader), repo) = (find(), &self.site.repo) else { return Ok(0) };
-        let (mut scan, mut bytes) = (reader.scan(repo)?, 0);
+        let (mut scan, mut bytes, mut tree) = (reader.scan(repo)?, 0, None);
         reader.leave_out_large(&mut scan, LARGEST_FILE);
         if last.as_ref().map_or(scan.has_writes(), |last| *last != scan) {
             let commit = reader.snapshot(repo, &scan)?;
@@ -45,9 +45,17 @@ impl Reporter<'_> {
             if find().is_some() {
                 bytes = self.send_objects(&[commit])?;
                 self.parent.send(Up::Checkpoint(commit), None);
-                *last = Some(scan);
+                (*last, tree) = (Some(scan), Some(repo.tree_of(commit)?));
             }
         }
-        Ok(bytes + self.send_conversation(id)?)
+        bytes += self.send_conversation(id)?;
+        if bytes > 0 {
+            // On a slow link, checkpoints must not queue up ahead of the work itself.
+            let nothing = Question::Record { events: Vec::new(), refs: Vec::new() };
+            self.parent.ask(nothing, &self.parent.stop)?;
+            let mut confirmed = self.confirmed.lock();
+            *confirmed = tree.or(*confirmed);
+        }
+        Ok(bytes)
     }
 }

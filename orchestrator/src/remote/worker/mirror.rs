@@ -54,6 +54,8 @@ pub(super) struct Site {
     pub repo: Arc<Repo>,
     pub layout: Layout,
     pub executor: Executor,
+    /// The trees of the large changes that were last made here, which come back once they have landed.
+    pub made: Mutex<Vec<Oid>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -80,7 +82,8 @@ impl Mirror {
             None => Arc::new(self.set_up(&mut state, run, (settings, worker), parent)?),
         };
         state.sites.insert(run.clone(), (Arc::clone(&site), Instant::now()));
-        state.fetch(&site.repo, wants, parent).map(|()| site)
+        let made = site.made.lock().clone();
+        state.fetch(&site.repo, wants, &made, parent).map(|()| site)
     }
 
     fn set_up(
@@ -108,8 +111,8 @@ impl Mirror {
             }
         }
         let wants = Vec::from_iter([base].into_iter().chain(tags.iter().map(|(_, id)| *id)));
-        state.fetch(&repo, &wants, parent)?;
-        repo.take_refs((&target, base), &tags)?;
+        state.fetch(&repo, &wants, &[], parent)?;
+        repo.take_refs((&target, base), &tags, !state.sites.is_empty())?;
 
         let included =
             files.paths().filter_map(|it| RepoPath::beneath(INCLUDED.as_ref(), it.as_path()));
@@ -126,7 +129,7 @@ impl Mirror {
             executor.distrust_base(settings);
         }
         executor.listen(|| {}).map_err(Error::io("listen in", repo.state_dir()))?;
-        Ok(Site { layout: Layout::new(&repo.state_dir()), repo, executor })
+        Ok(Site { layout: Layout::new(&repo.state_dir()), repo, executor, made: Mutex::default() })
     }
 
     /// They hold for every job here, until none is left.
@@ -164,6 +167,7 @@ impl Mirror {
         let closed: Vec<_> = state.sites.extract_if(is_idle).collect();
         for (run, (site, _)) in &closed {
             site.executor.stop_listening();
+            site.executor.remove_included()?;
             self.forget(run, &site.layout)?;
         }
         if let Some((_, (site, _))) = closed.first().filter(|_| state.sites.is_empty()) {
@@ -215,7 +219,7 @@ impl Mirror {
 
 impl State {
     /// The first of `wants` is a commit.
-    fn fetch(&mut self, repo: &Repo, wants: &[Oid], parent: &Parent) -> Result<()> {
+    fn fetch(&mut self, repo: &Repo, wants: &[Oid], made: &[Oid], parent: &Parent) -> Result<()> {
         /// Besides the branch, which is the first.
         const NEWEST: usize = 16;
         let lacking: Vec<_> = wants.iter().copied().filter(|id| !self.whole.contains(id)).collect();
@@ -223,7 +227,14 @@ impl State {
             return Ok(());
         }
         let newest = self.tips.iter().rev().take(NEWEST);
-        let haves = self.tips.first().into_iter().chain(newest).copied().collect();
+        let haves = self
+            .tips
+            .first()
+            .into_iter()
+            .chain(newest)
+            .chain(made.iter().rev().take(2))
+            .copied()
+            .collect();
         let question = Question::Fetch { wants: lacking.clone(), haves };
         let pack = parent.ask(question, &parent.stop)?.1.ok_or_else(|| unexpected("no pack"))?;
         repo.unpack_history(pack)?;

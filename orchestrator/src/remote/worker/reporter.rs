@@ -1,6 +1,6 @@
 //! Passing on what the executor reports, with the objects and files that its events name.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use deepcode_merge::{Oid, remove_all};
 use deepcode_run::{Event, RunEvent, TaskEvent};
@@ -26,10 +26,13 @@ pub(super) struct Reporter<'a> {
     id: Option<SessionId>,
     /// The commits that the attempt was given, with the one that it starts from first.
     given: Vec<Oid>,
+    /// The tree of the last checkpoint that the coordinator has confirmed.
+    pub confirmed: Mutex<Option<Oid>>,
     /// The conversation as the coordinator has it.
     conversation: Mutex<Listing>,
     /// Whether the inbox may not reflect something that was noted.
     is_behind: AtomicBool,
+    bytes_sent: AtomicU64,
 }
 
 impl<'a> Reporter<'a> {
@@ -44,15 +47,27 @@ impl<'a> Reporter<'a> {
         let given = spec.map(|spec| spec.start).into_iter().chain(work).collect();
         let listing = id.as_ref().map(|id| Listing::of(&site.layout.thread(id)));
         let (conversation, is_behind) = (Mutex::new(listing.unwrap_or_default()), false.into());
-        Self { worker, site, parent, id, given, conversation, is_behind }
+        Self {
+            worker,
+            site,
+            parent,
+            id,
+            given,
+            confirmed: Mutex::default(),
+            conversation,
+            is_behind,
+            bytes_sent: 0.into(),
+        }
     }
 
     /// Returns the size of their pack.
     pub fn send_objects(&self, wants: &[Oid]) -> Result<u64> {
         let Some(&start) = self.given.first().filter(|_| !wants.is_empty()) else { return Ok(0) };
-        let pack = self.site.repo.pack(wants, start, &self.given)?;
+        let haves = Vec::from_iter(self.given.iter().copied().chain(*self.confirmed.lock()));
+        let pack = self.site.repo.pack(wants, start, &haves)?;
         let size = pack.metadata().map_or(0, |found| found.len());
         self.parent.send(Up::Objects, Some(pack));
+        self.bytes_sent.fetch_add(size, Ordering::Relaxed);
         Ok(size)
     }
 
@@ -105,6 +120,12 @@ impl<'a> Reporter<'a> {
         // The coordinator has all that on disk now.
         if !refs.is_empty() {
             repo.delete_refs(&refs)?;
+        }
+        // A tree among what we have costs the coordinator a walk of it.
+        if let Some((_, commit)) =
+            refs.first().filter(|_| self.bytes_sent.load(Ordering::Relaxed) > 100 << 10)
+        {
+            self.site.made.lock().push(repo.tree_of(*commit)?);
         }
         Ok(withheld_in.map_or(Ok(()), |folder| remove_all(&folder))?)
     }

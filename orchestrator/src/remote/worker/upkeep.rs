@@ -43,6 +43,10 @@ impl Worker {
                 swept = Some(Instant::now());
                 self.server.sweep();
                 self.remove_unused();
+                // Its user may have deleted some of that.
+                kept.iter()
+                    .filter(|(_, it)| !it.1.is_empty())
+                    .for_each(|(name, _)| self.mirror(name).note_abandoned());
             }
             if !pause(lease() / 10, stop) {
                 return kept;
@@ -109,7 +113,9 @@ impl Worker {
                 !is_given
             });
         }
-        let names = kept.values().flat_map(|(_, refs)| refs).map(|(name, _)| name.to_string());
+        let names = kept.values().flat_map(|(repo, refs)| {
+            refs.iter().map(|(name, _)| format!("{name} in {}", repo.common_dir().display()))
+        });
         self.load.lock().kept = names.take(100).collect();
     }
 
