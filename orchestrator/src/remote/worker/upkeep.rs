@@ -23,7 +23,8 @@ use crate::remote::protocol::{Question, Up};
 const UNUSED: Duration = Duration::from_hours(14 * 24);
 
 /// A mirror, and its work that no coordinator has.
-pub(super) type Kept = BTreeMap<Label, (Arc<Repo>, Vec<(RefName, Oid)>)>;
+type Work = (Arc<Repo>, Vec<(RefName, Oid)>);
+pub(super) type Kept = BTreeMap<Label, Work>;
 
 impl Worker {
     /// Returns at `stop`, with the work that it still has.
@@ -75,7 +76,7 @@ impl Worker {
     }
 
     /// Saves what abandoned slots hold, and lists all saved work but that of the jobs under way.
-    fn saved_work(&self, mirror: &Mirror) -> Result<(Arc<Repo>, Vec<(RefName, Oid)>)> {
+    fn saved_work(&self, mirror: &Mirror) -> Result<Work> {
         let is_under_way = |name: &RefName| {
             let is_own =
                 |own| name.after(own).is_some_and(|it| it.is_empty() || it.starts_with('-'));
