@@ -257,3 +257,27 @@ fn a_parent_that_was_asleep_is_given_the_work_that_was_done_meanwhile() {
     let [late, landed] = finish_after_late_work(&world, swarm);
     assert!(late.ends_with("second") && landed.starts_with("first-w1\nwas lost\nw"), "{landed}");
 }
+
+#[test]
+#[ignore = "needs a server: run .ci/remote"]
+fn a_shutdown_that_signals_all_of_a_workers_processes_fails_no_task_and_no_check() {
+    let (world, mut cluster) = stopped_cluster(2, None);
+    cluster.worker("w1").start();
+    // They outlast a polite request to end.
+    let wait = "trap '' TERM; signal waiting; until [ -e $SIGNALS/go ]; do sleep 0.1; done";
+    let checked = json!({"name": "b", "command": "touch b", "check": wait});
+    let tasks = [task("a", &format!("touch a; {wait}")), checked];
+    let swarm = world.start_swarm(json!({"check": wait, "repairs": 0, "tasks": tasks}));
+    world.await_signals("waiting", 3);
+    cluster.worker("w2").start();
+    let mut own = world.running();
+    own.retain(|(_, line)| line.contains("--name w1") || line.contains("__supervise"));
+    own.sort_by_key(|(_, line)| line.contains("__supervise"));
+    for (id, line) in own {
+        let signal = if line.contains("__supervise") { Signal::KILL } else { Signal::TERM };
+        rustix::process::kill_process(id, signal).ok();
+    }
+    world.await_signals("waiting", 6);
+    world.signal("go");
+    assert_eq!(swarm.wait().exits(0).json()["red_base"], json!(null));
+}

@@ -66,6 +66,8 @@ impl Attempt<'_> {
                 TurnEnd::ConversationLost => Finish::failed("the agent lost its conversation"),
                 // An agent that keeps to the budget by itself calls that a failure.
                 TurnEnd::Failed { .. } if self.inbox().must_stop => Finish::Stopped,
+                // The signal that stops us may have reached its processes too.
+                TurnEnd::Failed { .. } if self.sandboxed.stop.is_requested() => Finish::Stopped,
                 TurnEnd::Failed { reason } => Finish::failed(reason),
                 TurnEnd::RateLimited { retry_after, reason } => {
                     throttled(retry_after, false, reason)

@@ -298,6 +298,7 @@ impl<'a> Attempt<'a> {
 
     fn conclude(&self, finish: Finish) -> Result<Finish> {
         let (repo, thread) = (self.repo(), &self.spec.thread);
+        let finish = self.ended.clone().map_or(finish, Finish::With);
         let Finish::With(event) = finish else {
             return Ok(match finish {
                 Finish::LoginFailed(reason) => Finish::LoginFailed(self.job.blame(reason)),
@@ -318,13 +319,11 @@ impl<'a> Attempt<'a> {
                 },
                 _,
             ) => Finish::trouble(self.job.blame(cause)),
-            (event @ TaskEvent::Ended { ending: Ending::Failed { .. } }, _) => {
-                Finish::With(self.ended.clone().unwrap_or(event))
-            }
+
             (
                 event @ (TaskEvent::Refused { .. }
                 | TaskEvent::Questioned
-                | TaskEvent::Ended { ending: Ending::Unchanged }),
+                | TaskEvent::Ended { ending: Ending::Unchanged | Ending::Failed { .. } }),
                 _,
             ) => Finish::With(event),
             _ => return Err(unexpected("an ending that its work does not bear out")),

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use deepcode_remote::Link;
-use deepcode_run::TrustState;
+use deepcode_run::{TaskEvent, TrustState};
 use deepcode_worker::Stop;
 
 use super::mirror::Site;
@@ -106,7 +106,9 @@ impl Worker {
                     site.executor.check(spec, &reporter, &parent.stop)
                 });
                 self.load.lock().checks -= 1;
-                Ok(Up::Checked { tree: spec.tree, outcome: outcome? })
+                // A shutdown of the machine may have ended the check's processes first.
+                let outcome = if leaving.is_requested() { Ok(Verdict::Stopped) } else { outcome? };
+                Ok(Up::Checked { tree: spec.tree, outcome })
             }
             Work::Attempt { mut spec, guards, has_check_elsewhere } => {
                 let settings = bounds::bounded(&spec.settings, &self.settings);
@@ -124,7 +126,9 @@ impl Worker {
                 });
                 self.load.lock().attempts.retain(|other| *other != entry);
                 Ok(Up::Finished(match finish? {
-                    Finish::Stopped if leaving.is_requested() => Finish::Displaced,
+                    finish @ Finish::With(TaskEvent::Offered { .. }) => finish,
+                    // The same goes for any failure, which is found again elsewhere if it is real.
+                    _ if leaving.is_requested() => Finish::Displaced,
                     finish => finish,
                 }))
             }
