@@ -80,9 +80,12 @@ impl Remote {
     ) -> Result<Checked> {
         let needs = needs(Kind::Check, &spec.settings.machines.of_check(), &[], &spec.settings);
         // Where the check could not be run. That may be the tree's fault, and not the worker's.
-        let (mut losses, mut unable) = (0, Vec::new());
+        let (mut losses, mut unable, mut last_failure) = (0, Vec::new(), None);
         loop {
             let wanted = self.narrowed(&needs, &unable);
+            if let Some(failure) = last_failure.take_if(|_| !self.is_served(&wanted)) {
+                return Ok(Ok(Verdict::Failed(failure)));
+            }
             let mut job = match self.place(&wanted, &spec.settings, (here, events), stop) {
                 Ok(Some(job)) => job,
                 Ok(None) => return Ok(Ok(Verdict::Stopped)),
@@ -105,15 +108,13 @@ impl Remote {
                 }
                 Err(_) if self.avoid(&needs, &job.worker) => {}
                 Err(error) => return Ok(Err(job.blame(error))),
-                Ok(Verdict::Failed(it))
-                    if (it.unrunnable || it.gate == Gate::Setup)
-                        && self.has_other(&wanted, &job.worker) =>
-                {
-                    unable.push(job.worker.clone());
-                }
                 Ok(Verdict::Failed(mut failure)) => {
                     failure.ending += &format!(", on {}", job.worker);
-                    return Ok(Ok(Verdict::Failed(failure)));
+                    if !failure.unrunnable && failure.gate != Gate::Setup {
+                        return Ok(Ok(Verdict::Failed(failure)));
+                    }
+                    unable.push(job.worker.clone());
+                    last_failure = Some(failure);
                 }
                 Ok(Verdict::Passed) => {
                     unable.iter().for_each(|worker| _ = self.avoid(&needs, worker));
@@ -130,16 +131,17 @@ impl Remote {
         Needs { avoids: [&avoided, others].concat(), ..needs.clone() }
     }
 
-    fn has_other(&self, needs: &Needs, worker: &Label) -> bool {
+    fn is_served(&self, needs: &Needs) -> bool {
         let all = self.opened().map(|run| run.workers()).unwrap_or_default();
-        all.iter().any(|it| it.profile.name != *worker && it.profile.lacks(needs).is_none())
+        all.iter().any(|it| it.profile.lacks(needs).is_none())
     }
 
     /// Gives `worker` no more jobs with these `needs`, unless no other could take them.
     fn avoid(&self, needs: &Needs, worker: &Label) -> bool {
         let mut all = self.avoided.lock();
         let avoided = all.entry(needs.clone()).or_default();
-        let has_other = self.has_other(&Needs { avoids: avoided.clone(), ..needs.clone() }, worker);
+        let avoids = avoided.iter().chain([worker]).cloned().collect();
+        let has_other = self.is_served(&Needs { avoids, ..needs.clone() });
         if has_other && !avoided.contains(worker) {
             avoided.push(worker.clone());
         }
