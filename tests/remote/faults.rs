@@ -98,7 +98,8 @@ fn a_killed_parent_has_the_last_checkpoint_and_resumes() {
     assert_eq!(world.file(&saved, "log").unwrap(), "first-w1");
     world.signal("more");
     cluster.worker("w1").await_log("saved");
-    world.run(&["workers"]).says(&format!("keeps {saved}"));
+    let is_listed = || world.run(&["workers"]).stdout.contains(&format!("keeps {saved}"));
+    eventually("the worker lists it", is_listed);
     let [late, landed] = finish_after_late_work(&world, world.start(&["resume", "--json"]));
     assert!(late.ends_with("second") && landed.starts_with("first-w1\nwas lost\nw"), "{landed}");
     assert_eq!(cluster.streams(&world).len(), 0);
