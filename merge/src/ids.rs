@@ -115,6 +115,11 @@ impl RefName {
         self.0.strip_prefix(&prefix.0)
     }
 
+    /// Whether this is an attempt's `saved` ref, or that name with a `-` and a suffix.
+    pub fn belongs_to(&self, saved: &Self) -> bool {
+        self.after(saved).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -49,10 +49,7 @@ pub struct Hooks {
 impl Repo {
     /// The name of this repository's mirror on a worker. `machine` tells it from others at its path.
     pub fn mirror_name(&self, machine: &str) -> String {
-        let folder = self.common_dir.parent().filter(|_| self.common_dir.ends_with(".git"));
-        let name = folder.unwrap_or(&self.common_dir).file_stem().unwrap_or_default();
-        let name = name.to_string_lossy();
-        let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(16).collect();
+        let name = self.short_name();
         // A mirror cannot follow when its original's history is deepened or cut.
         let kind = format!("{machine}{:?}{}", self.hash, self.own_file("shallow"));
         let [kind, path] = [kind.as_bytes(), self.common_dir.as_os_str().as_encoded_bytes()]

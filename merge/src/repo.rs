@@ -166,6 +166,14 @@ impl Repo {
         &self.common_dir
     }
 
+    /// Its name in the names of folders. Build tools stumble over spaces and colons in a path.
+    pub(crate) fn short_name(&self) -> String {
+        let common = self.common_dir();
+        let named = if common.ends_with(".git") { common.parent() } else { Some(common) };
+        let name = named.and_then(Path::file_stem).unwrap_or_default().to_string_lossy();
+        name.chars().filter(char::is_ascii_alphanumeric).take(16).collect()
+    }
+
     /// Where deepcode keeps what it knows about this repository.
     pub fn state_dir(&self) -> PathBuf {
         self.common_dir.join("deepcode")

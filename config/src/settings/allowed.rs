@@ -10,7 +10,7 @@ use serde::Serialize;
 use toml_edit::{Array, DocumentMut, Item, Table};
 
 use super::read;
-use crate::document::{Fault, InputError, Node, Source, Syntax};
+use crate::document::{Fault, InputError, Node, Source};
 
 pub(super) const KEY: &str = "repositories";
 
@@ -40,14 +40,7 @@ pub enum Grant {
 impl Allowed {
     /// The user's `config` need not exist.
     pub fn read(config: &Path, repository: &Path) -> Result<Self, InputError> {
-        let Some(source) = Source::open_if_present(config)? else { return Ok(Self::default()) };
-        let find = || {
-            let document = Syntax::Toml.parse(&source.text, 0)?;
-            let entry = document.entries("settings")?.iter().find(|entry| &*entry.key == KEY);
-            let all = entry.map(|entry| entry.read(repositories)).transpose()?.flatten();
-            Ok(all.unwrap_or_default().remove(&*repository.to_string_lossy()))
-        };
-        find().map(Option::unwrap_or_default).map_err(|fault| source.blame(fault))
+        read::table_entry(config, KEY, repositories, &repository.to_string_lossy())
     }
 
     /// The text of `config` with `grants` added, and with all else as it was written.

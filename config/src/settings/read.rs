@@ -12,7 +12,7 @@ use super::quantity::{
     parse_cost, parse_count, parse_duration, parse_price, parse_size, parse_tokens,
 };
 use super::{AgentName, Price, validate};
-use crate::document::{Entry, Fault, Node, Value, quoted};
+use crate::document::{Entry, Fault, InputError, Node, Source, Syntax, Value, quoted};
 use crate::globs::Globs;
 
 /// Other tools' words for our keys.
@@ -205,4 +205,21 @@ fn price(node: &Node) -> Result<Price, Fault> {
         _ => Err(Fault::new("a price needs `input` and `output`")
             .hint("give both, in US dollars per million tokens")),
     }
+}
+
+/// The entry `name` of the top-level `table` in `config`. The default, if any of them is missing.
+pub(super) fn table_entry<T: Default>(
+    config: &Path,
+    table: &str,
+    entries: fn(&Node) -> Result<BTreeMap<String, T>, Fault>,
+    name: &str,
+) -> Result<T, InputError> {
+    let Some(source) = Source::open_if_present(config)? else { return Ok(T::default()) };
+    let find = || {
+        let document = Syntax::Toml.parse(&source.text, 0)?;
+        let entry = document.entries("settings")?.iter().find(|entry| &*entry.key == table);
+        let all = entry.map(|entry| entry.read(entries)).transpose()?.flatten();
+        Ok(all.unwrap_or_default().remove(name))
+    };
+    find().map(Option::unwrap_or_default).map_err(|fault| source.blame(fault))
 }

@@ -8,20 +8,13 @@ use std::path::Path;
 use deepcode_types::{ServerLogin, ServerUrl};
 
 use super::read;
-use crate::document::{Fault, InputError, Node, Source, Syntax};
+use crate::document::{Fault, InputError, Node};
 
 pub(super) const KEY: &str = "servers";
 
 /// What the user's `config`, which need not exist, has for `server`.
 pub fn server_login(config: &Path, server: &ServerUrl) -> Result<ServerLogin, InputError> {
-    let Some(source) = Source::open_if_present(config)? else { return Ok(ServerLogin::default()) };
-    let find = || {
-        let document = Syntax::Toml.parse(&source.text, 0)?;
-        let entry = document.entries("settings")?.iter().find(|entry| &*entry.key == KEY);
-        let all = entry.map(|entry| entry.read(logins)).transpose()?.flatten();
-        Ok(all.unwrap_or_default().remove(&server.authority()))
-    };
-    find().map(Option::unwrap_or_default).map_err(|fault| source.blame(fault))
+    read::table_entry(config, KEY, logins, &server.authority())
 }
 
 pub(super) fn logins(node: &Node) -> Result<BTreeMap<String, ServerLogin>, Fault> {

@@ -62,12 +62,8 @@ impl Listed {
 
 impl Pool {
     pub fn new(repo: Arc<Repo>, options: PoolOptions) -> Self {
-        let common = repo.common_dir();
-        let named = if common.ends_with(".git") { common.parent() } else { Some(common) };
-        let name = named.and_then(Path::file_stem).unwrap_or_default().to_string_lossy();
-        // Build tools stumble over spaces and colons in the path to a project.
-        let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(16).collect();
-        let hash = disk::fingerprint(common.as_os_str().as_bytes());
+        let name = repo.short_name();
+        let hash = disk::fingerprint(repo.common_dir().as_os_str().as_bytes());
         let dir = options.root.join(format!("{name}-{hash}"));
         let (included, warm_in_checkout, released) = Default::default();
         Self { repo, options, dir, included, included_from: None, warm_in_checkout, released }

@@ -272,8 +272,7 @@ impl<'a> Attempt<'a> {
 
     /// Points one of the slot session's own refs at `commit`.
     fn save_ref(&self, name: &RefName, commit: Oid) -> Result<()> {
-        let rest = name.after(&self.spec.id.saved_ref());
-        if !rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('-')) {
+        if !name.belongs_to(&self.spec.id.saved_ref()) {
             return Err(unexpected("work under a name that is not its own"));
         }
         self.require_own(commit)?;

@@ -77,11 +77,8 @@ impl Worker {
 
     /// Saves what abandoned slots hold, and lists all saved work but that of the jobs under way.
     fn saved_work(&self, mirror: &Mirror) -> Result<Work> {
-        let is_under_way = |name: &RefName| {
-            let is_own =
-                |own| name.after(own).is_some_and(|it| it.is_empty() || it.starts_with('-'));
-            self.load.lock().attempts.iter().any(|(_, own)| is_own(own))
-        };
+        let is_under_way =
+            |name: &RefName| self.load.lock().attempts.iter().any(|(_, own)| name.belongs_to(own));
         let repo = Arc::new(Repo::discover(&mirror.dir)?);
         let owners = repo.occupied_slots().into_iter().map(|(owner, _)| owner);
         let runs: BTreeSet<_> =
