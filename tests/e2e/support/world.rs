@@ -83,9 +83,10 @@ impl World {
             #[cfg(target_os = "linux")]
             refused_calls: Vec::new(),
         };
-        let identity =
-            "[user]\nname = Test\nemail = test@example.com\n[protocol \"file\"]\nallow = always\n";
-        fs::write(world.root.join("home/.gitconfig"), identity).unwrap();
+        // Git's maintenance after a commit would otherwise go on beside the test's next step.
+        let git_config = "[user]\nname = Test\nemail = test@example.com\n\
+            [protocol \"file\"]\nallow = always\n[maintenance]\nautoDetach = false\n";
+        fs::write(world.root.join("home/.gitconfig"), git_config).unwrap();
         world.configure("");
         for (name, script) in SIGNALS {
             world.install(name, script);
