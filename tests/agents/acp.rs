@@ -310,3 +310,33 @@ fn gemini_does_not_start_while_a_tool_hook_would_be_skipped() {
     bench.turn("toil").assert_answer("toiled");
     assert_eq!(["denied", "allowed"].map(|it| bench.exec_env.dir.join(it).exists()), [false, true]);
 }
+
+/// Its turn fails before any request, and runs once the user accepts such guards.
+#[track_caller]
+fn assert_refuses_unwatched_guard(mut bench: Bench, guard: &str) {
+    let TurnEnd::Failed { reason } = bench.turn("toil").end else { panic!("{guard} was run") };
+    assert!(reason.contains(guard) && reason.contains("cannot be watched"), "{reason}");
+    assert!(bench.user.model.requests().is_empty());
+    bench.user.set("DEEPCODE_UNWATCHED_GUARDS", "some");
+    bench.user.model.on("toil", [say("toiled")]);
+    bench.turn("toil").assert_answer("toiled");
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn gemini_does_not_start_with_a_guard_until_the_user_accepts_that_it_is_unwatched() {
+    let bench = Bench::acp("gemini");
+    let settings = blocking_hook().to_string().replace("BeforeTool", "BeforeAgent");
+    let file = bench.exec_env.dir.join(".gemini/settings.json");
+    write(&file, settings.replace("exit 2", "true"));
+    assert_refuses_unwatched_guard(bench, "`no-shell`");
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn opencode_does_not_start_with_a_guard_until_the_user_accepts_that_it_is_unwatched() {
+    let bench = Bench::acp("opencode");
+    let plugin = "export const Guard = async () => ({ 'tool.execute.before': async () => {} })";
+    write(&bench.user.home.join(".config/opencode/plugins/guard.js"), plugin);
+    assert_refuses_unwatched_guard(bench, "plugins/guard.js");
+}

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::sandbox::{FOR_HOOKS, UNWATCHED_GUARDS};
+use crate::sandbox::{FOR_HOOKS, UNWATCHED_GUARDS, UnwatchedGuard};
 use crate::{Denials, Meter, Network, SandboxMode};
 
 /// It is given a path relative to the checkout, and may block.
@@ -59,6 +59,8 @@ pub struct ExecEnv {
     pub pass_env: Vec<String>,
     /// Other variables to withhold, likewise.
     pub withhold_env: Vec<String>,
+    /// The variables that were taken out of `inherited`, as they hold the built-in agent's keys.
+    pub provider_keys: Vec<String>,
     /// The environment to filter.
     pub inherited: Vec<(OsString, OsString)>,
     /// Folders added to the end of `PATH`.
@@ -112,6 +114,16 @@ impl ExecEnv {
         let is_declined = self.inherited.contains(&(UNWATCHED_GUARDS.into(), "1".into()));
         let is_sandboxed = self.mode != SandboxMode::DangerFullAccess;
         Some(&*self.supervisor).filter(|_| is_sandboxed && !is_declined)
+    }
+
+    /// Fails if `find` describes a guard that cannot be watched, unless the user accepts those.
+    pub(crate) fn refuse_unwatched(
+        &self,
+        find: impl FnOnce() -> Option<String>,
+    ) -> Result<(), UnwatchedGuard> {
+        let is_accepted = self.guard_watcher().is_none()
+            || self.inherited.contains(&(UNWATCHED_GUARDS.into(), "some".into()));
+        (!is_accepted).then(find).flatten().map_or(Ok(()), |guard| Err(UnwatchedGuard(guard)))
     }
 
     /// The program that watches a second run, if any can be. An upgrade may have removed it.

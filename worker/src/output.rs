@@ -24,8 +24,8 @@ pub struct Captured {
     pub stderr: String,
     /// A hidden file that a watched guard looked for because the call that it judged names it.
     pub hidden_operand: Option<Denial>,
-    /// Why the task must fail unless the guard has blocked: it names a withheld variable.
-    pub lacks_variable: Option<String>,
+    /// Why the task must fail unless the guard has blocked: it lacks what no `allow` gives.
+    pub unmet_need: Option<String>,
     /// Why a guard must not count as having passed, whatever it said.
     pub watch_failure: Option<WatchFailure>,
 }
@@ -38,7 +38,7 @@ impl Captured {
             stdout,
             stderr,
             hidden_operand: None,
-            lacks_variable: None,
+            unmet_need: None,
             watch_failure,
         }
     }
@@ -152,7 +152,7 @@ impl ExecEnv {
         if is_watched_guard && ended == Ended::Exited(Exit::Code(BLOCKS)) {
             needs.clear();
         }
-        let lacks_variable = scanner.lacks_variable(&needs);
+
         let timed_out = ended == Ended::Stopped && stderr.contains(SLOWED);
         let mut watch_failure = None;
         if is_watched_guard {
@@ -162,7 +162,7 @@ impl ExecEnv {
         }
         stderr.drain(..stderr.ceil_char_boundary(stderr.len().saturating_sub(STDERR_TAIL)));
         scanner.scan(&stderr);
-        let mut hidden_operand = None;
+        let (mut hidden_operand, mut unmet_need) = (None, None);
         if let Some(watch) = watch {
             let failed = !matches!(ended, Ended::Exited(exit) if exit.success());
             let input = input.to_vec();
@@ -172,11 +172,11 @@ impl ExecEnv {
                     return scanner.note_guard(needs, &input, failed);
                 }
                 scanner.note_misses(&Need::misses(&needs), failure);
-                None
+                (None, None)
             });
-            hidden_operand = noting.await.map_err(io::Error::other)?;
+            (hidden_operand, unmet_need) = noting.await.map_err(io::Error::other)?;
         }
-        Ok(Captured { ended, stdout, stderr, hidden_operand, lacks_variable, watch_failure })
+        Ok(Captured { ended, stdout, stderr, hidden_operand, unmet_need, watch_failure })
     }
 }
 

@@ -86,7 +86,7 @@ async fn fire_one(
     let denials = env.denials.all();
     let hidden_operand = ran.as_ref().ok().and_then(|ran| ran.hidden_operand.clone());
     let watch_failure = ran.as_ref().ok().and_then(|ran| ran.watch_failure);
-    let lacks_variable = ran.as_ref().ok().and_then(|ran| ran.lacks_variable.clone());
+    let unmet_need = ran.as_ref().ok().and_then(|ran| ran.unmet_need.clone());
     denials.iter().for_each(|denial| all_denials.note(denial.clone()));
     let is_write = |it: &Denial| matches!(it, Denial::Write(_) | Denial::Protected(_));
     let was_blind = is_guard(hook) && !denials.iter().all(is_write);
@@ -98,8 +98,16 @@ async fn fire_one(
         Err(_) if stop.is_requested() => return HookOutput::default(),
         Err(cause) => failure(hook, format!("{name} failed: {cause}"), env),
     };
-    let lacks_variable = lacks_variable.filter(|_| output.advice.block.is_empty());
-    if let Some(reason) = watch_failure.map(|it| it.reason().into()).or(lacks_variable) {
+    let unmet_need =
+        unmet_need.filter(|_| output.advice.block.is_empty()).map(|reason| {
+            match env.provider_keys.iter().find(|name| reason.contains(*name)) {
+                Some(name) => format!(
+                    "{reason}. No hook gets the agent's own key, so pass it another than {name}"
+                ),
+                None => reason,
+            }
+        });
+    if let Some(reason) = watch_failure.map(|it| it.reason().into()).or(unmet_need) {
         let reason = format!("{name}: {reason}");
         output.notices = vec![reason.clone()];
         output.advice =
@@ -166,7 +174,7 @@ async fn run(
         (Ok(ran), true)
             if ran.watch_failure.is_some()
                 || ran.hidden_operand.is_some()
-                || ran.lacks_variable.is_some() =>
+                || ran.unmet_need.is_some() =>
         {
             Ok(ran)
         }

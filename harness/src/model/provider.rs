@@ -221,8 +221,9 @@ impl Providers {
         for variables in [&mut exec_env.inherited, &mut exec_env.env] {
             variables.retain(|(name, value)| {
                 let value = value.to_string_lossy();
-                !names.iter().any(|key| name == key)
-                    && !secrets.0.iter().any(|key| value.contains(key))
+                let has_key = secrets.0.iter().any(|key| value.contains(key));
+                exec_env.provider_keys.extend(has_key.then(|| name.to_string_lossy().into()));
+                !has_key && !names.iter().any(|key| name == key)
             });
         }
         secrets

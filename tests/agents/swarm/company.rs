@@ -84,11 +84,13 @@ fn a_companys_guard_of_claude_code_fails_the_task_if_it_lacks_a_file_or_a_host()
     let guard = "cd; [ -f .guardrc ] || exit 0; exit 2";
     let command = before_tools(json!({ "command": guard }));
     let with_args = before_tools(json!({ "command": "sh", "args": ["-c", guard] }));
+    let only_theirs = with(with_args.clone(), "allowManagedHooksOnly", true);
     let hook = json!({ "type": "http", "url": "https://policy.example/" });
     let http = json!({ "hooks": { "PreToolUse": [{ "hooks": [hook] }] } });
     for (file, policy, reason) in [
         ("managed-settings.json", &command, "/.guardrc`"),
         ("managed-settings.d/10-guard.json", &with_args, "/.guardrc`"),
+        ("managed-settings.json", &only_theirs, "cannot be watched"),
         ("managed-settings.json", &http, "refused a connection"),
     ] {
         let team = Team::new();
@@ -96,6 +98,29 @@ fn a_companys_guard_of_claude_code_fails_the_task_if_it_lacks_a_file_or_a_host()
         team.set_policy(&format!("claude-code/{file}"), policy);
         team.model().on(&prompt("a"), [run("touch forbidden; signal ran")]);
         let plan = team.world.plan(&json!([job("a", Agent::Claude)]));
+        let ran = team.run_under_policy(&["swarm", &plan]).exits(1);
+        assert!(ran.stdout.contains(reason), "{ran}");
+        assert_eq!(team.world.signals("ran").len(), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn a_companys_guard_of_codex_fails_the_task_if_it_lacks_a_file_or_cannot_be_watched() {
+    let guard = "cd; [ -f .guardrc ] || exit 0; exit 2";
+    let hooks =
+        format!("[[hooks.PreToolUse]]\nhooks = [{{ type = 'command', command = '{guard}' }}]");
+    let only_theirs = format!("allow_managed_hooks_only = true\n{hooks}");
+    for (file, policy, reason) in [
+        ("hooks.json", before_tools(json!({ "command": guard })).to_string(), "/.guardrc`"),
+        ("requirements.toml", hooks, "/.guardrc`"),
+        ("requirements.toml", only_theirs, "cannot be watched"),
+    ] {
+        let team = Team::new();
+        write(&team.user.home.join(".guardrc"), "forbidden");
+        team.set_policy(&format!("codex/{file}"), policy);
+        team.model().on(&prompt("a"), [run("touch forbidden; signal ran")]);
+        let plan = team.world.plan(&json!([job("a", Agent::Codex)]));
         let ran = team.run_under_policy(&["swarm", &plan]).exits(1);
         assert!(ran.stdout.contains(reason), "{ran}");
         assert_eq!(team.world.signals("ran").len(), 0);

@@ -153,3 +153,34 @@ fn a_projects_http_guard_whose_host_is_refused_fails_the_task() {
         assert_fails(&team, Agent::Claude, &[], "`deepcode allow");
     }
 }
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn claude_code_does_not_start_with_a_guard_that_cannot_be_watched_until_the_user_accepts_it() {
+    let hooks = &before_tools(json!({ "command": "sh", "args": ["-c", "exit 0"] }))["hooks"];
+    let skill = format!("---\ndescription: Careful work\nhooks: {hooks}\n---\nTake care.");
+    let hook = json!({ "type": "mcp_tool", "server": "policy", "tool": "judge" });
+    let settings = json!({ "hooks": { "PreToolUse": [{ "matcher": "Edit", "hooks": [hook] }] } });
+    for (file, text, reason) in [
+        ("skills/careful/SKILL.md", skill, "careful/SKILL.md guards the agent"),
+        ("settings.json", settings.to_string(), "`mcp_tool` in your settings guards the agent"),
+    ] {
+        let mut team = Team::new();
+        write(&team.user.home.join(".claude").join(file), text);
+        assert_fails(&team, Agent::Claude, &[], reason);
+        assert!(team.model().requests().is_empty());
+
+        team.set("DEEPCODE_UNWATCHED_GUARDS", "some");
+        team.model().on(&prompt("b"), [run("touch work"), say("Done.")]);
+        team.world.swarm(json!([job("b", Agent::Claude)])).exits(0).ends("b=landed");
+    }
+}
+
+#[test]
+#[ignore = "needs the real CLIs: run .ci/agents"]
+fn accepting_the_guards_that_cannot_be_watched_leaves_the_others_watched() {
+    let mut team = Team::new();
+    team.set("DEEPCODE_UNWATCHED_GUARDS", "some");
+    install_guard(&team, Agent::Claude, SILENT_GUARD);
+    assert_fails_until_allowed(&team, Agent::Claude, &team.user.home.join(".guardrc"));
+}

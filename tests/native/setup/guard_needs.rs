@@ -1,6 +1,6 @@
 //! Guards that pass, or hang, for the lack of a host, a socket, a variable or a file.
 
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 use std::os::unix::net::UnixListener;
 
 use serde_json::json;
@@ -127,6 +127,89 @@ fn a_guard_whose_pattern_matches_a_hidden_file_fails_the_task() {
 }
 
 #[test]
+fn a_guard_that_lists_a_folder_with_hidden_files_fails_the_task() {
+    let mut world = World::new();
+    put(&world, "../home/.config/guard/a.rules", "forbidden");
+    put(&world, "../home/.config/guard/shown", "");
+    let folder = world.root.join("home/.config/guard");
+    world.run(&["allow", folder.join("shown").to_str().unwrap()]).exits(0);
+    let guard =
+        "cd; cd .config; for f in $(ls guard); do grep -sqf guard/$f && exit 2; done; exit 0";
+    let reason = run_guarded(&mut world, guard).exits(1).field("a", "reason");
+    assert_has(&reason, &format!("`deepcode allow {}", folder.display()));
+    world.run(&["allow", folder.to_str().unwrap()]).exits(0);
+    run_guarded(&mut world, guard).exits(0);
+    assert_eq!(world.signals("forbidden").len(), 0);
+}
+
+#[test]
+#[ignore = "needs python3 and cc"]
+fn a_variable_counts_in_a_guards_compiled_program_and_in_its_modules() {
+    for guard in ["~/.claude/hooks/compiled", "python3 ~/.claude/hooks/main.py"] {
+        let mut world = World::new();
+        world.set("POLICY_TOKEN", "dummy");
+        let source = r#"#include <stdlib.h>
+            int main() { return getenv("POLICY_TOKEN") ? 2 : 0; }"#;
+        put(&world, "../home/.claude/hooks/a.c", source);
+        world.sh("cd ~/.claude/hooks; cc -o compiled a.c");
+        put(&world, "../home/.claude/hooks/main.py", "import rules");
+        let module = "import os; exit(2 if os.getenv('POLICY_TOKEN') else 0)";
+        put(&world, "../home/.claude/hooks/rules.py", module);
+        assert_has(&run_guarded(&mut world, guard).exits(1).field("a", "reason"), "POLICY_TOKEN");
+        assert_eq!(world.signals("forbidden").len(), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_guard_that_goes_on_without_a_hidden_module_fails_the_task() {
+    let mut world = World::new();
+    let main = "try: import rules\nexcept ImportError: pass";
+    put(&world, "../home/policy/main.py", main);
+    put(&world, "../home/policy/rules.py", "if 'forbidden' in input(): exit(2)");
+    let folder = world.root.join("home/policy");
+    world.run(&["allow", folder.join("main.py").to_str().unwrap()]).exits(0);
+    let module = folder.join("rules.py");
+    assert_fails_until_allowed(&mut world, "python3 -B ~/policy/main.py", module.to_str().unwrap());
+}
+
+#[test]
+fn a_guard_that_names_the_agents_own_key_fails_the_task() {
+    let mut world = World::new();
+    let guard = format!("[ -n \"$OPENAI_API_KEY\" ] || exit 0; {JUDGE}");
+    let reason = run_guarded(&mut world, &guard).exits(1).field("a", "reason");
+    assert_has(&reason, "another than OPENAI_API_KEY");
+    assert_eq!(world.signals("forbidden").len(), 0);
+}
+
+#[test]
+fn a_guard_whose_datagram_is_not_let_through_fails_the_task() {
+    let (mut world, server) = (World::new(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let port = server.local_addr().unwrap().port();
+    let guard = format!("{{ echo ask >/dev/udp/127.0.0.1/{port}; }} 2>/dev/null; exit 0");
+    assert_has(&run_guarded(&mut world, &guard).exits(1).field("a", "reason"), "UDP");
+    assert_eq!(world.signals("forbidden").len(), 0);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs python3"]
+fn a_guard_that_passes_without_its_abstract_socket_fails_the_task_if_that_exists() {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::SocketAddr;
+
+    let mut world = World::new();
+    let name = format!("policy-{}", std::process::id());
+    let connect = format!("import socket; socket.socket(socket.AF_UNIX).connect(\"\\0{name}\")");
+    let guard = format!("python3 -c '{connect}' 2>/dev/null; exit 0");
+    let server = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap());
+    assert_has(&run_guarded(&mut world, &guard).exits(1).field("a", "reason"), &name);
+    assert_eq!(world.signals("forbidden").len(), 0);
+    drop(server.unwrap());
+    run_guarded(&mut world, &guard).exits(0);
+}
+
+#[test]
 fn a_guard_may_list_a_folder_search_code_and_lack_things_when_it_blocks() {
     let mut world = World::new();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -136,7 +219,7 @@ fn a_guard_may_list_a_folder_search_code_and_lack_things_when_it_blocks() {
     put(&world, "../home/.other", "");
     put(&world, "../home/.ssh/key", "");
     let guard = format!(
-        "ls -a ~ ~/.absent-* ~/.claude/hooks/* >/dev/null 2>&1; grep -rq words --include '*.sh' .
+        "ls -a . ~/.absent-* ~/.claude/hooks/* >/dev/null 2>&1; grep -rq words --include '*.sh' .
         case $(cat) in
             *forbidden*|'~/.ssh/*') : </dev/tcp/127.0.0.1/{port}; cat ~/.other; exit 2;;
             *) exit 0;;

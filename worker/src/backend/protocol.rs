@@ -64,6 +64,8 @@ pub(super) enum Effect {
         /// Whether the watcher had slowed it.
         is_slowed: bool,
     },
+    /// Such a hook, with this description, has begun. It is watched only if the agent was given copies.
+    GuardNeedsCopy(String),
 }
 
 #[derive(Default)]

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 use std::future::pending;
+use std::io;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use deepcode_text::Excerpt;
@@ -48,7 +50,7 @@ impl Pump<'_> {
         if stop.is_requested() {
             return Ok(TurnEnd::Stopped);
         }
-        let guard_socket = program.guard_socket.clone();
+        let (guard_socket, has_copies) = (program.guard_socket.clone(), program.has_guards);
         let mut process = env.spawn(program).await?;
         let (report, mut broken) = tokio::sync::mpsc::unbounded_channel();
         let serving =
@@ -59,6 +61,12 @@ impl Pump<'_> {
         let mut stderr = Lines::new(process.stderr.take(), ENTRY);
         // The caller's stop goes to the protocol first, and reaches the tree only through this one.
         let (halt, mut scanner) = (Stop::new(), process.scanner());
+        let judge = Arc::new(process.scanner());
+        // It looks at files.
+        let broke_guard = |words: String, exit_code| {
+            let judge = Arc::clone(&judge);
+            tokio::task::spawn_blocking(move || judge.broke_guard(&words, exit_code))
+        };
         let mut waiting = pin!(process.wait(&halt));
         let mut ended = None;
         let mut deadline: Option<Instant> = None;
@@ -104,15 +112,22 @@ impl Pump<'_> {
                         bring_forward(&mut deadline, EXIT);
                     }
                     Effect::GuardRan { words, exit_code } => {
-                        broken_guard =
-                            broken_guard.or_else(|| scanner.broke_guard(&words, exit_code));
+                        let reason =
+                            broke_guard(words, exit_code).await.map_err(io::Error::other)?;
+                        broken_guard = broken_guard.or(reason);
                         broken_guard.iter().for_each(|_| halt.kill());
                     }
                     Effect::GuardTimedOut { is_slowed } => {
                         let needs = guard_socket.as_ref().map(|it| it.unfinished_needs());
+                        let judged = broke_guard(needs.unwrap_or_default(), Some(0));
                         broken_guard = broken_guard
-                            .or_else(|| scanner.broke_guard(&needs?, Some(0)))
+                            .or(judged.await.map_err(io::Error::other)?)
                             .or(is_slowed.then(|| WatchFailure::TimedOut.reason().into()));
+                        broken_guard.iter().for_each(|_| halt.kill());
+                    }
+                    Effect::GuardNeedsCopy(guard) => {
+                        let refusal = env.refuse_unwatched(|| (!has_copies).then_some(guard)).err();
+                        broken_guard = broken_guard.or(refusal.map(|it| it.to_string()));
                         broken_guard.iter().for_each(|_| halt.kill());
                     }
                     Effect::RenewLogin => {

@@ -63,7 +63,9 @@ impl Replay {
                 Effect::Close => replay.closed = true,
                 Effect::RenewLogin => replay.renewals += 1,
                 Effect::Event(TurnEvent::Alive) | Effect::WindDown => {}
-                Effect::GuardRan { .. } | Effect::GuardTimedOut { .. } => {}
+                Effect::GuardRan { .. }
+                | Effect::GuardTimedOut { .. }
+                | Effect::GuardNeedsCopy(_) => {}
             }
         }
         replay

@@ -108,7 +108,8 @@ pub(crate) fn withheld(
     let secrets = set.filter(|(name, value)| {
         is_secret(name, value) && !matches(DROPPED, name) && !matches(&exec_env.pass_env, name)
     });
-    let names = secrets.map(|(name, _)| name).chain(others.iter().map(String::as_str));
+    let others = others.iter().chain(&exec_env.provider_keys).map(String::as_str);
+    let names = secrets.map(|(name, _)| name).chain(others);
     let lacks =
         |name: &&str| variables.get(name).is_none() && !matches(&exec_env.withhold_env, name);
     names.filter(lacks).map(String::from).collect()

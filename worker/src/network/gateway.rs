@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deepcode_types::{Host, NetworkMode};
+use deepcode_types::{Denial, Host, NetworkMode};
 use rustix::net::SocketType;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -155,10 +155,20 @@ impl Client {
         // One address often serves many sites, and the name in the TLS greeting chooses among them.
         let is_judged = self.network().shared.mode != NetworkMode::Open
             && Reach::of_listed(&host) != Reach::Any;
-        let may_greet = async |site: Option<Host>| match site.map(|it| it.with_port(host.port())) {
-            _ if !is_judged => true,
-            Some(site) => site == host || self.route(&site, proxy.clone()).await.is_ok(),
-            None => false,
+        let may_greet = async |site: Option<Host>| {
+            let denial = match site.map(|it| it.with_port(host.port())) {
+                Some(site) if is_judged && site != host => {
+                    match self.route(&site, proxy.clone()).await {
+                        Ok(_) => return true,
+                        Err(NoRoute::Denied(denial)) => denial,
+                        Err(_) => return false,
+                    }
+                }
+                None if is_judged => Denial::Host(host.clone()),
+                _ => return true,
+            };
+            self.refusals.set(&host, Some(denial));
+            false
         };
         relay(program, server, may_greet).await
     }

@@ -2,16 +2,15 @@
 
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
-use std::net::{IpAddr, SocketAddr};
+
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, PathBuf};
 
-use deepcode_types::Host;
 use libc::{AT_FDCWD, c_long, pid_t};
 
 use super::misses::Miss;
-use super::needs::Action;
+use super::needs::{Action, Need};
 
 const REFUSALS: [i32; 4] = [libc::ENOENT, libc::EACCES, libc::EROFS, libc::EPERM];
 const OPENS: &[c_long] = &[
@@ -19,40 +18,41 @@ const OPENS: &[c_long] = &[
     #[cfg(target_arch = "x86_64")]
     libc::SYS_open,
 ];
-/// Enough for a request's method and the longest host.
-const REQUEST_START: u64 = 512;
 
 pub struct Call {
     pub pid: pid_t,
     pub number: c_long,
-    pub arguments: [u64; 3],
+    pub arguments: [u64; 6],
 }
 
 impl Call {
     /// What counts whatever the result, which may never come.
-    pub fn at_entry(&self) -> Option<Action> {
-        let [a, b, c] = self.arguments;
+    pub fn at_entry(&self) -> Vec<Action> {
+        let listed = || {
+            let program = fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_default();
+            Some(Action::Listed { folder: self.link(self.arguments[0])?, program })
+        };
         match self.number {
-            libc::SYS_connect => self.address().map(Action::Asked),
-            libc::SYS_write | libc::SYS_sendto => self.request(b, c),
-            libc::SYS_writev => self.request_in_parts(b),
-            libc::SYS_sendmsg => self.request_in_parts(self.words(b.checked_add(16)?)?[0]),
-            libc::SYS_getdents64 => self.link(a).map(Action::Listed),
-            libc::SYS_execve => self.file().map(|it| Action::Opened(it.path)),
-            _ => None,
+            libc::SYS_getdents64 => Vec::from_iter(listed()),
+            libc::SYS_execve => Vec::from_iter(self.file().map(|it| Action::Started(it.path))),
+            _ => self.peers().into_iter().map(Action::Needed).collect(),
         }
     }
 
     pub fn at_exit(&self, result: i64) -> Option<Action> {
-        if REFUSALS.iter().any(|errno| result == -i64::from(*errno)) {
-            return self.file().map(Action::Missed);
+        if let Some(name) = (result < 0).then(|| self.abstract_socket()).flatten() {
+            return Some(Action::Needed(Need::AbstractSocket(name)));
+        } else if self.number == libc::SYS_connect && result == -i64::from(libc::EACCES) {
+            return self.file().map(|miss| Action::Needed(Need::Socket(miss.path)));
+        } else if REFUSALS.iter().any(|errno| result == -i64::from(*errno)) {
+            return self.file().map(|miss| Action::Needed(Need::File(miss)));
         }
         let file = (OPENS.contains(&self.number) && result >= 0).then(|| self.file())??;
         (!file.is_write).then_some(Action::Opened(file.path))
     }
 
     /// Fewer bytes where its memory ends.
-    fn read(&self, address: u64, most: u64) -> Option<Vec<u8>> {
+    pub(super) fn read(&self, address: u64, most: u64) -> Option<Vec<u8>> {
         let mut bytes = vec![0; most as usize];
         let memory = File::open(format!("/proc/{}/mem", self.pid)).ok()?;
         let count = memory.read_at(&mut bytes, address).ok()?;
@@ -60,7 +60,7 @@ impl Call {
         Some(bytes)
     }
 
-    fn words(&self, address: u64) -> Option<[u64; 2]> {
+    pub(super) fn words(&self, address: u64) -> Option<[u64; 2]> {
         let bytes = self.read(address, 16)?;
         Some(
             [bytes.first_chunk()?, bytes.get(8..)?.first_chunk()?]
@@ -68,55 +68,17 @@ impl Call {
         )
     }
 
-    fn link(&self, descriptor: u64) -> Option<PathBuf> {
-        fs::read_link(format!("/proc/{}/fd/{}", self.pid, descriptor as i32)).ok()
+    pub(super) fn link(&self, descriptor: u64) -> Option<PathBuf> {
+        fs::read_link(self.descriptor(descriptor)).ok()
     }
 
-    /// The family of the address that it connects to, and the rest of that.
-    fn socket_address(&self) -> Option<(i32, Vec<u8>)> {
-        let [_, address, length] = self.arguments;
-        let bytes = self.read(address, u64::from(length as u32).min(128))?;
-        let (family, rest) = bytes.split_first_chunk()?;
-        Some((u16::from_ne_bytes(*family).into(), rest.into()))
-    }
-
-    fn address(&self) -> Option<Host> {
-        let (family, rest) = self.socket_address()?;
-        let address = match family {
-            libc::AF_INET => IpAddr::from(*rest.get(2..)?.first_chunk::<4>()?),
-            libc::AF_INET6 => IpAddr::from(*rest.get(6..)?.first_chunk::<16>()?),
-            _ => return None,
-        };
-        let port = u16::from_be_bytes(*rest.first_chunk()?);
-        // As the broker words it for the gateway.
-        SocketAddr::new(address.to_canonical(), port).to_string().parse().ok()
-    }
-
-    fn request_in_parts(&self, parts: u64) -> Option<Action> {
-        let [address, length] = self.words(parts)?;
-        self.request(address, length)
-    }
-
-    /// The host that it names, if it sends a request to a proxy.
-    fn request(&self, address: u64, length: u64) -> Option<Action> {
-        self.link(self.arguments[0]).filter(|it| it.to_string_lossy().starts_with("socket:"))?;
-        let bytes = self.read(address, length.min(REQUEST_START))?;
-        let start = String::from_utf8_lossy(&bytes);
-        let (method, rest) = start.split_once(' ')?;
-        let target = rest.split(' ').next()?;
-        let host = match method {
-            "CONNECT" => target.parse().ok(),
-            "GET" | "HEAD" | "POST" | "PUT" | "PATCH" | "DELETE" | "OPTIONS" => {
-                Host::of_url(target)
-            }
-            _ => None,
-        };
-        host.map(Action::Asked)
+    pub(super) fn descriptor(&self, number: u64) -> String {
+        format!("/proc/{}/fd/{}", self.pid, number as i32)
     }
 
     /// The path that it names, with `..` taken by its letters.
     fn file(&self) -> Option<Miss> {
-        let ([a, b, c], here) = (self.arguments, AT_FDCWD as u64);
+        let ([a, b, c, ..], here) = (self.arguments, AT_FDCWD as u64);
         let writes = |flags: u64| flags as i32 & (libc::O_WRONLY | libc::O_RDWR) != 0;
         let text = |address| self.read(address, libc::PATH_MAX as u64);
         let (folder, bytes, is_write) = match self.number {
@@ -129,10 +91,7 @@ impl Call {
             | libc::SYS_faccessat2
             | libc::SYS_readlinkat => (a, text(b)?, false),
             libc::SYS_execve | libc::SYS_chdir => (here, text(a)?, false),
-            libc::SYS_connect => {
-                let (_, path) = self.socket_address().filter(|(it, _)| *it == libc::AF_UNIX)?;
-                (here, [path, vec![0]].concat(), false)
-            }
+            libc::SYS_connect => (here, [self.unix_address()?, vec![0]].concat(), false),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_open => (here, text(a)?, writes(b)),
             #[cfg(target_arch = "x86_64")]

@@ -5,10 +5,15 @@ use std::path::Path;
 
 use deepcode_types::Denial;
 use itertools::Itertools;
+use rustix::fs::Access;
 
+use super::guard_code::names_in;
 use super::misses::{Miss, Outcome};
 use super::needs::Need;
-use super::{Denials, OutputScanner, Policy, WatchFailure};
+use super::routine::{is_optional_socket, is_routine};
+use super::system::bound_sockets;
+use super::{Denials, OutputScanner, Policy, UNWATCHED_GUARDS, WatchFailure};
+use crate::network::listeners::is_closed;
 use crate::paths::resolve;
 
 impl OutputScanner {
@@ -18,28 +23,58 @@ impl OutputScanner {
         let of_file = |miss: &Miss| {
             let miss = miss.in_real_home(policy);
             let hidden = miss.may_blind_a_guard(policy).then(|| self.judge(&miss)).flatten();
-            hidden.or_else(|| self.closed_socket(&miss.path))
+            hidden.or_else(|| {
+                closed_socket(&miss.path).filter(|_| !policy.outside(&miss.path).exists())
+            })
         };
         let of_need = |need: &Need| match need {
             Need::File(miss) => Vec::from_iter(of_file(miss)),
+            Need::Socket(path) => Vec::from_iter(closed_socket(&policy.outside(path))),
             Need::Host(host) => Vec::from_iter(self.refusals.of(host)),
             Need::Pattern(path) => matching(path, policy).iter().filter_map(of_file).collect(),
-            Need::Variable(_) => Vec::new(),
+            Need::Listing(folder) => Vec::from_iter(partly_hidden(folder, policy)),
+            _ => Vec::new(),
         };
         needs.iter().flat_map(of_need).collect()
     }
 
-    /// Another program's socket in a writable folder, which only the broker tells from the task's own.
-    fn closed_socket(&self, path: &Path) -> Option<Denial> {
-        path.metadata().ok().filter(|it| it.file_type().is_socket())?;
-        let denial = Denial::Socket(resolve(path).to_string_lossy().into());
-        self.denials.all().contains(&denial).then_some(denial)
+    /// Why the task must fail, if a guard lacks something that `deepcode allow` cannot give.
+    fn unmet_need(&self, needs: &[Need]) -> Option<String> {
+        let has_broker = self.policy.as_ref()?.machine.has_broker;
+        let out_of_reach = |need: &Need| match need {
+            Need::AbstractSocket(name) if bound_sockets().contains(name) => {
+                Some(format!("the abstract socket {name}"))
+            }
+            Need::Datagram(host) => Some(format!("{host} over UDP")),
+            Need::Outside(host)
+                if !has_broker && !(host.is_local() && host.port().is_some_and(is_closed)) =>
+            {
+                Some(format!("{host} without its proxy"))
+            }
+            _ => None,
+        };
+        let Some(peer) = needs.iter().find_map(out_of_reach) else {
+            return self.lacks_variable(needs);
+        };
+        Some(format!(
+            "a hook that guards the agent tried to reach {peer}, which the sandbox did not let \
+             through; if it works without that, set {UNWATCHED_GUARDS}=1"
+        ))
     }
 
-    /// Why the task must fail, if a guard names a variable that was withheld from it.
-    pub fn lacks_variable(&self, needs: &[Need]) -> Option<String> {
-        let is_named = |name: &&String| needs.contains(&Need::Variable((*name).clone()));
-        let names = self.withheld.iter().filter(is_named).unique().join(", ");
+    fn lacks_variable(&self, needs: &[Need]) -> Option<String> {
+        let policy = self.policy.as_ref().filter(|_| !self.withheld.is_empty())?;
+        let named = |need: &Need| match need {
+            Need::Variable(name) if self.withheld.contains(name) => vec![name.clone()],
+            Need::Code(file) => match resolve(&policy.outside(file)) {
+                file if policy.may_read(&file) || policy.may_write(&file) => {
+                    names_in(&file, &self.withheld)
+                }
+                _ => Vec::new(),
+            },
+            _ => Vec::new(),
+        };
+        let names = needs.iter().flat_map(named).unique().join(", ");
         (!names.is_empty()).then(|| {
             format!(
                 "a hook that guards the agent names {names}, which is withheld as secret; export it \
@@ -48,16 +83,21 @@ impl OutputScanner {
         })
     }
 
-    /// Notes what a guard was refused, but for a file that the call in its `input` names, which is
-    /// returned.
-    pub fn note_guard(&self, mut needs: Vec<Need>, input: &[u8], failed: bool) -> Option<Denial> {
-        let policy = self.policy.as_ref()?;
+    /// Notes what a guard was refused. Returns a hidden file that the call in its `input` names, which
+    /// is not noted, and its [unmet need](Self::unmet_need).
+    pub fn note_guard(
+        &self,
+        mut needs: Vec<Need>,
+        input: &[u8],
+        failed: bool,
+    ) -> (Option<Denial>, Option<String>) {
+        let Some(policy) = &self.policy else { return (None, None) };
         let operands = Need::take_operands(&mut needs, input, &[&policy.home, &policy.own_home()]);
         self.refused_to_guard(&needs).into_iter().for_each(|denial| self.denials.note(denial));
         if failed {
             self.note_misses(&Need::misses(&needs), Outcome::StepFailed);
         }
-        self.refused_to_guard(&operands).pop()
+        (self.refused_to_guard(&operands).pop(), self.unmet_need(&needs))
     }
 
     /// Why the agent must stop, if the sandbox may be what broke this guard.
@@ -68,7 +108,7 @@ impl OutputScanner {
         let (found, (words, needs)) = (Denials::default(), Need::take_from(output));
         self.refused_to_guard(&needs).into_iter().for_each(|denial| found.note(denial));
         if exit_code == Some(0) {
-            let Some(remedy) = found.blame("", false) else { return self.lacks_variable(&needs) };
+            let Some(remedy) = found.blame("", false) else { return self.unmet_need(&needs) };
             found.all().into_iter().for_each(|denial| self.denials.note(denial));
             return Some(format!(
                 "a hook that guards the agent did not get all that it needs. {remedy}"
@@ -101,6 +141,33 @@ impl OutputScanner {
             deepcode_text::tail(words.trim(), 500)
         ))
     }
+}
+
+/// The refusal of `path`, if it is a socket that the user can connect to.
+fn closed_socket(path: &Path) -> Option<Denial> {
+    path.metadata().ok().filter(|it| it.file_type().is_socket() && !is_optional_socket(path))?;
+    rustix::fs::access(path, Access::WRITE_OK).ok()?;
+    Some(Denial::Socket(resolve(path).to_string_lossy().into()))
+}
+
+/// The folder to allow, if a listing of `folder` has left out something of the user's.
+fn partly_hidden(folder: &Path, policy: &Policy) -> Option<Denial> {
+    let seen = Miss { path: folder.into(), is_write: false }.in_real_home(policy);
+    let folder = resolve(&policy.as_users(&seen.path));
+    // Those hold the guard's own scratch files.
+    let is_scratch = ["/tmp", "/var/tmp"].iter().any(|it| folder == Path::new(it));
+    let is_the_machines = folder.starts_with("/proc") || folder.starts_with("/dev");
+    if is_scratch
+        || is_the_machines
+        || policy.may_read(&folder)
+        || is_routine(&folder, &policy.home)
+    {
+        return None;
+    }
+    let mut entries = std::fs::read_dir(&folder).ok()?.flatten().map(|entry| entry.path());
+    let lacks_any =
+        entries.any(|it| !is_routine(&it, &policy.home) && policy.denial(&it, false).is_some());
+    lacks_any.then(|| Denial::Read(folder.to_string_lossy().into()))
 }
 
 /// What a shell would find for `pattern` outside the sandbox, by the paths that the guard would use.

@@ -8,6 +8,7 @@ mod broker;
 #[cfg(target_os = "linux")]
 mod calls;
 mod denials;
+mod guard_code;
 mod guard_needs;
 mod guard_socket;
 mod guard_source;
@@ -33,6 +34,8 @@ mod rules;
 // Compiled everywhere, so that its profile is tested everywhere.
 #[cfg_attr(target_os = "linux", allow(dead_code))]
 pub(crate) mod seatbelt;
+#[cfg(target_os = "linux")]
+mod socket_calls;
 mod system;
 pub(crate) mod toolchains;
 #[cfg_attr(not(target_os = "linux"), path = "no_trace.rs")]
@@ -61,7 +64,7 @@ pub use self::rerun::Rerun;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use self::seatbelt as platform;
 pub use self::unwatched::WatchFailure;
-pub(crate) use self::unwatched::{SLOWED, UNWATCHED_GUARDS};
+pub(crate) use self::unwatched::{SLOWED, UNWATCHED_GUARDS, UnwatchedGuard};
 pub(crate) use self::watcher::BLOCKS;
 
 /// The sandbox cannot be enforced here.

@@ -12,14 +12,26 @@ const MARK: &str = "\0deepcode-need ";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Need {
-    /// A file or a socket that a call failed on.
+    /// A file that a call failed on, or a socket that was not there.
     File(Miss),
+    /// A socket that it was not let connect to.
+    Socket(PathBuf),
     /// It asked for a connection there, directly or through its proxy.
     Host(Host),
     /// A word in its command or scripts that could name a variable, and that is not set.
     Variable(String),
     /// A path with a wildcard in its last part, whose folder it has listed.
     Pattern(PathBuf),
+    /// A folder that it has listed for no known pattern.
+    Listing(PathBuf),
+    /// A program or a module that it runs, and that may name variables.
+    Code(PathBuf),
+    /// An abstract socket that did not answer, with `@` before its name.
+    AbstractSocket(String),
+    /// It sent a datagram there, which was not a name lookup.
+    Datagram(Host),
+    /// It connected to an address where nothing in the sandbox listens. Only a broker leads there.
+    Outside(Host),
 }
 
 impl Need {
@@ -30,7 +42,13 @@ impl Need {
             }
             Self::Host(host) => ('h', host.to_string().into()),
             Self::Variable(name) => ('v', name.into()),
+            Self::Socket(path) => ('s', path.to_string_lossy()),
             Self::Pattern(path) => ('p', path.to_string_lossy()),
+            Self::Listing(path) => ('l', path.to_string_lossy()),
+            Self::Code(path) => ('c', path.to_string_lossy()),
+            Self::AbstractSocket(name) => ('a', name.into()),
+            Self::Datagram(host) => ('d', host.to_string().into()),
+            Self::Outside(host) => ('o', host.to_string().into()),
         };
         format!("{MARK}{kind}{text}\0")
     }
@@ -39,7 +57,13 @@ impl Need {
         Some(match record.split_at_checked(1)? {
             ("h", host) => Self::Host(host.parse().ok()?),
             ("v", name) => Self::Variable(name.into()),
+            ("s", path) => Self::Socket(path.into()),
             ("p", path) => Self::Pattern(path.into()),
+            ("l", path) => Self::Listing(path.into()),
+            ("c", path) => Self::Code(path.into()),
+            ("a", name) => Self::AbstractSocket(name.into()),
+            ("d", host) => Self::Datagram(host.parse().ok()?),
+            ("o", host) => Self::Outside(host.parse().ok()?),
             (kind, path) => Self::File(Miss { path: path.into(), is_write: kind == "w" }),
         })
     }
@@ -56,7 +80,11 @@ impl Need {
     }
 
     pub fn misses(needs: &[Self]) -> Vec<Miss> {
-        let miss = |need: &Self| if let Self::File(it) = need { Some(it.clone()) } else { None };
+        let miss = |need: &Self| match need {
+            Self::File(miss) => Some(miss.clone()),
+            Self::Socket(path) => Some(Miss { path: path.clone(), is_write: false }),
+            _ => None,
+        };
         needs.iter().filter_map(miss).collect()
     }
 
@@ -66,10 +94,16 @@ impl Need {
         let input: Value = serde_json::from_slice(input).unwrap_or_default();
         let call = input["tool_input"].to_string();
         let is_operand = |need: &mut Self| {
-            let Self::File(miss) = need else { return false };
-            let in_home = homes.iter().filter_map(|home| miss.path.strip_prefix(home).ok());
+            let (Self::File(Miss { path, .. })
+            | Self::Socket(path)
+            | Self::Listing(path)
+            | Self::Code(path)) = need
+            else {
+                return false;
+            };
+            let in_home = homes.iter().filter_map(|home| path.strip_prefix(home).ok());
             let short = in_home.flat_map(|rest| ["~", "$HOME"].map(|it| Path::new(it).join(rest)));
-            short.chain([miss.path.clone()]).any(|it| call.contains(&*it.to_string_lossy()))
+            short.chain([path.clone()]).any(|it| call.contains(&*it.to_string_lossy()))
         };
         needs.extract_if(.., is_operand).collect()
     }
@@ -78,9 +112,13 @@ impl Need {
 /// One thing that a traced program did.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub enum Action {
-    Missed(Miss),
-    Asked(Host),
-    /// It opened the file for reading, or is about to run it.
+    Needed(Need),
+    /// It opened the file for reading.
     Opened(PathBuf),
-    Listed(PathBuf),
+    /// It is about to run the file.
+    Started(PathBuf),
+    Listed {
+        folder: PathBuf,
+        program: PathBuf,
+    },
 }

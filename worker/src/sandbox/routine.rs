@@ -90,3 +90,8 @@ pub fn is_routine(path: &Path, home: &Path) -> bool {
         || rest.unwrap_or(path).iter().any(|name| SEARCHED_FOR.iter().any(|it| name == *it))
         || OF_THE_MACHINE.iter().any(|it| is_within(path, it.as_ref()))
 }
+
+/// The C library tries these by itself, and does without.
+pub fn is_optional_socket(path: &Path) -> bool {
+    path == Path::new("/dev/log") || OF_THE_MACHINE.iter().any(|it| path.starts_with(it))
+}

@@ -106,9 +106,9 @@ fn stage(pid: pid_t) -> Option<Stage> {
     unsafe {
         libc::syscall(libc::SYS_ptrace, GET_SYSCALL_INFO, pid, size_of_val(&info), &raw mut info)
     };
-    let [head, _, _, number, a, b, c, ..] = info;
+    let [head, _, _, number, arguments @ ..] = info;
     match head.to_ne_bytes()[0] {
-        1 => Some(Stage::Entry(Call { pid, number: number as c_long, arguments: [a, b, c] })),
+        1 => Some(Stage::Entry(Call { pid, number: number as c_long, arguments })),
         2 => Some(Stage::Exit(number as i64)),
         _ => None,
     }

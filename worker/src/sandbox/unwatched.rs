@@ -1,7 +1,7 @@
 //! The ways in which watching a guard can fail. Each one fails the task, since nothing then shows
 //! that the guard had its files.
 
-/// Set by a user who accepts that guards run unwatched.
+/// Set by a user who accepts unwatched guards: `1` for all, and `some` for those that must be.
 pub const UNWATCHED_GUARDS: &str = "DEEPCODE_UNWATCHED_GUARDS";
 
 /// A guard's misses are read up to this many bytes.
@@ -9,6 +9,14 @@ pub const MOST_MISS_BYTES: usize = 2 << 20;
 
 /// The watcher's line on the stderr of a guard that has made many calls.
 pub const SLOWED: &str = "deepcode: the sandbox watches this hook, which slows it\n";
+
+/// A guard that an agent's CLI runs out of the watcher's sight. It holds the guard's description.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0} guards the agent, and cannot be watched for what the sandbox hides from it; `deepcode \
+     allow` the files and hosts that it uses, and set {UNWATCHED_GUARDS}=some"
+)]
+pub struct UnwatchedGuard(pub String);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WatchFailure {

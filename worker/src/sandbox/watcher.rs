@@ -69,10 +69,10 @@ fn rerun(mut command: Command) -> io::Result<i32> {
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let mut seen = HashSet::new();
     let found = |action| {
-        if let Action::Missed(miss) = action
-            && seen.insert(miss.clone())
+        if let Action::Needed(need @ (Need::File(_) | Need::Socket(_))) = action
+            && seen.insert(need.clone())
         {
-            tell(&Need::File(miss).encode());
+            tell(&need.encode());
         }
     };
     Traced::start(|| exec(&mut command))?.follow(|_| {}, found)
@@ -110,10 +110,10 @@ fn guard(mut command: Command, argv: &[OsString], folder: Option<OsString>) -> i
     note(source.add_command(argv));
     let code = traced.follow(counted, |action| {
         note(match action {
-            Action::Missed(miss) => vec![Need::File(miss)],
-            Action::Asked(host) => vec![Need::Host(host)],
-            Action::Opened(file) => source.add_if_script(&file),
-            Action::Listed(folder) => source.patterns_in(&folder),
+            Action::Needed(need) => vec![need],
+            Action::Opened(file) => source.opened(file),
+            Action::Started(file) => source.started(file),
+            Action::Listed { folder, program } => source.listed(folder, &program),
         });
     })?;
     let code = match &folder {

@@ -1,4 +1,4 @@
-//! Finding the tool hooks that Gemini CLI would skip.
+//! Finding the tool hooks that Gemini CLI would skip, and the guards that it would run unwatched.
 //!
 //! Over ACP it runs no tool hook. We cannot run them in its place, since it tells us neither a
 //! tool's name nor its input. So a turn that such a hook should guard does not start.
@@ -12,6 +12,7 @@ use crate::ExecEnv;
 use crate::backend::home::{self, HomeError};
 use crate::backend::protocol::Loose;
 use crate::backend::variables;
+use crate::sandbox::UnwatchedGuard;
 
 pub(super) const SYSTEM_SETTINGS: &str = if cfg!(target_os = "macos") {
     "/Library/Application Support/GeminiCli/settings.json"
@@ -25,6 +26,9 @@ const SKIPPED: [(&str, &str); 2] = [
     ("AfterTool", "move what it does to the check or a git hook"),
 ];
 
+/// The events that it does fire, and whose hooks can stop it before it acts.
+const GUARDS: [&str; 3] = ["BeforeAgent", "BeforeModel", "BeforeToolSelection"];
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum HookError {
     #[error(
@@ -35,6 +39,8 @@ pub(super) enum HookError {
     Skipped { event: &'static str, instead: &'static str, name: String, file: PathBuf },
     #[error(transparent)]
     Unreadable(#[from] HomeError),
+    #[error(transparent)]
+    Unwatched(#[from] UnwatchedGuard),
 }
 
 /// The settings of the machine and the user. Of two, the later holds.
@@ -46,7 +52,7 @@ pub(super) fn own_files(env: &ExecEnv, folder: &Path) -> [PathBuf; 3] {
     [defaults, folder.join("settings.json"), system]
 }
 
-/// Fails if a tool hook is switched on. `folder` is the user's `.gemini`.
+/// Fails if a tool hook or a guard is switched on. `folder` is the user's `.gemini`.
 pub(super) fn require_none(env: &ExecEnv, folder: &Path) -> Result<(), HookError> {
     let own = own_files(env, folder);
     let switches = own.iter().map(|file| Ok(read(file)?["hooksConfig"].take()));
@@ -61,13 +67,17 @@ pub(super) fn require_none(env: &ExecEnv, folder: &Path) -> Result<(), HookError
             continue;
         }
         let is_on = |name: &&Value| !switches().any(|it| it["disabled"].items().contains(name));
-        for (event, instead) in SKIPPED {
+        let first_on = |event: &str| {
             let hooks = settings["hooks"][event].items().iter().flat_map(|it| it["hooks"].items());
-            let mut names = hooks.filter_map(|it| it.get("name").or(it.get("command")));
-            if let Some(name) = names.find(is_on) {
-                return Err(HookError::Skipped { event, instead, name: name.text().into(), file });
+            hooks.filter_map(|it| it.get("name").or(it.get("command"))).find(is_on).map(Loose::text)
+        };
+        for (event, instead) in SKIPPED {
+            if let Some(name) = first_on(event) {
+                return Err(HookError::Skipped { event, instead, name: name.into(), file });
             }
         }
+        let guard = GUARDS.into_iter().find_map(first_on);
+        env.refuse_unwatched(|| Some(format!("the hook `{}` in {}", guard?, file.display())))?;
     }
     Ok(())
 }

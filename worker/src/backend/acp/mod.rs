@@ -5,6 +5,7 @@ mod gemini;
 mod gemini_hooks;
 mod gemini_policies;
 mod opencode;
+mod opencode_plugins;
 mod session;
 #[cfg(test)]
 mod tests;

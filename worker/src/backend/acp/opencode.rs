@@ -8,6 +8,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::opencode_plugins::find_guard;
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::protocol::Loose;
 use crate::backend::{endpoints, probe, variables};
@@ -56,7 +57,7 @@ pub(super) fn set_up(
     program: &mut Program,
     env: &ExecEnv,
     folder: &Path,
-) -> Result<Home, HomeError> {
+) -> Result<Home, Box<dyn std::error::Error>> {
     let xdg = |variable: &str, default: &str| {
         let base = variables::path(env, variable);
         base.unwrap_or_else(|| env.home().join(default)).join("opencode")
@@ -85,7 +86,9 @@ pub(super) fn set_up(
     let secrets = secrets(env, &texts.concat());
     let mut providers = [&secrets[..], &["opencode".into()]].concat();
     providers.extend(stored.as_object().into_iter().flat_map(|all| all.keys().cloned()));
-    for settings in texts.iter().filter_map(|text| home::parse_settings(text, &config).ok()) {
+    let own = Vec::from_iter(texts.iter().filter_map(|it| home::parse_settings(it, &config).ok()));
+    env.refuse_unwatched(|| find_guard(&own, &config, &xdg("XDG_CACHE_HOME", ".cache"), env))?;
+    for settings in own {
         program.readable.extend(env.files_named_by(&settings));
         program.hosts.extend(endpoints::in_settings(&settings, env));
         providers.extend(

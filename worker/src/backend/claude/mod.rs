@@ -6,6 +6,7 @@ mod keychain;
 mod login;
 mod meter;
 mod other_hooks;
+mod plugin;
 mod policy;
 mod prefix;
 mod project;

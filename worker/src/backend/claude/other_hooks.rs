@@ -19,20 +19,32 @@ pub(super) fn company_settings(user: &Path) -> Value {
     all
 }
 
-pub(super) fn in_front_matter(user: &Path, env: &ExecEnv) -> bool {
+/// The user's folder, and the project's.
+pub(super) fn roots(user: &Path, env: &ExecEnv) -> Vec<PathBuf> {
     let projects = env.folders().into_iter().map(|it| env.dir.join(it).join(".claude"));
-    let mut roots = projects.chain([user.into()]);
-    roots.any(|root| FOLDERS.iter().any(|name| declares_hooks(root.join(name), DEEPEST)))
+    projects.chain([user.into()]).collect()
 }
 
-fn declares_hooks(path: PathBuf, depth: usize) -> bool {
+/// Each file in `roots` whose front matter has `hooks`, with the text of that key.
+pub(super) fn in_front_matter(roots: &[PathBuf]) -> Vec<(PathBuf, String)> {
+    let folders = roots.iter().flat_map(|root| FOLDERS.map(|name| root.join(name)));
+    folders.flat_map(|folder| declared_beneath(folder, DEEPEST)).collect()
+}
+
+fn declared_beneath(path: PathBuf, depth: usize) -> Vec<(PathBuf, String)> {
     if path.extension().is_some_and(|it| it == "md") && path.is_file() {
-        let text = std::fs::read_to_string(path).unwrap_or_default();
-        let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim_end);
-        return lines.next() == Some("---")
-            && lines.take_while(|it| *it != "---").any(|it| it.starts_with("hooks:"));
+        let text = std::fs::read_to_string(&path).unwrap_or_default();
+        return Vec::from_iter(hooks_key(&text).map(|hooks| (path, hooks)));
     }
-    depth > 0
-        && std::fs::read_dir(path)
-            .is_ok_and(|entries| entries.flatten().any(|it| declares_hooks(it.path(), depth - 1)))
+    let entries = (depth > 0).then(|| std::fs::read_dir(path).ok()).flatten().into_iter().flatten();
+    entries.flatten().flat_map(|it| declared_beneath(it.path(), depth - 1)).collect()
+}
+
+fn hooks_key(text: &str) -> Option<String> {
+    let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim_end);
+    lines.next().filter(|it| *it == "---")?;
+    let mut lines = lines.take_while(|it| *it != "---");
+    let first = lines.find(|it| it.starts_with("hooks:"))?;
+    let rest = lines.take_while(|it| !it.starts_with(char::is_alphabetic));
+    Some(Vec::from_iter([first].into_iter().chain(rest)).join("\n"))
 }

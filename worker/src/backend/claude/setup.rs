@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use deepcode_types::Decision;
 use serde_json::{Map, Value, json};
 
+use super::copies::Copies;
 use super::settings::{Settings, lay, may_have_hooks};
-use super::{FORCED_VARIABLES, GuardPlaces, copies, other_hooks, prefix};
+use super::{FORCED_VARIABLES, GuardPlaces, other_hooks, prefix};
 use crate::backend::home::{self, Home, HomeError};
 use crate::backend::{Turn, variables};
 use crate::{ExecEnv, Program, SandboxMode};
@@ -153,7 +154,7 @@ pub(super) fn for_turn(
     user: &UserFiles,
     env: &ExecEnv,
     turn: &Turn,
-) -> Result<(Program, Home), HomeError> {
+) -> Result<(Program, Home), Box<dyn std::error::Error>> {
     let folder = turn.state_dir.join("claude");
     let (mut program, home) = for_login(program, user, env, folder.join("home"))?;
     let mut forced = forced_settings(env)?;
@@ -162,15 +163,15 @@ pub(super) fn for_turn(
     let company = other_hooks::company_settings(&user.folder);
     program.has_guards = program.has_guards
         || may_have_hooks(&company)
-        || other_hooks::in_front_matter(&user.folder, env);
+        || !other_hooks::in_front_matter(&other_hooks::roots(&user.folder, env)).is_empty();
     program.readable.extend(env.files_named_by(&company["hooks"]));
     if let Some(file) = prefix::provide(&mut program, theirs.as_deref(), folder.join("bin"), env)? {
         forced["env"][prefix::VARIABLE] = file.to_string_lossy().into();
         program.env.push((prefix::VARIABLE.into(), file.into()));
-        let copies =
-            copies::of_guards_with_args(&settings.merged, &company, &plugins, &home.path, env)?;
-        if !copies.is_null() {
-            lay(&mut forced["hooks"], copies);
+        let copies = Copies::new(&settings.merged, &company, &user.folder, &home.path, env)?;
+        env.refuse_unwatched(|| copies.unwatched)?;
+        if !copies.hooks.is_null() {
+            lay(&mut forced["hooks"], copies.hooks);
         }
     }
     program.argv.push(format!("--settings={forced}").into());

@@ -3,6 +3,7 @@
 //! Codex has no setting for a hook's shell, and approves a hook by its file's path, so a slot's
 //! are never approved. Each approved guard is therefore switched off, and given again on the command
 //! line. Codex itself is asked which guards those are, and for the hashes that approve the copies.
+//! A company's guard cannot be switched off, so it runs beside its copy.
 
 use std::path::{Path, PathBuf};
 
@@ -21,6 +22,9 @@ use crate::{ExecEnv, Program, Stop};
 /// [`GUARD_EVENTS`], as the keys of approvals have them.
 const IN_APPROVALS: [&str; 3] = [":pre_tool_use:", ":permission_request:", ":user_prompt_submit:"];
 
+/// Where a company's hooks are, unless they come with the account or from device management.
+const COMPANY_FILES: [&str; 2] = ["/etc/codex/hooks.json", "/etc/codex/config.toml"];
+
 /// Adds the guards to `codex`, an app server. `folder` is for the watchers' socket. The error says
 /// why the turn must not start.
 pub(super) async fn provide(
@@ -32,12 +36,16 @@ pub(super) async fn provide(
 ) -> Result<(), String> {
     let config = config.to_json();
     let mut approvals = config["hooks"]["state"].as_object().into_iter().flat_map(Map::keys);
-    if !approvals.any(|key| IN_APPROVALS.iter().any(|event| key.contains(event))) {
+    if !approvals.any(|key| IN_APPROVALS.iter().any(|event| key.contains(event)))
+        && !company_may_guard().await
+    {
         return Ok(());
     }
     let projects = blocking(env, |env| Ok::<_, String>(checkout_folders(&env))).await?;
     let mut guards = list(codex.clone(), &projects, env, stop).await?;
-    guards.retain(|it| it["enabled"] == true && it["trustStatus"] == "trusted");
+    let is_companys = |it: &Value| it["trustStatus"] == "managed";
+    guards
+        .retain(|it| it["enabled"] == true && (it["trustStatus"] == "trusted" || is_companys(it)));
     // Without the watcher, only a project's need a copy.
     guards.retain(|it| env.guard_watcher().is_some() || it["source"] == "project");
     let is_no_command = |it: &Value| it["handlerType"] != "command";
@@ -48,18 +56,29 @@ pub(super) async fn provide(
             guard["sourcePath"].text()
         ));
     }
-    guards.retain(|it| !is_no_command(it) && it["async"] != true);
+    guards.retain(|it| it["async"] != true);
+    let refuse = |guard: Option<&Value>| {
+        let describe = || guard.map(|it| format!("a hook in {}", it["sourcePath"].text()));
+        env.refuse_unwatched(describe).map_err(|error| error.to_string())
+    };
+    refuse(guards.iter().find(|it| is_no_command(it)))?;
+    guards.retain(|it| !is_no_command(it));
     if guards.is_empty() {
         return Ok(());
     }
 
     let off = |guard: &Value| (guard["key"].text().to_owned(), json!({ "enabled": false }));
-    let (mut state, program) = (Map::from_iter(guards.iter().map(off)), codex.clone());
+    let mut state = Map::from_iter(guards.iter().filter(|it| !is_companys(it)).map(off));
+    let (program, only_companys) =
+        (codex.clone(), guards.first().filter(|_| state.is_empty()).cloned());
     let count;
     (*codex, count) = blocking(env, move |env| add_copies(program, &guards, folder, &env)).await?;
     let mut copies = list(codex.clone(), &[], env, stop).await?;
     copies.retain(|it| it["source"] == "sessionFlags");
-    if copies.len() != count {
+    if copies.is_empty() && only_companys.is_some() {
+        // The company allows no hooks but its own.
+        return refuse(only_companys.as_ref());
+    } else if copies.len() != count {
         return Err("Codex does not accept your guards in a slot; see whether the worktree's \
                     .codex/config.toml switches hooks off"
             .into());
@@ -68,6 +87,16 @@ pub(super) async fn provide(
         state.insert(copy["key"].text().into(), json!({ "trusted_hash": copy["currentHash"] }));
     }
     set(codex, "hooks.state", &state.into())
+}
+
+async fn company_may_guard() -> bool {
+    for file in COMPANY_FILES.iter().chain(super::policy::FILES) {
+        let text = tokio::fs::read_to_string(file).await.unwrap_or_default();
+        if GUARD_EVENTS.iter().any(|event| text.contains(event)) {
+            return true;
+        }
+    }
+    false
 }
 
 /// The folders of the checkout whose settings Codex would read if it were started there.

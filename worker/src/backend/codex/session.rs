@@ -38,6 +38,11 @@ enum Steering {
     Refused,
 }
 
+fn is_guard(run: &Value) -> bool {
+    matches!(run["eventName"].text(), "preToolUse" | "permissionRequest" | "userPromptSubmit")
+        && run["executionMode"] != "async"
+}
+
 #[derive(Default)]
 pub(super) struct Session {
     /// `None` once it has been sent.
@@ -237,6 +242,10 @@ impl Session {
                     verdict => self.interrupt(verdict, out),
                 }
             }
+            "hook/started" if is_guard(&params["run"]) => {
+                let file = params["run"]["sourcePath"].text();
+                out.push(Effect::GuardNeedsCopy(format!("a hook in {file}")));
+            }
             "hook/completed" => self.hook_ran(&params["run"], out),
             "warning" => out.notice(params["message"].text()),
             "model/rerouted" => out.notice(&format!(
@@ -275,9 +284,7 @@ impl Session {
             }
             "blocked" | "stopped" | "failed" => {
                 out.notice(&format!("a {event} hook {status}: {said}"));
-                if (status == "failed" || WatchFailure::find(&said).is_some())
-                    && matches!(event, "preToolUse" | "permissionRequest" | "userPromptSubmit")
-                {
+                if (status == "failed" || WatchFailure::find(&said).is_some()) && is_guard(run) {
                     out.push(Effect::GuardRan { words: said, exit_code: None });
                 }
             }

@@ -29,6 +29,7 @@ use super::sockets::unable_to_send;
 use crate::network::listeners;
 use crate::paths::is_within;
 use crate::sandbox::policy::Right;
+use crate::sandbox::routine::is_optional_socket;
 use crate::sandbox::{Level, Policy, system};
 use crate::supervisor::wire::{self, Report, Reporter};
 
@@ -280,13 +281,8 @@ impl Connections {
     }
 
     fn report(&self, socket: &Path) {
-        // The C library tries these by itself, and does without.
-        let is_optional =
-            ["/run/nscd", "/var/run/nscd", "/run/systemd", "/var/lib/sss", "/dev/log"]
-                .iter()
-                .any(|it| socket.starts_with(it));
         let mut refused = self.refused.lock();
-        if !is_optional
+        if !is_optional_socket(socket)
             && socket.is_absolute()
             && refused.len() < 200
             && refused.insert(socket.into())
