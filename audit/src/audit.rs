@@ -216,7 +216,7 @@ impl<'a> Audit<'a> {
                 unit.filter(|_| !is_file_move).map(|(document, unit)| unit.title(&document.text));
             Some(TestChange { file, test, edit: finding.edit })
         };
-        findings.filter_map(change).unique().sorted_by_key(|change| change.edit).collect()
+        findings.filter_map(change).unique().sorted_by_cached_key(|change| change.edit).collect()
     }
 
     fn restorer<'r>(&'r self, code: &'r CodeChange) -> Restorer<'r> {

@@ -163,7 +163,7 @@ impl Side {
         let inline = document.units.iter().filter(|unit| {
             is_test_code(unit) && !document.groups(unit).any(|it| is_test_code(&document.units[it]))
         });
-        let inline = inline.sorted_by_key(|unit| std::cmp::Reverse(unit.range.start));
+        let inline = inline.sorted_by_cached_key(|unit| std::cmp::Reverse(unit.range.start));
         inline.for_each(|unit| text.replace_range(unit.range.clone(), ""));
         let Some(language) = Language::of(&document.name).or(Language::of_script(&text)) else {
             return Ok(identity);

@@ -181,7 +181,7 @@ fn join_moves(mut files: Vec<File>) -> Vec<File> {
     }
     drop((by_id, deleted));
     drop(added);
-    for (_, from, to) in moves.into_iter().sorted_by_key(|it| std::cmp::Reverse(it.0)) {
+    for (_, from, to) in moves.into_iter().sorted_by_cached_key(|it| std::cmp::Reverse(it.0)) {
         if files[from].new.is_none() {
             files[from].new = files[to].new.take();
         }

@@ -45,7 +45,7 @@ fn failing(document: &Document) -> Option<String> {
         return Some("exit 1\n".into());
     }
     let mut insertions: Vec<_> = tests.filter_map(|test| insertion(document, test)).collect();
-    insertions.sort();
+    insertions.sort_unstable();
     let mut text = document.text.clone();
     insertions.iter().rev().for_each(|(at, statement)| text.insert_str(*at, statement));
     (!insertions.is_empty()).then_some(text)

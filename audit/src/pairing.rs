@@ -138,7 +138,7 @@ impl<'a> Pairing<'a> {
             }
         }
         let mut taken = HashSet::new();
-        for (_, old, new) in candidates.into_iter().sorted() {
+        for (_, old, new) in candidates.into_iter().sorted_unstable() {
             if !self.pairs.contains_key(&old) && taken.insert(new) {
                 self.pairs.insert(old, new);
             }

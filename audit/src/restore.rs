@@ -115,7 +115,7 @@ impl Restorer<'_> {
                 .then_some(found)
         };
         let (mut splices, mut inserted) = (Vec::new(), HashSet::new());
-        for &at in wanted.iter().sorted() {
+        for &at in wanted.iter().sorted_unstable() {
             let unit = &old.units[at];
             if let Some(found) = partner(at) {
                 splices.push((head(found), self.code.rename(&old.text[head(unit)])));
@@ -205,7 +205,9 @@ fn head(unit: &Unit) -> Range<usize> {
 /// `range` of `text`, with those `splices` that lie in it and in no earlier one.
 fn spliced(text: &str, range: Range<usize>, splices: Vec<Splice>) -> String {
     let (mut result, mut done) = (String::new(), range.start);
-    for (place, replacement) in splices.into_iter().sorted_by_key(|(it, _)| (it.start, it.end)) {
+    for (place, replacement) in
+        splices.into_iter().sorted_by_cached_key(|(it, _)| (it.start, it.end))
+    {
         if place.start >= done && place.end <= range.end {
             result.extend([&text[done..place.start], &replacement]);
             done = place.end;

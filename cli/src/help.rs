@@ -60,8 +60,8 @@ mod tests {
         let shown = deepcode.get_subcommands().filter(|command| !command.is_hide_set());
         let grouped = GROUPS.iter().flat_map(|(_, names)| names.iter().copied());
         assert_eq!(
-            Vec::from_iter(grouped.sorted()),
-            Vec::from_iter(shown.map(Command::get_name).sorted())
+            Vec::from_iter(grouped.sorted_unstable()),
+            Vec::from_iter(shown.map(Command::get_name).sorted_unstable())
         );
     }
 }

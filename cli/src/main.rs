@@ -37,6 +37,9 @@ fn main() -> ExitCode {
         Targets::new().with_default(LevelFilter::TRACE).with_target("genai", LevelFilter::OFF);
     // We say ourselves when a server refuses a login or goes away.
     let wanted = wanted.with_target("async_nats", LevelFilter::OFF);
+    // A run has thousands of these lines.
+    let wanted = wanted
+        .with_target("git", LevelFilter::from(level.filter(|it| *it == tracing::Level::TRACE)));
     log.with_writer(std::io::stderr).finish().with(wanted).init();
     let exit = commands::run(cli, &matches).unwrap_or_else(|failure| failure.explain());
     notify::finish();

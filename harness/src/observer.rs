@@ -132,7 +132,7 @@ pub(crate) async fn merge_advice(pending: Vec<impl Future<Output = Advice>>) -> 
         all.result = advice.result.take().or(all.result);
         answers.push((index, advice));
     }
-    answers.sort_by_key(|(index, _)| *index);
+    answers.sort_by_cached_key(|(index, _)| *index);
     for (_, advice) in answers {
         all.block.extend(advice.block);
         all.context.extend(advice.context);

@@ -132,7 +132,8 @@ impl Observer for PerTurnTools {
             let mut equipment = self.servers.start(env, stop).await?;
             equipment.notices.extend(self.problems.iter().cloned());
             let (choice, fixed) = (self.choice.clone(), self.fixed.clone());
-            let completing = tokio::task::spawn_blocking(move || choice.complete(equipment, fixed));
+            let completing =
+                deepcode_worker::spawn_blocking(move || choice.complete(equipment, fixed));
             completing.await.map_err(|error| error.to_string())?
         })
     }

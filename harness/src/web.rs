@@ -97,7 +97,7 @@ impl WebFetch {
             Err(denied @ NoRoute::Denied(_)) => return Err(format!("Not fetched. {denied}")),
             Err(error) => return Err(failed(error)),
         };
-        let client = tokio::task::spawn_blocking(|| builder.build()).await.map_err(failed)?;
+        let client = deepcode_worker::spawn_blocking(|| builder.build()).await.map_err(failed)?;
         let request = client.map_err(failed)?.get(url.clone());
         let accepted = "text/markdown, text/*;q=0.9, */*;q=0.5";
         request.header(ACCEPT, accepted).send().await.map_err(failed)
@@ -121,7 +121,7 @@ impl WebFetch {
             true => page_text(&body),
             false => Ok(String::from_utf8_lossy(&body).into_owned()),
         };
-        let text = tokio::task::spawn_blocking(render).await.map_err(failed)??;
+        let text = deepcode_worker::spawn_blocking(render).await.map_err(failed)??;
         match (status.is_success(), is_cut) {
             (false, _) => Err(format!("The server answered {status}.\n{}", clip(&text, 2000))),
             (_, true) => Ok(format!("{text}\n[Only the first {} bytes were read.]", self.bytes)),

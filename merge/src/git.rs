@@ -220,7 +220,7 @@ impl Call {
         let started = Instant::now();
         loop {
             let output = self.once()?;
-            tracing::trace!(git = self.words, status = %output.status, took = ?started.elapsed());
+            tracing::info!(target: "git", git = self.words, status = %output.status, took = ?started.elapsed());
             crash_point();
             let stderr = String::from_utf8_lossy(&output.stderr);
             let locked =

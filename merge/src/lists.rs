@@ -38,7 +38,7 @@ impl Versions {
             all.iter().all(|(old, _)| old.end < new.start || new.end < old.start)
         });
         all.extend(theirs);
-        all.sort_by_key(|(old, _)| old.start);
+        all.sort_by_cached_key(|(old, _)| old.start);
         apply(&base, all, &self.ours)
     }
 }
@@ -107,7 +107,7 @@ fn hunks<'a>(base: &[&'a [u8]], side: &[&'a [u8]]) -> Vec<Hunk<'a>> {
 fn join(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
     let base = lines(base);
     let mut all = [hunks(&base, &lines(ours)), hunks(&base, &lines(theirs))].concat();
-    all.sort_by_key(|(old, _)| old.start);
+    all.sort_by_cached_key(|(old, _)| old.start);
     let mut merged: Vec<Hunk> = Vec::new();
     for (old, new) in all {
         match merged.last_mut() {

@@ -111,7 +111,7 @@ impl Uncommitted<'_> {
         }
         let mut steps: Vec<_> = changes.iter().zip(stamps).collect();
         // A file may take the place of a folder, and a folder that of a file.
-        steps.sort_by_key(|(change, _)| change.after.is_some());
+        steps.sort_by_cached_key(|(change, _)| change.after.is_some());
         for (change, seen) in steps {
             let seen = seen.filter(|_| change.before.is_some());
             if stamp(&checkout, &change.path) != seen || checkout.file_above(&change.path).is_some()
@@ -168,7 +168,7 @@ impl Uncommitted<'_> {
         expected.retain(|(path, entry)| found.get(path) != entry.as_ref());
         let mut paths = checkout.silently_replaced(&checkout.git(self.repo), changes)?;
         paths.extend(expected.into_iter().map(|(path, _)| path));
-        paths.sort();
+        paths.sort_unstable();
         paths.dedup();
         let checkout = checkout.root.clone();
         Ok((!paths.is_empty()).then_some(Obstacle::LocalFiles { checkout, paths }))

@@ -217,7 +217,9 @@ impl Proposal {
 /// One line for each key. The keys have been validated, so none needs quotes.
 fn assignments(table: &Map<String, Value>) -> String {
     let mut entries: Vec<_> = table.iter().filter(|(_, value)| !value.is_null()).collect();
-    entries.sort_by_key(|(key, _)| (*key != "name", matches!(key.as_str(), "prompt" | "command")));
+    entries.sort_by_cached_key(|(key, _)| {
+        (*key != "name", matches!(key.as_str(), "prompt" | "command"))
+    });
     let line = |(key, value): (&String, &Value)| {
         // A schema may hold a null, which TOML lacks; as a string of JSON it means the same.
         let plain = toml::Value::try_from(value).ok().filter(|_| !value.is_object());

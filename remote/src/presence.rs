@@ -98,7 +98,7 @@ impl Server {
         let (client, subscribing) = (via.client.clone(), via.client.subscribe(CENSUS));
         let mut requests = self.runtime().block_on(subscribing).map_err(via.failed("subscribe"))?;
         self.runtime().block_on(client.flush()).map_err(via.failed("subscribe"))?;
-        self.runtime().spawn(async move {
+        self.spawn(async move {
             while let Some(request) = requests.next().await {
                 if let (Some(inbox), Ok(answer)) = (request.reply, serde_json::to_vec(&presence()))
                 {

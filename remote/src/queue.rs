@@ -80,7 +80,7 @@ impl Server {
         let mut heard = heard.map_err(self.connection.failed("subscribe"))?;
         let jobs = Jobs { server: self, announced: Arc::default() };
         let announced = Arc::downgrade(&jobs.announced);
-        self.runtime().spawn(async move {
+        self.spawn(async move {
             while let Some(message) = heard.next().await
                 && let Some(announced) = announced.upgrade()
             {

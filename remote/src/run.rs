@@ -33,9 +33,9 @@ impl Server {
             via.client.subscribe(subject_of(run)).await.map_err(via.failed("subscribe"))
         })?;
         let (workers, (called, calls)) = (Arc::default(), crossbeam_channel::unbounded());
-        self.runtime().spawn(follow_workers(Arc::clone(&via), Arc::clone(&workers)));
+        self.spawn(follow_workers(Arc::clone(&via), Arc::clone(&workers)));
         let own = streams.clone();
-        self.runtime().spawn(async move {
+        self.spawn(async move {
             while let Some(request) = requests.next().await {
                 if let Some(inbox) = request.reply
                     && let Ok(link) = Link::listen(&via, &own).await

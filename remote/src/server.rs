@@ -74,6 +74,11 @@ impl Server {
         &self.runtime
     }
 
+    /// With the task boxed, tokio's code for it is compiled only once.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.runtime.spawn(futures::FutureExt::boxed(task));
+    }
+
     /// Gives the links that were dropped a moment to send their last messages.
     pub fn finish(&self) {
         let Connection { links, lease, .. } = &*self.connection;

@@ -27,7 +27,9 @@ fn for_each_task(report: &Report) -> Vec<String> {
     let mut notes =
         Vec::from_iter((!rows.is_empty()).then(|| format!("Pull requests:\n{}", rows.join("\n"))));
     let failed = delivered().filter_map(|(name, it)| Some((it.error.as_ref()?, name)));
-    for (error, names) in failed.into_group_map().into_iter().sorted_by_key(|(error, _)| *error) {
+    for (error, names) in
+        failed.into_group_map().into_iter().sorted_by_cached_key(|(error, _)| *error)
+    {
         let whom = format!(" for {}", deepcode_text::list(names));
         notes.push(failure(report, &whom, error, "the tasks' own branches"));
     }

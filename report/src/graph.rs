@@ -129,8 +129,9 @@ fn lay_out<'a>(
         });
         let mut column: Vec<_> = arriving.chain(passing).collect();
         // Level with what they come from, so that few lines cross.
-        column
-            .sort_by_key(|(_, cell)| cell.from.iter().sum::<usize>() * 16 / cell.from.len().max(1));
+        column.sort_by_cached_key(|(_, cell)| {
+            cell.from.iter().sum::<usize>() * 16 / cell.from.len().max(1)
+        });
         cells_left = cells_left.checked_sub(column.len())?;
         lines_left =
             lines_left.checked_sub(column.iter().map(|(_, cell)| cell.from.len()).sum())?;

@@ -141,7 +141,7 @@ impl<'a> Page<'a> {
         let mut alike: BTreeMap<_, usize> = BTreeMap::new();
         let mut unshown = 0;
         let mut tasks: Vec<_> = self.report.tasks.iter().filter(|it| has_concern(it)).collect();
-        tasks.sort_by_key(|task| task.state == Status::Skipped);
+        tasks.sort_by_cached_key(|task| task.state == Status::Skipped);
         for task in tasks {
             let output = task.failure.as_ref().map(|failure| &failure.output);
             let steady = |text: Option<&String>| text.map(|text| steady(&task.name, text));
@@ -198,7 +198,7 @@ impl<'a> Page<'a> {
     /// Also how many that leaves out.
     pub fn tasks(&self, most: usize) -> (Vec<&TaskReport>, usize) {
         let mut planned: Vec<_> = self.report.tasks.iter().collect();
-        planned.sort_by_key(|task| (!has_concern(task), task.state == Status::Skipped));
+        planned.sort_by_cached_key(|task| (!has_concern(task), task.state == Status::Skipped));
         let mut all = planned.into_iter().flat_map(|task| [task].into_iter().chain(&task.race));
         (all.by_ref().take(most).collect(), all.count())
     }
@@ -267,7 +267,7 @@ impl<'a> Page<'a> {
         let mut is_cut = look.preview.cut || !look.commits.large.is_empty() || files.len() < all;
         // Smallest first, so that a lock file gets only what the others leave.
         let mut by_size: Vec<_> = files.iter_mut().collect();
-        by_size.sort_by_key(|file| file.text.len());
+        by_size.sort_by_cached_key(|file| file.text.len());
         for (waiting, file) in (1..=by_size.len()).rev().zip(by_size) {
             let (text, mut share) = (self.censor.apply(&file.text), room / waiting);
             (file.name, file.text) = (self.line(&file.name), String::new());

@@ -64,7 +64,13 @@ pub fn has_failed(state: Status) -> bool {
 
 /// How many tasks are in each state, in the states' order.
 pub fn counts(report: &Report) -> impl Iterator<Item = (Status, usize)> {
-    report.tasks.iter().map(|task| task.state).sorted().dedup_with_count().map(|(n, it)| (it, n))
+    report
+        .tasks
+        .iter()
+        .map(|task| task.state)
+        .sorted_unstable()
+        .dedup_with_count()
+        .map(|(n, it)| (it, n))
 }
 
 /// The last `lines` of what a failed command printed, if it printed anything.

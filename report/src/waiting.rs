@@ -88,7 +88,7 @@ pub fn items(page: &Page, allowed: &Allowed) -> Result<Vec<Item>, Error> {
         .chain(of_whole_run(page))
         .filter(|item| !dismissed.contains(&item.key))
         .collect();
-    items.sort_by_key(|item| item.kind.rank());
+    items.sort_by_cached_key(|item| item.kind.rank());
     Ok(items)
 }
 

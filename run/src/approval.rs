@@ -147,6 +147,6 @@ pub(crate) fn with_needs<'a>(state: &'a RunState, tasks: &[&'a Task]) -> Vec<&'a
             found.push(task);
         }
     }
-    found.sort_by_key(|task| task.queueing.ticket);
+    found.sort_by_cached_key(|task| task.queueing.ticket);
     found
 }

@@ -26,7 +26,7 @@ impl Schedules {
         let Ok(workspace) = job.open(&self.program) else { return };
         for firing in firings {
             if let Err(error) = update(&workspace, firing) {
-                tracing::debug!(%name, %error, "cannot read the run of a job");
+                tracing::info!(%name, %error, "cannot read the run of a job");
             }
         }
     }

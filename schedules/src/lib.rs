@@ -122,7 +122,7 @@ impl Schedules {
                 let firings = firings(&store, &name, limit)?;
                 all.extend(firings.into_iter().map(|firing| (name.clone(), firing)));
             }
-            all.sort_by_key(|(_, firing)| std::cmp::Reverse(firing.started));
+            all.sort_by_cached_key(|(_, firing)| std::cmp::Reverse(firing.started));
             all.truncate(limit as usize);
             Ok::<_, Error>(all)
         })?;

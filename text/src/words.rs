@@ -24,7 +24,7 @@ pub fn by_likeness<'a>(
     let word = head_chars(word, 100).to_lowercase();
     let distance = |name: &'a str| (strsim::osa_distance(&word, &name.to_lowercase()), name);
     let mut all: Vec<_> = candidates.into_iter().map(distance).collect();
-    all.sort_by_key(|&(distance, _)| distance);
+    all.sort_by_cached_key(|&(distance, _)| distance);
     all
 }
 

@@ -102,7 +102,7 @@ impl Overview {
     pub fn waiting(&self) -> Vec<(&Summary, &Item)> {
         let items =
             self.summaries().flat_map(|run| run.waiting.iter().map(move |item| (run, item)));
-        items.sorted_by_key(|(_, item)| item.kind.rank()).collect()
+        items.sorted_by_cached_key(|(_, item)| item.kind.rank()).collect()
     }
 
     /// Those that cannot come due, or whose last firing broke off. Other trouble shows in their runs.

@@ -10,10 +10,13 @@ use axum::http::{StatusCode, header};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
+use axum::serve::Listener;
 use axum::{Json, Router};
 use deepcode_orchestrator::{ReservedPort, Workspace};
 use deepcode_report::markup::STYLE;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use serde::Serialize;
 
 use crate::access::{self, Access};
@@ -67,9 +70,9 @@ impl Server {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let serve = move || runtime.block_on(async { axum::serve(listener, routes).await });
-        thread::Builder::new().name("web".into()).spawn(serve)?;
+        thread::Builder::new()
+            .name("web".into())
+            .spawn(move || runtime.block_on(serve(listener, routes)))?;
         Ok(Self { access, app, _reserved: reserved })
     }
 
@@ -113,6 +116,16 @@ fn routes(access: &Arc<Access>, app: Arc<App>) -> Router {
         routes = routes.route(path, get(([(header::CONTENT_TYPE, kind)], text)));
     }
     routes.layer(from_fn_with_state(Arc::clone(access), access::check_origin))
+}
+
+/// `axum::serve` would also speak HTTP/2, which no browser uses without TLS.
+async fn serve(mut listener: tokio::net::TcpListener, routes: Router) {
+    loop {
+        let (stream, _) = Listener::accept(&mut listener).await;
+        stream.set_nodelay(true).ok();
+        let service = TowerToHyperService::new(routes.clone());
+        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    }
 }
 
 async fn rows(State(app): State<Arc<App>>, Query(request): Query<RowsRequest>) -> Response {

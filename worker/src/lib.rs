@@ -1,6 +1,7 @@
 //! One agent turn in one directory: backends, process supervision and the sandbox.
 
 mod backend;
+mod blocking;
 mod environment;
 mod exec_env;
 mod host_command;
@@ -19,6 +20,7 @@ pub use backend::{
     Conversation, Guard, GuardPlaces, Health, HomeError, Inbox, Interactive, Mail, MailId,
     McpServer, Restriction, Template, Turn, TurnEnd, TurnEvent, Usage,
 };
+pub use blocking::spawn_blocking;
 pub use deepcode_types::{Denial, Host, NetworkMode};
 pub use exec_env::{ExecEnv, IsTracked};
 pub use host_command::{HOST_SCOPE, HostCommand};

@@ -167,7 +167,7 @@ impl ExecEnv {
             let failed = !matches!(ended, Ended::Exited(exit) if exit.success());
             let input = input.to_vec();
             // There can be thousands, and each is looked up on disk.
-            let noting = tokio::task::spawn_blocking(move || {
+            let noting = crate::spawn_blocking(move || {
                 if watch != WatchMode::Rerun {
                     return scanner.note_guard(needs, &input, failed);
                 }

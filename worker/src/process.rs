@@ -109,7 +109,7 @@ impl ExecEnv {
             Ok::<_, ProcessError>((supervisor, ours, from_supervisor, launch, script))
         };
         let (mut supervisor, channel, from_supervisor, launch, script) =
-            tokio::task::spawn_blocking(blocking).await.map_err(io::Error::other)??;
+            crate::spawn_blocking(blocking).await.map_err(io::Error::other)??;
 
         channel.set_nonblocking(true)?;
         let (reports, orders) = UnixStream::from_std(channel)?.into_split();
@@ -275,7 +275,7 @@ impl Process {
         let status = self.supervisor.wait().await?;
         if let Some(policy) = self.policy.clone() {
             // Nothing has to wait for this.
-            tokio::task::spawn_blocking(move || std::fs::remove_dir_all(&policy.scratch));
+            drop(crate::spawn_blocking(move || std::fs::remove_dir_all(&policy.scratch)));
         }
         match &self.outcome {
             Some(Report::Ended(Ended::Stopped)) if !status.success() && self.ordered.is_none() => {

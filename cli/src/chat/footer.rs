@@ -110,7 +110,7 @@ fn tasks(state: &State) -> Vec<String> {
     let mut all = state
         .tasks
         .iter()
-        .sorted_by_key(|task| (task.report.state.is_success(), task.report.state));
+        .sorted_by_cached_key(|task| (task.report.state.is_success(), task.report.state));
     let rows = all.by_ref().take(MOST_TASKS).map(|task| {
         let (report, time) = (&task.report, task.report.seconds.map(text::duration));
         let state = status_style(report.state).apply_to(report.state).to_string();

@@ -139,7 +139,7 @@ impl Input {
             Some(("/", start)) if is_first => {
                 let mut all = chat.commands();
                 all.retain(|(name, _)| name.starts_with(start));
-                all.sort_by_key(|(name, _)| name != start);
+                all.sort_by_cached_key(|(name, _)| name != start);
                 all.into_iter()
                     .take(MOST_OFFERED)
                     .map(|(name, about)| (format!("/{name}"), about))

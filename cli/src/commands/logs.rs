@@ -76,7 +76,7 @@ impl Page {
     fn print(&mut self, mut records: Vec<Record<Line>>) -> bool {
         // Checks that run at once are read one after another.
         if !self.is_json {
-            records.sort_by_key(|record| record.body.attempt);
+            records.sort_by_cached_key(|record| record.body.attempt);
         }
         records.into_iter().all(|Record { seq, at, body }| {
             self.seen = self.seen.max(seq);

@@ -27,7 +27,7 @@ impl Invocation {
         let prompts = positions("prompt").zip(args.prompt.into_iter().map(Work::Prompt));
         let commands = positions("command").zip(args.command.into_iter().map(Work::Command));
         let mut inline: Vec<_> = prompts.chain(commands).collect();
-        inline.sort_by_key(|(position, _)| *position);
+        inline.sort_by_cached_key(|(position, _)| *position);
         let source = match args.plan {
             None => None,
             Some(path) if path == Path::new("-") => Some(PlanSource::Stdin),

@@ -34,7 +34,7 @@ fn explain(error: deepcode_web::Error) -> Problem {
 fn open_browser(server: &Server, address: &Address) -> Result<(), Failure> {
     // Without a browser, the printed link still serves.
     if let Err(error) = open::that_detached(server.url_for_one_use(address)?) {
-        tracing::debug!(%error, "cannot open a browser");
+        tracing::info!(%error, "cannot open a browser");
     }
     Ok(())
 }

@@ -74,7 +74,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let (toolbox, cancel) = (Arc::clone(&self.toolbox), Stop::new());
-        let mut call = tokio::task::spawn_blocking({
+        let mut call = deepcode_worker::spawn_blocking({
             let cancel = cancel.clone();
             move || toolbox.call(&request.name, request.arguments.unwrap_or_default(), &cancel)
         });

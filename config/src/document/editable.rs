@@ -37,7 +37,7 @@ impl Editable {
     /// The file's bytes, with each of these spans of `text` replaced. The spans do not overlap.
     pub(crate) fn edited(&self, mut edits: Vec<(Range<usize>, String)>) -> Vec<u8> {
         edits.retain(|(span, new)| self.text[span.clone()] != *new);
-        edits.sort_by_key(|(span, _)| (span.start, span.end));
+        edits.sort_by_cached_key(|(span, _)| (span.start, span.end));
         let marks = |text: &str| text.len() - text.trim_start_matches(BYTE_ORDER_MARK).len();
         let (mut in_text, mut in_raw) = (0, marks(&self.raw) - marks(&self.text));
         let mut locate = |offset: usize| {

@@ -35,7 +35,7 @@ fn table(table: &DeTable, start: usize, depth: usize) -> Result<Value, Fault> {
         entries.push(Entry { key: key.get_ref().as_ref().into(), at, node });
     }
     // The parser sorts by key, but faults are to be found from the top of the file down.
-    entries.sort_by_key(|entry| entry.at);
+    entries.sort_by_cached_key(|entry| entry.at);
     Ok(Value::Table(entries.into()))
 }
 

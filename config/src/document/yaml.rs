@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_saphyr::granit_parser::{Event, Marker, Options, Parser, ScalarStyle, Span, StrInput};
+use granit_parser::{Event, Marker, Options, Parser, ScalarStyle, Span, StrInput};
 
 use super::{Entry, Fault, MAX_BYTES, Node, Value, within_depth, within_values};
 

@@ -23,7 +23,7 @@ impl<'a> Items<'a> {
     ) -> Self {
         let sorted = || {
             let mut files = tracked();
-            files.sort();
+            files.sort_unstable();
             files
         };
         Self { around, tracked: LazyCell::new(Box::new(sorted)), found: HashMap::new() }

@@ -175,8 +175,11 @@ pub(super) fn named<T>(
     expected: &str,
     read: impl Fn(&Entry) -> Result<Option<T>, Fault>,
 ) -> Result<BTreeMap<String, T>, Fault> {
-    let read = |entry: &Entry| Ok(read(entry)?.map(|value| (entry.key.to_string(), value)));
-    node.entries(expected)?.iter().map(read).filter_map(Result::transpose).collect()
+    let mut all = BTreeMap::new();
+    for entry in node.entries(expected)? {
+        all.extend(read(entry)?.map(|value| (entry.key.to_string(), value)));
+    }
+    Ok(all)
 }
 
 pub(super) fn prices(node: &Node) -> Result<BTreeMap<String, Price>, Fault> {

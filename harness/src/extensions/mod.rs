@@ -210,5 +210,5 @@ pub(crate) fn read_text(path: &Path, limit: u64) -> io::Result<String> {
 pub(crate) fn folders_in(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let shown = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    shown.map(|entry| entry.path()).filter(|it| it.is_dir()).sorted().collect()
+    shown.map(|entry| entry.path()).filter(|it| it.is_dir()).sorted_unstable().collect()
 }

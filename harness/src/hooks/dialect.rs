@@ -43,7 +43,7 @@ pub(super) async fn input(call: &Call, turn: &TurnContext) -> Value {
     let mut input = call.arguments.clone();
     if let Some(name) = input["file_path"].as_str().filter(|_| takes_file(call)) {
         let (files, name) = (turn.files().clone(), name.to_owned());
-        if let Ok(Ok(real)) = tokio::task::spawn_blocking(move || files.locate(&name)).await {
+        if let Ok(Ok(real)) = deepcode_worker::spawn_blocking(move || files.locate(&name)).await {
             input["file_path"] = real.to_string_lossy().into();
         }
     }

@@ -44,7 +44,7 @@ impl Transcript {
         let append = move || {
             File::options().create(true).append(true).open(path)?.write_all(lines.as_bytes())
         };
-        let written = tokio::task::spawn_blocking(append).await.map_err(io::Error::other);
+        let written = deepcode_worker::spawn_blocking(append).await.map_err(io::Error::other);
         if let Err(error) = written.flatten() {
             turn.notice(&format!("cannot write the transcript for hooks: {error}"));
         }

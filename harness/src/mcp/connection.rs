@@ -6,14 +6,14 @@ use std::time::Duration;
 use deepcode_worker::{ExecEnv, Process, Program, Stop};
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::service::RunningService;
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::auth::AuthClient;
+
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{Peer, RoleClient, ServiceExt};
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStderr;
 use tokio::task::JoinHandle;
 
+use super::transport::ServerTransport;
 use super::{Logins, Server};
 use crate::extensions::Variables;
 
@@ -49,30 +49,25 @@ impl Connection {
             };
             let config =
                 StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
-            let client = tokio::task::spawn_blocking(move || client(&url)).await;
+            let client = deepcode_worker::spawn_blocking(move || client(&url)).await;
             let client = client.map_err(|error| error.to_string())??;
-            let served = match login {
-                Some(login) => {
-                    variables
-                        .secrets
-                        .push(login.get_access_token().await.map_err(|it| advice(it.to_string()))?);
-                    ().serve(StreamableHttpClientTransport::with_client(
-                        AuthClient::new(client, login),
-                        config,
-                    ))
-                    .await
-                }
-                None => ().serve(StreamableHttpClientTransport::with_client(client, config)).await,
-            };
-            served.map_err(|error| {
+            if let Some(login) = &login {
+                let token = login.get_access_token().await.map_err(|it| advice(it.to_string()))?;
+                variables.secrets.push(token);
+            }
+            let transport = ServerTransport::http(client, login, config).await;
+            ().serve(transport.map_err(|error| error.to_string())?).await.map_err(|error| {
                 if has_own_token { error.to_string() } else { advice(error.to_string()) }
             })?
         } else {
             let process = env.for_hooks().spawn(program(server, variables)?).await;
             let process = self.process.insert(process.map_err(|error| error.to_string())?);
             self.stderr = process.stderr.take().map(|stderr| tokio::spawn(tail(stderr)));
-            let pipes = process.stdout.take().zip(process.stdin.take()).ok_or("it has no pipes")?;
-            ().serve(pipes).await.map_err(|error| error.to_string())?
+            let pipes = process.stdout.take().zip(process.stdin.take());
+            let (stdout, stdin) = pipes.ok_or("it has no pipes")?;
+            ().serve(ServerTransport::pipes(stdout, stdin))
+                .await
+                .map_err(|error| error.to_string())?
         };
         Ok(self.service.insert(service).peer().clone())
     }

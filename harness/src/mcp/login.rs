@@ -131,7 +131,8 @@ impl TokenFile {
         work: impl FnOnce(&Path, &Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T, AuthError> {
         let file = self.0.clone();
-        let done = tokio::task::spawn_blocking(move || work(&file, file.parent().unwrap_or(&file)));
+        let done =
+            deepcode_worker::spawn_blocking(move || work(&file, file.parent().unwrap_or(&file)));
         let done = done.await.unwrap_or_else(|error| Err(io::Error::other(error)));
         done.map_err(|error| {
             AuthError::CredentialStoreError(format!("{}: {error}", self.0.display()))

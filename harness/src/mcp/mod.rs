@@ -3,6 +3,7 @@
 mod connection;
 mod login;
 mod tool;
+mod transport;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;

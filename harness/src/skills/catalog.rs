@@ -187,12 +187,9 @@ pub(super) fn front_matter(text: &str) -> Result<(Value, &str), String> {
         }
         _ => format!("{line}\n"),
     });
-    let fields = serde_saphyr::from_str::<Value>(yaml).or_else(|error| {
-        serde_saphyr::from_str(&quoted.collect::<String>()).map_err(|_| {
-            let cause = error.to_string();
-            let cause = cause.lines().next().unwrap_or_default();
-            format!("its front matter is not valid YAML: {cause}")
-        })
+    let fields = super::yaml::parse(yaml).or_else(|cause| {
+        super::yaml::parse(&quoted.collect::<String>())
+            .map_err(|_| format!("its front matter is not valid YAML: {cause}"))
     })?;
     Ok((fields, body))
 }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod prompts;
+mod yaml;
 
 use std::path::{Component, Path};
 use std::sync::Arc;

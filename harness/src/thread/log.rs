@@ -63,7 +63,7 @@ impl Log {
     /// Gives up the lease.
     pub async fn close(&self) {
         let writer = self.writer.lock().take();
-        tokio::task::spawn_blocking(move || drop(writer)).await.ok();
+        deepcode_worker::spawn_blocking(move || drop(writer)).await.ok();
     }
 
     fn send(&self, entries: Vec<Entry>) -> Option<Receipt> {

@@ -225,7 +225,9 @@ impl CallContext {
         work: impl FnOnce(&Self) -> Result<T, String> + Send + 'static,
     ) -> Result<T, String> {
         let this = self.clone();
-        tokio::task::spawn_blocking(move || work(&this)).await.map_err(|error| error.to_string())?
+        deepcode_worker::spawn_blocking(move || work(&this))
+            .await
+            .map_err(|error| error.to_string())?
     }
 
     /// Calls another tool, through the whole pipeline and the log. The result is not spilled.

@@ -252,7 +252,7 @@ impl Loop {
         let (failed, turn) = (output.is_err(), self.turn.clone());
         let (Ok(mut text) | Err(mut text)) = output;
         if text.len() > turn.result_room() {
-            let spilling = tokio::task::spawn_blocking(move || spill(&turn, &text));
+            let spilling = deepcode_worker::spawn_blocking(move || spill(&turn, &text));
             text = spilling.await.unwrap_or_else(|error| error.to_string());
         } else if text.trim().is_empty() {
             text = "[no output]".into();
@@ -264,8 +264,9 @@ impl Loop {
     /// Tells the model the standing facts that are new, changed or no longer true.
     async fn brief(&mut self) -> Result<(), TurnEnd> {
         let turn = self.turn.clone();
-        let mut facts =
-            tokio::task::spawn_blocking(move || briefing::gather(&turn)).await.map_err(failed)?;
+        let mut facts = deepcode_worker::spawn_blocking(move || briefing::gather(&turn))
+            .await
+            .map_err(failed)?;
         facts.extend(self.standing.iter().cloned());
         let gone = self.history.context.keys().filter(|key| facts.iter().all(|(it, _)| it != *key));
         let gone: Vec<_> =

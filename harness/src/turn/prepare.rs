@@ -36,7 +36,7 @@ impl Loop {
         let is_new = request.conversation.is_none();
         let seed = agent.host.seed.clone().filter(|_| is_new);
         let (files_env, state_dir) = (env.clone(), request.state_dir.clone());
-        let opening = tokio::task::spawn_blocking(move || {
+        let opening = deepcode_worker::spawn_blocking(move || {
             let is_offered = |name: &str| offers(name) || fixed.iter().any(|it| it == name);
             let registry = Registry::new(tools, is_offered).map_err(failed)?;
             let client = Client::new(endpoint).map_err(failed)?;

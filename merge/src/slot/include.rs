@@ -12,7 +12,7 @@ use crate::{RepoPath, Result, disk};
 impl Pool {
     /// Has a mirror's slots get these files of `folder`, as it has no checkout to take them from.
     pub fn include(&mut self, folder: PathBuf, mut paths: Vec<RepoPath>) {
-        paths.sort();
+        paths.sort_unstable();
         (self.included_from, self.included) = (Some(folder), paths.into());
     }
 
@@ -56,7 +56,7 @@ impl Pool {
         if patterns.is_file() {
             let call = self.repo.git.call("ls-files -z --others --ignored --exclude-from");
             paths = call.arg(patterns).path_list()?;
-            paths.sort();
+            paths.sort_unstable();
         }
         Ok(self.included.get_or_init(|| paths))
     }

@@ -166,7 +166,7 @@ impl Pool {
     pub fn list(&self) -> Vec<Listed> {
         let registered = self.repo.registered_dirs().filter_map(|dir| worktree_of(&dir));
         let pooled = disk::entries(&self.dir).map(|entry| entry.path().with_extension(""));
-        let listed = registered.chain(pooled).sorted().dedup().filter_map(|dir| {
+        let listed = registered.chain(pooled).sorted_unstable().dedup().filter_map(|dir| {
             let manifest = Manifest::read(&home_of(&dir)).ok()??;
             let ours = manifest.belongs_to(&self.repo);
             ours.then_some(Listed { id: manifest.id, dir, owner: manifest.owner })

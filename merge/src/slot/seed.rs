@@ -83,7 +83,7 @@ impl Slot<'_> {
                 Ok(()) if area.ignored_folders([folder])?.is_empty() => disk::remove_all(&to)?,
                 Ok(()) => copied.push(folder.clone()),
                 Err(error) => {
-                    tracing::debug!(%folder, %error, "a warm folder starts cold");
+                    tracing::info!(%folder, %error, "a warm folder starts cold");
                     disk::remove_all(&staging)?;
                 }
             }
@@ -103,8 +103,10 @@ fn warm_folders(git: &Git, pool: &Pool) -> Vec<RepoPath> {
 /// Only a check's, since an agent may have done anything to its own.
 fn warm_slot(pool: &Pool) -> Option<PathBuf> {
     let homes = disk::entries(pool.dir()).map(|entry| entry.path());
-    let mut dirs =
-        homes.filter(|home| home.join(WARM).exists()).map(|it| it.with_extension("")).sorted();
+    let mut dirs = homes
+        .filter(|home| home.join(WARM).exists())
+        .map(|it| it.with_extension(""))
+        .sorted_unstable();
     dirs.find(|dir| {
         let manifest = Manifest::read(&home_of(dir)).ok().flatten();
         // After a power cut its files are in doubt.

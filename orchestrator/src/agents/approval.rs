@@ -38,7 +38,7 @@ impl Approver for AskParent {
             );
             let (parent, waiting) = (self.parent.clone(), Withdrawn(Stop::new()));
             let stop = waiting.0.clone();
-            match tokio::task::spawn_blocking(move || parent.ask(&text, TIMEOUT, &stop)).await {
+            match deepcode_worker::spawn_blocking(move || parent.ask(&text, TIMEOUT, &stop)).await {
                 Ok(Ok(Some(reply))) => read_reply(&reply),
                 Ok(Ok(None)) => {
                     self.is_attended.store(false, Ordering::Relaxed);

@@ -62,7 +62,7 @@ impl Context {
             // Files come and go under a look, so one that fails is only tried again.
             let changed = detector
                 .look(self)
-                .inspect_err(|error| tracing::debug!(%error, "a trial merge failed"));
+                .inspect_err(|error| tracing::info!(%error, "a trial merge failed"));
             let cost = detector.scan_cost.unwrap_or_default() * detector.seen.len() as u32;
             pause = match changed {
                 Ok(false) if !detector.seen.is_empty() => {

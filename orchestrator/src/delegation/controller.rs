@@ -100,7 +100,7 @@ impl ControllerTools {
             .partition(|task| task.state.is_at_rest() && ready.contains(&task.name));
         // What went wrong must not be what is cut.
         if done.len() > IN_FULL {
-            done.sort_by_key(|task| task.state.is_success());
+            done.sort_by_cached_key(|task| task.state.is_success());
         }
         let room = PAGE / 2 / done.len().clamp(2, IN_FULL);
         let mut shown = Vec::new();

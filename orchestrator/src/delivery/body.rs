@@ -74,7 +74,7 @@ impl Private {
     }
 
     fn new(mut texts: Vec<(String, &'static str)>) -> Self {
-        texts.sort_by_key(|(text, _)| Reverse(text.len()));
+        texts.sort_by_cached_key(|(text, _)| Reverse(text.len()));
         Self(texts)
     }
 

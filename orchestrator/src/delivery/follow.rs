@@ -207,7 +207,7 @@ impl<'a> Follower<'a> {
         let is_new =
             |source: &str| state.tasks().iter().all(|it| !it.mailbox.feedback.contains(source));
         let (mut items, others) = feedback::comments(&mut self.api, &at, &is_new)?;
-        let others = others.into_iter().sorted();
+        let others = others.into_iter().sorted_unstable();
         look.news.extend(others.map(|author| News::Ignored { url: url.clone(), author }));
         // GitHub may not have seen our last push yet, which may be the fix.
         if repo.contains(head, outgoing.commit)? {
@@ -248,7 +248,8 @@ impl<'a> Follower<'a> {
         let is_in_it = |task: &&Task| {
             outgoing.task.map_or(!task.landing.commits.is_empty(), |id| id == task.id)
         };
-        for task in state.planned().filter(is_in_it).sorted_by_key(|task| task.landing.order) {
+        for task in state.planned().filter(is_in_it).sorted_by_cached_key(|task| task.landing.order)
+        {
             let changes = task
                 .landing
                 .commits

@@ -65,7 +65,7 @@ impl Executor {
         let mut resolved =
             Vec::from_iter(joined.map(|file| Resolution { file, by: Resolver::KeepingBoth }));
         // Lock files come last, as their tools read the other files.
-        merged.conflicts.sort_by_key(|conflict| lock_of(&conflict.path).is_some());
+        merged.conflicts.sort_by_cached_key(|conflict| lock_of(&conflict.path).is_some());
         while let Some(conflict) = merged.conflicts.first() {
             let Some(versions) = self.repo.versions(spec.base, conflict)? else { break };
             let settled = match lock_of(&conflict.path) {

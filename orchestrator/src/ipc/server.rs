@@ -45,12 +45,12 @@ async fn serve(
 ) -> Option<()> {
     // A process that has hung up may have no id, and still has to be heard of.
     let pid = stream.peer_cred().ok().and_then(|peer| peer.pid()).unwrap_or_default();
-    let link = tokio::task::spawn_blocking(move || connected(pid)).await.ok()?;
+    let link = deepcode_worker::spawn_blocking(move || connected(pid)).await.ok()?;
     let mut line = String::new();
     // JSON spells a control character with six bytes.
     BufReader::new((&mut stream).take(7 * LONGEST as u64)).read_line(&mut line).await.ok()?;
     let call = serde_json::from_str(&line).ok()?;
     let answer = move || link.map_or(Ok(Answer::Refused(Refusal::Stranger)), |link| link.0(call));
-    let answer = tokio::task::spawn_blocking(answer).await.ok()?.ok()?;
+    let answer = deepcode_worker::spawn_blocking(answer).await.ok()?.ok()?;
     stream.write_all((serde_json::to_string(&answer).ok()? + "\n").as_bytes()).await.ok()
 }

@@ -30,7 +30,7 @@ impl Listing {
             Some((path, found.len(), found.ctime(), found.ctime_nsec()))
         };
         let mut files: Vec<_> = wanted.filter_map(stamp).collect();
-        files.sort();
+        files.sort_unstable();
         Self(files)
     }
 

@@ -88,7 +88,7 @@ pub(super) fn needs(
         kind,
         version: VERSION.into(),
         label: if let RunsOn::Label(label) = place { Some(label.clone()) } else { None },
-        agents: agents.iter().map(ToString::to_string).sorted().dedup().collect(),
+        agents: agents.iter().map(ToString::to_string).sorted_unstable().dedup().collect(),
         variables: passed_variables(settings),
         avoids: Vec::new(),
     }
@@ -98,7 +98,7 @@ pub(super) fn needs(
 pub(super) fn passed_variables(settings: &Settings) -> Vec<String> {
     let (slots, set) = (&settings.slots, std::env::vars_os().filter(|(_, it)| !it.is_empty()));
     let names = set.filter_map(|(name, _)| name.into_string().ok());
-    names.filter(|it| matches(&slots.pass_env, it)).sorted().collect()
+    names.filter(|it| matches(&slots.pass_env, it)).sorted_unstable().collect()
 }
 
 pub(super) fn require_worker(

@@ -258,7 +258,7 @@ impl Observer for Edits {
     ) -> BoxFuture<'a, Result<Equipment, String>> {
         let this = self.clone();
         Box::pin(async move {
-            let news = tokio::task::spawn_blocking(move || this.news().ok().flatten())
+            let news = deepcode_worker::spawn_blocking(move || this.news().ok().flatten())
                 .await
                 .ok()
                 .flatten();

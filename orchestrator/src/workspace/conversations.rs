@@ -22,7 +22,7 @@ impl Workspace {
     pub(crate) fn all_execs(&self) -> Vec<PathBuf> {
         let dirs = fs::read_dir(self.repo().state_dir().join("exec")).into_iter().flatten();
         let mut dirs: Vec<_> = dirs.flatten().map(|entry| entry.path()).collect();
-        dirs.sort();
+        dirs.sort_unstable();
         dirs
     }
 }

@@ -249,7 +249,7 @@ impl Workspace {
         let tasks = view.state().tasks().iter();
         let mut receipts: Vec<_> = tasks.flat_map(view::receipts).collect();
         receipts.extend(view.state().notes_after(None).iter().map(|note| note.receipt(read)));
-        receipts.sort_by_key(|receipt| receipt.id);
+        receipts.sort_by_cached_key(|receipt| receipt.id);
         Ok(receipts)
     }
 }

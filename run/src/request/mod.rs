@@ -144,7 +144,7 @@ pub fn decide(
         }
         Request::Retry { tasks, agent, extra, amendment } => {
             let mut chosen = find_all(tasks)?;
-            chosen.sort_by_key(|task| task.id);
+            chosen.sort_by_cached_key(|task| task.id);
             chosen.dedup_by_key(|task| task.id);
             for task in &chosen {
                 if task.is_on_its_way()
@@ -181,7 +181,7 @@ pub fn decide(
             let unwinds = state.holds_work() && (!now.busy || state.hold.is_some());
             events.extend(unwinds.then(unwind).transpose()?);
             chosen.retain(|task| unwinds || !task.landing.undoing);
-            chosen.sort_by_key(|task| std::cmp::Reverse(task.landing.order));
+            chosen.sort_by_cached_key(|task| std::cmp::Reverse(task.landing.order));
             events.extend(chosen.iter().map(|task| task.event(TaskEvent::UndoRequested)));
             amendment
         }

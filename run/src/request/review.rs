@@ -23,7 +23,7 @@ pub(crate) fn land<'a>(
         if now.busy && (state.settings.checks.review || !waiting.is_empty()) {
             return Err(Refusal::NotAllSeen { run: state.id.to_string() });
         }
-        waiting.sort_by_key(|task| task.queueing.ticket);
+        waiting.sort_by_cached_key(|task| task.queueing.ticket);
         let resumed = RunEvent::Resumed { finished_only: true }.into();
         return Ok([resumed].into_iter().chain(waiting.into_iter().filter_map(approve)).collect());
     }

@@ -38,7 +38,7 @@ impl RunState {
                 self.checking.clear();
                 // Dependents first, so that they stop rather than count as skipped.
                 let mut unfinished = self.ids(Task::is_on_its_way);
-                unfinished.sort_by_key(|&id| self.task(id).phase != Phase::Blocked);
+                unfinished.sort_by_cached_key(|&id| self.task(id).phase != Phase::Blocked);
                 for id in unfinished {
                     self.transition(id, |task| stop(task, reason));
                 }
@@ -48,7 +48,7 @@ impl RunState {
                 let wanted =
                     |task: &Task| !finished_only || task.thread.progress == Progress::Offered;
                 let mut stopped = self.ids(|task| task.is_resumable() && wanted(task));
-                stopped.sort_by_key(|&id| self.task(id).queueing.ticket);
+                stopped.sort_by_cached_key(|&id| self.task(id).queueing.ticket);
                 for id in stopped {
                     self.transition(id, |task| task.waiting_phase());
                 }

@@ -245,7 +245,7 @@ impl Thread {
 
     fn note_kept_apart(&mut self, withheld: &[RepoPath], side: &[RefName]) {
         self.withheld.extend(withheld.iter().cloned());
-        self.withheld.sort();
+        self.withheld.sort_unstable();
         self.withheld.dedup();
         self.side.extend(side.iter().cloned());
         self.side.dedup();

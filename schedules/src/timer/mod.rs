@@ -127,7 +127,7 @@ impl Schedules {
                 CARRIED.contains(&&**name) || MISSED.iter().any(|it| name.starts_with(it))
             })
             .collect();
-        left_out.sort();
+        left_out.sort_unstable();
         let files = paths.into_iter().zip(texts).map(|(path, text)| TimerFile { path, text });
         Ok(Installation { timer, files: files.collect(), crontab, left_out })
     }

@@ -160,7 +160,7 @@ pub(super) async fn blocking<T: Send + 'static, E: ToString>(
 ) -> Result<T, String> {
     let env = env.clone();
     let work = move || work(env).map_err(|error| error.to_string());
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+    match crate::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // Only a runtime that is shutting down cancels the work, and it drops this task next.

@@ -65,7 +65,7 @@ impl Pump<'_> {
         // It looks at files.
         let broke_guard = |words: String, exit_code| {
             let judge = Arc::clone(&judge);
-            tokio::task::spawn_blocking(move || judge.broke_guard(&words, exit_code))
+            crate::spawn_blocking(move || judge.broke_guard(&words, exit_code))
         };
         let mut waiting = pin!(process.wait(&halt));
         let mut ended = None;

@@ -143,7 +143,7 @@ impl Network {
         question: impl FnOnce(&dyn Authority) -> T + Send + 'static,
     ) -> T {
         let Some(authority) = self.shared.authority.clone() else { return T::default() };
-        tokio::task::spawn_blocking(move || question(&*authority)).await.unwrap_or_default()
+        crate::spawn_blocking(move || question(&*authority)).await.unwrap_or_default()
     }
 
     async fn is_listed(&self, host: &Host) -> bool {

@@ -79,7 +79,7 @@ impl Registries {
     pub async fn reach(&self, host: &Host, env: &ExecEnv) -> Option<Reach> {
         let read = async || {
             let variables = env.inherited.iter().cloned().collect();
-            let users = tokio::task::spawn_blocking(move || of_user(&variables)).await;
+            let users = crate::spawn_blocking(move || of_user(&variables)).await;
             let locked =
                 |texts: Vec<String>| texts.iter().flat_map(|it| of_lock_file(it)).collect();
             (
@@ -100,7 +100,7 @@ impl Registries {
     /// Probes the package tools that `client` is running, each once.
     pub async fn ask_running_tools(&self, client: &Client) {
         let Some(pid) = client.supervisor else { return };
-        let lines = tokio::task::spawn_blocking(move || supervisor::commands_beneath(pid)).await;
+        let lines = crate::spawn_blocking(move || supervisor::commands_beneath(pid)).await;
         let tools: BTreeSet<_> =
             lines.unwrap_or_default().iter().flat_map(|line| tools_in(line)).collect();
         for (tool, script) in PROBES.into_iter().filter(|(tool, _)| tools.contains(tool)) {
@@ -129,7 +129,7 @@ fn tools_in(command: &str) -> Vec<&'static str> {
 /// The hosts that `script` reaches with the user's own settings, away from anything a task wrote.
 fn probe<'a>(env: &'a ExecEnv, script: &'a str) -> BoxFuture<'a, Vec<Host>> {
     Box::pin(async move {
-        let Ok(Ok(folder)) = tokio::task::spawn_blocking(tempfile::tempdir).await else {
+        let Ok(Ok(folder)) = crate::spawn_blocking(tempfile::tempdir).await else {
             return Vec::new();
         };
         let network = Network::new(NetworkMode::default(), None).learning_up_to(Some(Reach::Any));
@@ -146,7 +146,7 @@ fn probe<'a>(env: &'a ExecEnv, script: &'a str) -> BoxFuture<'a, Vec<Host>> {
         let _ = stop
             .after(Duration::from_secs(30), env.run(Program::shell(script), &stop, &mut ignore))
             .await;
-        tokio::task::spawn_blocking(move || drop(folder)).await.ok();
+        crate::spawn_blocking(move || drop(folder)).await.ok();
         network.learning.iter().flat_map(|learning| learning.found.lock().clone()).collect()
     })
 }

@@ -39,8 +39,7 @@ impl SharedPorts {
             stream.set_nodelay(true).and(stream.set_nonblocking(true)).map(|()| stream)
         };
         let links = Some(links).filter(|links| !links.is_empty())?;
-        let found =
-            tokio::task::spawn_blocking(move || links.iter().find_map(|link| ask(link).ok()));
+        let found = crate::spawn_blocking(move || links.iter().find_map(|link| ask(link).ok()));
         tokio::net::TcpStream::from_std(found.await.ok()??).ok()
     }
 }

@@ -97,7 +97,7 @@ impl GuardSocket {
                 let (fails_task, mut needs) = (question == Question::Own as u8, String::new());
                 (&mut stream).take(LONGEST_QUESTION).read_to_string(&mut needs).await?;
                 let judge = move || scanner.broke_guard(&needs, Some(0));
-                let reason = tokio::task::spawn_blocking(judge).await?;
+                let reason = crate::spawn_blocking(judge).await?;
                 if let Some(reason) = reason.clone().filter(|_| fails_task) {
                     // Nobody listens once the turn is over.
                     let _ = broken.send(reason);

@@ -120,7 +120,7 @@ pub fn credentials(exec_env: &ExecEnv, listed: &[PathBuf]) -> Vec<PathBuf> {
         let public = path.starts_with("/nix/store") || !(path.is_file() || path.is_dir());
         !public && !home.starts_with(path) && !listed.contains(path)
     });
-    found.sort();
+    found.sort_unstable();
     found.dedup();
     found
 }

@@ -333,7 +333,7 @@ pub(super) fn furnish(policy: &Policy, mut entries: Vec<Entry>) -> io::Result<()
         }
     }
     // An empty folder must not take the place of a link to the real one.
-    entries.sort_by_key(|entry| matches!(entry, Entry::Folder(_)));
+    entries.sort_by_cached_key(|entry| matches!(entry, Entry::Folder(_)));
     for entry in entries {
         let made = match &entry {
             Entry::File(place, text) => create_beneath(&own, place, text).map(drop),

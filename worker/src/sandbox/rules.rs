@@ -261,7 +261,7 @@ impl<'a> Rules<'a> {
         let is_shown = |path: &Path| path.is_absolute() && self.right(path) != Right::Hidden;
         let mut behind = toolchains::behind_search_path(&search, is_shown);
         behind.extend(first.iter().flat_map(|program| toolchains::installation(program)));
-        behind.sort();
+        behind.sort_unstable();
         behind.dedup();
         for path in behind {
             self.show(&path, right);

@@ -246,7 +246,8 @@ impl Reader<'_> {
             .filter(|&at| !is_checklist(at))
             .map(|at| self.source(at).range.clone());
         let mut details = self.details();
-        let taken = taken.chain(details.values().cloned()).sorted_by_key(|range| range.start);
+        let taken =
+            taken.chain(details.values().cloned()).sorted_by_cached_key(|range| range.start);
         let taken: Vec<_> =
             taken.coalesce(|a, b| if b.start < a.end { Ok(a) } else { Err((a, b)) }).collect();
         sections::describe(&mut self.outline, blocks, &taken);
@@ -306,7 +307,7 @@ impl Reader<'_> {
                 running.extend(own);
             }
         }
-        running.sort_by_key(|range| range.start);
+        running.sort_by_cached_key(|range| range.start);
         running
     }
 

@@ -113,7 +113,7 @@ fn marks(node: &Node, text: &str) -> Option<Vec<Mark>> {
 fn outline(issues: Vec<Issue>) -> Outline {
     // A merge of the file can leave an issue in it twice.
     let newest: Vec<_> = issues.into_iter().rev().unique_by(|it| it.item.id.clone()).collect();
-    let sorted = newest.into_iter().rev().sorted_by_key(|issue| issue.priority);
+    let sorted = newest.into_iter().rev().sorted_by_cached_key(|issue| issue.priority);
     let (items, links): (_, Vec<_>) = sorted.map(|issue| (issue.item, issue.links)).unzip();
     let reading = "Beads issues, in order of their blocking links".into();
     let mut outline = Outline { items, reading, ..Outline::default() };

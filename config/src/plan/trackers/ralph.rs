@@ -26,7 +26,7 @@ pub(super) fn outline(root: &Node, text: &str) -> Option<Result<Outline, Fault>>
 
 fn read(root: &Node, key: &str, stories: &[Node], text: &str) -> Result<Outline, Fault> {
     let rank = |story: &&Node| story.get("priority").map_or(i64::MAX, |_| priority(story));
-    let stories: Vec<_> = stories.iter().sorted_by_key(rank).collect();
+    let stories: Vec<_> = stories.iter().sorted_by_cached_key(rank).collect();
     fn dependencies(story: &Node) -> Option<&Node> {
         DEPENDENCIES.iter().find_map(|key| story.get(key))
     }

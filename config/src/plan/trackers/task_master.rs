@@ -84,7 +84,7 @@ fn read(tag: &Node, name: Option<&str>, text: &str) -> Result<Outline, Fault> {
         item
     };
     let mut tasks = Vec::new();
-    for node in list(tag, "tasks").iter().sorted_by_key(|task| priority(task)) {
+    for node in list(tag, "tasks").iter().sorted_by_cached_key(|task| priority(task)) {
         node.entries("a task")?;
         let (index, mut task) = (outline.items.len(), entry(node, field(node, "id").into()));
         task.text.insert_str(0, "Task ");

@@ -25,7 +25,7 @@ impl Remote {
                 for link in self.opened.get().iter().flat_map(|run| run.calls().try_iter()) {
                     scope.spawn(move || {
                         if let Err(error) = self.answer_call(&link, keep, ended) {
-                            tracing::debug!(%error, "a worker keeps its late work");
+                            tracing::info!(%error, "a worker keeps its late work");
                         }
                     });
                 }

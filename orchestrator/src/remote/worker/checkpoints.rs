@@ -27,7 +27,7 @@ impl Reporter<'_> {
             let began = Instant::now();
             // Files come and go under a look, so one that fails is only tried again.
             let sent = self.checkpoint(id, &mut last);
-            let bytes = sent.inspect_err(|error| tracing::debug!(%error, "a checkpoint failed"));
+            let bytes = sent.inspect_err(|error| tracing::info!(%error, "a checkpoint failed"));
             let for_link = Duration::from_secs(bytes.unwrap_or_default() / RATE);
             pause = (began.elapsed() * PAUSE).max(for_link).clamp(shortest, lease());
         }

@@ -108,7 +108,7 @@ fn policies(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Table)>, HomeError> {
         let entries = fs::read_dir(path).into_iter().flatten().flatten().map(|it| it.path());
         let mut files = Vec::from_iter(entries.chain([path.clone()]));
         files.retain(|it| it.extension().is_some_and(|kind| kind == "toml") && it.is_file());
-        files.sort();
+        files.sort_unstable();
         for file in files {
             let Ok(mut policy) = home::read_settings(&file)?.parse::<Table>() else { continue };
             // A project's settings can name any file, and the rest of it is not for the agent.

@@ -170,7 +170,7 @@ impl Claude {
 
 async fn server_policy(env: &ExecEnv) -> Option<ServerPolicy> {
     let folder = UserFiles::locate(env).folder;
-    tokio::task::spawn_blocking(move || ServerPolicy::find(&folder)).await.ok()?
+    crate::spawn_blocking(move || ServerPolicy::find(&folder)).await.ok()?
 }
 
 fn headless(claude: &Path, turn: &Turn, tools: &[&str], policy: Option<&ServerPolicy>) -> Program {
