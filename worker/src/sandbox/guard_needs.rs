@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-use deepcode_types::Denial;
+use deepcode_types::{Denial, Host};
 use itertools::Itertools;
 use rustix::fs::Access;
 
@@ -41,14 +41,13 @@ impl OutputScanner {
     /// Why the task must fail, if a guard lacks something that `deepcode allow` cannot give.
     fn unmet_need(&self, needs: &[Need]) -> Option<String> {
         let has_broker = self.policy.as_ref()?.machine.has_broker;
+        let is_down = |host: &Host| host.is_local() && host.port().is_some_and(is_closed);
         let out_of_reach = |need: &Need| match need {
             Need::AbstractSocket(name) if bound_sockets().contains(name) => {
                 Some(format!("the abstract socket {name}"))
             }
             Need::Datagram(host) => Some(format!("{host} over UDP")),
-            Need::Outside(host)
-                if !has_broker && !(host.is_local() && host.port().is_some_and(is_closed)) =>
-            {
+            Need::Outside(host) if !has_broker && !is_down(host) => {
                 Some(format!("{host} without its proxy"))
             }
             _ => None,
