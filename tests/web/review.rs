@@ -43,6 +43,9 @@ fn comments_go_as_one_message_and_the_next_round_shows_what_changed_since() {
     world.run(&["wait"]).exits(3);
     assert_eq!(told(&model).matches(expected).count(), 1, "{}", told(&model));
 
+    // A message keeps its text once the agent has read it.
+    page.sees(".mail", "Why not this?");
+
     page.visit(&format!("run={run}&task=edit&view=review"));
     page.sees(".tabs [aria-current]", "Since your comments");
     assert_eq!(page.texts(".line code, .comment, #drafts p"), ["note", "better"]);

@@ -234,7 +234,7 @@ impl Conversation {
             let (from, text, delivery) = match message {
                 Message::Added(text) => ("You, with a retry".into(), text, None),
                 Message::Sent(text) => ("To you".into(), text, None),
-                Message::Received(id) => {
+                Message::Received(id, text) => {
                     let Some(entry) = task.mailbox.entries.iter().find(|it| it.mail.id == *id)
                     else {
                         continue;
@@ -243,7 +243,7 @@ impl Conversation {
                         Sender::Parent => "You".into(),
                         other => format!("From {other}"),
                     };
-                    (from, &entry.mail.text, Some(&entry.delivery))
+                    (from, text, Some(&entry.delivery))
                 }
             };
             let block = html! { div.block.mail.mine[from.starts_with("You")] id={ "mail-" (index) } data-order=(order(*at, index as i64)) {

@@ -34,7 +34,7 @@ pub struct History {
 #[derive(Clone, Debug)]
 pub enum Message {
     /// It is in the task's mailbox.
-    Received(MailId),
+    Received(MailId, Arc<str>),
     /// To the parent.
     Sent(Arc<str>),
     /// The user added this to the prompt, with `retry`.
@@ -150,7 +150,9 @@ impl Replay {
                 (Some(task), TaskEvent::Refused { fault }) => {
                     faults.entry(task.id).or_default().push((task.thread.attempts, fault.clone()));
                 }
-                (Some(task), TaskEvent::Mailed { mail }) => tell(task, Message::Received(mail.id)),
+                (Some(task), TaskEvent::Mailed { mail }) => {
+                    tell(task, Message::Received(mail.id, Arc::clone(&mail.text)))
+                }
                 (Some(task), TaskEvent::Retried { extra: Some(extra), .. }) => {
                     tell(task, Message::Added(extra.as_str().into()));
                 }
