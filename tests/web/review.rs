@@ -84,6 +84,22 @@ fn land_is_refused_once_the_change_on_the_screen_has_changed() {
 }
 
 #[test]
+#[ignore = "needs Chromium"]
+fn news_of_the_screen_that_is_being_left_does_not_lead_back_to_it() {
+    let world = World::new();
+    world.swarm(json!({"review": true, "tasks": [task("a", "touch a")]})).exits(3);
+    let site = Site::start(&world);
+    let page = site.open("");
+    page.click(".held a", "Review");
+    page.sees("#land", "");
+    // As in the moment between a click and its `hashchange`.
+    page.eval("history.replaceState(null, '', '#view=schedules')");
+    world.run(&["land", "a"]).exits(0);
+    page.sees("#heading", "landed");
+    assert_eq!(page.eval("location.hash"), "#view=schedules");
+}
+
+#[test]
 fn land_approves_no_other_work_that_waits_for_a_person() {
     let world = World::new();
     let tasks = [task("a", "touch a"), json!({"name": "b", "command": "touch b", "needs": ["a"]})];

@@ -23,7 +23,7 @@ async function navigate() {
   await signIn();
   const address = new URLSearchParams(location.hash.slice(1));
   const next = screen.subjectNow();
-  let isFirst = true;
+  let [isFirst, hash] = [true, location.hash];
   main.ariaBusy = "true";
   // Until the first frame, a click would act on the screen that was left.
   main.inert = next !== subject;
@@ -34,8 +34,10 @@ async function navigate() {
       if (isFirst) screen.reset(!isNew);
       [isFirst, subject, main.ariaBusy, main.inert] = [false, next, null, false];
       [lost.hidden, locked.hidden, main.hidden] = [true, true, false];
-      if (frame.address) {
+      // A frame can come after a click has changed the address, and before `hashchange` says so.
+      if (frame.address && location.hash === hash) {
         history.replaceState(null, "", frame.address);
+        hash = location.hash;
         this.address = frame.address.slice(1);
       }
       main.dataset.subject = next;
