@@ -7,7 +7,7 @@ use tokio::task::{JoinError, JoinHandle};
 
 type Outcome = Box<dyn Any + Send>;
 
-/// As tokio's, which is compiled anew for each closure: 0.2 MB over all callers.
+/// As tokio's, which is compiled anew for each closure, and so makes the program larger.
 pub fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = Result<T, JoinError>> + Send + Unpin + 'static {

@@ -1,5 +1,4 @@
-//! One type for every way to reach an MCP server. rmcp's client is compiled anew for each type, at
-//! 0.2 MB a time.
+//! One type for every way to reach an MCP server. rmcp's client is compiled anew for each type.
 
 use std::sync::Arc;
 

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use granit_parser::{Event, Options, Parser, ScalarStyle, StrInput};
 use serde_json::{Map, Value};
 
+use crate::extensions::one_or_many;
+
 const DEEPEST: usize = 32;
 /// Aliases can stand for far more text than the file has.
 const MOST_BYTES: usize = 1 << 20;
@@ -36,7 +38,7 @@ impl Reader<'_> {
         let anchor = event.anchor_id();
         let value = match event {
             Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. }
-                if matches!(&*value, "" | "~" | "null") =>
+                if matches!(&*value, "" | "~" | "null" | "Null" | "NULL") =>
             {
                 Value::Null
             }
@@ -66,6 +68,10 @@ impl Reader<'_> {
                 return Err(format!("it has `{key}` twice"));
             }
         }
+        let merged = table.remove("<<").unwrap_or_default();
+        for (key, value) in one_or_many(&merged).iter().filter_map(Value::as_object).flatten() {
+            table.entry(key).or_insert_with(|| value.clone());
+        }
         Ok(table)
     }
 }
@@ -84,6 +90,8 @@ mod tests {
             "name": "007", "about": "a b\n", "none": null, "tools": tools, "needs": { "tools": tools }
         });
         assert_eq!(parse(text), Ok(all));
+        let merged = parse("a: &a {x: one, y: two}\nb: {<<: *a, y: own}").unwrap();
+        assert_eq!(merged["b"], json!({ "x": "one", "y": "own" }));
         assert_eq!(parse("# nothing\n"), Ok(Value::Null));
     }
 

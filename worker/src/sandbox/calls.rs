@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
-
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, PathBuf};

@@ -70,15 +70,9 @@ const SEARCHED_FOR: &[&str] = &[
 ];
 
 /// What the C library asks of the machine's services.
-const OF_THE_MACHINE: &[&str] = &[
-    "/run/systemd",
-    "/run/nscd",
-    "/var/run/nscd",
-    "/var/cache",
-    "/var/db",
-    "/var/lib/sss",
-    "/sys",
-];
+const SERVICES: &[&str] =
+    &["/run/systemd", "/run/nscd", "/var/run/nscd", "/var/lib/sss", "/dev/log"];
+const OF_THE_MACHINE: &[&str] = &["/var/cache", "/var/db", "/sys"];
 
 /// `home` is the user's.
 pub fn is_routine(path: &Path, home: &Path) -> bool {
@@ -88,10 +82,10 @@ pub fn is_routine(path: &Path, home: &Path) -> bool {
     let rest = path.strip_prefix(home).ok();
     rest.is_some_and(|rest| IN_HOME.iter().any(|it| is_within(rest, it)))
         || rest.unwrap_or(path).iter().any(|name| SEARCHED_FOR.iter().any(|it| name == *it))
-        || OF_THE_MACHINE.iter().any(|it| is_within(path, it.as_ref()))
+        || OF_THE_MACHINE.iter().chain(SERVICES).any(|it| is_within(path, it.as_ref()))
 }
 
 /// The C library tries these by itself, and does without.
 pub fn is_optional_socket(path: &Path) -> bool {
-    path == Path::new("/dev/log") || OF_THE_MACHINE.iter().any(|it| path.starts_with(it))
+    SERVICES.iter().any(|it| path.starts_with(it))
 }
