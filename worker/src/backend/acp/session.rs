@@ -1,11 +1,10 @@
 //! One turn of the Agent Client Protocol.
 //!
-//! Requests are built from the protocol's own types. What agents send is read loosely, as they
-//! follow many drafts of it.
+//! What agents send is read loosely, as they follow many drafts of it. The protocol's own types take
+//! long to compile, so only the tests use them, to check each message that we send.
 
 use std::path::Path;
 
-use agent_client_protocol_schema::{ProtocolVersion, v1 as acp};
 use deepcode_types::AcpPosition;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -15,6 +14,8 @@ use super::{Kind, failure, opencode};
 use crate::backend::mail_tracker::{MailBatch, MailTracker};
 use crate::backend::protocol::{Effect, Effects, Loose, Protocol, as_text};
 use crate::backend::{Conversation, Mail, McpServer, Turn, TurnEnd, TurnEvent, Usage};
+
+const VERSION: u64 = 1;
 
 /// Our requests, in the order that they are made. Each is its own id, but a prompt has a number.
 const INITIALIZE: &str = "initialize";
@@ -38,7 +39,7 @@ pub(super) struct Session {
     /// `None` once it has been sent.
     prompt: Option<String>,
     model: Option<String>,
-    servers: Vec<acp::McpServer>,
+    servers: Vec<Value>,
     earlier: Option<Conversation>,
     id: String,
     place: AcpPosition,
@@ -111,7 +112,7 @@ impl Session {
 
     fn cancel(&mut self, out: &mut Effects) {
         if !std::mem::replace(&mut self.cancelling, true) {
-            let params = acp::CancelNotification::new(self.id.clone());
+            let params = json!({ "sessionId": self.id });
             out.send(json!({ "jsonrpc": "2.0", "method": "session/cancel", "params": params }));
         }
     }
@@ -126,8 +127,7 @@ impl Session {
                 }
                 self.opened = result.clone();
                 if self.can_list && self.moved().is_some() {
-                    let here = Path::new(&self.place.dir).to_owned();
-                    request(LIST, LIST, acp::ListSessionsRequest::new().cwd(here), out);
+                    request(LIST, LIST, json!({ "cwd": self.place.dir }), out);
                 } else {
                     self.choose_model(out);
                 }
@@ -150,20 +150,21 @@ impl Session {
     fn open_conversation(&mut self, agent: &Value, out: &mut Effects) {
         self.version = agent["agentInfo"]["version"].as_str().map(str::to_owned);
         let version = &agent["protocolVersion"];
-        if *version != json!(ProtocolVersion::V1) {
-            let cause = format!("speaks version {version} of ACP, and deepcode speaks 1");
+        if *version != VERSION {
+            let cause = format!("speaks version {version} of ACP, and deepcode speaks {VERSION}");
             return self.fail(&cause, out);
         }
         let can = &agent["agentCapabilities"];
         self.can_list = can["sessionCapabilities"]["list"].is_object();
-        let (id, dir, servers) = (self.id.clone(), self.place.dir.clone(), self.servers.clone());
+        let mut params = json!({ "cwd": self.place.dir, "mcpServers": self.servers });
         if self.earlier.is_none() {
-            request(NEW, NEW, acp::NewSessionRequest::new(dir).mcp_servers(servers), out);
-        } else if can["sessionCapabilities"]["resume"].is_object() {
-            let params = acp::ResumeSessionRequest::new(id, dir).mcp_servers(servers);
+            return request(NEW, NEW, params, out);
+        }
+        params["sessionId"] = self.id.clone().into();
+        if can["sessionCapabilities"]["resume"].is_object() {
             request(RESUME, RESUME, params, out);
         } else if can["loadSession"] == true {
-            request(LOAD, LOAD, acp::LoadSessionRequest::new(id, dir).mcp_servers(servers), out);
+            request(LOAD, LOAD, params, out);
         } else {
             self.conclude(TurnEnd::ConversationLost, out);
         }
@@ -173,9 +174,7 @@ impl Session {
         let Some(model) = self.model.clone() else { return self.start(out) };
         let is_model = |one: &&Value| one["category"] == "model" || one["id"] == "model";
         if let Some(option) = self.opened["configOptions"].items().iter().find(is_model) {
-            let (option, value) =
-                (option["id"].text().to_owned(), acp::SessionConfigValueId::new(model));
-            let params = acp::SetSessionConfigOptionRequest::new(self.id.clone(), option, value);
+            let params = json!({ "sessionId": self.id, "configId": option["id"], "value": model });
             request(SET_OPTION, SET_OPTION, params, out);
         } else if self.opened["models"].is_object() {
             request(SET_MODEL, SET_MODEL, json!({ "sessionId": self.id, "modelId": model }), out);
@@ -201,8 +200,8 @@ impl Session {
     fn send(&mut self, heading: &str, batch: MailBatch, out: &mut Effects) {
         self.mail_is_next = self.prompts.is_empty();
         self.prompts.push(batch.serial);
-        let text = acp::ContentBlock::Text(acp::TextContent::new(as_text(heading, batch.text)));
-        request(batch.serial, PROMPT, acp::PromptRequest::new(self.id.clone(), vec![text]), out);
+        let text = json!({ "type": "text", "text": as_text(heading, batch.text) });
+        request(batch.serial, PROMPT, json!({ "sessionId": self.id, "prompt": [text] }), out);
     }
 
     /// opencode adds a second prompt to its next step, so long as it has one ahead.
@@ -347,13 +346,10 @@ impl Session {
         let choice = choice.filter(|_| !self.cancelling && self.verdict.is_none());
         let allowed = choice.is_some_and(|choice| choice["kind"] == "allow_once");
         let outcome = match choice {
-            Some(choice) => acp::RequestPermissionOutcome::Selected(
-                acp::SelectedPermissionOutcome::new(choice["optionId"].text().to_owned()),
-            ),
-            None => acp::RequestPermissionOutcome::Cancelled,
+            Some(choice) => json!({ "outcome": "selected", "optionId": choice["optionId"] }),
+            None => json!({ "outcome": "cancelled" }),
         };
-        let result = acp::RequestPermissionResponse::new(outcome);
-        out.send(json!({ "jsonrpc": "2.0", "id": id, "result": result }));
+        out.send(json!({ "jsonrpc": "2.0", "id": id, "result": { "outcome": outcome } }));
         // Gemini CLI does not say that an allowed call has started.
         if allowed && params["toolCall"].is_object() {
             let mut call = params["toolCall"].clone();
@@ -369,8 +365,14 @@ const PAUSED: &str = "You were paused only for this message. Heed it, and go on 
 impl Protocol for Session {
     fn open(&mut self, out: &mut Effects) {
         // With no capabilities on offer, the agent uses its own files and terminals, in the sandbox.
-        let client = acp::Implementation::new("deepcode", env!("CARGO_PKG_VERSION"));
-        let params = acp::InitializeRequest::new(ProtocolVersion::V1).client_info(client);
+        let params = json!({
+            "protocolVersion": VERSION,
+            "clientCapabilities": {
+                "fs": { "readTextFile": false, "writeTextFile": false },
+                "terminal": false,
+            },
+            "clientInfo": { "name": "deepcode", "version": env!("CARGO_PKG_VERSION") },
+        });
         request(INITIALIZE, INITIALIZE, params, out);
     }
 
@@ -379,7 +381,7 @@ impl Protocol for Session {
         match (message["method"].as_str(), message.get("id")) {
             (Some("session/request_permission"), Some(id)) => self.permit(id, params, out),
             (Some(_), Some(id)) => {
-                let error = acp::Error::method_not_found();
+                let error = json!({ "code": -32601, "message": "Method not found" });
                 out.send(json!({ "jsonrpc": "2.0", "id": id, "error": error }));
             }
             // What comes before the prompt is the replay of a loaded conversation.
@@ -427,12 +429,12 @@ impl Protocol for Session {
     }
 }
 
-fn request(id: impl Serialize, method: &str, params: impl Serialize, out: &mut Effects) {
+fn request(id: impl Serialize, method: &str, params: Value, out: &mut Effects) {
     out.send(json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }));
 }
 
-fn server(server: &McpServer) -> acp::McpServer {
-    let env = server.env.iter().map(|(name, value)| acp::EnvVariable::new(name, value));
-    let stdio = acp::McpServerStdio::new(&server.name, &*server.program.to_string_lossy());
-    acp::McpServer::Stdio(stdio.args(server.args.clone()).env(env.collect()))
+fn server(server: &McpServer) -> Value {
+    let env = server.env.iter().map(|(name, value)| json!({ "name": name, "value": value }));
+    let (command, env) = (server.program.to_string_lossy(), Vec::from_iter(env));
+    json!({ "name": server.name, "command": command, "args": server.args, "env": env })
 }

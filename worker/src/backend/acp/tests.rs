@@ -1,10 +1,15 @@
+use std::collections::BTreeSet;
+
+use agent_client_protocol_schema::v1 as acp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Kind;
 use super::session::Session;
 use crate::backend::protocol::{Loose, Protocol};
 use crate::backend::replay::{Replay, mail, recorded, turn};
-use crate::backend::{Activity, Conversation, MailId, Turn, TurnEnd};
+use crate::backend::{Activity, Conversation, MailId, McpServer, Turn, TurnEnd};
 
 const AGENTS: [(Kind, &str); 2] = [(Kind::Opencode, "opencode"), (Kind::Gemini, "gemini")];
 const FIRST: &str = "/scratch/slots/one";
@@ -169,4 +174,66 @@ fn every_request_is_answered_and_nothing_is_allowed_for_good() {
     let sent = play(Kind::Other, &turn("work", None), FIRST, &stream).sent;
     assert_eq!(sent[1]["result"], json!({ "outcome": { "outcome": "cancelled" } }));
     assert_eq!((&sent[2]["id"], &sent[2]["error"]["code"]), (&json!(1), &json!(-32601)));
+}
+
+/// The protocol's types skip a field that they cannot read, so each must also come back from them.
+fn assert_is<T: Serialize + DeserializeOwned>(sent: &Value) {
+    fn holds(whole: &Value, part: &Value) -> bool {
+        match part.as_object() {
+            Some(fields) => fields.iter().all(|(name, value)| holds(&whole[name], value)),
+            None => whole == part,
+        }
+    }
+    let read = json!(serde_json::from_value::<T>(sent.clone()).unwrap());
+    assert!(holds(&read, sent), "{sent} was read as {read}");
+}
+
+#[test]
+fn every_kind_of_message_that_is_sent_fits_the_protocols_own_type() {
+    let server = McpServer {
+        name: "mail".into(),
+        program: "/bin/server".into(),
+        args: vec!["--stdio".into()],
+        env: vec![("NAME".into(), "value".into())],
+    };
+    let turn = |earlier| Turn {
+        servers: vec![server.clone()],
+        model: Some("large".into()),
+        ..turn("work", earlier)
+    };
+    let opens = |method: &str, can: Value| {
+        [
+            json!({ "id": "initialize", "result": { "protocolVersion": 1, "agentCapabilities": can } }),
+            json!({ "id": method, "result": { "configOptions": [{ "id": "model" }] } }),
+            json!({ "id": 0, "method": "session/request_permission" }),
+            json!({ "id": 1, "method": "fs/read_text_file" }),
+        ]
+    };
+    let earlier = || Some(Conversation::new("one"));
+    let resumes = json!({ "sessionCapabilities": { "resume": {}, "list": {} } });
+    let loads = json!({ "loadSession": true });
+    let replays = [
+        play(Kind::Other, &turn(None), FIRST, &opens("session/new", json!({}))),
+        play(Kind::Other, &turn(earlier()), FIRST, &opens("session/resume", resumes)),
+        play(Kind::Other, &turn(earlier()), FIRST, &opens("session/load", loads)),
+        steered(Kind::Gemini, "gemini"),
+    ];
+    let mut methods = BTreeSet::new();
+    for message in replays.iter().flat_map(|it| &it.sent) {
+        let (method, params) = (message["method"].text(), &message["params"]);
+        methods.insert(method);
+        match method {
+            "initialize" => assert_is::<acp::InitializeRequest>(params),
+            "session/new" => assert_is::<acp::NewSessionRequest>(params),
+            "session/resume" => assert_is::<acp::ResumeSessionRequest>(params),
+            "session/load" => assert_is::<acp::LoadSessionRequest>(params),
+            "session/list" => assert_is::<acp::ListSessionsRequest>(params),
+            "session/set_config_option" => assert_is::<acp::SetSessionConfigOptionRequest>(params),
+            "session/prompt" => assert_is::<acp::PromptRequest>(params),
+            "session/cancel" => assert_is::<acp::CancelNotification>(params),
+            _ if message["error"].is_object() => assert_is::<acp::Error>(&message["error"]),
+            _ => assert_is::<acp::RequestPermissionResponse>(&message["result"]),
+        }
+    }
+    assert_eq!(methods.len(), 9, "{methods:?}");
 }
