@@ -37,7 +37,7 @@ pub fn follow(
     enough: impl Fn(&RunView) -> bool,
 ) -> Result<Followed, Failure> {
     let view = workspace.view(run)?;
-    follow_with(workspace, Bell::new(view.state()), view, handled, enough)
+    follow_with(workspace, Bell::new(view.state()), view, handled, &enough)
 }
 
 /// Follows a run that is only a step of a command, so that its end is no news.
@@ -47,7 +47,7 @@ pub fn follow_step(
     handled: Handled,
 ) -> Result<Followed, Failure> {
     let view = workspace.view(run)?;
-    follow_with(workspace, Bell::new(view.state()).without_end(), view, handled, |_| false)
+    follow_with(workspace, Bell::new(view.state()).without_end(), view, handled, &|_| false)
 }
 
 fn follow_with(
@@ -55,7 +55,7 @@ fn follow_with(
     mut bell: Bell,
     mut view: RunView,
     handled: Handled,
-    enough: impl Fn(&RunView) -> bool,
+    enough: &dyn Fn(&RunView) -> bool,
 ) -> Result<Followed, Failure> {
     let (stop, run) = (signals::catch()?, &view.state().id.clone());
     let mut progress = Progress::new(&view);

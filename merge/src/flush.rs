@@ -20,13 +20,17 @@ const THREADS: usize = 8;
 
 /// Returns once these files and folders, all on one file system, are on disk. For a folder that
 /// means its entries. Links and what is missing are passed over: their folder records them.
-pub(crate) fn flush(paths: &[impl AsRef<Path> + Sync]) -> Result<()> {
-    let any = || paths.iter().find_map(|path| Some((open(path.as_ref())?, path.as_ref())));
+pub(crate) fn flush(paths: &[impl AsRef<Path>]) -> Result<()> {
+    flush_paths(&Vec::from_iter(paths.iter().map(AsRef::as_ref)))
+}
+
+fn flush_paths(paths: &[&Path]) -> Result<()> {
+    let any = || paths.iter().find_map(|path| Some((open(path)?, *path)));
     #[cfg(target_os = "linux")]
     if paths.len() > MOST_ONE_BY_ONE {
         return any().map_or(Ok(()), |(file, path)| rustix::fs::syncfs(file).to("flush", path));
     }
-    let each = |paths: &[_]| paths.iter().map(AsRef::as_ref).try_for_each(flush_one);
+    let each = |paths: &[&Path]| paths.iter().copied().try_for_each(flush_one);
     let mut shares = paths.chunks(paths.len().div_ceil(THREADS).max(1));
     thread::scope(|scope| {
         let own = shares.next().unwrap_or_default();

@@ -32,12 +32,12 @@ pub struct Excerpt {
 impl InputError {
     /// The next step to take.
     pub fn hint(&self) -> Option<&str> {
-        self.0.fault.hint.as_deref()
+        self.0.fault.0.hint.as_deref()
     }
 
     /// `None` if the error has no place in a file, or if that line may hold a secret.
     pub fn excerpt(&self) -> Option<&Excerpt> {
-        self.0.excerpt.as_ref().filter(|_| !self.0.fault.secret)
+        self.0.excerpt.as_ref().filter(|_| !self.0.fault.0.secret)
     }
 }
 
@@ -48,13 +48,16 @@ impl fmt::Display for InputError {
             (Some(file), None) => write!(f, "{file}: ")?,
             (None, _) => {}
         }
-        f.write_str(&self.0.fault.cause)
+        f.write_str(&self.0.fault.0.cause)
     }
 }
 
 /// An error that does not yet know its file.
 #[derive(Debug)]
-pub struct Fault {
+pub struct Fault(Box<Parts>);
+
+#[derive(Debug)]
+struct Parts {
     /// A byte offset into the file.
     at: Option<usize>,
     cause: String,
@@ -66,39 +69,44 @@ pub struct Fault {
 impl Fault {
     /// `cause` is shown as it is, after the file and line if those become known.
     pub fn new(cause: impl ToString) -> Self {
-        Self { at: None, cause: cause.to_string(), hint: None, secret: false }
+        Self(Box::new(Parts { at: None, cause: cause.to_string(), hint: None, secret: false }))
     }
 
     /// Places the fault, unless it has a (more exact) place already.
-    pub(crate) fn at(self, at: impl Into<Option<usize>>) -> Self {
-        Self { at: self.at.or(at.into()), ..self }
+    pub(crate) fn at(mut self, at: impl Into<Option<usize>>) -> Self {
+        self.0.at = self.0.at.or(at.into());
+        self
     }
 
     /// Sets the next step to suggest, replacing any earlier one.
-    pub fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
     }
 
-    pub(crate) fn unplaced(self) -> Self {
-        Self { at: None, ..self }
+    pub(crate) fn unplaced(mut self) -> Self {
+        self.0.at = None;
+        self
     }
 
     /// Keeps the line at fault out of the message.
-    pub(crate) fn unquoted(self) -> Self {
-        Self { secret: true, ..self }
+    pub(crate) fn unquoted(mut self) -> Self {
+        self.0.secret = true;
+        self
     }
 
     /// Names the key or flag whose value is at fault.
-    pub(crate) fn under(self, key: &str) -> Self {
-        Self { cause: format!("{}: {}", quoted(key), self.cause), ..self }
+    pub(crate) fn under(mut self, key: &str) -> Self {
+        self.0.cause = format!("{}: {}", quoted(key), self.0.cause);
+        self
     }
 
     pub(crate) fn place(&self) -> Option<usize> {
-        self.at
+        self.0.at
     }
 
     pub(super) fn in_file(self, file: &str, text: &str) -> InputError {
-        let excerpt = self.at.map(|at| Excerpt::around(text, at));
+        let excerpt = self.0.at.map(|at| Excerpt::around(text, at));
         InputError(Box::new(Details { file: Some(file.to_owned()), excerpt, fault: self }))
     }
 }

@@ -37,6 +37,9 @@ use crate::rejection::CheckFailure;
 /// Repairs go first, then the tasks with the longest chain of dependents, then the plan's order.
 pub(crate) type Priority = (Reverse<bool>, Reverse<u32>, TaskId);
 
+/// Gives a task's new phase. It is boxed so that what follows a change is compiled once.
+type Change<'a> = Box<dyn FnOnce(&mut Task) -> Phase + 'a>;
+
 /// Why an agent takes no tasks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bar {
@@ -309,6 +312,10 @@ impl RunState {
     /// Changes a task through `change`, which gives its new phase. The indexes and its dependents
     /// follow, without recursion, as a chain may be thousands long.
     fn transition(&mut self, id: TaskId, change: impl FnOnce(&mut Task) -> Phase) {
+        self.transition_boxed(id, Box::new(change));
+    }
+
+    fn transition_boxed(&mut self, id: TaskId, change: Change<'_>) {
         let mut pending = self.change_phase(id, change);
         while let Some(id) = pending.pop() {
             let task = self.task(id);
@@ -317,13 +324,13 @@ impl RunState {
                 Phase::Blocked | Phase::Skipped | Phase::Queued | Phase::Offered
             );
             if waits && !task.landing.undoing && task.phase != task.waiting_phase() {
-                pending.extend(self.change_phase(id, |task| task.waiting_phase()));
+                pending.extend(self.change_phase(id, Box::new(|task| task.waiting_phase())));
             }
         }
     }
 
     /// Returns the dependents whose needs now stand differently.
-    fn change_phase(&mut self, id: TaskId, change: impl FnOnce(&mut Task) -> Phase) -> Vec<TaskId> {
+    fn change_phase(&mut self, id: TaskId, change: Change<'_>) -> Vec<TaskId> {
         self.index(id, false);
         let task = &mut self.tasks[id.0];
         let before = task.need_state();

@@ -121,7 +121,16 @@ impl Journal {
         decide: impl FnOnce(&RunState) -> (Vec<Event>, Vec<Entry>),
     ) -> Result<Option<Receipt>> {
         let mut state = self.state.lock();
-        let (events, mut entries) = decide(&state);
+        let (events, entries) = decide(&state);
+        self.append_to(&mut state, events, entries)
+    }
+
+    fn append_to(
+        &self,
+        state: &mut RunState,
+        events: Vec<Event>,
+        mut entries: Vec<Entry>,
+    ) -> Result<Option<Receipt>> {
         let at = now();
         for event in &events {
             entries.push(Entry::event(at, event)?);
@@ -145,7 +154,7 @@ impl Journal {
             state.apply(at, event);
         }
         self.inboxes.lock().retain(|(task, inbox)| {
-            let now = Inbox::of(&state, state.task(*task));
+            let now = Inbox::of(state, state.task(*task));
             inbox.send_if_modified(|known| std::mem::replace(known, now) != *known);
             !inbox.is_closed()
         });
