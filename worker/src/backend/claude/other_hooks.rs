@@ -33,18 +33,47 @@ pub(super) fn in_front_matter(roots: &[PathBuf]) -> Vec<(PathBuf, String)> {
 
 fn declared_beneath(path: PathBuf, depth: usize) -> Vec<(PathBuf, String)> {
     if path.extension().is_some_and(|it| it == "md") && path.is_file() {
-        let text = std::fs::read_to_string(&path).unwrap_or_default();
-        return Vec::from_iter(hooks_key(&text).map(|hooks| (path, hooks)));
+        let bytes = std::fs::read(&path).unwrap_or_default();
+        let hooks = hooks_key(&String::from_utf8_lossy(&bytes));
+        return Vec::from_iter(hooks.map(|hooks| (path, hooks)));
     }
     let entries = (depth > 0).then(|| std::fs::read_dir(path).ok()).flatten().into_iter().flatten();
     entries.flatten().flat_map(|it| declared_beneath(it.path(), depth - 1)).collect()
 }
 
+/// Front matter with no proper end counts too, as Claude Code may find an end where we do not.
 fn hooks_key(text: &str) -> Option<String> {
     let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim_end);
     lines.next().filter(|it| *it == "---")?;
     let mut lines = lines.take_while(|it| *it != "---");
-    let first = lines.find(|it| it.starts_with("hooks:"))?;
+    let is_hooks = |key: &str| key.trim_end().trim_matches(['"', '\'']) == "hooks";
+    let first = lines.find(|it| it.split_once(':').is_some_and(|(key, _)| is_hooks(key)))?;
     let rest = lines.take_while(|it| !it.starts_with(char::is_alphabetic));
     Some(Vec::from_iter([first].into_iter().chain(rest)).join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hooks_are_found_however_the_file_was_saved() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir(root.path().join("agents")).unwrap();
+        let found = |bytes: &[u8]| {
+            std::fs::write(root.path().join("agents/one.md"), bytes).unwrap();
+            in_front_matter(&[root.path().into()]).pop().map(|(_, hooks)| hooks)
+        };
+        for bytes in [
+            &b"---\nhooks:\n  PreToolUse: []\nname: one\n---\n"[..],
+            b"\xef\xbb\xbf---\r\nhooks:\r\n  PreToolUse: []\r\n---\r\n",
+            b"---\nhooks:\n  PreToolUse: []\n---\ncaf\xe9\n",
+            b"---\nhooks:\n  PreToolUse: []\nname: one\n----\n",
+            b"---\n\"hooks\" :\n  PreToolUse: []\n---\n",
+        ] {
+            let hooks = found(bytes).unwrap_or_default();
+            assert!(hooks.ends_with(":\n  PreToolUse: []"), "{}", bytes.escape_ascii());
+        }
+        assert_eq!(found(b"---\nname: one\n---\nhooks: none\n"), None);
+    }
 }
