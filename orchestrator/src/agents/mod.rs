@@ -38,7 +38,12 @@ pub(crate) fn known(settings: &Settings) -> Vec<AgentName> {
 
 /// The default agent, if that is not the built-in one.
 pub(crate) fn first_installed() -> Option<AgentName> {
-    ["claude", "codex"].into_iter().find(|name| find_program(name).is_some())?.parse().ok()
+    first_of_usual(|name| find_program(name).is_some())
+}
+
+/// The same, among the agents that a machine `has`.
+pub(crate) fn first_of_usual(has: impl Fn(&str) -> bool) -> Option<AgentName> {
+    ["claude", "codex"].into_iter().find(|name| has(name))?.parse().ok()
 }
 
 /// The backend for `agent`, or for a command, once its program has been found.

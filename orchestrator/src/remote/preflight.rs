@@ -124,11 +124,10 @@ pub(crate) fn usual_agent(settings: &Settings) -> Option<AgentName> {
     let first = |workers: &[Presence]| {
         let fit = workers.iter().map(|it| &it.profile).filter(|it| it.lacks(&fit).is_none());
         let all: Vec<_> = fit.flat_map(|it| &it.agents).collect();
-        let found = ["claude", "codex"].into_iter().find(|name| all.iter().any(|it| it == name));
-        (!all.is_empty(), found)
+        (!all.is_empty(), agents::first_of_usual(|name| all.iter().any(|it| *it == name)))
     };
     let server = (place != RunsOn::Local).then(|| connect(url).ok())??;
-    first(&server.workers(&|workers| first(workers).0).ok()?).1?.parse().ok()
+    first(&server.workers(&|workers| first(workers).0).ok()?).1
 }
 
 /// Tries the server at `url`, as `doctor` does.

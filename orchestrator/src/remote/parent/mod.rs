@@ -132,7 +132,7 @@ impl Remote {
     }
 
     fn is_served(&self, needs: &Needs) -> bool {
-        let all = self.opened().map(|run| run.workers()).unwrap_or_default();
+        let all = self.opened.get().map(|run| run.workers()).unwrap_or_default();
         all.iter().any(|it| it.profile.lacks(needs).is_none())
     }
 
@@ -152,7 +152,7 @@ impl Remote {
     pub fn capacity(&self, settings: &Settings) -> Capacity {
         let needs =
             self.narrowed(&needs(Kind::Check, &settings.machines.of_check(), &[], settings), &[]);
-        let workers = self.opened().map(|run| run.workers()).unwrap_or_default();
+        let workers = self.opened.get().map(|run| run.workers()).unwrap_or_default();
         let fit = workers.iter().map(|it| &it.profile).filter(|it| it.lacks(&needs).is_none());
         let jobs = settings.checks.check_jobs.unwrap_or(fit.map(|it| it.check_jobs).sum());
         Capacity { jobs: jobs.max(1), duration: *self.check_time.lock() }
@@ -160,10 +160,6 @@ impl Remote {
 
     pub fn checkpoints(&self) -> BTreeMap<(TaskId, u32), Oid> {
         self.checkpoints.lock().clone()
-    }
-
-    fn opened(&self) -> Option<Arc<Run>> {
-        self.opened.get().cloned()
     }
 
     /// Waits for a worker to take a job, through a restart of the server. `None` at `stop`.
