@@ -70,7 +70,9 @@ impl Approver for Approvals {
             }
             let path = arguments["file_path"].as_str();
             let file = path.map(|path| self.checkout.join(path));
-            let file = tokio::task::spawn_blocking(|| file.map_or(Ok(String::new()), read)).await;
+            let file =
+                deepcode_orchestrator::spawn_blocking(|| file.map_or(Ok(String::new()), read))
+                    .await;
             let diff = diff::for_approval(tool, arguments, file.unwrap_or(Err(0)));
             let (answer, answered) = oneshot::channel();
             self.shared.change(|state| {

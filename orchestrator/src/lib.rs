@@ -44,7 +44,8 @@ pub use deepcode_merge::{
 pub use deepcode_run::request::{Refusal, Request};
 pub use deepcode_run::{Amendment, mail};
 pub use deepcode_worker::{
-    Activity, Denial, Host, NetworkMode, SandboxMode, Stop, Usage, supervise_if_asked,
+    Activity, Denial, Host, NetworkMode, SandboxMode, Stop, Usage, spawn_blocking,
+    supervise_if_asked,
 };
 
 pub use coordinator::Coordinator;

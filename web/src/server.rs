@@ -150,7 +150,7 @@ async fn answer<T: Serialize + Send + 'static>(
     app: Arc<App>,
     work: impl FnOnce(&App) -> Result<T> + Send + 'static,
 ) -> Response {
-    match tokio::task::spawn_blocking(move || work(&app).map_err(app.explain)).await {
+    match deepcode_orchestrator::spawn_blocking(move || work(&app).map_err(app.explain)).await {
         Ok(Ok(body)) => Json(body).into_response(),
         Ok(Err(problem)) => (StatusCode::CONFLICT, Json(problem)).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),

@@ -224,13 +224,15 @@ impl Executor {
         fs::create_dir_all(&programs)?;
         symlink(self.envs.program(), programs.join("deepcode"))?;
         let (_inside, attempts) = (self.envs.runtime().enter(), Arc::clone(&self.attempts));
-        server::listen(&dir.clone(), move |pid| {
+        let run_dir = dir.clone();
+        let link_of = move |pid| {
             connected();
             // The supervisor that we started above that process has its task's number as its scope.
             let scope = deepcode_worker::scope_of_descendant(pid)?;
             let task = TaskId(scope.strip_prefix(&dir).ok()?.to_str()?.parse().ok()?);
             Some(attempts.lock().get(&task)?.parent.clone())
-        })
+        };
+        server::listen(&run_dir, Arc::new(link_of))
     }
 
     pub fn stop_listening(&self) {

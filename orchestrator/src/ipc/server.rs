@@ -12,14 +12,12 @@ use tokio::net::{UnixListener, UnixStream};
 
 use super::{Answer, ParentLink, SOCKET, with_socket_path};
 
+type LinkOfProcess = Arc<dyn Fn(i32) -> Option<ParentLink> + Send + Sync>;
+
 /// Takes calls in the current runtime. `connected` is given the id of each process that connects,
 /// and gives the link of the task that it belongs to.
-pub(crate) fn listen(
-    run_dir: &Path,
-    connected: impl Fn(i32) -> Option<ParentLink> + Send + Sync + 'static,
-) -> io::Result<()> {
-    let (listener, connected) =
-        (with_socket_path(run_dir, |path| UnixListener::bind(path))?, Arc::new(connected));
+pub(crate) fn listen(run_dir: &Path, connected: LinkOfProcess) -> io::Result<()> {
+    let listener = with_socket_path(run_dir, |path| UnixListener::bind(path))?;
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
@@ -39,10 +37,7 @@ pub(crate) fn remove_socket(run_dir: &Path) {
     fs::remove_file(run_dir.join(SOCKET)).ok();
 }
 
-async fn serve(
-    mut stream: UnixStream,
-    connected: Arc<dyn Fn(i32) -> Option<ParentLink> + Send + Sync>,
-) -> Option<()> {
+async fn serve(mut stream: UnixStream, connected: LinkOfProcess) -> Option<()> {
     // A process that has hung up may have no id, and still has to be heard of.
     let pid = stream.peer_cred().ok().and_then(|peer| peer.pid()).unwrap_or_default();
     let link = deepcode_worker::spawn_blocking(move || connected(pid)).await.ok()?;
