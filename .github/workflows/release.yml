@@ -23,6 +23,10 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/dist
+      - uses: mamba-org/setup-micromamba@v2
+        if: runner.os == 'Linux'
+        with:
+          init-shell: none
       - run: .ci/package --tag "$GITHUB_REF_NAME"
       - uses: actions/upload-artifact@v4
         with:
