@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::policy::company_files;
 use super::settings::{lay, read_json};
 use crate::ExecEnv;
+use crate::backend::home::read_settings;
 
 const FOLDERS: [&str; 3] = ["skills", "agents", "commands"];
 const DEEPEST: usize = 3;
@@ -33,9 +34,8 @@ pub(super) fn in_front_matter(roots: &[PathBuf]) -> Vec<(PathBuf, String)> {
 
 fn declared_beneath(path: PathBuf, depth: usize) -> Vec<(PathBuf, String)> {
     if path.extension().is_some_and(|it| it == "md") && path.is_file() {
-        let bytes = std::fs::read(&path).unwrap_or_default();
-        let hooks = hooks_key(&String::from_utf8_lossy(&bytes));
-        return Vec::from_iter(hooks.map(|hooks| (path, hooks)));
+        let text = read_settings(&path).unwrap_or_default();
+        return Vec::from_iter(hooks_key(&text).map(|hooks| (path, hooks)));
     }
     let entries = (depth > 0).then(|| std::fs::read_dir(path).ok()).flatten().into_iter().flatten();
     entries.flatten().flat_map(|it| declared_beneath(it.path(), depth - 1)).collect()
@@ -43,7 +43,7 @@ fn declared_beneath(path: PathBuf, depth: usize) -> Vec<(PathBuf, String)> {
 
 /// Front matter with no proper end counts too, as Claude Code may find an end where we do not.
 fn hooks_key(text: &str) -> Option<String> {
-    let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim_end);
+    let mut lines = text.lines().map(str::trim_end);
     lines.next().filter(|it| *it == "---")?;
     let mut lines = lines.take_while(|it| *it != "---");
     let is_hooks = |key: &str| key.trim_end().trim_matches(['"', '\'']) == "hooks";
