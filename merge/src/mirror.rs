@@ -164,7 +164,9 @@ impl Repo {
             disk::write(&own.join("shallow"), shallow)?;
         }
         let mut repo = Self::discover(dir)?;
-        repo.sent_hooks = hooks.map(|it| if it.is_nested { it.root.join("_") } else { it.root });
+        if let Some(Hooks { root, is_nested }) = hooks {
+            repo.hooks_dir = if is_nested { root.join("_") } else { root }.into();
+        }
         Ok(repo)
     }
 

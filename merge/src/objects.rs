@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::error::Context;
 use crate::{Error, Oid, Repo, RepoPath, Result};
 
+/// In bytes: the most of a file that is held for a scan or a message.
+pub(crate) const SMALL_FILE: u64 = 16 << 20;
+
 /// What a tree holds at one path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
@@ -101,8 +104,12 @@ impl Repo {
     }
 
     pub(crate) fn has_blob(&self, content: &[u8]) -> bool {
-        let id = gix::objs::compute_hash(self.hash, Kind::Blob, content);
-        id.is_ok_and(|id| self.has_object(Oid(id)).unwrap_or(false))
+        self.blob_id(content).is_some_and(|id| self.has_object(id).unwrap_or(false))
+    }
+
+    /// `None` for content that was made to collide with another.
+    pub(crate) fn blob_id(&self, content: &[u8]) -> Option<Oid> {
+        gix::objs::compute_hash(self.hash, Kind::Blob, content).ok().map(Oid)
     }
 
     /// Whether `commit` is there, with its parent and all that it adds to that. `git gc --prune=now`
@@ -131,9 +138,9 @@ impl Repo {
         }
     }
 
-    /// The contents of a regular file, unless it is too large to hold for a scan or a message.
+    /// The contents of a regular file, unless it is too large to hold.
     pub(crate) fn small_file(&self, entry: Entry) -> Result<Option<Vec<u8>>> {
-        self.file_up_to(entry, 16 << 20)
+        self.file_up_to(entry, SMALL_FILE)
     }
 
     /// The contents of a regular file, unless it has more than `bytes`.

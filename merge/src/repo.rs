@@ -39,8 +39,8 @@ pub struct Repo {
     /// Commits whose whole history is known to be on disk.
     pub(crate) flushed: Mutex<HashSet<Oid>>,
     config: OnceLock<Config>,
-    /// In a mirror, the hooks of the original.
-    pub(crate) sent_hooks: Option<PathBuf>,
+    /// A mirror is given that of the hooks which the original has sent.
+    pub(crate) hooks_dir: OnceLock<PathBuf>,
 }
 
 /// The major and minor version of git, if it is new enough.
@@ -116,7 +116,7 @@ impl Repo {
             ref_listing: RefListing::default(),
             flushed: Mutex::default(),
             config: OnceLock::new(),
-            sent_hooks: None,
+            hooks_dir: OnceLock::new(),
         };
         if version >= CONFIG_HOOKS {
             repo.git = repo.config()?.without_hooks(repo.git.clone());
@@ -146,7 +146,7 @@ impl Repo {
             ref_listing: RefListing::default(),
             flushed: Mutex::default(),
             config: OnceLock::new(),
-            sent_hooks: None,
+            hooks_dir: self.hooks_dir.clone(),
             ..*self
         })
     }
@@ -227,15 +227,15 @@ impl Repo {
 
     /// The folder that holds the checkout's hooks.
     pub fn hooks_dir(&self) -> Result<PathBuf> {
-        if let Some(sent) = &self.sent_hooks {
-            return Ok(sent.clone());
+        if let Some(known) = self.hooks_dir.get() {
+            return Ok(known.clone());
         } else if self.config()?.get("core.hookspath").is_none() {
             return Ok(self.common_dir.join("hooks"));
         }
         // The last value is our own override.
         let values = self.git.call("config -z --type=path --get-all core.hooksPath").path_list()?;
         let dir = values.into_iter().rev().nth(1).unwrap_or_default();
-        Ok(self.programs_dir().join(dir))
+        Ok(self.hooks_dir.get_or_init(|| self.programs_dir().join(dir)).clone())
     }
 
     /// The checkout's sparse-checkout patterns, if it is sparse.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::context::ConsumerInfoErrorKind::{NotFound, StreamNotFound};
 use async_nats::jetstream::message::PublishMessage;
-use crossbeam_channel::RecvTimeoutError;
+use crossbeam_channel::{Receiver, never, select};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{SetOnce, mpsc};
@@ -42,7 +42,7 @@ pub enum Received {
 pub struct Link {
     pub(crate) end: Arc<End>,
     outbox: Outbox,
-    incoming: crossbeam_channel::Receiver<Message>,
+    incoming: Receiver<Message>,
 }
 
 /// Sends without waiting. Once the link is lost or dropped, messages go nowhere.
@@ -109,12 +109,18 @@ impl Link {
     }
 
     pub fn receive(&self, within: Duration) -> Received {
-        match self.incoming.recv_timeout(within) {
-            Ok(message) => Received::Message(message),
-            Err(RecvTimeoutError::Timeout) => Received::Nothing,
-            Err(RecvTimeoutError::Disconnected) => {
-                Received::Lost(self.end.cause.get().cloned().unwrap_or_default())
-            }
+        self.receive_unless(&never(), within)
+    }
+
+    /// Like [`Self::receive`], but gives up early if something comes on `woken`.
+    pub fn receive_unless(&self, woken: &Receiver<()>, within: Duration) -> Received {
+        select! {
+            recv(self.incoming) -> message => match message {
+                Ok(message) => Received::Message(message),
+                Err(_) => Received::Lost(self.end.cause.get().cloned().unwrap_or_default()),
+            },
+            recv(woken) -> _ => Received::Nothing,
+            default(within) => Received::Nothing,
         }
     }
 }

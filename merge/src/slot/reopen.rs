@@ -14,6 +14,7 @@ use super::mount::Mount;
 use super::status::WorktreeStatus;
 use super::{Inspector, RecentScan, Saved, Slot, SlotKind, SlotOwner};
 use crate::flush::flush;
+use crate::objects::SMALL_FILE;
 use crate::{RefName, RepoPath, Result, disk};
 
 /// Edits that were made in a slot while no task had it, and where they are now.
@@ -203,9 +204,8 @@ fn was_moved(area: &Area, path: &RepoPath, since: Option<SystemTime>) -> bool {
 /// Whether a file holds anything that the repository does not. One that we were cut off from
 /// checking out holds nothing.
 fn is_unique(area: &Area, path: &RepoPath) -> bool {
-    const LARGEST: u64 = 16 << 20;
     let file = area.root.join(path);
-    if !file.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() <= LARGEST) {
+    if !file.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() <= SMALL_FILE) {
         return true;
     }
     !fs::read(file).is_ok_and(|content| disk::is_blank(&content) || area.repo.has_blob(&content))

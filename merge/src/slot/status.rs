@@ -15,6 +15,7 @@ use gix::index::entry::{Flags, Stat};
 use super::area::Area;
 use super::spelling::{Spellings, renamed};
 use crate::error::Context;
+use crate::objects::SMALL_FILE;
 use crate::{Entry, Oid, RepoPath, Result, disk};
 
 /// Past so many files whose content has to be compared, git is quicker.
@@ -204,11 +205,11 @@ impl Area<'_> {
         if !self.in_use {
             disk::open_up(&file, &found);
         }
-        if !found.is_file() || (found.mode() ^ entry.mode) & 0o100 != 0 {
-            return Ok(false);
-        }
-        let blob = self.repo.small_file(entry)?.filter(|blob| blob.len() as u64 == found.len());
-        Ok(blob.is_some_and(|blob| fs::read(file).is_ok_and(|contents| contents == blob)))
+        let has_mode =
+            found.is_file() && entry.is_file() && (found.mode() ^ entry.mode) & 0o100 == 0;
+        Ok(has_mode
+            && found.len() <= SMALL_FILE
+            && fs::read(file).is_ok_and(|it| self.repo.blob_id(&it) == Some(entry.id)))
     }
 
     /// What is in `folder`, or `None` if it cannot be read.

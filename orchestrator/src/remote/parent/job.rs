@@ -13,7 +13,7 @@ use deepcode_types::Label;
 use deepcode_worker::Stop;
 use tokio::task::JoinSet;
 
-use super::{Remote, TICK};
+use super::Remote;
 use crate::Result;
 use crate::executor::{Events, Executor};
 use crate::remote::bundle::Bundle;
@@ -115,7 +115,7 @@ impl<'a> Job<'a> {
             if let Some(item) = self.unread.pop_front() {
                 return Ok(item);
             }
-            let cause = match self.link.receive(TICK) {
+            let cause = match self.link.receive(lease() / 30) {
                 Received::Message(message) => {
                     self.unread.extend(protocol::read(message)?);
                     continue;

@@ -22,12 +22,12 @@ use crate::remote::protocol::{Question, Reply, Start, Up, Work};
 use crate::remote::{bounds, conversation, lease};
 use crate::{Error, Result};
 
-/// Requests a stop when it is dropped, also by a panic.
-struct StopOnDrop<'a>(&'a Stop);
+/// Ends the listening when it is dropped, also by a panic.
+struct EndOnDrop<'a>(&'a Parent);
 
-impl Drop for StopOnDrop<'_> {
+impl Drop for EndOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.terminate();
+        self.0.end();
     }
 }
 
@@ -37,11 +37,11 @@ pub(super) fn with_parent<T>(
     stop: &Stop,
     work: impl FnOnce(&Arc<Parent>, &crossbeam_channel::Receiver<(Box<Start>, Option<File>)>) -> T,
 ) -> T {
-    let (parent, is_over) = (Arc::new(Parent::new(link, stop.child())), Stop::new());
+    let parent = Arc::new(Parent::new(link, stop.child()));
     let (started, start) = crossbeam_channel::bounded(1);
     thread::scope(|scope| {
-        scope.spawn(|| parent.listen(link, started, &is_over));
-        let _ending = StopOnDrop(&is_over);
+        scope.spawn(|| parent.listen(link, started));
+        let _ending = EndOnDrop(&parent);
         work(&parent, &start)
     })
 }

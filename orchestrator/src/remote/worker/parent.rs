@@ -3,10 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use deepcode_remote::{Link, Outbox, Received};
 use deepcode_run::Inbox;
 use deepcode_worker::{Activity, Stop};
@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::TICK;
-use crate::remote::RemoteError;
 use crate::remote::protocol::{self, Down, Question, Reply, Start, Up};
+use crate::remote::{RemoteError, lease};
 use crate::{Error, Result};
 
 /// The bytes of output that may wait to be sent, and that are sent in a second. The coordinator
@@ -27,12 +27,15 @@ type Replied = (Reply, Option<File>);
 pub(super) struct Parent {
     outbox: Outbox,
     waiting: Mutex<Waiting>,
+    /// Wakes the listener, when there is something to send or the job is over.
+    changed: (Sender<()>, Receiver<()>),
     asked: Mutex<HashMap<u32, Sender<Replied>>>,
     questions: AtomicU32,
     pub inbox: watch::Sender<Inbox>,
     /// Ends the job. It is raised when the coordinator says so, and when the link is lost.
     pub stop: Stop,
     lost: OnceLock<String>,
+    is_over: AtomicBool,
 }
 
 /// What goes with the next message.
@@ -46,8 +49,9 @@ struct Waiting {
 
 impl Parent {
     pub fn new(link: &Link, stop: Stop) -> Self {
-        let (waiting, asked, questions, inbox, lost) = Default::default();
-        Self { outbox: link.outbox().clone(), waiting, asked, questions, inbox, stop, lost }
+        let (waiting, asked, questions, inbox, lost, is_over) = Default::default();
+        let (outbox, changed) = (link.outbox().clone(), bounded(1));
+        Self { outbox, waiting, changed, asked, questions, inbox, stop, lost, is_over }
     }
 
     /// Fails once the link is lost.
@@ -58,6 +62,11 @@ impl Parent {
     /// Sends `item` within a moment. It never blocks.
     pub fn note(&self, item: Up) {
         let mut waiting = self.waiting.lock();
+        if waiting.items.is_empty() {
+            // What follows within a moment goes in the same message.
+            waiting.not_before = waiting.not_before.max(Some(Instant::now() + TICK));
+            self.changed.0.try_send(()).ok();
+        }
         waiting.output += output_in(&item);
         waiting.items.push_back(item);
         if waiting.output > 2 * MOST_OUTPUT {
@@ -103,10 +112,27 @@ impl Parent {
         }
     }
 
-    /// Reads the link, and sends what was noted, until the link is lost or the job `is_over`.
-    pub fn listen(&self, link: &Link, started: Sender<(Box<Start>, Option<File>)>, is_over: &Stop) {
-        while !is_over.is_requested() {
-            let heard = match link.receive(TICK) {
+    /// Makes [`Self::listen`] return.
+    pub fn end(&self) {
+        self.is_over.store(true, Ordering::Release);
+        self.changed.0.try_send(()).ok();
+    }
+
+    /// Sends what was noted, if it is due. Returns how long that may be left for.
+    fn send_due(&self) -> Duration {
+        let (mut waiting, now) = (self.waiting.lock(), Instant::now());
+        match waiting.not_before {
+            _ if waiting.items.is_empty() => {}
+            Some(due) if due > now => return due - now,
+            _ => self.flush(&mut waiting, None),
+        }
+        lease()
+    }
+
+    /// Reads the link, and sends what was noted, until the link is lost or the job is over.
+    pub fn listen(&self, link: &Link, started: Sender<(Box<Start>, Option<File>)>) {
+        while !self.is_over.load(Ordering::Acquire) {
+            let heard = match link.receive_unless(&self.changed.1, self.send_due()) {
                 Received::Message(message) => protocol::read(message).map_err(|it| it.to_string()),
                 Received::Nothing => Ok(Vec::new()),
                 Received::Lost(cause) => Err(cause),
@@ -128,10 +154,6 @@ impl Parent {
                         self.asked.lock().remove(&id).map(|asker| asker.send((reply, body)));
                     }
                 }
-            }
-            let mut waiting = self.waiting.lock();
-            if !waiting.items.is_empty() && waiting.not_before < Some(Instant::now()) {
-                self.flush(&mut waiting, None);
             }
         }
     }
