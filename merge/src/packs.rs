@@ -36,8 +36,8 @@ impl Repo {
 
     /// Takes in a pack from the repository that this one mirrors.
     pub fn unpack_history(&self, pack: File) -> Result<()> {
-        /// Fewer are kept loose, as every pack makes each look-up slower.
-        const WORTH_A_PACK: u32 = 2000;
+        /// As in `git fetch`. Each pack makes look-ups slower, and each loose object is a file to write.
+        const WORTH_A_PACK: u32 = 100;
         let mut count = [0; 4];
         pack.read_exact_at(&mut count, 8).to("read", "a pack")?;
         let call = match u32::from_be_bytes(count) < WORTH_A_PACK {

@@ -135,11 +135,11 @@ impl<'a> Attempt<'a> {
         let (wants, conversation) = (self.wants()?, Listing::of(&thread).read(&thread)?.to_file()?);
         let (outbox, mut inbox) = (self.job.outbox(), self.channel.inbox.clone());
         inbox.mark_unchanged();
-        send_inbox(&outbox, &inbox);
+        send_inbox(&outbox, &inbox, None);
         self.job.start(work, wants, conversation)?;
         self.job.forward(async move {
             while inbox.changed().await.is_ok() {
-                send_inbox(&outbox, &inbox);
+                send_inbox(&outbox, &inbox, None);
             }
         });
         Ok(())
@@ -188,8 +188,8 @@ impl<'a> Attempt<'a> {
                         admitted.push(self.spec.apply(event));
                     }
                     self.events.record(admitted)?;
-                    send_inbox(&self.job.outbox(), &self.channel.inbox);
-                    self.job.reply(id, Reply::Done, None);
+                    let done = Down::Reply(id, Reply::Done);
+                    send_inbox(&self.job.outbox(), &self.channel.inbox, Some(done));
                 }
                 (Up::Ask(id, Question::Call(call)), _) => {
                     self.job.reply(id, Reply::Answer(self.channel.parent.0(call)?), None);
@@ -343,7 +343,11 @@ impl<'a> Attempt<'a> {
 }
 
 /// It cannot change while it is borrowed, so no older inbox is sent after a newer one.
-fn send_inbox(outbox: &Outbox, inbox: &watch::Receiver<Inbox>) {
+fn send_inbox(outbox: &Outbox, inbox: &watch::Receiver<Inbox>, then: Option<Down>) {
     let now = inbox.borrow();
-    protocol::send(outbox, &[Down::Inbox(now.clone())], None);
+    protocol::send(
+        outbox,
+        &Vec::from_iter([Down::Inbox(now.clone())].into_iter().chain(then)),
+        None,
+    );
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
+use crossbeam_channel::Receiver;
 use deepcode_remote::Link;
 use deepcode_run::{TaskEvent, TrustState};
 use deepcode_worker::Stop;
@@ -12,6 +13,7 @@ use deepcode_worker::Stop;
 use super::mirror::Site;
 use super::parent::Parent;
 use super::reporter::Reporter;
+use super::starts::Starting;
 use super::{News, TICK, Tell, Worker};
 use crate::executor::{AttemptSpec, Channel, CheckSpec, Finish, RunCheck, Verdict};
 use crate::ipc::ParentLink;
@@ -35,7 +37,7 @@ impl Drop for EndOnDrop<'_> {
 pub(super) fn with_parent<T>(
     link: &Link,
     stop: &Stop,
-    work: impl FnOnce(&Arc<Parent>, &crossbeam_channel::Receiver<(Box<Start>, Option<File>)>) -> T,
+    work: impl FnOnce(&Arc<Parent>, &Receiver<(Box<Start>, Option<File>)>) -> T,
 ) -> T {
     let parent = Arc::new(Parent::new(link, stop.child()));
     let (started, start) = crossbeam_channel::bounded(1);
@@ -48,8 +50,9 @@ pub(super) fn with_parent<T>(
 
 impl Worker {
     /// `leaving` is the worker's own stop.
-    pub(super) fn run_job(&self, link: &Link, leaving: &Stop, tell: Tell) {
+    pub(super) fn run_job(&self, link: &Link, starting: Starting, leaving: &Stop, tell: Tell) {
         with_parent(link, leaving, |parent, start| {
+            *parent.starting.lock() = Some(starting);
             parent.send(Up::Hello(self.profile.name.clone()), None);
             // The job may have been given up, or to another worker as well.
             let taken = Instant::now();

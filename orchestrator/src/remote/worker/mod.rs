@@ -5,6 +5,7 @@ mod job;
 mod mirror;
 mod parent;
 mod reporter;
+mod starts;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,7 @@ use deepcode_worker::{Stop, probe_sandbox};
 use parking_lot::Mutex;
 
 use self::mirror::Mirror;
+use self::starts::Starts;
 use super::preflight::passed_variables;
 use super::protocol::VERSION;
 use super::{RemoteError, connect, host_name};
@@ -112,7 +114,7 @@ impl Worker {
         // The built-in agent's model may come with the job.
         let is_fit = |it: &_| examine(it, &settings, &program).is_ok();
         let agents = agents::known(&settings).into_iter().filter(|it| it.is_native() || is_fit(it));
-        let cores = thread::available_parallelism().map_or(1, usize::from);
+
         let profile = Profile {
             name,
             version: VERSION.into(),
@@ -121,7 +123,7 @@ impl Worker {
             variables: passed_variables(&settings),
             system: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
             jobs: settings.limits.max_agents,
-            check_jobs: settings.checks.check_jobs.unwrap_or((cores / 4).clamp(1, 5)),
+            check_jobs: settings.checks.check_jobs.unwrap_or((cores() / 4).clamp(1, 5)),
         };
         let (mirrors, load) = Default::default();
         Ok(Self { server, profile, settings, program, root, mirrors, load, _name: lock })
@@ -169,10 +171,12 @@ impl Worker {
         /// A worker that is nearly full lets the others go first for this long.
         const HEAD_START: Duration = Duration::from_millis(20);
         let (take_place, taken) = crossbeam_channel::bounded(places);
+        let mut starts = Starts::new(cores());
         while !stop.is_requested() {
             if take_place.send_timeout((), TICK).is_err() {
                 continue;
             }
+            starts.wait_for_room();
             let take = || {
                 thread::sleep(HEAD_START * (taken.len() as u32 - 1) / places as u32);
                 jobs.take()
@@ -182,9 +186,11 @@ impl Worker {
                 taken.recv().ok();
                 continue;
             };
+            let starting = starts.begin();
             scope.spawn(move || {
                 // A panic must end no more than its own job.
-                let work = std::panic::AssertUnwindSafe(|| self.run_job(&link, stop, tell));
+                let work =
+                    std::panic::AssertUnwindSafe(|| self.run_job(&link, starting, stop, tell));
                 std::panic::catch_unwind(work).ok();
                 taken.recv().ok();
             });
@@ -195,4 +201,8 @@ impl Worker {
         let make = || Arc::new(Mirror::new(self.root.join(name.as_str())));
         Arc::clone(self.mirrors.lock().entry(name.clone()).or_insert_with(make))
     }
+}
+
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
 }

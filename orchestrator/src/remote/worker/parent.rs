@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::TICK;
+use super::starts::Starting;
 use crate::remote::protocol::{self, Down, Question, Reply, Start, Up};
 use crate::remote::{RemoteError, lease};
 use crate::{Error, Result};
@@ -36,6 +37,7 @@ pub(super) struct Parent {
     pub stop: Stop,
     lost: OnceLock<String>,
     is_over: AtomicBool,
+    pub starting: Mutex<Option<Starting>>,
 }
 
 /// What goes with the next message.
@@ -49,9 +51,9 @@ struct Waiting {
 
 impl Parent {
     pub fn new(link: &Link, stop: Stop) -> Self {
-        let (waiting, asked, questions, inbox, lost, is_over) = Default::default();
+        let (waiting, asked, questions, inbox, lost, is_over, starting) = Default::default();
         let (outbox, changed) = (link.outbox().clone(), bounded(1));
-        Self { outbox, waiting, changed, asked, questions, inbox, stop, lost, is_over }
+        Self { outbox, waiting, changed, asked, questions, inbox, stop, lost, is_over, starting }
     }
 
     /// Fails once the link is lost.

@@ -171,6 +171,7 @@ impl Events for Reporter<'_> {
     }
 
     fn begin_step(&self, tool: &str, summary: &str) {
+        self.parent.starting.lock().take();
         self.parent.note(Up::Step { tool: tool.into(), summary: summary.into() });
     }
 
