@@ -267,8 +267,12 @@ impl End {
             let id = frame.id();
             if let Ok(next) = timeout(via.lease, outgoing.recv()).await {
                 let Some(message) = next.flatten() else { break };
-                let read = spawn_blocking(move || Ok((Content::of(&message)?, message))).await;
-                let read: std::io::Result<_> = read.unwrap_or_else(|it| Err(it.into()));
+                let has_file = message.body.is_some();
+                let read = move || std::io::Result::Ok((Content::of(&message)?, message));
+                let read = match has_file {
+                    true => spawn_blocking(read).await.unwrap_or_else(|it| Err(it.into())),
+                    false => read(),
+                };
                 let (content, message) = read.map_err(via.failed("get a message"))?;
                 if let Content::Blob { .. } = content {
                     via.persist(|| streams.put(via, &id, &message)).await?;

@@ -11,9 +11,10 @@ use deepcode_run::{TaskEvent, TrustState};
 use deepcode_worker::Stop;
 
 use super::mirror::Site;
+use super::pacing::Permit;
 use super::parent::Parent;
 use super::reporter::Reporter;
-use super::starts::Starting;
+
 use super::{News, TICK, Tell, Worker};
 use crate::executor::{AttemptSpec, Channel, CheckSpec, Finish, RunCheck, Verdict};
 use crate::ipc::ParentLink;
@@ -50,9 +51,9 @@ pub(super) fn with_parent<T>(
 
 impl Worker {
     /// `leaving` is the worker's own stop.
-    pub(super) fn run_job(&self, link: &Link, starting: Starting, leaving: &Stop, tell: Tell) {
+    pub(super) fn run_job(&self, link: &Link, permit: Permit, leaving: &Stop, tell: Tell) {
         with_parent(link, leaving, |parent, start| {
-            *parent.starting.lock() = Some(starting);
+            *parent.permit.lock() = Some(permit);
             parent.send(Up::Hello(self.profile.name.clone()), None);
             // The job may have been given up, or to another worker as well.
             let taken = Instant::now();

@@ -3,9 +3,10 @@
 mod checkpoints;
 mod job;
 mod mirror;
+mod pacing;
 mod parent;
 mod reporter;
-mod starts;
+
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -24,7 +25,7 @@ use deepcode_worker::{Stop, probe_sandbox};
 use parking_lot::Mutex;
 
 use self::mirror::Mirror;
-use self::starts::Starts;
+use self::pacing::Pacer;
 use super::preflight::passed_variables;
 use super::protocol::VERSION;
 use super::{RemoteError, connect, host_name};
@@ -78,6 +79,7 @@ pub struct Worker {
     root: PathBuf,
     mirrors: Mutex<BTreeMap<Label, Arc<Mirror>>>,
     load: Arc<Mutex<Load>>,
+    saves: Pacer,
     _name: File,
 }
 
@@ -126,7 +128,17 @@ impl Worker {
             check_jobs: settings.checks.check_jobs.unwrap_or((cores() / 4).clamp(1, 5)),
         };
         let (mirrors, load) = Default::default();
-        Ok(Self { server, profile, settings, program, root, mirrors, load, _name: lock })
+        Ok(Self {
+            server,
+            profile,
+            settings,
+            program,
+            root,
+            mirrors,
+            load,
+            saves: pacer(),
+            _name: lock,
+        })
     }
 
     /// What it tells coordinators of itself.
@@ -171,26 +183,26 @@ impl Worker {
         /// A worker that is nearly full lets the others go first for this long.
         const HEAD_START: Duration = Duration::from_millis(20);
         let (take_place, taken) = crossbeam_channel::bounded(places);
-        let mut starts = Starts::new(cores());
+        let starts = pacer();
         while !stop.is_requested() {
             if take_place.send_timeout((), TICK).is_err() {
                 continue;
             }
-            starts.wait_for_room();
+
             let take = || {
+                let permit = starts.permit();
                 thread::sleep(HEAD_START * (taken.len() as u32 - 1) / places as u32);
-                jobs.take()
+                Some((jobs.take()?, permit))
             };
-            let (link, taken) = (jobs.wait(TICK).then(take).flatten(), taken.clone());
-            let Some(link) = link else {
+            let (job, taken) = (jobs.wait(TICK).then(take).flatten(), taken.clone());
+            let Some((link, permit)) = job else {
                 taken.recv().ok();
                 continue;
             };
-            let starting = starts.begin();
+
             scope.spawn(move || {
                 // A panic must end no more than its own job.
-                let work =
-                    std::panic::AssertUnwindSafe(|| self.run_job(&link, starting, stop, tell));
+                let work = std::panic::AssertUnwindSafe(|| self.run_job(&link, permit, stop, tell));
                 std::panic::catch_unwind(work).ok();
                 taken.recv().ok();
             });
@@ -201,6 +213,11 @@ impl Worker {
         let make = || Arc::new(Mirror::new(self.root.join(name.as_str())));
         Arc::clone(self.mirrors.lock().entry(name.clone()).or_insert_with(make))
     }
+}
+
+/// Starts and saves have half of the cores each.
+fn pacer() -> Pacer {
+    Pacer::new(cores().div_ceil(2))
 }
 
 fn cores() -> usize {

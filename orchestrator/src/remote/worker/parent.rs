@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::TICK;
-use super::starts::Starting;
+use super::pacing::Permit;
 use crate::remote::protocol::{self, Down, Question, Reply, Start, Up};
 use crate::remote::{RemoteError, lease};
 use crate::{Error, Result};
@@ -37,7 +37,8 @@ pub(super) struct Parent {
     pub stop: Stop,
     lost: OnceLock<String>,
     is_over: AtomicBool,
-    pub starting: Mutex<Option<Starting>>,
+    /// For the start or the save that is under way.
+    pub permit: Mutex<Option<Permit>>,
 }
 
 /// What goes with the next message.
@@ -51,9 +52,9 @@ struct Waiting {
 
 impl Parent {
     pub fn new(link: &Link, stop: Stop) -> Self {
-        let (waiting, asked, questions, inbox, lost, is_over, starting) = Default::default();
+        let (waiting, asked, questions, inbox, lost, is_over, permit) = Default::default();
         let (outbox, changed) = (link.outbox().clone(), bounded(1));
-        Self { outbox, waiting, changed, asked, questions, inbox, stop, lost, is_over, starting }
+        Self { outbox, waiting, changed, asked, questions, inbox, stop, lost, is_over, permit }
     }
 
     /// Fails once the link is lost.

@@ -160,7 +160,11 @@ impl Events for Reporter<'_> {
         }
     }
 
+    /// A turn has ended, so a save usually follows. One that a stop has asked for does not wait.
     fn catch_up(&self) {
+        if !self.parent.stop.is_requested() {
+            *self.parent.permit.lock() = Some(self.worker.saves.permit());
+        }
         self.record(Vec::new()).ok();
     }
 
@@ -171,7 +175,7 @@ impl Events for Reporter<'_> {
     }
 
     fn begin_step(&self, tool: &str, summary: &str) {
-        self.parent.starting.lock().take();
+        self.parent.permit.lock().take();
         self.parent.note(Up::Step { tool: tool.into(), summary: summary.into() });
     }
 
