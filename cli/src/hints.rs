@@ -251,6 +251,10 @@ fn remote(error: &RemoteError) -> Option<String> {
             "start it with a login, or on loopback and reach it through SSH"
         }
         RemoteError::Server(ServerError::NoJetStream(_)) => "start it with `-js`",
+        RemoteError::Server(ServerError::Limit { .. }) => "raise that limit on the server",
+        RemoteError::Server(ServerError::Failed { .. }) => {
+            "see the server's log; docs/remote.md lists what a login must be allowed"
+        }
         RemoteError::NoServer => "use `--remote URL`, or set `remote` in your own config",
         RemoteError::LabelWithoutServer { .. } => {
             "use `--remote URL`, or run it here with `--local`"

@@ -38,12 +38,19 @@ pub enum NotPortable {
     ConfiguredHook,
 }
 
-/// The files of a repository's commit hooks.
+/// Where a repository's hooks are.
 pub struct Hooks {
     /// They are all beneath this folder.
     pub root: PathBuf,
     /// Git looks in a subfolder `_`, as husky has it do.
     pub is_nested: bool,
+}
+
+impl Hooks {
+    /// Where git looks.
+    pub fn folder(&self) -> PathBuf {
+        if self.is_nested { self.root.join("_") } else { self.root.clone() }
+    }
 }
 
 impl Repo {
@@ -107,19 +114,20 @@ impl Repo {
         })
     }
 
-    /// `None` if it has no commit hook.
-    pub fn commit_hooks(&self) -> Result<Option<Hooks>> {
+    pub fn hooks(&self) -> Result<Hooks> {
         let folder = self.hooks_dir()?;
         let outer = folder.parent().filter(|_| folder.ends_with("_"));
-        let hooks = Hooks { is_nested: outer.is_some(), root: outer.unwrap_or(&folder).into() };
-        Ok(COMMIT_HOOKS.iter().any(|name| folder.join(name).is_file()).then_some(hooks))
+        Ok(Hooks { is_nested: outer.is_some(), root: outer.unwrap_or(&folder).into() })
     }
 
-    /// The paths from their root of the files that `hooks` may need. A folder that is not git's own
-    /// may hold anything, so of that only what `commit` has and the hooks themselves count.
+    /// The paths from their root of the files that the commit hooks may need. A folder that is not
+    /// git's own may hold anything, so of that only what `commit` has and the hooks themselves count.
     pub fn hook_files(&self, hooks: &Hooks, commit: Oid) -> Result<BTreeSet<PathBuf>> {
         let root = crate::normalised(&hooks.root);
-        let folder = if hooks.is_nested { root.join("_") } else { root.clone() };
+        let folder = crate::normalised(&hooks.folder());
+        if !COMMIT_HOOKS.iter().any(|name| folder.join(name).is_file()) {
+            return Ok(BTreeSet::new());
+        }
         let is_own = hooks.is_nested || root == self.common_dir.join("hooks");
         let is_hook = |name: &str| COMMIT_HOOKS.iter().any(|hook| name.starts_with(hook));
         let own = disk::entries(&folder)
@@ -141,7 +149,7 @@ impl Repo {
     }
 
     /// Makes `dir` a repository with no files checked out, or brings one up to date.
-    pub fn mirror(dir: &Path, likeness: &Likeness, hooks: Option<Hooks>) -> Result<Self> {
+    pub fn mirror(dir: &Path, likeness: &Likeness, hooks: &Hooks) -> Result<Self> {
         fs::create_dir_all(dir).to("create", dir)?;
         let (git, own) = (Git::discovering(dir), dir.join(".git"));
         let format = if likeness.is_sha256 { "sha256" } else { "sha1" };
@@ -164,9 +172,7 @@ impl Repo {
             disk::write(&own.join("shallow"), shallow)?;
         }
         let mut repo = Self::discover(dir)?;
-        if let Some(Hooks { root, is_nested }) = hooks {
-            repo.hooks_dir = if is_nested { root.join("_") } else { root }.into();
-        }
+        repo.hooks_dir = hooks.folder().into();
         Ok(repo)
     }
 

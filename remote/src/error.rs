@@ -22,6 +22,8 @@ pub enum Error {
     NoJetStream(ServerUrl),
     #[error("the server {url} is version {version}, and deepcode needs 2.9 or later")]
     TooOld { url: ServerUrl, version: String },
+    #[error("the server {url} has `{limit}` at {has}, and deepcode needs {needs}")]
+    Limit { url: ServerUrl, limit: &'static str, has: usize, needs: usize },
     #[error("the server {url} did not {action}: {cause}")]
     Failed { url: ServerUrl, action: &'static str, cause: String },
 }

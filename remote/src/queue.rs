@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::message::PublishMessage;
@@ -66,11 +66,14 @@ pub(crate) async fn post(via: &Arc<Connection>, streams: &Streams, needs: &Needs
     Ok(link)
 }
 
+/// Queues, with when each was last heard of.
+type Announced = (Mutex<VecDeque<(Queue, Instant)>>, Condvar);
+
 /// The jobs of one kind that a worker can take.
 pub struct Jobs<'a> {
     server: &'a Server,
     /// The queues that may have one. Runs take turns.
-    announced: Arc<(Mutex<VecDeque<Queue>>, Condvar)>,
+    announced: Arc<Announced>,
 }
 
 impl Server {
@@ -88,7 +91,7 @@ impl Server {
                     && queue.needs.kind == kind
                     && profile.lacks(&queue.needs).is_none()
                 {
-                    remember(&announced, queue);
+                    remember(&announced, queue, Instant::now());
                 }
             }
         });
@@ -96,12 +99,13 @@ impl Server {
     }
 }
 
-fn remember((queues, changed): &(Mutex<VecDeque<Queue>>, Condvar), queue: Queue) {
+fn remember((queues, changed): &Announced, queue: Queue, at: Instant) {
     let mut queues = queues.lock();
-    if !queues.contains(&queue) {
-        queues.push_back(queue);
-        changed.notify_one();
+    match queues.iter_mut().find(|(known, _)| *known == queue) {
+        Some((_, last)) => *last = at.max(*last),
+        None => queues.push_back((queue, at)),
     }
+    changed.notify_one();
 }
 
 impl Jobs<'_> {
@@ -113,8 +117,9 @@ impl Jobs<'_> {
 
     /// The link to a job's coordinator, which may have given the job up or to another worker.
     pub fn take(&self) -> Option<Link> {
-        let (via, queue) = (&self.server.connection, self.announced.0.lock().pop_front()?);
-        via.require_connection().ok()?;
+        let (via, (queue, at)) = (&self.server.connection, self.announced.0.lock().pop_front()?);
+        // A coordinator that was killed has left its jobs in the queue.
+        via.require_connection().ok().filter(|()| at.elapsed() < via.lease / 10)?;
         let taking = async {
             let found = via.jetstream.get_consumer_from_stream(&queue.name, queue.streams.name());
             let consumer: PullConsumer = found.await.ok()?;
@@ -125,6 +130,6 @@ impl Jobs<'_> {
             Some(link)
         };
         let link = self.server.runtime().block_on(async { timeout(via.lease / 3, taking).await });
-        link.ok().flatten().inspect(|_| remember(&self.announced, queue))
+        link.ok().flatten().inspect(|_| remember(&self.announced, queue, at))
     }
 }

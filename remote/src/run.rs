@@ -26,7 +26,7 @@ fn subject_of(run: &RunId) -> String {
 impl Server {
     /// Ends the links of the run's earlier coordinators.
     pub fn open_run(self, run: &RunId) -> Result<Run> {
-        let (via, streams) = (Arc::clone(&self.connection), Streams::new(run));
+        let (via, streams) = (Arc::clone(&self.connection), Streams::new(run.as_str()));
         let mut requests = self.runtime().block_on(async {
             sweep(&via, Some(run)).await;
             streams.create(&via).await?;

@@ -11,6 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
+use crate::streams::LARGEST_PAYLOAD;
 use crate::{Error, Result};
 
 /// A connection that is made again whenever it breaks.
@@ -49,6 +50,10 @@ impl Server {
         let mut numbers = info.version.split('.').map(|it| it.parse().unwrap_or(0));
         if (numbers.next(), numbers.next()) < (Some(2), Some(9)) {
             return Err(Error::TooOld { url: url.clone(), version: info.version });
+        }
+        let (has, needs) = (info.max_payload, LARGEST_PAYLOAD);
+        if has < needs {
+            return Err(Error::Limit { url: url.clone(), limit: "max_payload", has, needs });
         }
         let mut jetstream = runtime.block_on(async { jetstream::new(client.clone()) });
         jetstream.set_timeout(answer_time(lease));

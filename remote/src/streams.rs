@@ -6,15 +6,18 @@ use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy};
 use deepcode_types::RunId;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::server::Connection;
-use crate::{Result, Server};
+use crate::{Error, Result, Server};
 
 const PREFIX: &str = "DEEPCODE_";
 /// JetStream's own, for the stream beneath an object store.
 const BUCKET_PREFIX: &str = "OBJ_";
 /// Of one message, and of one chunk of a blob.
 pub(crate) const LARGEST_MESSAGE: usize = 128 << 10;
+/// With room for what goes around a message.
+pub(crate) const LARGEST_PAYLOAD: usize = 2 * LARGEST_MESSAGE;
 /// Each stream holds at most 8 GiB. A limit in bytes would reserve that much of the server's disk.
 const MOST_MESSAGES: i64 = 1 << 16;
 const OLDEST_MESSAGE: Duration = Duration::from_hours(6);
@@ -25,7 +28,7 @@ pub(crate) struct Streams(String);
 
 impl Streams {
     /// No earlier coordinator of `run` had these, so nothing of its jobs can reach this one.
-    pub fn new(run: &RunId) -> Self {
+    pub fn new(run: &str) -> Self {
         Self(format!("{PREFIX}{run}_{:08x}", fastrand::u32(..)))
     }
 
@@ -45,7 +48,7 @@ impl Streams {
     pub async fn create(&self, connection: &Connection) -> Result<()> {
         let bounded = Config {
             max_messages: MOST_MESSAGES,
-            max_message_size: 2 * LARGEST_MESSAGE as i32,
+            max_message_size: LARGEST_PAYLOAD as i32,
             max_age: OLDEST_MESSAGE,
             discard: DiscardPolicy::New,
             ..Config::default()
@@ -95,6 +98,27 @@ pub(crate) async fn sweep(connection: &Connection, run: Option<&RunId>) {
 }
 
 impl Server {
+    /// Fails unless the login may do what a run with so many `jobs` at once does. Only trying tells.
+    pub fn try_out(&self, jobs: usize) -> Result<()> {
+        let (via, streams) = (&*self.connection, Streams::new("trial"));
+        self.runtime().block_on(async {
+            streams.create(via).await?;
+            streams.delete(via).await;
+            // The client's own type for this does not fit the answers of older servers.
+            let account: Value = via.jetstream.request("INFO", &()).await.unwrap_or_default();
+            let limits = [&account["tiers"]["R1"], &account]
+                .map(|it| it["limits"]["max_consumers"].as_u64());
+            // Two for each job, and one for each of the two queues.
+            let needs = 2 * jobs + 2;
+            match limits[0].or(limits[1]).map(|it| it as usize) {
+                Some(has @ 1..) if has < needs => {
+                    Err(Error::Limit { url: via.url.clone(), limit: "max_consumers", has, needs })
+                }
+                _ => Ok(()),
+            }
+        })
+    }
+
     /// Removes what coordinators that were killed have left.
     pub fn sweep(&self) {
         if self.is_connected() {

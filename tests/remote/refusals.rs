@@ -90,6 +90,41 @@ fn a_loopback_server_needs_only_jetstream_and_no_task_can_reach_it() {
 
 #[test]
 #[ignore = "needs a server: run .ci/remote"]
+fn a_server_whose_limits_would_stall_a_run_is_refused() {
+    enter_new_network();
+    let mut world = World::new();
+    world.set("DEEPCODE_LEASE_MS", "3000");
+    let login = "[servers.localhost]\nuser = 'u'\npassword = 'p'";
+    world.configure(&format!("remote = 'localhost'\n{login}"));
+    let account = |jetstream: &str, user: &str| {
+        format!("accounts {{ a {{ {jetstream}, users: [{{user: u, password: p {user}}}] }} }}")
+    };
+    let only = |subjects| format!(", permissions: {{publish: [{subjects}]}}");
+    let documented = "'deepcode.>', '_INBOX.>', '$JS.API.>', '$JS.ACK.>', '$O.>'";
+    let usable = account("jetstream: {max_consumers: 14}", &only(documented));
+    let start = |config: &str| {
+        std::fs::write(world.root.join("nats.conf"), config).unwrap();
+        start_server(&world, ("127.0.0.1", 4222), "-js -sd store -c nats.conf")
+    };
+    for (config, cause) in [
+        (format!("max_payload: 65536\n{usable}"), "`max_payload` at 65536"),
+        (account("jetstream: {max_consumers: 3}", ""), "`max_consumers` at 3"),
+        (account("jetstream: {max_bytes_required: true}", ""), "requires a stream config"),
+        (account("jetstream: disabled", ""), "did not create a stream"),
+        (account("jetstream: enabled", &only("'deepcode.>'")), "did not create a stream"),
+    ] {
+        let server = start(&config);
+        assert_refused(&world, &[], cause);
+        world.run(&["doctor"]).exits(2).says(cause);
+        server.kill();
+    }
+    let (_server, worker) = (start(&usable), world.start(&["worker"]));
+    eventually("the worker is ready", || worker.stderr().contains("ready"));
+    world.solo("head -c 500000 /dev/urandom >a").exits(0);
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/remote"]
 fn work_that_no_worker_can_do_is_refused() {
     let (mut world, _cluster) = cluster(1);
     assert_refused(&world, &["--runs-on", "gpu"], "w1 does not have the label `gpu`");

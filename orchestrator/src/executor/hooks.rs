@@ -58,6 +58,8 @@ impl SandboxedSlot<'_> {
 
     /// Runs the checkout's copy of a hook, which no task can have edited, in the slot.
     pub fn hook(&mut self, gate: Gate, event: &str, args: Vec<OsString>) -> Result<Verdict> {
+        // It may have been installed since the run began, and git passes over one that it cannot see.
+        self.show(&self.executor.repo.needed_in_slots()?);
         let mut setting = OsString::from("core.hooksPath=");
         setting.push(self.executor.repo.hooks_dir()?);
         // As `git commit -m` does, to say that no editor will follow.

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -92,10 +92,15 @@ impl<'a> SandboxedSlot<'a> {
         self.base = (Some(tree) == executor.base_tree).then_some((parent, tree));
         layer::clear(&self.slot.layer_dir())?;
         self.slot.prepare(&executor.pool, parent, tree)?;
-        let borrowed = self.slot.borrowed_objects();
-        self.env.shown.retain(|path| !borrowed.contains(path));
-        self.env.shown.extend_from_slice(borrowed);
+        let borrowed = self.slot.borrowed_objects().to_vec();
+        self.show(&borrowed);
         Ok(())
+    }
+
+    /// Lets whatever runs from now on read `paths`.
+    pub fn show(&mut self, paths: &[PathBuf]) {
+        self.env.shown.retain(|path| !paths.contains(path));
+        self.env.shown.extend_from_slice(paths);
     }
 
     /// Makes whatever runs here known to the coordinator as `task`, and lets it find `deepcode`.

@@ -1,11 +1,12 @@
 //! Files that travel outside git.
 
-use std::fs::{self, File};
+use std::collections::HashSet;
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use deepcode_merge::{RepoPath, walk};
+use deepcode_merge::{RepoPath, remove_all, walk};
 use rustix::fs::{Mode, OFlags, openat};
 use serde::{Deserialize, Serialize};
 
@@ -87,19 +88,38 @@ impl Bundle {
         self.files.iter().map(|entry| RepoPath::new(&*entry.path))
     }
 
-    /// Writes its files beneath `root`, which has no link in it.
+    /// Writes its files beneath `root`, which has no link in it. One that is there already is written
+    /// in place, and only if it differs, as a job may be reading it.
     pub fn unpack(&self, root: &Path) -> Result<()> {
         for (path, entry) in self.paths().map(|path| root.join(path)).zip(&self.files) {
             let write = || {
                 path.parent().map_or(Ok(()), fs::create_dir_all)?;
                 let mode = if entry.is_program { 0o700 } else { 0o600 };
-                let mut options = File::options();
-                options.write(true).create(true).truncate(true).mode(mode);
-                options.open(&path)?.write_all(&entry.contents)
+                if fs::read(&path).ok().as_ref() != Some(&entry.contents) {
+                    let mut options = File::options();
+                    options.write(true).create(true).truncate(true).mode(mode);
+                    options.open(&path)?.write_all(&entry.contents)?;
+                }
+                fs::set_permissions(&path, Permissions::from_mode(mode))
             };
             write().map_err(Error::io("write", &path))?;
         }
         Ok(())
+    }
+
+    /// Like [`Self::unpack`], and removes the other files there.
+    pub fn replace(&self, root: &Path) -> Result<()> {
+        let own: HashSet<_> = self.paths().collect();
+        for path in files_in(root, root) {
+            if !own.contains(&RepoPath::new(path.as_os_str().as_encoded_bytes())) {
+                let path = root.join(path);
+                remove_all(&path)?;
+                // A file may now have the name of its folder.
+                let folders = path.ancestors().skip(1).take_while(|it| *it != root);
+                folders.map(fs::remove_dir).take_while(Result::is_ok).for_each(drop);
+            }
+        }
+        self.unpack(root)
     }
 }
 

@@ -46,7 +46,9 @@ pub(crate) fn validate(repo: &Repo, state: &RunState) -> Result<()> {
     let unserved = |workers: &[Presence]| {
         wanted.iter().find_map(|(what, needs)| require_worker(url, what, needs, workers).err())
     };
-    let workers = connect(url)?.workers(&|workers| unserved(workers).is_none())?;
+    let server = connect(url)?;
+    server.try_out(settings.limits.max_agents + 1)?;
+    let workers = server.workers(&|workers| unserved(workers).is_none())?;
     unserved(&workers).map_or(Ok(()), |error| Err(error.into()))
 }
 
@@ -133,11 +135,8 @@ pub(crate) fn usual_agent(settings: &Settings) -> Option<AgentName> {
 /// Tries the server at `url`, as `doctor` does.
 pub fn health(url: &ServerUrl) -> Result<Health> {
     let server = connect(url)?;
-    let version = server.version();
-    // Only trying tells whether the login may create streams.
-    let run =
-        server.open_run(&format!("doctor-{}", fastrand::u32(..)).parse().expect("a valid id"))?;
-    let workers = run.server().workers(&|_| false)?;
+    server.try_out(Settings::default().limits.max_agents + 1)?;
+    let (version, workers) = (server.version(), server.workers(&|_| false)?);
     let any = needs(Kind::Attempt, &RunsOn::Any, &[], &Settings::default());
     Ok(match require_worker(url, "anything", &any, &workers) {
         Ok(()) => {

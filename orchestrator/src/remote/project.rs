@@ -1,12 +1,15 @@
 //! What a worker is told of the user's checkout, besides its commits.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use deepcode_config::settings::Settings;
 use deepcode_merge::{Hooks, Oid, Repo, RepoPath};
 use deepcode_types::Decision;
 use deepcode_worker::GuardPlaces;
+use itertools::Itertools;
 
 use super::RemoteError;
 use super::bundle::Bundle;
@@ -24,9 +27,11 @@ pub(super) fn add_hooks(
     repo: &Repo,
     base: Oid,
     settings: &Settings,
-) -> Result<Option<Hooks>> {
-    let hooks = repo.commit_hooks()?.filter(|_| !settings.checks.no_verify);
-    let Some(found @ Hooks { root, .. }) = &hooks else { return Ok(None) };
+) -> Result<()> {
+    if settings.checks.no_verify {
+        return Ok(());
+    }
+    let found @ Hooks { root, .. } = &repo.hooks()?;
     for path in repo.hook_files(found, base)? {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let is_wanted = !name.ends_with(".sample") && !deepcode_secrets::is_secret_name(&name);
@@ -37,7 +42,7 @@ pub(super) fn add_hooks(
             }
         }
     }
-    Ok(hooks)
+    Ok(())
 }
 
 /// Adds these files of the checkout to `bundle`.
@@ -48,6 +53,21 @@ pub(super) fn add_included(bundle: &mut Bundle, checkout: &Path, paths: &[RepoPa
         }
     }
     Ok(())
+}
+
+/// Changes when the user edits a hook, an `included` file or git's own lists, or adds a tag.
+pub(super) fn stamp(repo: &Repo, included: &[RepoPath]) -> Result<u64> {
+    let (hooks, mut hasher) = (repo.hooks()?, DefaultHasher::new());
+    let folders = [hooks.folder(), hooks.root].into_iter().dedup();
+    let hooks = folders.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let own = ["info/exclude", "info/attributes", "refs/tags"].map(|it| repo.common_dir().join(it));
+    let included = included.iter().filter_map(|path| Some(repo.checkout()?.join(path)));
+    for path in hooks.filter(|path| path.is_file()).chain(own).chain(included) {
+        let found =
+            path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
+        (path, found).hash(&mut hasher);
+    }
+    Ok(hasher.finish())
 }
 
 /// The user's own links are followed, as they would lead nowhere on a worker.

@@ -19,7 +19,7 @@ use crate::ipc::{Answer, Call};
 
 /// A worker takes only the jobs of its own version. Raise the last number with any change here, or
 /// in a type that travels.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+1");
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
 
 /// From the coordinator.
 #[derive(Serialize, Deserialize)]
@@ -37,9 +37,19 @@ pub(super) struct Start {
     pub run: RunId,
     /// What the repository's mirror is called.
     pub mirror: Label,
+    pub edition: Edition,
     /// The objects that the job needs.
     pub wants: Vec<Oid>,
     pub work: Work,
+}
+
+/// Differs from an earlier one if a worker has to ask for the [`Project`] again.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Edition {
+    /// A `retry` or a `resume` gives a run a new one.
+    pub coordinator: u64,
+    /// Changes when the user edits a file that goes with the project.
+    pub files: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,15 +75,15 @@ pub(super) enum Reply {
     Checked(Checked),
 }
 
-/// What holds for all of a run's jobs.
+/// What a run's jobs share.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Project {
     pub likeness: Likeness,
     pub target: Branch,
     pub base: Oid,
     pub tags: Vec<(RefName, Oid)>,
-    /// Set if there are commit hooks: whether they are in a subfolder, as husky's are.
-    pub nested_hooks: Option<bool>,
+    /// Whether the hooks are in a subfolder, as husky's are.
+    pub nested_hooks: bool,
 }
 
 /// From the worker.

@@ -38,6 +38,14 @@ fn pre_commit_runs_in_the_sandbox_keeps_its_edits_and_is_repaired() {
 }
 
 #[test]
+fn a_hook_that_is_installed_during_a_run_holds() {
+    let (world, plan) =
+        (World::new(), json!({"repairs": 0, "tasks": [task("a", "pause; touch a")]}));
+    let install = "mkdir -p .git/hooks; cd .git/hooks; printf '#!/bin/sh\\nfalse' >pre-commit; chmod +x pre-commit";
+    world.meanwhile(plan, install).exits(1).ends("a=rejected");
+}
+
+#[test]
 fn commit_msg_edits_or_refuses_the_message() {
     let world = World::new();
     let hook = "grep -q '^feat: ' \"$1\" && printf '\\nChange-Id: 7\\n' >>\"$1\"";

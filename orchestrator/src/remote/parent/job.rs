@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use deepcode_config::settings::Settings;
-use deepcode_merge::{Oid, Repo};
+use deepcode_merge::{Oid, Repo, RepoPath};
 use deepcode_remote::{Link, Outbox, Received, Run};
 use deepcode_types::Label;
 use deepcode_worker::Stop;
@@ -18,7 +18,7 @@ use crate::Result;
 use crate::executor::{Events, Executor};
 use crate::remote::bundle::Bundle;
 use crate::remote::error::unexpected;
-use crate::remote::protocol::{self, Down, Project, Question, Reply, Start, Up, Work};
+use crate::remote::protocol::{self, Down, Edition, Project, Question, Reply, Start, Up, Work};
 use crate::remote::{RemoteError, host_name, lease, project};
 
 pub(super) struct Job<'a> {
@@ -64,7 +64,10 @@ impl<'a> Job<'a> {
 
     pub fn start(&mut self, work: Work, wants: Vec<Oid>, conversation: Option<File>) -> Result<()> {
         let mirror = self.repo().mirror_name(&host_name()).parse().map_err(RemoteError::BadName)?;
-        let start = Start { run: self.remote.run.clone(), mirror, wants: wants.clone(), work };
+        let files = project::stamp(self.repo(), self.included()?)?;
+        let edition = Edition { coordinator: self.remote.id, files };
+        let start =
+            Start { run: self.remote.run.clone(), mirror, edition, wants: wants.clone(), work };
         protocol::send(self.link.outbox(), &[Down::Start(Box::new(start))], conversation);
         self.wants = wants;
         let (outbox, stop) = (self.outbox(), self.stop.clone());
@@ -135,18 +138,23 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Those of the files that `.worktreeinclude` names which may travel.
+    fn included(&self) -> Result<&'a [RepoPath]> {
+        if self.settings.machines.send_included { self.here.included() } else { Ok(&[]) }
+    }
+
     fn send_project(&mut self, id: u32) -> Result<()> {
         let (Remote { repo, target, base, .. }, mut files) = (self.remote, Bundle::default());
-        let hooks = project::add_hooks(&mut files, repo, *base, &self.settings)?;
-        if let Some(checkout) = repo.checkout().filter(|_| self.settings.machines.send_included) {
-            project::add_included(&mut files, checkout, self.here.included()?)?;
+        project::add_hooks(&mut files, repo, *base, &self.settings)?;
+        if let Some(checkout) = repo.checkout() {
+            project::add_included(&mut files, checkout, self.included()?)?;
         }
         let project = Project {
             likeness: repo.likeness()?,
             target: target.clone(),
             base: *base,
             tags: repo.tags_beneath(*base)?,
-            nested_hooks: hooks.map(|hooks| hooks.is_nested),
+            nested_hooks: repo.hooks()?.is_nested,
         };
         self.wants.extend(project.tags.iter().map(|(_, id)| id).chain([base]));
         self.reply(id, Reply::Project(Box::new(project)), files.to_file()?);

@@ -36,6 +36,8 @@ const TICK: Duration = Duration::from_millis(50);
 pub(crate) struct Remote {
     repo: Arc<Repo>,
     run: RunId,
+    /// Tells this coordinator from the run's earlier ones.
+    id: u64,
     target: Branch,
     base: Oid,
     opened: OnceLock<Arc<Run>>,
@@ -58,6 +60,7 @@ impl Remote {
         Self {
             repo,
             run,
+            id: fastrand::u64(..),
             target,
             base,
             opened,

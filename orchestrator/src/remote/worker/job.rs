@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use deepcode_remote::Link;
@@ -11,10 +11,8 @@ use deepcode_run::{TaskEvent, TrustState};
 use deepcode_worker::Stop;
 
 use super::mirror::Site;
-use super::pacing::Permit;
-use super::parent::Parent;
+use super::parent::{Parent, Started};
 use super::reporter::Reporter;
-
 use super::{News, TICK, Tell, Worker};
 use crate::executor::{AttemptSpec, Channel, CheckSpec, Finish, RunCheck, Verdict};
 use crate::ipc::ParentLink;
@@ -38,7 +36,7 @@ impl Drop for EndOnDrop<'_> {
 pub(super) fn with_parent<T>(
     link: &Link,
     stop: &Stop,
-    work: impl FnOnce(&Arc<Parent>, &Receiver<(Box<Start>, Option<File>)>) -> T,
+    work: impl FnOnce(&Arc<Parent>, &Receiver<Started>) -> T,
 ) -> T {
     let parent = Arc::new(Parent::new(link, stop.child()));
     let (started, start) = crossbeam_channel::bounded(1);
@@ -49,21 +47,30 @@ pub(super) fn with_parent<T>(
     })
 }
 
+/// `None` if the job was given up, or to another worker as well, or if its coordinator is gone.
+fn await_start(parent: &Parent, start: &Receiver<Started>) -> Option<Started> {
+    let taken = Instant::now();
+    loop {
+        // A start with a long conversation may be slow, but a short message comes before it.
+        let limit = if parent.has_spoken() {
+            2 * lease()
+        } else {
+            (lease() / 6).max(Duration::from_secs(2))
+        };
+        match start.recv_timeout(TICK) {
+            Ok(start) => return Some(start),
+            Err(_) if parent.stop.is_requested() || taken.elapsed() > limit => return None,
+            Err(_) => {}
+        }
+    }
+}
+
 impl Worker {
     /// `leaving` is the worker's own stop.
-    pub(super) fn run_job(&self, link: &Link, permit: Permit, leaving: &Stop, tell: Tell) {
+    pub(super) fn run_job(&self, link: &Link, leaving: &Stop, tell: Tell) {
         with_parent(link, leaving, |parent, start| {
-            *parent.permit.lock() = Some(permit);
             parent.send(Up::Hello(self.profile.name.clone()), None);
-            // The job may have been given up, or to another worker as well.
-            let taken = Instant::now();
-            let (start, conversation) = loop {
-                match start.recv_timeout(TICK) {
-                    Ok(start) => break start,
-                    Err(_) if parent.stop.is_requested() || taken.elapsed() > 2 * lease() => return,
-                    Err(_) => {}
-                }
-            };
+            let Some((start, conversation)) = await_start(parent, start) else { return };
             let name = match &start.work {
                 Work::Attempt { spec, .. } => format!("{}/{}", start.run, spec.task.name),
                 Work::Check(_) => format!("a check of {}", start.run),
@@ -93,9 +100,9 @@ impl Worker {
         parent: &Arc<Parent>,
         leaving: &Stop,
     ) -> Result<Up> {
-        let Start { run, mirror, wants, work } = start;
+        let Start { run, mirror, edition, wants, work } = start;
         let mirror = self.mirror(&mirror);
-        let open = |settings| match mirror.open(&run, (settings, self), &wants, parent) {
+        let open = |settings| match mirror.open((&run, edition), (settings, self), &wants, parent) {
             Err(Error::Stopped) => Ok(None),
             site => site.map(Some),
         };
@@ -118,6 +125,7 @@ impl Worker {
                 let settings = bounds::bounded(&spec.settings, &self.settings);
                 let entry = (name.to_owned(), spec.id.saved_ref());
                 self.load.lock().attempts.push(entry.clone());
+                parent.pace(&self.starts);
                 let finish = open(&settings).and_then(|site| {
                     let Some(site) = site else { return Ok(Finish::Stopped) };
                     mirror.add_guards(guards)?;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use deepcode_config::settings::Settings;
-use deepcode_merge::{Hooks, Oid, Repo, RepoPath, read_json, remove_all, write_json};
+use deepcode_merge::{Branch, Hooks, Oid, Repo, RepoPath, read_json, remove_all, write_json};
 use deepcode_types::{NetworkMode, RunId};
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -20,9 +20,8 @@ use crate::executor::Executor;
 use crate::layout::Layout;
 use crate::remote::bundle::Bundle;
 use crate::remote::error::unexpected;
-
 use crate::remote::project::{HOOKS, INCLUDED};
-use crate::remote::protocol::{Guards, Project, Question, Reply};
+use crate::remote::protocol::{Edition, Guards, Project, Question, Reply};
 use crate::{Error, Result};
 
 /// In the mirror's work tree, which has nothing else. Agents take their guards from there.
@@ -56,11 +55,40 @@ pub(super) struct Site {
     pub executor: Executor,
     /// The trees of the large changes that were last made here, which come back once they have landed.
     pub made: Mutex<Vec<Oid>>,
+    edition: Mutex<Edition>,
+}
+
+/// What a site is made of.
+struct Taken {
+    repo: Repo,
+    target: Branch,
+    base: Oid,
+    /// Their folder, and their paths from it.
+    included: (PathBuf, Vec<RepoPath>),
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct GuardFile {
     permissions: Guards,
+}
+
+impl Site {
+    fn new(
+        (run, edition): (&RunId, Edition),
+        Taken { repo, target, base, included }: Taken,
+        (settings, worker): (&Settings, &Worker),
+    ) -> Result<Self> {
+        let (repo, program) = (Arc::new(repo), worker.program.clone());
+        let mut executor =
+            Executor::new(Arc::clone(&repo), program, run, settings, Some(&target), base)?;
+        executor.include(included.0, included.1);
+        if worker.settings.slots.network != NetworkMode::Open {
+            executor.distrust_base(settings);
+        }
+        executor.listen(|| {}).map_err(Error::io("listen in", repo.state_dir()))?;
+        let layout = Layout::new(&repo.state_dir());
+        Ok(Self { repo, layout, executor, made: Mutex::default(), edition: edition.into() })
+    }
 }
 
 impl Mirror {
@@ -71,37 +99,41 @@ impl Mirror {
     /// The site of `run`, with all of `wants` fetched.
     pub fn open(
         &self,
-        run: &RunId,
+        (run, edition): (&RunId, Edition),
         (settings, worker): (&Settings, &Worker),
         wants: &[Oid],
         parent: &Parent,
     ) -> Result<Arc<Site>> {
         let mut state = self.state.lock();
-        let site = match state.sites.get(run) {
-            Some((site, _)) => Arc::clone(site),
-            None => Arc::new(self.set_up(&mut state, run, (settings, worker), parent)?),
+        let site = match state.sites.get(run).map(|(site, _)| Arc::clone(site)) {
+            Some(site) if site.edition.lock().coordinator == edition.coordinator => {
+                if site.edition.lock().files != edition.files {
+                    self.take_project(&mut state, run, parent)?;
+                    *site.edition.lock() = edition;
+                }
+                site
+            }
+            earlier => {
+                let project = self.take_project(&mut state, run, parent)?;
+                earlier.map_or(Ok(()), |site| site.executor.remove_included())?;
+                Arc::new(Site::new((run, edition), project, (settings, worker))?)
+            }
         };
         state.sites.insert(run.clone(), (Arc::clone(&site), Instant::now()));
         let made = site.made.lock().clone();
         state.fetch(&site.repo, wants, &made, parent).map(|()| site)
     }
 
-    fn set_up(
-        &self,
-        state: &mut State,
-        run: &RunId,
-        (settings, worker): (&Settings, &Worker),
-        parent: &Parent,
-    ) -> Result<Site> {
+    /// Brings the mirror, and the files that come with `run`, up to date.
+    fn take_project(&self, state: &mut State, run: &RunId, parent: &Parent) -> Result<Taken> {
         let (Reply::Project(project), files) = parent.ask(Question::Project, &parent.stop)? else {
             return Err(unexpected("no project"));
         };
         let Project { likeness, target, base, tags, nested_hooks } = *project;
         let (files, sent) = (Bundle::from_file(files)?, self.own(SENT).join(run.as_str()));
-        remove_all(&sent)?;
-        files.unpack(&sent)?;
-        let hooks = nested_hooks.map(|is_nested| Hooks { root: sent.join(HOOKS), is_nested });
-        let repo = Arc::new(Repo::mirror(&self.dir, &likeness, hooks)?);
+        files.replace(&sent)?;
+        let hooks = Hooks { root: sent.join(HOOKS), is_nested: nested_hooks };
+        let repo = Repo::mirror(&self.dir, &likeness, &hooks)?;
         File::create(self.own(USED)).map_err(Error::io("write to", &self.dir))?;
         repo.recover()?;
 
@@ -112,24 +144,10 @@ impl Mirror {
         }
         let wants = Vec::from_iter([base].into_iter().chain(tags.iter().map(|(_, id)| *id)));
         state.fetch(&repo, &wants, &[], parent)?;
-        repo.take_refs((&target, base), &tags, !state.sites.is_empty())?;
-
+        repo.take_refs((&target, base), &tags, state.sites.keys().any(|other| other != run))?;
         let included =
             files.paths().filter_map(|it| RepoPath::beneath(INCLUDED.as_ref(), it.as_path()));
-        let mut executor = Executor::new(
-            Arc::clone(&repo),
-            worker.program.clone(),
-            run,
-            settings,
-            Some(&target),
-            base,
-        )?;
-        executor.include(sent.join(INCLUDED), included.collect());
-        if worker.settings.slots.network != NetworkMode::Open {
-            executor.distrust_base(settings);
-        }
-        executor.listen(|| {}).map_err(Error::io("listen in", repo.state_dir()))?;
-        Ok(Site { layout: Layout::new(&repo.state_dir()), repo, executor, made: Mutex::default() })
+        Ok(Taken { repo, target, base, included: (sent.join(INCLUDED), included.collect()) })
     }
 
     /// They hold for every job here, until none is left.

@@ -79,6 +79,7 @@ pub struct Worker {
     root: PathBuf,
     mirrors: Mutex<BTreeMap<Label, Arc<Mirror>>>,
     load: Arc<Mutex<Load>>,
+    starts: Pacer,
     saves: Pacer,
     _name: File,
 }
@@ -116,7 +117,7 @@ impl Worker {
         // The built-in agent's model may come with the job.
         let is_fit = |it: &_| examine(it, &settings, &program).is_ok();
         let agents = agents::known(&settings).into_iter().filter(|it| it.is_native() || is_fit(it));
-
+        let cores = thread::available_parallelism().map_or(1, usize::from);
         let profile = Profile {
             name,
             version: VERSION.into(),
@@ -125,9 +126,10 @@ impl Worker {
             variables: passed_variables(&settings),
             system: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
             jobs: settings.limits.max_agents,
-            check_jobs: settings.checks.check_jobs.unwrap_or((cores() / 4).clamp(1, 5)),
+            check_jobs: settings.checks.check_jobs.unwrap_or((cores / 4).clamp(1, 5)),
         };
         let (mirrors, load) = Default::default();
+        let [starts, saves] = [(); 2].map(|()| Pacer::new(cores.div_ceil(2)));
         Ok(Self {
             server,
             profile,
@@ -136,7 +138,8 @@ impl Worker {
             root,
             mirrors,
             load,
-            saves: pacer(),
+            starts,
+            saves,
             _name: lock,
         })
     }
@@ -183,26 +186,22 @@ impl Worker {
         /// A worker that is nearly full lets the others go first for this long.
         const HEAD_START: Duration = Duration::from_millis(20);
         let (take_place, taken) = crossbeam_channel::bounded(places);
-        let starts = pacer();
         while !stop.is_requested() {
             if take_place.send_timeout((), TICK).is_err() {
                 continue;
             }
-
             let take = || {
-                let permit = starts.permit();
                 thread::sleep(HEAD_START * (taken.len() as u32 - 1) / places as u32);
-                Some((jobs.take()?, permit))
+                jobs.take()
             };
-            let (job, taken) = (jobs.wait(TICK).then(take).flatten(), taken.clone());
-            let Some((link, permit)) = job else {
+            let (link, taken) = (jobs.wait(TICK).then(take).flatten(), taken.clone());
+            let Some(link) = link else {
                 taken.recv().ok();
                 continue;
             };
-
             scope.spawn(move || {
                 // A panic must end no more than its own job.
-                let work = std::panic::AssertUnwindSafe(|| self.run_job(&link, permit, stop, tell));
+                let work = std::panic::AssertUnwindSafe(|| self.run_job(&link, stop, tell));
                 std::panic::catch_unwind(work).ok();
                 taken.recv().ok();
             });
@@ -213,13 +212,4 @@ impl Worker {
         let make = || Arc::new(Mirror::new(self.root.join(name.as_str())));
         Arc::clone(self.mirrors.lock().entry(name.clone()).or_insert_with(make))
     }
-}
-
-/// Starts and saves have half of the cores each.
-fn pacer() -> Pacer {
-    Pacer::new(cores().div_ceil(2))
-}
-
-fn cores() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
 }

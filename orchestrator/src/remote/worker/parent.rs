@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::TICK;
-use super::pacing::Permit;
+use super::pacing::{Pacer, Permit};
 use crate::remote::protocol::{self, Down, Question, Reply, Start, Up};
 use crate::remote::{RemoteError, lease};
 use crate::{Error, Result};
@@ -24,6 +24,8 @@ use crate::{Error, Result};
 const MOST_OUTPUT: usize = 2 << 20;
 
 type Replied = (Reply, Option<File>);
+/// With the task's conversation.
+pub(super) type Started = (Box<Start>, Option<File>);
 
 pub(super) struct Parent {
     outbox: Outbox,
@@ -36,9 +38,10 @@ pub(super) struct Parent {
     /// Ends the job. It is raised when the coordinator says so, and when the link is lost.
     pub stop: Stop,
     lost: OnceLock<String>,
+    has_spoken: AtomicBool,
     is_over: AtomicBool,
     /// For the start or the save that is under way.
-    pub permit: Mutex<Option<Permit>>,
+    permit: Mutex<Option<Permit>>,
 }
 
 /// What goes with the next message.
@@ -52,9 +55,38 @@ struct Waiting {
 
 impl Parent {
     pub fn new(link: &Link, stop: Stop) -> Self {
-        let (waiting, asked, questions, inbox, lost, is_over, permit) = Default::default();
+        let (waiting, asked, questions, inbox, lost, has_spoken, is_over, permit) =
+            Default::default();
         let (outbox, changed) = (link.outbox().clone(), bounded(1));
-        Self { outbox, waiting, changed, asked, questions, inbox, stop, lost, is_over, permit }
+        Self {
+            outbox,
+            waiting,
+            changed,
+            asked,
+            questions,
+            inbox,
+            stop,
+            lost,
+            has_spoken,
+            is_over,
+            permit,
+        }
+    }
+
+    /// Whether anything has come from the coordinator.
+    pub fn has_spoken(&self) -> bool {
+        self.has_spoken.load(Ordering::Relaxed)
+    }
+
+    /// Waits for a permit, unless the job is stopping.
+    pub fn pace(&self, pacer: &Pacer) {
+        if !self.stop.is_requested() {
+            *self.permit.lock() = Some(pacer.permit());
+        }
+    }
+
+    pub fn drop_permit(&self) {
+        self.permit.lock().take();
     }
 
     /// Fails once the link is lost.
@@ -133,7 +165,7 @@ impl Parent {
     }
 
     /// Reads the link, and sends what was noted, until the link is lost or the job is over.
-    pub fn listen(&self, link: &Link, started: Sender<(Box<Start>, Option<File>)>) {
+    pub fn listen(&self, link: &Link, started: Sender<Started>) {
         while !self.is_over.load(Ordering::Acquire) {
             let heard = match link.receive_unless(&self.changed.1, self.send_due()) {
                 Received::Message(message) => protocol::read(message).map_err(|it| it.to_string()),
@@ -148,6 +180,7 @@ impl Parent {
                 }
             };
             for (item, body) in items {
+                self.has_spoken.store(true, Ordering::Relaxed);
                 match item {
                     Down::Start(start) => drop(started.try_send((start, body))),
                     Down::Inbox(inbox) => drop(self.inbox.send_replace(inbox)),

@@ -160,11 +160,9 @@ impl Events for Reporter<'_> {
         }
     }
 
-    /// A turn has ended, so a save usually follows. One that a stop has asked for does not wait.
+    /// A turn has ended, so a save usually follows.
     fn catch_up(&self) {
-        if !self.parent.stop.is_requested() {
-            *self.parent.permit.lock() = Some(self.worker.saves.permit());
-        }
+        self.parent.pace(&self.worker.saves);
         self.record(Vec::new()).ok();
     }
 
@@ -175,7 +173,7 @@ impl Events for Reporter<'_> {
     }
 
     fn begin_step(&self, tool: &str, summary: &str) {
-        self.parent.permit.lock().take();
+        self.parent.drop_permit();
         self.parent.note(Up::Step { tool: tool.into(), summary: summary.into() });
     }
 
