@@ -172,6 +172,9 @@ impl Machine {
     /// Drops or lets through all its packets. `parent` is the test's own world.
     pub fn set_link(&self, parent: &World, is_up: bool) {
         parent.sh(&format!("ip link set {} {}", self.name, if is_up { "up" } else { "down" }));
+        // An address that was looked for in vain would fail the next connection too.
+        let network = format!("/proc/{}/fd/{}", std::process::id(), self.network.as_raw_fd());
+        parent.sh(&format!("nsenter --net={network} ip neighbour flush all"));
     }
 
     /// How many bytes it has been sent, and has sent.

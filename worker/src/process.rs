@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
+use std::pin::Pin;
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -81,7 +82,18 @@ impl ExecEnv {
         Ok(process)
     }
 
-    pub(crate) async fn start(
+    /// Boxed, or each crate that awaits it would compile it again.
+    pub(crate) fn start(
+        &self,
+        program: Program,
+        stdin: OwnedFd,
+        stdout: Stdio,
+        stderr: Stdio,
+    ) -> Pin<Box<dyn Future<Output = Result<Process, ProcessError>> + Send + '_>> {
+        Box::pin(self.start_supervised(program, stdin, stdout, stderr))
+    }
+
+    async fn start_supervised(
         &self,
         program: Program,
         stdin: OwnedFd,

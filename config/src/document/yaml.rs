@@ -2,16 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use granit_parser::{Event, Marker, Options, Parser, ScalarStyle, Span, StrInput};
+use deepcode_text::YamlEvents;
+use granit_parser::{Event, Marker, ScalarStyle, Span};
 
 use super::{Entry, Fault, MAX_BYTES, Node, Value, within_depth, within_values};
 
 const QUOTE: &str = "put text in quotes if it holds `: ` or ` #`, or starts with punctuation";
 
 pub(super) fn parse(text: &str, start: usize) -> Result<Node, Fault> {
-    let mut options = Options::default();
-    options.set_emit_comments(false);
-    let events = Parser::new_from_str_with_options(text, options);
+    let events = YamlEvents::new(text);
     let mut reader =
         Reader { text, start, events, anchors: HashMap::new(), expanded: 0, deepest: 0, values: 0 };
     let mut root = Node { at: start, value: Value::Null };
@@ -36,7 +35,7 @@ pub(super) fn parse(text: &str, start: usize) -> Result<Node, Fault> {
 struct Reader<'a> {
     text: &'a str,
     start: usize,
-    events: Parser<'a, StrInput<'a>>,
+    events: YamlEvents<'a>,
     anchors: HashMap<usize, Anchored>,
     /// How many bytes the aliases so far stand for.
     expanded: usize,
@@ -57,7 +56,7 @@ impl<'a> Reader<'a> {
     }
 
     fn next(&mut self) -> Result<(Event<'a>, Span), Fault> {
-        match self.events.next_event() {
+        match self.events.next() {
             Some(Ok(event)) => Ok(event),
             Some(Err(error)) => Err(Fault::new(format!("invalid YAML: {}", error.info()))
                 .at(self.offset(error.marker()))

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use granit_parser::{Event, Options, Parser, ScalarStyle, StrInput};
+use deepcode_text::YamlEvents;
+use granit_parser::{Event, ScalarStyle};
 use serde_json::{Map, Value};
 
 use crate::extensions::one_or_many;
@@ -12,15 +13,13 @@ const DEEPEST: usize = 32;
 const MOST_BYTES: usize = 1 << 20;
 
 pub(super) fn parse(text: &str) -> Result<Value, String> {
-    let mut options = Options::default();
-    options.set_emit_comments(false);
-    let events = Parser::new_from_str_with_options(text, options);
+    let events = YamlEvents::new(text);
     let mut reader = Reader { events, anchors: HashMap::new(), bytes: 0 };
     Ok(reader.value(0)?.unwrap_or_default())
 }
 
 struct Reader<'a> {
-    events: Parser<'a, StrInput<'a>>,
+    events: YamlEvents<'a>,
     /// Each is kept as JSON text, whose length is the cost of an alias.
     anchors: HashMap<usize, String>,
     bytes: usize,
@@ -29,7 +28,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// `None` at the end of a list, a table or the text.
     fn value(&mut self, depth: usize) -> Result<Option<Value>, String> {
-        let Some(next) = self.events.next_event() else { return Ok(None) };
+        let Some(next) = self.events.next() else { return Ok(None) };
         let (event, _) =
             next.map_err(|it| format!("{} in line {}", it.info(), it.marker().line()))?;
         if depth > DEEPEST || self.bytes > MOST_BYTES {
