@@ -345,9 +345,6 @@ impl<'a> Attempt<'a> {
 /// It cannot change while it is borrowed, so no older inbox is sent after a newer one.
 fn send_inbox(outbox: &Outbox, inbox: &watch::Receiver<Inbox>, then: Option<Down>) {
     let now = inbox.borrow();
-    protocol::send(
-        outbox,
-        &Vec::from_iter([Down::Inbox(now.clone())].into_iter().chain(then)),
-        None,
-    );
+    let items = Vec::from_iter([Down::Inbox(now.clone())].into_iter().chain(then));
+    protocol::send(outbox, &items, None);
 }

@@ -10,7 +10,7 @@ use deepcode_remote::Link;
 use deepcode_run::{TaskEvent, TrustState};
 use deepcode_worker::Stop;
 
-use super::mirror::Site;
+use super::mirror::{Mirror, Site};
 use super::parent::{Parent, Started};
 use super::reporter::Reporter;
 use super::{News, TICK, Tell, Worker};
@@ -77,7 +77,7 @@ impl Worker {
             };
             tell(News::Began(&name));
             let mirror = self.mirror(&start.mirror);
-            let outcome = self.carry_out((*start, conversation), &name, parent, leaving);
+            let outcome = self.carry_out((*start, conversation), (&name, &mirror), parent, leaving);
             match parent.require_link().and(outcome) {
                 Ok(last) => {
                     parent.send(last, None);
@@ -96,12 +96,11 @@ impl Worker {
     fn carry_out(
         &self,
         (start, conversation): (Start, Option<File>),
-        name: &str,
+        (name, mirror): (&str, &Mirror),
         parent: &Arc<Parent>,
         leaving: &Stop,
     ) -> Result<Up> {
-        let Start { run, mirror, edition, wants, work } = start;
-        let mirror = self.mirror(&mirror);
+        let Start { run, edition, wants, work, .. } = start;
         let open = |settings| match mirror.open((&run, edition), (settings, self), &wants, parent) {
             Err(Error::Stopped) => Ok(None),
             site => site.map(Some),

@@ -58,7 +58,7 @@ pub(super) struct Site {
     edition: Mutex<Edition>,
 }
 
-/// What a site is made of.
+/// A project, once the mirror has all of it.
 struct Taken {
     repo: Repo,
     target: Branch,

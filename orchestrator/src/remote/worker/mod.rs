@@ -6,7 +6,6 @@ mod mirror;
 mod pacing;
 mod parent;
 mod reporter;
-
 mod upkeep;
 
 use std::collections::BTreeMap;
