@@ -161,10 +161,11 @@ impl Repo {
             stores.extend(alternates.lines().filter(|it| !it.is_empty()).map(|it| store.join(it)));
             found.push(store);
         }
-        let (config, hooks) = (self.config()?, self.hooks_dir()?);
+        let (config, hooks) = (self.config()?, self.hooks()?);
+        let folder = hooks.folder();
         // husky points git to `.husky/_`, whose scripts run those beside that folder.
-        found.extend(hooks.parent().filter(|_| hooks.ends_with("_")).map(Path::to_owned));
-        let present = HOOKS.split(' ').map(|name| hooks.join(name)).filter(|hook| hook.exists());
+        found.extend(hooks.is_nested.then_some(hooks.root));
+        let present = HOOKS.split(' ').map(|name| folder.join(name)).filter(|hook| hook.exists());
         let present: Vec<_> = present.collect();
         let commands = config.settings().filter(|(key, _)| parts(key) == ("hook", "command"));
         let named = commands.chain(config.programs().filter(|(key, _)| parts(key).1 != "helper"));

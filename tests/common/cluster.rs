@@ -28,6 +28,11 @@ pub fn enter_new_network() {
     assert!(up.unwrap().success());
 }
 
+/// How another program can name `network`.
+fn path_of(network: &File) -> String {
+    format!("/proc/{}/fd/{}", std::process::id(), network.as_raw_fd())
+}
+
 pub struct Cluster {
     pub workers: Vec<Machine>,
     server: Option<Running>,
@@ -106,7 +111,7 @@ impl Machine {
             File::open("/proc/thread-self/ns/net").unwrap()
         };
         let (network, name) = (thread::spawn(make).join().unwrap(), format!("w{number}"));
-        let path = format!("/proc/{}/fd/{}", std::process::id(), network.as_raw_fd());
+        let path = path_of(&network);
         let link = format!(
             "ip link add {name} type veth peer name uplink netns {path}
             ip address add 10.9.{number}.1/24 dev {name}; ip link set {name} up
@@ -173,8 +178,7 @@ impl Machine {
     pub fn set_link(&self, parent: &World, is_up: bool) {
         parent.sh(&format!("ip link set {} {}", self.name, if is_up { "up" } else { "down" }));
         // An address that was looked for in vain would fail the next connection too.
-        let network = format!("/proc/{}/fd/{}", std::process::id(), self.network.as_raw_fd());
-        parent.sh(&format!("nsenter --net={network} ip neighbour flush all"));
+        parent.sh(&format!("nsenter --net={} ip neighbour flush all", path_of(&self.network)));
     }
 
     /// How many bytes it has been sent, and has sent.
