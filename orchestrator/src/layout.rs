@@ -132,6 +132,11 @@ pub(crate) fn allowed(repo: &Repo) -> Allowed {
     read.and_then(Result::ok).unwrap_or_default()
 }
 
+/// Where the user has moved Claude Code's folder to.
+pub(crate) fn claude_dir() -> Option<PathBuf> {
+    std::env::var_os("CLAUDE_CONFIG_DIR").filter(|it| !it.is_empty()).map(Into::into)
+}
+
 /// The user's folder for deepcode's data.
 pub fn data_dir() -> Result<PathBuf> {
     Ok(Xdg::new().map_err(|_| Error::NoHome)?.data_dir().join("deepcode"))

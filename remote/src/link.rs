@@ -210,6 +210,7 @@ impl End {
     async fn watch(&self, own: &PullConsumer) -> &'static str {
         let (via, mut answered) = (&*self.connection, Instant::now());
         loop {
+            sleep(via.lease / 10).await;
             let peer = self.peer.get().map(|&id| name_of(id));
             let is_peer_gone = match peer.filter(|_| via.is_connected()) {
                 Some(name) => {
@@ -231,7 +232,6 @@ impl End {
                 _ if answered.elapsed() > via.patience() => return "the server cannot be reached",
                 _ => {}
             }
-            sleep(via.lease / 10).await;
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, HOST};
 use crate::support::{Running, World, eventually, task};
 use crate::{scripted, stopped_cluster};
 
@@ -103,6 +103,26 @@ fn a_killed_parent_has_the_last_checkpoint_and_resumes() {
     let [late, landed] = finish_after_late_work(&world, world.start(&["resume", "--json"]));
     assert!(late.ends_with("second") && landed.starts_with("first-w1\nwas lost\nw"), "{landed}");
     assert_eq!(cluster.streams(&world).len(), 0);
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/remote"]
+fn the_jobs_that_a_killed_parent_left_in_the_queue_take_up_no_place() {
+    let (world, mut cluster) = stopped_cluster(1, Some(LEASE_MS));
+    cluster.worker("w1").args = ["--jobs", "1"].map(String::from).into();
+    cluster.start_workers();
+    let tasks = ["a", "b", "c"].map(|name| task(name, "signal began; await never"));
+    let swarm = world.start_swarm(json!({"tasks": tasks}));
+    let waiting = || {
+        let report =
+            world.sh(&format!("curl -s --noproxy '*' 'http://{HOST}:8222/jsz?consumers=1'"));
+        report.matches("\"num_pending\": 2").count()
+    };
+    world.await_signals("began", 1);
+    eventually("two jobs wait", || waiting() == 1);
+    swarm.kill();
+    world.swarm(json!({"tasks": [task("d", "touch d"), task("e", "touch e")]})).exits(0);
+    assert_eq!(waiting(), 1);
 }
 
 #[test]

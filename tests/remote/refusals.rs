@@ -121,6 +121,8 @@ fn a_server_whose_limits_would_stall_a_run_is_refused() {
     let (_server, worker) = (start(&usable), world.start(&["worker"]));
     eventually("the worker is ready", || worker.stderr().contains("ready"));
     world.solo("head -c 500000 /dev/urandom >a").exits(0);
+    world.configure(&format!("remote = 'localhost'\nmax_agents = 6\n{login}"));
+    world.run(&["doctor"]).exits(2).says("`max_consumers` at 14");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use console::style;
-use deepcode_orchestrator::{Comparison, Finding, Health, Workspace, doctor, remote};
+use deepcode_orchestrator::{Comparison, Finding, Health, Workspace, doctor};
 use deepcode_report::summary::failure_output;
 use deepcode_report::{sandbox, text};
 use serde::Serialize;
@@ -50,13 +50,7 @@ pub(super) fn run(args: Args, json: bool) -> Outcome {
         };
         Check { name, state, detail: message, remedy: hint }
     };
-    let (server, mut findings) =
-        (server_url(args.remote)?, doctor(Path::new("."), this_program()?));
-    if let Some(url) = server {
-        findings.retain(|finding| finding.subject != "server");
-        let health = remote::health(&url).unwrap_or_else(Health::Bad);
-        findings.push(Finding { subject: "server".into(), health });
-    }
+    let findings = doctor(Path::new("."), server_url(args.remote)?, this_program()?);
     let mut checks: Vec<_> = findings.into_iter().map(check).collect();
     let mut output = Vec::new();
     if args.check {

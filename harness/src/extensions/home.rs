@@ -108,11 +108,9 @@ impl Home<'_> {
         subfolder: Option<&Path>,
         problems: &mut Vec<String>,
     ) -> Result<Vec<Rule>, ExtensionError> {
-        let (places, claude) =
-            (GuardPlaces { home: &self.dir, checkout, subfolder }, self.claude());
-        let found = [places.read(&claude.join("settings.json"), &claude)?, places.of_checkout()?];
+        let places = GuardPlaces { home: &self.dir, checkout, subfolder };
         let mut rules = Vec::new();
-        for guard in found.iter().flatten() {
+        for guard in &places.all(self.claude_dir.as_deref())? {
             match guards::rules(guard) {
                 Ok(ours) => rules.extend(ours),
                 Err(error) => problems.push(format!("the rule `{guard}` is left out: {error}")),

@@ -89,10 +89,9 @@ pub(crate) struct Sources<'a> {
 
 impl Sources<'_> {
     pub fn home(&self) -> Result<Home<'_>> {
-        let claude_dir = std::env::var_os("CLAUDE_CONFIG_DIR").filter(|it| !it.is_empty());
         Ok(Home {
             dir: std::env::home_dir().ok_or(Error::NoHome)?,
-            claude_dir: claude_dir.map(Into::into),
+            claude_dir: layout::claude_dir(),
             plugin_data: layout::data_dir()?.join("plugins"),
             servers: &self.settings.native.mcp_servers,
             plugins: &self.settings.native.plugins,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use deepcode_config::plan::TaskName;
 use deepcode_merge::NotPortable;
 use deepcode_types::{InvalidLabel, Label, ServerUrl};
+use deepcode_worker::HomeError;
 
 /// What keeps work from other machines. Its message names the cause.
 #[derive(Debug, thiserror::Error)]
@@ -12,6 +13,8 @@ use deepcode_types::{InvalidLabel, Label, ServerUrl};
 pub enum RemoteError {
     #[error(transparent)]
     Server(#[from] deepcode_remote::Error),
+    #[error(transparent)]
+    Guards(HomeError),
     #[error("no server is named")]
     NoServer,
     #[error("{what} is to run on `{label}`, and no `remote` is set")]

@@ -23,8 +23,7 @@ pub use deepcode_types::{InvalidLabel, Label, RunsOn, ServerUrl};
 
 pub use self::error::RemoteError;
 pub(crate) use self::parent::Remote;
-pub use self::preflight::health;
-pub(crate) use self::preflight::{usual_agent, validate};
+pub(crate) use self::preflight::{health, usual_agent, validate};
 pub use self::worker::{News, Worker, WorkerOptions};
 use crate::{Result, layout};
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use deepcode_config::plan::TaskName;
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_merge::Repo;
-use deepcode_remote::{Kind, Needs, Presence};
+use deepcode_remote::{Kind, Needs, Presence, Server};
 use deepcode_run::{Progress, RunState, TrustState};
 use deepcode_secrets::matches;
 use deepcode_types::{RunsOn, ServerUrl};
@@ -46,10 +46,15 @@ pub(crate) fn validate(repo: &Repo, state: &RunState) -> Result<()> {
     let unserved = |workers: &[Presence]| {
         wanted.iter().find_map(|(what, needs)| require_worker(url, what, needs, workers).err())
     };
+    let workers = tried(url, settings)?.workers(&|workers| unserved(workers).is_none())?;
+    unserved(&workers).map_or(Ok(()), |error| Err(error.into()))
+}
+
+/// A server that has been found to allow the agents of `settings`, and a check beside them.
+fn tried(url: &ServerUrl, settings: &Settings) -> Result<Server> {
     let server = connect(url)?;
     server.try_out(settings.limits.max_agents + 1)?;
-    let workers = server.workers(&|workers| unserved(workers).is_none())?;
-    unserved(&workers).map_or(Ok(()), |error| Err(error.into()))
+    Ok(server)
 }
 
 /// A label that is passed over in silence could let work pass on the wrong kind of machine.
@@ -133,9 +138,8 @@ pub(crate) fn usual_agent(settings: &Settings) -> Option<AgentName> {
 }
 
 /// Tries the server at `url`, as `doctor` does.
-pub fn health(url: &ServerUrl) -> Result<Health> {
-    let server = connect(url)?;
-    server.try_out(Settings::default().limits.max_agents + 1)?;
+pub(crate) fn health(url: &ServerUrl, settings: &Settings) -> Result<Health> {
+    let server = tried(url, settings)?;
     let (version, workers) = (server.version(), server.workers(&|_| false)?);
     let any = needs(Kind::Attempt, &RunsOn::Any, &[], &Settings::default());
     Ok(match require_worker(url, "anything", &any, &workers) {

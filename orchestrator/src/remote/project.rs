@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use deepcode_config::settings::Settings;
 use deepcode_merge::{Hooks, Oid, Repo, RepoPath};
@@ -15,7 +15,7 @@ use super::RemoteError;
 use super::bundle::Bundle;
 use super::protocol::Guards;
 use crate::executor::AttemptSpec;
-use crate::{Error, Result};
+use crate::{Result, layout};
 
 /// The two folders of a project's bundle.
 pub(super) const HOOKS: &str = "hooks";
@@ -80,17 +80,14 @@ pub(super) fn guards(spec: &AttemptSpec) -> Result<Guards> {
     let (mut guards, has_agent) =
         (Guards::default(), spec.agent.is_some() || spec.reviewer.is_some());
     let Some(home) = std::env::home_dir().filter(|_| has_agent) else { return Ok(guards) };
-    let own = std::env::var_os("CLAUDE_CONFIG_DIR").filter(|it| !it.is_empty());
-    let own = own.map_or_else(|| home.join(".claude"), PathBuf::from);
+
     let (checkout, subfolder) = (spec.checkout.as_deref(), spec.task.dir.as_ref().map(Path::new));
-    let places = GuardPlaces { home: &home, checkout, subfolder };
-    for found in [places.read(&own.join("settings.json"), &own), places.of_checkout()] {
-        let found = found.map_err(|it| Error::io("read", &own)(std::io::Error::other(it)))?;
-        for guard in found {
-            let list =
-                if guard.decision == Decision::Deny { &mut guards.deny } else { &mut guards.ask };
-            list.push(guard.to_string());
-        }
+    let found =
+        GuardPlaces { home: &home, checkout, subfolder }.all(layout::claude_dir().as_deref());
+    for guard in found.map_err(RemoteError::Guards)? {
+        let list =
+            if guard.decision == Decision::Deny { &mut guards.deny } else { &mut guards.ask };
+        list.push(guard.to_string());
     }
     Ok(guards)
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use deepcode_config::settings::{AgentName, Layer, Settings};
 use deepcode_mailbox::Store;
 use deepcode_merge::Repo;
+use deepcode_types::ServerUrl;
 use deepcode_worker::{Machine, Restriction, probe_sandbox};
 
 use super::start::LEAST_SPACE;
@@ -31,7 +32,8 @@ pub enum Health {
 }
 
 /// Looks at git, the repository around `dir`, the settings, the sandbox, the disk and each agent.
-pub fn doctor(dir: &Path, program: PathBuf) -> Vec<Finding> {
+/// `remote` replaces the server that the settings name.
+pub fn doctor(dir: &Path, remote: Option<ServerUrl>, program: PathBuf) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut note = |subject: &str, outcome: Result<String>| {
         let health = outcome.map_or_else(Health::Bad, Health::Good);
@@ -47,7 +49,7 @@ pub fn doctor(dir: &Path, program: PathBuf) -> Vec<Finding> {
         note("identity", repo.identity().map_err(Error::from));
     }
     let checkout = repo.as_ref().and_then(Repo::checkout);
-    let settings = layout::settings(Layer::default(), checkout);
+    let settings = layout::settings(Layer { remote, ..Layer::default() }, checkout);
     let settings = settings.map_err(|error| note("settings", Err(error))).unwrap_or_default();
     let level = |machine: Option<&Machine>| match machine {
         Some(machine @ Machine { to_unlock: Some(step), .. }) => format!("{machine}; {step}"),
@@ -62,7 +64,7 @@ pub fn doctor(dir: &Path, program: PathBuf) -> Vec<Finding> {
     note("disk", room(&settings, repo.as_ref()));
 
     if let Some(url) = &settings.machines.remote {
-        let health = remote::health(url).unwrap_or_else(Health::Bad);
+        let health = remote::health(url, &settings).unwrap_or_else(Health::Bad);
         findings.push(Finding { subject: "server".into(), health });
     }
     for agent in agents::known(&settings) {

@@ -146,6 +146,11 @@ impl Loose for Value {
     }
 }
 
+/// JSON-RPC's error for a request that is not supported.
+pub(super) fn method_not_found() -> Value {
+    serde_json::json!({ "code": -32601, "message": "Method not found" })
+}
+
 /// Keeps a text from being run as a slash command or a shell command, by putting `heading` first.
 pub(super) fn as_text(heading: &str, text: String) -> String {
     let start = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::transcript::Transcript;
 use super::{Kind, failure, opencode};
 use crate::backend::mail_tracker::{MailBatch, MailTracker};
-use crate::backend::protocol::{Effect, Effects, Loose, Protocol, as_text};
+use crate::backend::protocol::{Effect, Effects, Loose, Protocol, as_text, method_not_found};
 use crate::backend::{Conversation, Mail, McpServer, Turn, TurnEnd, TurnEvent, Usage};
 
 const VERSION: u64 = 1;
@@ -381,8 +381,7 @@ impl Protocol for Session {
         match (message["method"].as_str(), message.get("id")) {
             (Some("session/request_permission"), Some(id)) => self.permit(id, params, out),
             (Some(_), Some(id)) => {
-                let error = json!({ "code": -32601, "message": "Method not found" });
-                out.send(json!({ "jsonrpc": "2.0", "id": id, "error": error }));
+                out.send(json!({ "jsonrpc": "2.0", "id": id, "error": method_not_found() }));
             }
             // What comes before the prompt is the replay of a loaded conversation.
             (Some("session/update"), None)

@@ -32,9 +32,15 @@ pub struct GuardPlaces<'a> {
 }
 
 impl GuardPlaces<'_> {
+    /// The user's rules, and then the checkout's. `claude_dir` is `CLAUDE_CONFIG_DIR`.
+    pub fn all(self, claude_dir: Option<&Path>) -> Result<Vec<Guard>, HomeError> {
+        let own = claude_dir.map_or_else(|| self.home.join(".claude"), Path::to_owned);
+        Ok([self.read(&own.join("settings.json"), &own)?, self.of_checkout()?].concat())
+    }
+
     /// The rules of the checkout's settings as they are on disk, where git may ignore them.
     /// They only restrict, so they need no trust.
-    pub fn of_checkout(self) -> Result<Vec<Guard>, HomeError> {
+    pub(super) fn of_checkout(self) -> Result<Vec<Guard>, HomeError> {
         let Some(checkout) = self.checkout else { return Ok(Vec::new()) };
         let mut guards = Vec::new();
         for folder in self.subfolder.unwrap_or("".as_ref()).ancestors() {
@@ -54,7 +60,7 @@ impl GuardPlaces<'_> {
     }
 
     /// The rules of `file`, in which a path with one leading slash is beneath `anchor`.
-    pub fn read(self, file: &Path, anchor: &Path) -> Result<Vec<Guard>, HomeError> {
+    fn read(self, file: &Path, anchor: &Path) -> Result<Vec<Guard>, HomeError> {
         let text = if file.is_file() { read_settings(file)? } else { String::new() };
         // Claude Code passes over a file that does not parse, and so do we.
         let settings: Value = serde_json::from_str(&text).unwrap_or_default();

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::backend::protocol::{Effects, Loose};
+use crate::backend::protocol::{Effects, Loose, method_not_found};
 
 /// The command as the model wrote it, unless Codex has taken it apart.
 pub(super) fn command(item: &Value) -> &str {
@@ -57,10 +57,7 @@ pub(super) fn decline(method: &str, id: &Value, out: &mut Effects) {
         "item/permissions/requestApproval" => json!({ "permissions": {} }),
         "item/tool/requestUserInput" => json!({ "answers": {} }),
         "mcpServer/elicitation/request" => json!({ "action": "decline" }),
-        _ => {
-            let error = json!({ "code": -32601, "message": "not supported" });
-            return out.send(json!({ "id": id, "error": error }));
-        }
+        _ => return out.send(json!({ "id": id, "error": method_not_found() })),
     };
     out.send(json!({ "id": id, "result": result }));
 }
