@@ -28,10 +28,10 @@ pub use deepcode_types::{Decision, Mode, PluginChoice, Preset, Rule, Seed};
 pub use backend::{Host, Moment, Native, Snapshots};
 pub use code::RunCode;
 pub use composition::{Composition, ContextPolicy};
-pub use extensions::{ExtensionError, Extensions, Home, Offer, TrustStore};
+pub use extensions::{ExtensionError, Extensions, Home, Offer, SKILL_FOLDERS, TrustStore};
 pub use hooks::{Hook, HookEvent, Subagent};
 pub use mcp::{Login, Logins, Server, address_of};
-pub use memory::{Memory, MemoryError};
+pub use memory::{Memory, MemoryAnswer, MemoryCall, MemoryError, MemoryLink};
 pub use model::{
     Api, Call, Failure, FailureKind, Feature, Finish, Frame, Part, Provider, ProviderError,
     Providers, Reply, Request, RetryPolicy, Thought, ToolSpec, Wire,

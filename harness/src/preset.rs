@@ -8,7 +8,7 @@ use deepcode_worker::{BoxFuture, ExecEnv, Stop};
 use crate::hooks::Hooks;
 use crate::mcp::Servers;
 use crate::{
-    Composition, ContextPolicy, Equipment, Extensions, Logins, Memory, Observer, RunCode,
+    Composition, ContextPolicy, Equipment, Extensions, Logins, MemoryLink, Observer, RunCode,
     SkillRoot, ToolSpec, WebFetch, code, memory, skills, standard_tools, web,
 };
 
@@ -16,7 +16,7 @@ use crate::{
 pub struct PresetInputs {
     /// From [`Extensions::select`].
     pub setup: Extensions,
-    pub memory: Memory,
+    pub memory: MemoryLink,
     pub logins: Logins,
     /// Whether MCP servers go on between turns, until the agent is closed.
     pub keeps_servers: bool,
@@ -88,7 +88,7 @@ struct Choice {
     preset: Preset,
     only: Option<Vec<String>>,
     skills: Vec<SkillRoot>,
-    memory: Memory,
+    memory: MemoryLink,
 }
 
 impl Choice {

@@ -1,7 +1,9 @@
 //! A worker's copy of a repository, and what the original has to tell it.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -9,19 +11,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
 use crate::git::Git;
-use crate::{Branch, Oid, RefName, Repo, RepoPath, Result, disk};
+use crate::hook_files::COMMIT_HOOKS;
+use crate::{Branch, Hooks, Oid, RefName, Repo, RepoPath, Result, disk};
 
-/// All that a mirror takes of the original's config. None of these names a program or a file.
-const SETTINGS: [&str; 4] = ["core.autocrlf", "core.eol", "user.name", "user.email"];
-const COMMIT_HOOKS: [&str; 3] = ["pre-commit", "prepare-commit-msg", "commit-msg"];
+/// All that a mirror takes of the original's config, with the defaults. None of these names a program or a file.
+const SETTINGS: [(&str, &str); 9] = [
+    ("core.autocrlf", "false"),
+    ("core.eol", "native"),
+    ("core.symlinks", "true"),
+    ("core.whitespace", ""),
+    ("merge.conflictstyle", "merge"),
+    ("merge.directoryrenames", "conflict"),
+    ("merge.renormalize", "false"),
+    ("user.email", "deepcode@localhost"),
+    ("user.name", "deepcode"),
+];
+/// In a mirror's git folder: the user's own attributes, which any others override.
+pub(crate) const USER_ATTRIBUTES: &str = "info/user-attributes";
 
 /// What makes git treat files in a mirror as it does in the original.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Likeness {
     is_sha256: bool,
     shallow: String,
-    exclude: String,
-    attributes: String,
+    exclude: Vec<u8>,
+    attributes: Vec<u8>,
+    user_attributes: Vec<u8>,
     settings: Vec<(String, String)>,
 }
 
@@ -36,21 +51,8 @@ pub enum NotPortable {
     Filter(String),
     #[error("a commit hook is set in git's config")]
     ConfiguredHook,
-}
-
-/// Where a repository's hooks are.
-pub struct Hooks {
-    /// They are all beneath this folder.
-    pub root: PathBuf,
-    /// Git looks in a subfolder `_`, as husky has it do.
-    pub is_nested: bool,
-}
-
-impl Hooks {
-    /// Where git looks.
-    pub fn folder(&self) -> PathBuf {
-        if self.is_nested { self.root.join("_") } else { self.root.clone() }
-    }
+    #[error("its hook {} may load the files beside it, which are not the repository's", .0.display())]
+    HookWithNeighbours(PathBuf),
 }
 
 impl Repo {
@@ -58,7 +60,7 @@ impl Repo {
     pub fn mirror_name(&self, machine: &str) -> String {
         let name = self.short_name();
         // A mirror cannot follow when its original's history is deepened or cut.
-        let kind = format!("{machine}{:?}{}", self.hash, self.own_file("shallow"));
+        let kind = format!("{machine}{:?}{}", self.hash, self.shallow());
         let [kind, path] = [kind.as_bytes(), self.common_dir.as_os_str().as_encoded_bytes()]
             .map(disk::fingerprint);
         format!("{name}{}{kind}{path}", if name.is_empty() { "" } else { "-" })
@@ -78,6 +80,8 @@ impl Repo {
             return Ok(Some(NotPortable::PartialClone));
         } else if with_hooks && config.settings().any(is_hook) {
             return Ok(Some(NotPortable::ConfiguredHook));
+        } else if with_hooks && let Some(hook) = self.hook_with_neighbours()? {
+            return Ok(Some(NotPortable::HookWithNeighbours(hook)));
         }
         let names = config.settings().filter_map(|(key, _)| key.strip_prefix("filter."));
         let filters: BTreeSet<_> = names.filter_map(|it| Some(it.rsplit_once('.')?.0)).collect();
@@ -86,8 +90,12 @@ impl Repo {
         }
         let call = self.git.call("grep -h -I --no-color --no-line-number -F filter=");
         let tracked = call.args([commit]).args(["--", ":(top,glob)**/.gitattributes"]).ask()?;
-        let lines = String::from_utf8_lossy(&tracked.unwrap_or_default()).into_owned()
-            + &self.own_file("info/attributes");
+        let files = [
+            tracked.unwrap_or_default(),
+            self.own_file("info/attributes"),
+            self.user_attributes()?,
+        ];
+        let lines = String::from_utf8_lossy(&files.join(&b'\n')).into_owned();
         let words = lines.lines().filter(|it| !it.starts_with('#')).flat_map(str::split_whitespace);
         let used =
             words.filter_map(|it| it.strip_prefix("filter=")).find(|it| filters.contains(it));
@@ -96,51 +104,17 @@ impl Repo {
 
     pub fn likeness(&self) -> Result<Likeness> {
         let config = self.config()?;
-        let setting = |key: &&str| Some(((*key).to_owned(), config.get(key)?.to_owned()));
-        let named = self.git.call("config --type=path --get core.excludesFile").ask()?;
-        let named = named.map(|it| PathBuf::from(String::from_utf8_lossy(&it).trim_end()));
-        let usual = || {
-            let config = std::env::var_os("XDG_CONFIG_HOME").filter(|it| !it.is_empty());
-            let config = config.map(PathBuf::from).or(Some(std::env::home_dir()?.join(".config")));
-            Some(config?.join("git/ignore"))
-        };
-        let ignored = named.or_else(usual).map(|file| text_of(&self.programs_dir().join(file)));
+        let setting =
+            |(key, usual): (&str, &str)| (key.into(), config.get(key).unwrap_or(usual).into());
+        let ignored = self.user_file("core.excludesFile", "git/ignore")?;
         Ok(Likeness {
             is_sha256: self.hash == gix::hash::Kind::Sha256,
-            shallow: self.own_file("shallow"),
-            exclude: format!("{}\n{}", ignored.unwrap_or_default(), self.own_file("info/exclude")),
+            shallow: self.shallow(),
+            exclude: [ignored, self.own_file("info/exclude")].join(&b'\n'),
             attributes: self.own_file("info/attributes"),
-            settings: SETTINGS.iter().filter_map(setting).collect(),
+            user_attributes: self.user_attributes()?,
+            settings: SETTINGS.map(setting).into(),
         })
-    }
-
-    pub fn hooks(&self) -> Result<Hooks> {
-        let folder = self.hooks_dir()?;
-        let outer = folder.parent().filter(|_| folder.ends_with("_"));
-        Ok(Hooks { is_nested: outer.is_some(), root: outer.unwrap_or(&folder).into() })
-    }
-
-    /// The paths from their root of the files that the commit hooks may need. A folder that is not
-    /// git's own may hold anything, so of that only what `commit` has and the hooks themselves count.
-    pub fn hook_files(&self, hooks: &Hooks, commit: Oid) -> Result<BTreeSet<PathBuf>> {
-        let root = crate::normalised(&hooks.root);
-        let folder = crate::normalised(&hooks.folder());
-        if !COMMIT_HOOKS.iter().any(|name| folder.join(name).is_file()) {
-            return Ok(BTreeSet::new());
-        }
-        let is_own = hooks.is_nested || root == self.common_dir.join("hooks");
-        let is_hook = |name: &str| COMMIT_HOOKS.iter().any(|hook| name.starts_with(hook));
-        let own = disk::entries(&folder)
-            .filter(|it| is_own || is_hook(&it.file_name().to_string_lossy()));
-        let mut files: Vec<_> = own.flat_map(|entry| disk::all_paths(&entry.path())).collect();
-        files.extend(COMMIT_HOOKS.map(|name| root.join(name)));
-        if let Some(checkout) = self.checkout()
-            && root.starts_with(checkout)
-            && !root.starts_with(&self.common_dir)
-        {
-            files.extend(self.files(commit)?.iter().map(|path| checkout.join(path)));
-        }
-        Ok(files.iter().filter_map(|file| Some(file.strip_prefix(&root).ok()?.into())).collect())
     }
 
     /// The tags in the history of `commit`, from which builds take their version.
@@ -151,29 +125,38 @@ impl Repo {
     /// Makes `dir` a repository with no files checked out, or brings one up to date.
     pub fn mirror(dir: &Path, likeness: &Likeness, hooks: &Hooks) -> Result<Self> {
         fs::create_dir_all(dir).to("create", dir)?;
-        let (git, own) = (Git::discovering(dir), dir.join(".git"));
+        let (git, own) = (in_mirror(dir), dir.join(".git"));
         let format = if likeness.is_sha256 { "sha256" } else { "sha1" };
         let init = git.call("init -q --template= --initial-branch=mirror --object-format");
         init.arg(format).run()?;
         let given = |key| likeness.settings.iter().find(|it| it.0 == key).map(|it| it.1.as_str());
-        // The worker's own hooks and ignored files are for its user's repositories.
-        let ours = [("core.hookspath", "/dev/null"), ("core.excludesfile", "/dev/null")];
-        let usual = ["false", "native", "deepcode", "deepcode@localhost"];
-        let theirs =
-            SETTINGS.into_iter().zip(usual).map(|(key, it)| (key, given(key).unwrap_or(it)));
+        // A task's git reads the worker's own config, which is for its user's repositories.
+        let attributes = own.join(USER_ATTRIBUTES);
+        let ours = [
+            ("core.hookspath", "/dev/null"),
+            ("core.excludesfile", "/dev/null"),
+            ("core.attributesfile", &attributes.to_string_lossy()),
+        ];
+        let theirs = SETTINGS.into_iter().map(|(key, usual)| (key, given(key).unwrap_or(usual)));
         let current = crate::config::Config::read(&git)?;
         for (key, value) in theirs.chain(ours).filter(|(key, it)| current.get(key) != Some(it)) {
             git.call("config --").args([key, value]).run()?;
         }
-        let Likeness { shallow, exclude, attributes, .. } = likeness;
+        let Likeness { shallow, exclude, attributes, user_attributes, .. } = likeness;
+        disk::write(&own.join(USER_ATTRIBUTES), user_attributes)?;
         disk::write(&own.join("info/exclude"), exclude)?;
         disk::write(&own.join("info/attributes"), attributes)?;
         if !shallow.is_empty() && !own.join("shallow").exists() {
             disk::write(&own.join("shallow"), shallow)?;
         }
-        let mut repo = Self::discover(dir)?;
+        let mut repo = Self::open_mirror(dir)?;
         repo.hooks_dir = hooks.folder().into();
         Ok(repo)
+    }
+
+    /// Opens what [`Self::mirror`] has made.
+    pub fn open_mirror(dir: &Path) -> Result<Self> {
+        Self::discover_with(dir, in_mirror)
     }
 
     /// A mirror's branches and tags. It has the whole history of each.
@@ -216,11 +199,34 @@ impl Repo {
         git.call("gc --auto --quiet").run().map(drop)
     }
 
-    fn own_file(&self, name: &str) -> String {
-        text_of(&self.common_dir.join(name))
+    fn own_file(&self, name: &str) -> Vec<u8> {
+        fs::read(self.common_dir.join(name)).unwrap_or_default()
+    }
+
+    fn shallow(&self) -> String {
+        String::from_utf8_lossy(&self.own_file("shallow")).into()
+    }
+
+    fn user_attributes(&self) -> Result<Vec<u8>> {
+        self.user_file("core.attributesFile", "git/attributes")
+    }
+
+    /// What is in the file that `key` names, or else in `usual` of the user's config folder.
+    fn user_file(&self, key: &str, usual: &str) -> Result<Vec<u8>> {
+        let named = self.git.call("config --type=path --get").arg(key).ask()?;
+        let named = named.map(|it| PathBuf::from(OsStr::from_bytes(it.trim_ascii_end())));
+        let usual = || {
+            let config = std::env::var_os("XDG_CONFIG_HOME").filter(|it| !it.is_empty());
+            let config = config.map(PathBuf::from).or(Some(std::env::home_dir()?.join(".config")));
+            Some(config?.join(usual))
+        };
+        let file = named.or_else(usual).map(|file| self.programs_dir().join(file));
+        Ok(file.and_then(|file| fs::read(file).ok()).unwrap_or_default())
     }
 }
 
-fn text_of(file: &Path) -> String {
-    String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned()
+/// Git with none of the worker's own settings, such as a filter that the original does not have.
+fn in_mirror(dir: &Path) -> Git {
+    let git = Git::discovering(dir).env("GIT_CONFIG_GLOBAL", "/dev/null");
+    git.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_ATTR_NOSYSTEM", "1")
 }

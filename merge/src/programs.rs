@@ -13,6 +13,7 @@ use rustix::fs::{Access, access};
 
 use crate::config::Config;
 use crate::git::{Git, search_path};
+use crate::mirror::USER_ATTRIBUTES;
 use crate::{Repo, RepoPath, Result};
 
 /// The first git that reads hooks from its config.
@@ -58,7 +59,7 @@ fn anchored(command: &str, checkout: &Path) -> String {
 }
 
 /// The hooks that git runs in a user's own clone.
-const HOOKS: &str = "applypatch-msg commit-msg fsmonitor-watchman post-applypatch post-checkout \
+pub(crate) const HOOKS: &str = "applypatch-msg commit-msg fsmonitor-watchman post-applypatch post-checkout \
     post-commit post-index-change post-merge post-rewrite pre-applypatch pre-auto-gc pre-commit \
     pre-merge-commit pre-push pre-rebase prepare-commit-msg reference-transaction sendemail-validate";
 
@@ -148,7 +149,8 @@ impl Repo {
 
     /// What git in a slot needs from outside it: objects, keys, and hooks and filters with their scripts.
     pub fn needed_in_slots(&self) -> Result<Vec<PathBuf>> {
-        let mut found = Vec::from(["lfs", "git-crypt"].map(|it| self.common_dir.join(it)));
+        let mut found =
+            Vec::from(["lfs", "git-crypt", USER_ATTRIBUTES].map(|it| self.common_dir.join(it)));
         let mut stores = vec![self.objects_dir.clone()];
         // Not the submodules' whole git folders, whose config may hold a token.
         for folder in self.submodule_git_dirs() {

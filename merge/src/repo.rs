@@ -76,10 +76,14 @@ pub fn create_repository(dir: &Path, message: &str) -> Result<()> {
 impl Repo {
     /// Finds the repository that `dir` is in. Creates nothing.
     pub fn discover(dir: &Path) -> Result<Self> {
+        Self::discover_with(dir, |dir| Git::discovering(dir))
+    }
+
+    pub(crate) fn discover_with(dir: &Path, git_in: fn(&Path) -> Git) -> Result<Self> {
         let version = git_version()?;
         let dir = dir.canonicalize().to("enter", dir)?;
         // Where there is no work tree, only the last question fails.
-        let output = Git::discovering(&dir)
+        let output = git_in(&dir)
             .call("rev-parse --path-format=absolute --show-object-format --git-common-dir")
             .args(["--git-dir", "--show-toplevel"])
             .output()?;
@@ -99,7 +103,7 @@ impl Repo {
         }
         let prefix = checkout.as_ref().and_then(|root| dir.strip_prefix(root).ok());
         let mut repo = Self {
-            git: Git::discovering(checkout.as_ref().unwrap_or(&git_dir)),
+            git: git_in(checkout.as_ref().unwrap_or(&git_dir)),
             prefix: prefix.map(Path::to_owned).unwrap_or_default(),
             hash: match format {
                 Some(b"sha256") => gix::hash::Kind::Sha256,

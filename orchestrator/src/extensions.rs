@@ -59,6 +59,7 @@ impl Workspace {
             subfolder: None,
             standing: &standing,
             settings: &settings,
+            on_worker: None,
         };
         let mut setup = sources.gather()?;
         sources.home()?.add_claude_servers(&mut setup, checkout);

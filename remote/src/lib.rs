@@ -20,7 +20,7 @@ mod streams;
 
 pub use error::Error;
 pub use link::{Link, Message, Outbox, Received};
-pub use presence::{Kind, Needs, Presence, Profile};
+pub use presence::{ForNative, Kind, Needs, Presence, Profile};
 pub use queue::Jobs;
 pub use run::Run;
 pub use server::Server;

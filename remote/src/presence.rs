@@ -31,10 +31,21 @@ pub struct Needs {
     pub version: String,
     pub label: Option<Label>,
     pub agents: Vec<String>,
+    pub for_native: Vec<ForNative>,
     /// The names of the secret variables that the job is meant to have.
     pub variables: Vec<String>,
     /// The workers that have failed at such a job.
     pub avoids: Vec<Label>,
+}
+
+/// What the built-in agent takes from the config of the machine that it runs on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ForNative {
+    /// With its key.
+    Provider(String),
+    /// A model that can be asked, for a job that names none.
+    Model,
+    Preset(String),
 }
 
 /// What a worker has.
@@ -45,6 +56,9 @@ pub struct Profile {
     pub version: String,
     pub labels: Vec<Label>,
     pub agents: Vec<String>,
+    /// Missing from an older worker, whose version must still be told.
+    #[serde(default)]
+    pub for_native: Vec<ForNative>,
     pub variables: Vec<String>,
     /// Such as "linux x86_64".
     pub system: String,
@@ -79,6 +93,15 @@ impl Profile {
             Some(format!("does not have the label `{label}`"))
         } else if let Some(agent) = missing(&self.agents, &needs.agents) {
             Some(format!("has no {agent} that is logged in"))
+        } else if let Some(need) = needs.for_native.iter().find(|it| !self.for_native.contains(it))
+        {
+            Some(match need {
+                ForNative::Provider(name) => format!("has no provider `{name}`, or no key for it"),
+                ForNative::Model => {
+                    "has no `native_model` that it can ask, and the task has no `model`".into()
+                }
+                ForNative::Preset(name) => format!("has no preset `{name}`"),
+            })
         } else {
             let variable = missing(&self.variables, &needs.variables)?;
             Some(format!("does not give its tasks a {variable} of its own with `pass_env`"))

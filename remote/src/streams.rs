@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use async_nats::jetstream::ErrorCode;
+use async_nats::jetstream::context::CreateStreamErrorKind;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy};
 use deepcode_types::RunId;
 use futures::StreamExt;
@@ -66,7 +68,17 @@ impl Streams {
             ..bounded
         };
         for config in [messages, blobs] {
-            let created = connection.jetstream.create_stream(config).await;
+            let create = || connection.jetstream.create_stream(config.clone());
+            let mut created = create().await;
+            // The server removes its folder of streams with the last of them, even while it makes another.
+            for _ in 0..3 {
+                if let Err(error) = &created
+                    && let CreateStreamErrorKind::JetStream(cause) = error.kind()
+                    && cause.error_code() == ErrorCode::STREAM_CREATE
+                {
+                    created = create().await;
+                }
+            }
             created.map_err(connection.failed("create a stream"))?;
         }
         Ok(())

@@ -4,11 +4,11 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::thread;
+use std::{io, thread};
 
 use rustix::process::Signal;
 
@@ -26,6 +26,23 @@ pub fn enter_new_network() {
     assert_eq!(done, 0, "cannot make a network namespace: run .ci/remote");
     let up = std::process::Command::new("ip").args(["link", "set", "lo", "up"]).status();
     assert!(up.unwrap().success());
+}
+
+/// Leads the workers to a model that listens on this `port` of the test's loopback.
+pub fn relay(port: u16) {
+    let listener = TcpListener::bind((HOST, port)).unwrap();
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let model = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            for (from, to) in [(&client, &model), (&model, &client)] {
+                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                thread::spawn(move || {
+                    io::copy(&mut from, &mut to).ok();
+                    to.shutdown(std::net::Shutdown::Write).ok();
+                });
+            }
+        }
+    });
 }
 
 /// How another program can name `network`.

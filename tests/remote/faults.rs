@@ -302,3 +302,24 @@ fn a_shutdown_that_signals_all_of_a_workers_processes_fails_no_task_and_no_check
     world.signal("go");
     assert_eq!(swarm.wait().exits(0).json()["red_base"], json!(null));
 }
+
+#[test]
+#[ignore = "needs a server: run .ci/remote"]
+fn a_task_whose_setup_fails_on_one_worker_moves_and_fails_only_on_the_last() {
+    let (world, mut cluster) = stopped_cluster(3, None);
+    cluster.workers[2].world.install("tool", "#!/bin/sh\n");
+    cluster.workers.iter_mut().for_each(|worker| worker.args = vec!["--jobs=1".into()]);
+    cluster.start_workers();
+    let tasks = ["a", "b", "c"].map(|name| task(name, &format!("echo $WORKER >{name}")));
+    let ran = world.swarm(json!({"setup": "tool", "tasks": tasks})).exits(0);
+    assert_eq!(
+        (world.sh("cat a b c | xargs").as_str(), &ran.task("a")["attempts"]),
+        ("w3 w3 w3", &json!(1))
+    );
+
+    world.commit("echo .env | tee .worktreeinclude >.gitignore; touch .env");
+    let setup = "signal tried; cat .env";
+    let ran = world.swarm(json!({"setup": setup, "tasks": [task("a", "true")]})).ends("a=failed");
+    assert!(ran.field("a", "reason").contains("only with `send_included`"), "{ran}");
+    assert_eq!(world.signals("tried").len(), 3);
+}

@@ -5,6 +5,11 @@
 #[path = "../common/cluster.rs"]
 mod cluster;
 mod faults;
+mod git;
+#[allow(dead_code, unused_imports, reason = "the tests of the agent CLIs use the rest")]
+#[path = "../agents/model/mod.rs"]
+mod model;
+mod native;
 mod refusals;
 mod runs;
 #[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]

@@ -129,6 +129,9 @@ fn a_server_whose_limits_would_stall_a_run_is_refused() {
 #[ignore = "needs a server: run .ci/remote"]
 fn work_that_no_worker_can_do_is_refused() {
     let (mut world, _cluster) = cluster(1);
+    for flag in ["--name", "--label"] {
+        world.run(&["worker", flag, "local"]).exits(2).says("has a meaning of its own");
+    }
     assert_refused(&world, &["--runs-on", "gpu"], "w1 does not have the label `gpu`");
     assert_refused(&world, &["--check-runs-on", "gpu", "--check", "true"], "can run the check");
     assert_refused(&world, &["--reviewer", "opencode"], "w1 has no opencode");

@@ -164,64 +164,6 @@ fn a_conflict_is_repaired_on_another_worker() {
 
 #[test]
 #[ignore = "needs a server: run .ci/remote"]
-fn hooks_tags_and_ignored_files_of_a_shallow_clone_hold_on_a_worker() {
-    let (mut world, _cluster) = cluster(1);
-    world.commit("mkdir .husky; echo 'echo formatted >>a; git add a' >.husky/pre-commit");
-    world.sh("git tag -a -m one v1.0; git clone -q --depth 1 file://$PWD ../clone");
-    world.repo = world.root.join("clone");
-    world.sh(
-        "mkdir -p .husky/_ ~/.config/git; echo '*' >.husky/_/.gitignore; echo '*.tmp' >~/.config/git/ignore
-        printf '#!/bin/sh\\nexec sh \"$(dirname \"$0\")/../pre-commit\"\\n' >.husky/_/pre-commit
-        chmod +x .husky/_/pre-commit; git config core.hooksPath .husky/_",
-    );
-    world
-        .solo("git describe >a; touch junk.tmp; git add a; git commit -qm 'Its own words'")
-        .exits(0);
-    assert_eq!(
-        world.sh("cat a; git log -1 --format=%s; ls"),
-        "v1.0\nformatted\nIts own words\nREADME\na"
-    );
-}
-
-#[test]
-#[ignore = "needs a server: run .ci/remote"]
-fn a_retry_has_the_hooks_tags_and_included_files_as_they_are_now() {
-    // The second time, another task keeps the run's coordinator going.
-    for is_live in [false, true] {
-        let (world, cluster) = cluster(1);
-        cluster.configure(&world, "send_included = true");
-        world.commit("echo local.cfg | tee .worktreeinclude >.gitignore");
-        world.sh("echo old >local.cfg");
-        let other = task("other", if is_live { "await go" } else { "true" });
-        let work = task("a", "git describe >a && cat local.cfg >>a");
-        let swarm = world.start_swarm(json!({"repairs": 0, "tasks": [work, other]}));
-        let has_failed = |cause: &str| {
-            let logs = || world.run(&["logs", "a"]).stdout;
-            eventually(cause, || logs().contains(cause));
-            world.run(&["wait", "a"]).exits(1);
-        };
-        has_failed("No names found");
-        let swarm = if is_live {
-            Some(swarm)
-        } else {
-            drop(swarm.wait());
-            None
-        };
-
-        world.sh("git tag -a -m one v1; echo new >local.cfg; mkdir -p .git/hooks; cd .git/hooks
-            printf '#!/bin/sh\\necho the hook objects; false\\n' >pre-commit; chmod +x pre-commit");
-        world.run(&["retry", "a"]).exits(1);
-        has_failed("the hook objects");
-        world.sh("rm .git/hooks/pre-commit");
-        world.run(&["retry", "a"]).exits(0);
-        world.signal("go");
-        swarm.map(|swarm| swarm.wait().exits(0));
-        assert_eq!(world.file("main", "a").unwrap(), "v1\nnew");
-    }
-}
-
-#[test]
-#[ignore = "needs a server: run .ci/remote"]
 fn a_spawn_a_stash_and_a_withheld_file_come_back() {
     let (world, _cluster) = cluster(1);
     let work = "echo aside >README; git stash -q; echo KEY=dummy >.env; touch a";

@@ -53,6 +53,8 @@ pub struct ExecEnv {
     pub foreign: Vec<PathBuf>,
     /// The checkout that `dir` stands in for. Python's editable installs of it are led to `dir`.
     pub checkout: Option<PathBuf>,
+    /// Rules for Claude Code from the user's settings, where those are on another machine.
+    pub guards: Vec<crate::Guard>,
     /// Whether the run's base has a path, which no task can change. `None`: it has none.
     pub is_tracked: Option<IsTracked>,
     /// Secret-looking variables to pass on, by name or as `PREFIX_*`.

@@ -5,13 +5,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use deepcode_types::{PluginChoice, Rule};
-use deepcode_worker::GuardPlaces;
+use deepcode_worker::{Guard, GuardPlaces};
 
 use super::scripts::Scripts;
 use super::variables::PLUGIN_DATA;
 use super::{ExtensionError, Extensions, names, one_or_many, plugin, read_json};
 use crate::policy::guards;
 use crate::{Prompt, Server, SkillRoot};
+
+/// Where a checkout has its skills.
+pub const SKILL_FOLDERS: [&str; 2] = [".claude/skills", ".agents/skills"];
 
 pub struct Home<'a> {
     pub dir: PathBuf,
@@ -42,7 +45,7 @@ impl Home<'_> {
         let own = [self.claude().join("skills"), self.dir.join(".agents/skills")];
         extensions.skills.extend(own.map(|dir| SkillRoot { dir, within: None, plugin: None }));
         for checkout in checkout.iter() {
-            extensions.skills.extend([".claude/skills", ".agents/skills"].map(|dir| SkillRoot {
+            extensions.skills.extend(SKILL_FOLDERS.map(|dir| SkillRoot {
                 dir: checkout.join(dir),
                 within: Some(checkout.into()),
                 plugin: None,
@@ -100,17 +103,18 @@ impl Home<'_> {
         Ok(extensions)
     }
 
-    /// The `deny` and `ask` rules of the user, of `checkout` and of its `subfolder`. Adds bad ones to
-    /// `problems`.
+    /// The `deny` and `ask` rules of the user, of `checkout` and of its `subfolder`, and `more`. Adds bad
+    /// ones to `problems`.
     pub fn guards(
         &self,
         checkout: Option<&Path>,
         subfolder: Option<&Path>,
+        more: &[Guard],
         problems: &mut Vec<String>,
     ) -> Result<Vec<Rule>, ExtensionError> {
         let places = GuardPlaces { home: &self.dir, checkout, subfolder };
         let mut rules = Vec::new();
-        for guard in &places.all(self.claude_dir.as_deref())? {
+        for guard in places.all(self.claude_dir.as_deref())?.iter().chain(more) {
             match guards::rules(guard) {
                 Ok(ours) => rules.extend(ours),
                 Err(error) => problems.push(format!("the rule `{guard}` is left out: {error}")),

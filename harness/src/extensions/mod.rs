@@ -20,7 +20,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::home::Home;
+pub use self::home::{Home, SKILL_FOLDERS};
 pub use self::offer::Offer;
 pub use self::trust::TrustStore;
 pub(crate) use self::variables::Variables;

@@ -11,7 +11,8 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-pub use self::store::{Memory, MemoryError};
+use self::store::LONGEST_NOTE;
+pub use self::store::{Memory, MemoryAnswer, MemoryCall, MemoryError, MemoryLink};
 use crate::tools::text;
 use crate::{CallContext, Effect, Equipment, Mode, Output, Subject, Tool, ToolSpec};
 
@@ -19,17 +20,17 @@ pub(crate) const NAME: &str = "memory";
 const LONGEST_SUMMARY: usize = 120;
 
 /// The tool and the index. With `keeps_version`, the first change keeps the notes as they were. It blocks.
-pub(crate) fn equip(memory: &Memory, keeps_version: bool) -> Equipment {
+pub(crate) fn equip(memory: &MemoryLink, keeps_version: bool) -> Equipment {
     let session = Session { memory: memory.clone(), seen: HashMap::new(), keeps_version };
     let mut equipment = Equipment::default();
     equipment.tools.push(Arc::new(Notes(Arc::new(Mutex::new(session)))));
-    match memory.notes() {
+    match memory(MemoryCall::Notes) {
         Ok(notes) if notes.is_empty() => {}
         Ok(notes) => {
             let opening = "Notes from earlier work on this repository. They may be out of date.";
             equipment.context.push((NAME.into(), format!("{opening}\n{}", index(&notes))));
         }
-        Err(error) => equipment.notices.push(MemoryError::from(error).to_string()),
+        Err(error) => equipment.notices.push(error),
     }
     equipment
 }
@@ -45,7 +46,7 @@ fn index(notes: &BTreeMap<String, String>) -> String {
 struct Notes(Arc<Mutex<Session>>);
 
 struct Session {
-    memory: Memory,
+    memory: MemoryLink,
     /// Each note as this agent last read or wrote it.
     seen: HashMap<String, String>,
     keeps_version: bool,
@@ -61,7 +62,7 @@ impl Tool for Notes {
             json!({
                 "action": { "type": "string", "enum": ["list", "read", "write", "delete"] },
                 "name": { "type": "string", "pattern": "^[a-z0-9][a-z0-9_-]{0,63}$" },
-                "text": { "type": "string", "maxLength": 8000 },
+                "text": { "type": "string", "maxLength": LONGEST_NOTE },
             }),
             &["action"],
         )
@@ -85,7 +86,7 @@ impl Tool for Notes {
                 "list" => session.list(),
                 _ if name.is_empty() => return Err("Give the note's `name`.".into()),
                 "read" => session.read(&name),
-                _ if cx.turn().permissions().mode == Mode::Plan => {
+                _ if cx.turn().permissions().strictest_mode() == Mode::Plan => {
                     return Err("Denied: nothing may be changed in plan mode.".into());
                 }
                 "delete" => session.put(&name, None),
@@ -98,25 +99,26 @@ impl Tool for Notes {
 }
 
 impl Session {
-    fn list(&self) -> Result<String, MemoryError> {
-        let notes = self.memory.notes()?;
+    fn list(&self) -> Result<String, String> {
+        let notes = (self.memory)(MemoryCall::Notes)?;
         Ok(if notes.is_empty() { "There are no notes.".into() } else { index(&notes) })
     }
 
-    fn read(&mut self, name: &str) -> Result<String, MemoryError> {
-        let Some(text) = self.memory.notes()?.remove(name) else {
+    fn read(&mut self, name: &str) -> Result<String, String> {
+        let Some(text) = (self.memory)(MemoryCall::Notes)?.remove(name) else {
             return Ok(format!("There is no note named `{name}`."));
         };
         self.seen.insert(name.into(), text.clone());
         Ok(text)
     }
 
-    fn put(&mut self, name: &str, text: Option<String>) -> Result<String, MemoryError> {
+    fn put(&mut self, name: &str, text: Option<String>) -> Result<String, String> {
         if self.keeps_version {
-            self.memory.keep_version()?;
+            (self.memory)(MemoryCall::KeepVersion)?;
             self.keeps_version = false;
         }
-        self.memory.put(name, self.seen.get(name), text.as_deref())?;
+        let seen = self.seen.get(name).cloned();
+        (self.memory)(MemoryCall::Put { name: name.into(), seen, text: text.clone() })?;
         let Some(text) = text else { return Ok("Deleted.".into()) };
         self.seen.insert(name.into(), text);
         Ok("Saved.".into())

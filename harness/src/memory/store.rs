@@ -7,10 +7,15 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use crate::extensions::folders_in;
 
 const MOST_NOTES: usize = 200;
+/// In characters.
+pub(super) const LONGEST_NOTE: usize = 8000;
 const KEPT_VERSIONS: usize = 10;
 
 #[derive(Debug, thiserror::Error)]
@@ -23,7 +28,28 @@ pub enum MemoryError {
     Full,
     #[error("the memory has no earlier version")]
     NoVersion,
+    #[error("the note's name or its length is not allowed")]
+    Invalid,
 }
+
+/// What the `memory` tool asks of the store, which may be on another machine.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum MemoryCall {
+    Notes,
+    /// Replaces a note, or with no `text` deletes it, if it is still what was `seen`.
+    Put {
+        name: String,
+        seen: Option<String>,
+        text: Option<String>,
+    },
+    KeepVersion,
+}
+
+/// Each note's text by its name, for [`MemoryCall::Notes`]. The error is for the model to read.
+pub type MemoryAnswer = Result<BTreeMap<String, String>, String>;
+
+/// The way to a store.
+pub type MemoryLink = Arc<dyn Fn(MemoryCall) -> MemoryAnswer + Send + Sync>;
 
 #[derive(Clone, Debug)]
 pub struct Memory {
@@ -41,13 +67,30 @@ impl Memory {
         notes_in(&self.dir.join("notes"))
     }
 
-    /// Replaces a note, or with `None` deletes it, if it is still what was `seen`.
-    pub(super) fn put(
+    pub fn link(self) -> MemoryLink {
+        Arc::new(move |call| self.answer(call).map_err(|error| error.to_string()))
+    }
+
+    fn answer(&self, call: MemoryCall) -> Result<BTreeMap<String, String>, MemoryError> {
+        match call {
+            MemoryCall::Notes => return Ok(self.notes()?),
+            MemoryCall::Put { name, seen, text } => {
+                self.put(&name, seen.as_ref(), text.as_deref())?
+            }
+            MemoryCall::KeepVersion => self.lock().and_then(|_lock| self.copy_notes())?,
+        }
+        Ok(BTreeMap::new())
+    }
+
+    fn put(
         &self,
         name: &str,
         seen: Option<&String>,
         text: Option<&str>,
     ) -> Result<(), MemoryError> {
+        if name.contains('/') || text.is_some_and(|it| it.chars().count() > LONGEST_NOTE) {
+            return Err(MemoryError::Invalid);
+        }
         let _lock = self.lock()?;
         let notes = self.notes()?;
         match notes.get(name) {
@@ -56,11 +99,6 @@ impl Memory {
             None if text.is_none() => Ok(()),
             _ => Ok(set(&self.dir.join("notes"), name, text)?),
         }
-    }
-
-    pub(super) fn keep_version(&self) -> io::Result<()> {
-        let _lock = self.lock()?;
-        self.copy_notes()
     }
 
     /// Brings the newest kept version back. What it replaces is kept in turn.

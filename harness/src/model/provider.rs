@@ -129,6 +129,11 @@ impl Providers {
         self.find(model, &|name| std::env::var(name).ok()).map(|endpoint| endpoint.describe())
     }
 
+    /// The providers that can be asked with this process's variables.
+    pub fn usable(&self) -> Vec<&str> {
+        self.names().filter(|name| self.validate(Some(&format!("{name}/model"))).is_ok()).collect()
+    }
+
     /// The window of `model` in tokens, as far as is known before its first reply.
     pub fn window(&self, model: Option<&str>) -> Option<u64> {
         self.find(model, &|name| std::env::var(name).ok()).ok().map(|endpoint| endpoint.window)
@@ -203,9 +208,12 @@ impl Providers {
         })
     }
 
+    fn names(&self) -> impl Iterator<Item = &str> {
+        BUILT_IN.iter().map(|it| it.name).chain(self.0.keys().map(String::as_str)).unique()
+    }
+
     fn known(&self) -> String {
-        let names = BUILT_IN.iter().map(|it| it.name).chain(self.0.keys().map(String::as_str));
-        format!("one of {}", names.unique().join(", "))
+        format!("one of {}", self.names().join(", "))
     }
 
     /// Takes every provider's key out of `exec_env`, whatever `pass_env` says.

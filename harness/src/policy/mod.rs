@@ -21,6 +21,8 @@ pub struct Permissions {
     pub rules: Vec<Rule>,
     /// From Claude Code's settings. The strictest that matches wins, also over `rules`.
     pub guards: Vec<Rule>,
+    /// Someone else's, such as a worker's own. A call must pass both.
+    pub bound: Option<Box<Permissions>>,
 }
 
 /// What a rule's pattern is matched against.
@@ -45,6 +47,10 @@ pub(crate) struct Ruling {
 }
 
 impl Ruling {
+    fn strictness(&self) -> (Decision, bool) {
+        (self.decision, !self.by_mode)
+    }
+
     fn firm(decision: Decision, reason: impl Into<String>) -> Self {
         Self { decision, reason: reason.into(), by_mode: false }
     }
@@ -52,10 +58,21 @@ impl Ruling {
 
 impl Permissions {
     pub fn new(mode: Mode, rules: Vec<Rule>) -> Self {
-        Self { mode, rules, guards: Vec::new() }
+        Self { mode, rules, guards: Vec::new(), bound: None }
+    }
+
+    pub(crate) fn strictest_mode(&self) -> Mode {
+        self.bound.iter().map(|bound| bound.mode).fold(self.mode, Mode::min)
     }
 
     pub(crate) fn judge(&self, tool: &str, effect: Effect, argument: Argument<'_>) -> Ruling {
+        let bound = self.bound.as_ref().map(|bound| bound.judge(tool, effect, argument));
+        bound.into_iter().fold(self.judge_alone(tool, effect, argument), |own, bound| {
+            std::cmp::max_by_key(bound, own, Ruling::strictness)
+        })
+    }
+
+    fn judge_alone(&self, tool: &str, effect: Effect, argument: Argument<'_>) -> Ruling {
         if self.mode == Mode::Plan && matches!(effect, Effect::Write | Effect::Delegate) {
             return Ruling::firm(Decision::Deny, "nothing may be changed in plan mode");
         }
@@ -67,9 +84,7 @@ impl Permissions {
         let rulings = parts.iter().filter_map(|part| self.judge_part(tool, part));
         // An empty command has no parts, and is still subject to the rules on its tool.
         let empty = parts.is_empty().then(|| self.by_rule(tool, Argument::Text(""))).flatten();
-        let strictest =
-            rulings.chain(empty).max_by_key(|ruling| (ruling.decision, !ruling.by_mode));
-        strictest.unwrap_or_else(|| self.by_mode(false))
+        rulings.chain(empty).max_by_key(Ruling::strictness).unwrap_or_else(|| self.by_mode(false))
     }
 
     fn judge_part(&self, tool: &str, part: &Part) -> Option<Ruling> {
@@ -91,6 +106,7 @@ impl Permissions {
     /// Whether a rule keeps this file from `read_file`, and so from searches.
     pub(crate) fn hides(&self, file: Argument<'_>) -> bool {
         self.by_rule("read_file", file).is_some_and(|ruling| ruling.decision != Decision::Allow)
+            || self.bound.as_ref().is_some_and(|bound| bound.hides(file))
     }
 
     fn by_rule(&self, tool: &str, argument: Argument<'_>) -> Option<Ruling> {
@@ -283,6 +299,28 @@ mod tests {
         ] {
             let ruling = guarded.judge(tool, Effect::Read, Argument::Text(text));
             assert_eq!(ruling.decision, decision, "{tool} {text}");
+        }
+    }
+
+    #[test]
+    fn a_call_must_pass_both_its_own_permissions_and_their_bound() {
+        let own = permissions(
+            Mode::FullAuto,
+            &["ask bash(touch *)", "deny bash(rm *)", "allow bash(rm a)"],
+        );
+        let rules = [
+            "allow bash(touch *)",
+            "allow bash(rm *)",
+            "deny bash(git *)",
+            "allow bash(git add *)",
+        ];
+        let bound = permissions(Mode::Default, &rules);
+        for (own, bound) in [(own.clone(), bound.clone()), (bound, own)] {
+            let both = Permissions { bound: Some(bound.into()), ..own };
+            expect(&both, Allow, &["rm a", "git add .", "ls"]);
+            expect(&both, Ask, &["touch a", "make"]);
+            expect(&both, Deny, &["rm b", "git push"]);
+            assert_eq!(both.strictest_mode(), Mode::Default);
         }
     }
 

@@ -13,6 +13,7 @@ use deepcode_worker::{Access, Denial, ExecEnv};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::spill::kept_file;
 use crate::policy::{Argument, sensitive};
 
 /// The largest file that is read whole.
@@ -76,16 +77,19 @@ pub struct Files {
     cwd: PathBuf,
     home: Option<PathBuf>,
     logins: Vec<PathBuf>,
+    /// The thread's folder, which has the results that were too large for the conversation.
+    state_dir: PathBuf,
     access: Access,
 }
 
 impl Files {
-    pub(crate) fn new(env: &ExecEnv) -> Result<Self, String> {
+    pub(crate) fn new(env: &ExecEnv, state_dir: &Path) -> Result<Self, String> {
         let real = |path: PathBuf| resolve(&path, LINKS).unwrap_or(path);
         let home = env.var("HOME").map(PathBuf::from).or_else(std::env::home_dir).map(real);
         let logins = home.iter().flat_map(|home| sensitive::logins(home)).map(real).collect();
         let access = env.access().map_err(|error| error.to_string())?;
-        Ok(Self { dir: real(env.dir.clone()), cwd: real(env.cwd()), home, logins, access })
+        let (dir, cwd) = (real(env.dir.clone()), real(env.cwd()));
+        Ok(Self { dir, cwd, home, logins, state_dir: state_dir.into(), access })
     }
 
     /// The root of the work.
@@ -102,7 +106,7 @@ impl Files {
     pub fn locate(&self, name: &str) -> Result<PathBuf, FileError> {
         let written = match Path::new(name).strip_prefix("~") {
             Ok(rest) => self.access.home().join(rest),
-            Err(_) => self.cwd.join(name),
+            Err(_) => kept_file(&self.state_dir, name).unwrap_or_else(|| self.cwd.join(name)),
         };
         // What the sandbox hides is named, rather than said not to exist.
         let outside = self.access.outside(&written);

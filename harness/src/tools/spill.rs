@@ -1,7 +1,7 @@
 //! Results that are too large for the conversation.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use deepcode_text::{head, tail};
 
@@ -9,6 +9,8 @@ use crate::TurnContext;
 
 /// The most of one line that `read_file` shows.
 pub(super) const LINE: usize = 2000;
+
+const PREFIX: &str = "kept-";
 
 /// Puts `text` in a file that the model can page through, and returns its ends. It blocks.
 pub(crate) fn spill(turn: &TurnContext, text: &str) -> String {
@@ -35,7 +37,16 @@ pub(crate) fn spill(turn: &TurnContext, text: &str) -> String {
 /// Writes a new file beside the thread's log, where the task can read and cannot write.
 pub(super) fn keep(turn: &TurnContext, text: &str) -> io::Result<PathBuf> {
     let mut file =
-        tempfile::Builder::new().prefix("kept-").suffix(".txt").tempfile_in(turn.state_dir())?;
+        tempfile::Builder::new().prefix(PREFIX).suffix(".txt").tempfile_in(turn.state_dir())?;
     file.write_all(text.as_bytes())?;
     Ok(file.keep()?.1)
+}
+
+/// Where the file that [`keep`] gave as `path` is now. The thread may have moved since, as to
+/// another worker.
+pub(super) fn kept_file(state_dir: &Path, path: &str) -> Option<PathBuf> {
+    let (folder, name) = path.rsplit_once('/')?;
+    let is_kept =
+        name.starts_with(PREFIX) && Path::new(folder).file_name() == state_dir.file_name();
+    Some(state_dir.join(name)).filter(|file| is_kept && file.is_file())
 }

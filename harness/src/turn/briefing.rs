@@ -27,7 +27,7 @@ fn environment(turn: &TurnContext) -> String {
         }
         SandboxMode::DangerFullAccess => "none",
     };
-    let mode = match turn.permissions.mode {
+    let mode = match turn.permissions.strictest_mode() {
         Mode::Plan => "you may read and must change nothing; answer with what you find or propose",
         Mode::Default => "a call that changes something needs approval",
         Mode::FullAuto => "calls run without approval, unless a rule says otherwise",

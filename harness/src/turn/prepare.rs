@@ -42,7 +42,7 @@ impl Loop {
             let client = Client::new(endpoint).map_err(failed)?;
             let inherited = seed.map(|seed| items_at(&seed)).transpose().map_err(failed)?;
             let (log, history) = Log::open(&state_dir).map_err(failed)?;
-            let files = Files::new(&files_env).map_err(failed)?;
+            let files = Files::new(&files_env, &log.dir).map_err(failed)?;
             Ok::<_, TurnEnd>((registry, files, client, inherited.unwrap_or_default(), log, history))
         });
         let (registry, files, client, inherited, log, history) =

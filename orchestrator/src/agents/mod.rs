@@ -20,7 +20,7 @@ use deepcode_worker::{
 };
 
 pub(crate) use self::sources::{
-    Sources, has_trusted_hooks, logins, memory, trust_state, trust_store,
+    OnWorker, Sources, has_trusted_hooks, logins, memory, trust_state, trust_store,
 };
 pub(crate) use self::toolbox::lend;
 pub(crate) use self::toolset::ToolsetRecorder;

@@ -22,8 +22,14 @@ pub(crate) fn fill_in(
     if named.peek().is_none() {
         return Ok(notes);
     }
-    let sources =
-        Sources { repo, checkout, subfolder: None, standing: &TrustState::Plain, settings };
+    let sources = Sources {
+        repo,
+        checkout,
+        subfolder: None,
+        standing: &TrustState::Plain,
+        settings,
+        on_worker: None,
+    };
     let files = sources.home()?.prompts("agents", checkout);
     for task in named {
         let name = task.persona.as_deref().unwrap_or_default().trim().to_owned();

@@ -5,12 +5,12 @@ use std::path::Path;
 use deepcode_config::plan::TaskSpec;
 use deepcode_config::settings::{AgentName, Settings};
 use deepcode_harness::{
-    Composition, ExtensionError, Extensions, Home, Memory, Native, Offer, Preset, PresetInputs,
-    Subagent, TrustStore,
+    Composition, ExtensionError, Extensions, Home, Memory, MemoryLink, Native, Offer, Permissions,
+    Preset, PresetInputs, Subagent, TrustStore,
 };
 use deepcode_merge::Repo;
 use deepcode_run::TrustState;
-use deepcode_worker::Backend;
+use deepcode_worker::{Backend, Guard};
 
 use super::toolset::ToolsetRecorder;
 use crate::{AgentError, Error, Result, layout};
@@ -77,6 +77,16 @@ pub(crate) fn preset<'a>(
     })
 }
 
+/// What only an attempt on a worker has.
+pub(crate) struct OnWorker {
+    /// The rules of the user's settings.
+    pub guards: Vec<Guard>,
+    /// To the memory of the user's repository.
+    pub memory: MemoryLink,
+    /// What the worker's own config allows the built-in agent.
+    pub bound: Permissions,
+}
+
 /// Where an agent's set-up comes from. A slot is never among these.
 pub(crate) struct Sources<'a> {
     pub repo: &'a Repo,
@@ -85,6 +95,7 @@ pub(crate) struct Sources<'a> {
     pub subfolder: Option<&'a Path>,
     pub standing: &'a TrustState,
     pub settings: &'a Settings,
+    pub on_worker: Option<&'a OnWorker>,
 }
 
 impl Sources<'_> {
@@ -118,12 +129,14 @@ impl Sources<'_> {
         let (name, preset) = preset(asked, self.settings)?;
         let mut setup = self.gather()?;
         self.home()?.add_claude_servers(&mut setup, self.checkout);
+        let sent = self.on_worker.map_or(&[][..], |it| &it.guards);
         agent.permissions.guards =
-            self.home()?.guards(self.checkout, self.subfolder, &mut setup.problems)?;
+            self.home()?.guards(self.checkout, self.subfolder, sent, &mut setup.problems)?;
+        agent.permissions.bound = self.on_worker.map(|it| it.bound.clone().into());
         setup.problems.extend(self.standing.note(true));
         let inputs = PresetInputs {
             setup: setup.select(&preset),
-            memory: memory(self.repo),
+            memory: self.on_worker.map_or_else(|| memory(self.repo).link(), |it| it.memory.clone()),
             logins: logins()?,
             keeps_servers: agent.host.jobs.is_some(),
             only,

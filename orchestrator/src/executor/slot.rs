@@ -11,8 +11,8 @@ use deepcode_merge::Oid;
 use deepcode_merge::slot::{Slot, SlotId, SlotKind};
 use deepcode_run::{Gate, RunEvent, TaskId};
 use deepcode_worker::{
-    Activity, Denial, Denials, ExecEnv, Level, Network, Program, Rerun, SandboxMode, Stop, Used,
-    probe_sandbox,
+    Activity, Denial, Denials, ExecEnv, Guard, Level, Network, Program, Rerun, SandboxMode, Stop,
+    Used, probe_sandbox,
 };
 
 use super::Executor;
@@ -142,6 +142,11 @@ impl<'a> SandboxedSlot<'a> {
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
         self.env.env.push((name.into(), value.into()));
+    }
+
+    /// Has Claude Code keep to `guards` too.
+    pub fn add_guards(&mut self, guards: &[Guard]) {
+        self.env.guards.extend_from_slice(guards);
     }
 
     /// Has every supervisor here hold `lease` too.

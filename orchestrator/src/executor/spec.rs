@@ -18,6 +18,7 @@ use serde_json::Value;
 
 use super::Verdict;
 use crate::Result;
+use crate::agents::OnWorker;
 use crate::ipc::ParentLink;
 use crate::layout::SessionId;
 
@@ -163,6 +164,7 @@ pub(crate) struct Channel<'a> {
     pub leases: Vec<Arc<File>>,
     /// Set if the run's check is for other machines than the attempt's.
     pub run_check: Option<&'a RunCheck<'a>>,
+    pub on_worker: Option<OnWorker>,
 }
 
 /// How a slot session ended. The dispatcher records it, once the slot and the permit are free.

@@ -12,7 +12,8 @@ pub(super) fn for_worker(settings: &Settings) -> Settings {
     sent
 }
 
-/// The settings of a `job`, within what the worker's `own` allow.
+/// The settings of a `job`, within what the worker's `own` allow. The built-in agent's permissions
+/// stay the job's, as each of its calls is judged by the worker's too.
 pub(super) fn bounded(job: &Settings, own: &Settings) -> Settings {
     let mut settings = with_machine_of(job.clone(), own);
     let Settings { slots, native, limits, checks, machines, .. } = &mut settings;
@@ -24,15 +25,7 @@ pub(super) fn bounded(job: &Settings, own: &Settings) -> Settings {
     if slots.network != NetworkMode::Off && own.slots.network != NetworkMode::Open {
         slots.network = own.slots.network.clone();
     }
-    if let Some(most) = own.native.permission_mode {
-        native.permission_mode = Some(native.permission_mode.map_or(most, |it| it.min(most)));
-        native.rules.retain(|rule| rule.denies());
-    }
-    // The last rule that matches decides, so neither side's can undo what the other denies.
-    let denied = Vec::from_iter(native.rules.iter().filter(|rule| rule.denies()).cloned());
-    if !own.native.rules.is_empty() {
-        native.rules.extend(own.native.rules.iter().cloned().chain(denied));
-    }
+
     native.native_model = native.native_model.take().or(own.native.native_model.clone());
     (limits.max_agents, checks.check_jobs) = (own.limits.max_agents, own.checks.check_jobs);
     *machines = own.machines.clone();

@@ -33,6 +33,12 @@ pub enum RemoteError {
     TooLarge(PathBuf, u64),
     #[error("a worker called `{0}` is already running here")]
     NameTaken(Label),
+    #[error(
+        "`{0}` has a meaning of its own in `runs_on`, so it cannot be a worker's name or label"
+    )]
+    ReservedLabel(Label),
+    #[error("git refused its work: {0}; `resume --local` does the task here")]
+    WorkRefused(String),
     #[error("a worker needs a name: {0}")]
     BadName(InvalidLabel),
     #[error("the other machine sent {0}")]

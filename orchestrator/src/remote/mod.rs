@@ -8,6 +8,7 @@ mod bounds;
 mod bundle;
 mod conversation;
 mod error;
+mod native;
 mod parent;
 mod preflight;
 mod project;

@@ -12,6 +12,7 @@ use deepcode_secrets::matches;
 use deepcode_types::{RunsOn, ServerUrl};
 use itertools::Itertools;
 
+use super::native::{self, Role};
 use super::protocol::VERSION;
 use super::{RemoteError, connect, project};
 use crate::{Health, Result, agents};
@@ -24,7 +25,10 @@ pub(crate) fn validate(repo: &Repo, state: &RunState) -> Result<()> {
     for task in state.tasks().iter().filter(|it| it.is_on_its_way() && !it.landing.undoing) {
         let (place, progress) = (task.runs_on(settings), task.thread.progress);
         let agent = task.agent.as_ref().filter(|_| progress < Progress::Worked);
-        let agents = Vec::from_iter(agent.into_iter().chain(task.reviewer(settings)));
+        let (model, preset) = (task.model(settings), task.spec.preset.as_deref());
+        let own = agent.map(|agent| Role { agent, model, preset });
+        let reviewer = task.reviewer(settings).map(|it| Role::reviewer(it, settings));
+        let agents = Vec::from_iter(own.into_iter().chain(reviewer));
         let is_wanted = place != RunsOn::Local && progress < Progress::Offered;
         if is_wanted && seen.insert((place.clone(), agents.clone())) {
             let checkout = (state.spec.checkout.as_deref(), &state.spec.standing);
@@ -74,10 +78,10 @@ fn refuse_labels(state: &RunState) -> Result<()> {
 /// Trusted hooks may be guards, which no task may go without.
 pub(super) fn refuse_trusted_hooks(
     task: &TaskName,
-    agents: &[&AgentName],
+    agents: &[Role],
     (checkout, standing): (Option<&Path>, &TrustState),
 ) -> Result<()> {
-    for agent in agents {
+    for Role { agent, .. } in agents {
         if agents::has_trusted_hooks(checkout, standing, agent)? {
             return Err(RemoteError::TrustedHooks(task.clone()).into());
         }
@@ -85,17 +89,13 @@ pub(super) fn refuse_trusted_hooks(
     Ok(())
 }
 
-pub(super) fn needs(
-    kind: Kind,
-    place: &RunsOn,
-    agents: &[&AgentName],
-    settings: &Settings,
-) -> Needs {
+pub(super) fn needs(kind: Kind, place: &RunsOn, agents: &[Role], settings: &Settings) -> Needs {
     Needs {
         kind,
         version: VERSION.into(),
         label: if let RunsOn::Label(label) = place { Some(label.clone()) } else { None },
-        agents: agents.iter().map(ToString::to_string).sorted_unstable().dedup().collect(),
+        agents: agents.iter().map(|it| it.agent.to_string()).sorted_unstable().dedup().collect(),
+        for_native: native::needed(agents, settings),
         variables: passed_variables(settings),
         avoids: Vec::new(),
     }

@@ -6,43 +6,54 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use deepcode_config::settings::Settings;
-use deepcode_merge::{Hooks, Oid, Repo, RepoPath};
-use deepcode_types::Decision;
-use deepcode_worker::GuardPlaces;
+use deepcode_merge::{HookFiles, Oid, Repo, RepoPath};
+
+use deepcode_worker::{Guard, GuardPlaces};
 use itertools::Itertools;
 
 use super::RemoteError;
-use super::bundle::Bundle;
-use super::protocol::Guards;
+use super::bundle::{Bundle, Link};
+
 use crate::executor::AttemptSpec;
 use crate::{Result, layout};
 
-/// The two folders of a project's bundle.
+/// The folders of a project's bundle.
 pub(super) const HOOKS: &str = "hooks";
+/// The part of the checkout that hooks are links to.
+const LINKED: &str = "linked";
 pub(super) const INCLUDED: &str = "included";
 
-/// Adds the commit hooks to `bundle`, if they are to run.
+/// Adds the commit hooks to `bundle`, if they are to run. Returns those that are links.
 pub(super) fn add_hooks(
     bundle: &mut Bundle,
     repo: &Repo,
     base: Oid,
     settings: &Settings,
-) -> Result<()> {
+) -> Result<Vec<Link>> {
     if settings.checks.no_verify {
-        return Ok(());
+        return Ok(Vec::new());
     }
-    let found @ Hooks { root, .. } = &repo.hooks()?;
-    for path in repo.hook_files(found, base)? {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_wanted = !name.ends_with(".sample") && !deepcode_secrets::is_secret_name(&name);
-        if let Some(file) = is_wanted.then(|| open(&root.join(&path))).flatten() {
-            let contents = bundle.add(&Path::new(HOOKS).join(&path), file, root)?;
-            if deepcode_secrets::tokens(&String::from_utf8_lossy(contents)).next().is_some() {
-                return Err(RemoteError::SecretInHook(root.join(path)).into());
+    let (hooks, checkout) = (repo.hooks()?, repo.checkout().unwrap_or(repo.common_dir()));
+    let HookFiles { own, links, linked } = repo.hook_files(&hooks, base)?;
+    for (folder, root, paths) in [(HOOKS, &*hooks.root, own), (LINKED, checkout, linked)] {
+        for path in paths {
+            let (name, file) = (String::from_utf8_lossy(path.file_name()), root.join(&path));
+            let is_wanted = !name.ends_with(".sample") && !deepcode_secrets::is_secret_name(&name);
+            let Some(opened) = is_wanted.then(|| open(&file)).flatten() else { continue };
+            let contents = bundle.add(&Path::new(folder).join(&path), opened, root)?;
+            // What is committed travels in any case.
+            let is_committed = |path| repo.has_content(base, &path, contents).unwrap_or(false);
+            if deepcode_secrets::tokens(&String::from_utf8_lossy(contents)).next().is_some()
+                && !RepoPath::beneath(checkout, &file).is_some_and(is_committed)
+            {
+                return Err(RemoteError::SecretInHook(file).into());
             }
         }
     }
-    Ok(())
+    let beneath = |folder: &str, path: &RepoPath| {
+        RepoPath::new([folder.as_bytes(), path.as_bytes()].join(&b'/'))
+    };
+    Ok(links.iter().map(|(path, target)| (beneath(HOOKS, path), beneath(LINKED, target))).collect())
 }
 
 /// Adds these files of the checkout to `bundle`.
@@ -58,7 +69,10 @@ pub(super) fn add_included(bundle: &mut Bundle, checkout: &Path, paths: &[RepoPa
 /// Changes when the user edits a hook, an `included` file or git's own lists, or adds a tag.
 pub(super) fn stamp(repo: &Repo, included: &[RepoPath]) -> Result<u64> {
     let (hooks, mut hasher) = (repo.hooks()?, DefaultHasher::new());
-    let folders = [hooks.folder(), hooks.root].into_iter().dedup();
+    let linked = hooks.real_paths().filter_map(|hook| Some(hook.parent()?.to_owned()));
+    let linked = linked
+        .filter(|folder| repo.checkout().is_some_and(|it| folder.starts_with(it) && folder != it));
+    let folders = linked.chain([hooks.folder(), hooks.root.clone()]).unique();
     let hooks = folders.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
     let own = ["info/exclude", "info/attributes", "refs/tags"].map(|it| repo.common_dir().join(it));
     let included = included.iter().filter_map(|path| Some(repo.checkout()?.join(path)));
@@ -76,18 +90,10 @@ fn open(path: &Path) -> Option<File> {
 }
 
 /// The rules of the user's and the checkout's settings that would bind the attempt here.
-pub(super) fn guards(spec: &AttemptSpec) -> Result<Guards> {
-    let (mut guards, has_agent) =
-        (Guards::default(), spec.agent.is_some() || spec.reviewer.is_some());
-    let Some(home) = std::env::home_dir().filter(|_| has_agent) else { return Ok(guards) };
-
+pub(super) fn guards(spec: &AttemptSpec) -> Result<Vec<Guard>> {
+    let has_agent = spec.agent.is_some() || spec.reviewer.is_some();
+    let Some(home) = std::env::home_dir().filter(|_| has_agent) else { return Ok(Vec::new()) };
     let (checkout, subfolder) = (spec.checkout.as_deref(), spec.task.dir.as_ref().map(Path::new));
-    let found =
-        GuardPlaces { home: &home, checkout, subfolder }.all(layout::claude_dir().as_deref());
-    for guard in found.map_err(RemoteError::Guards)? {
-        let list =
-            if guard.decision == Decision::Deny { &mut guards.deny } else { &mut guards.ask };
-        list.push(guard.to_string());
-    }
-    Ok(guards)
+    let places = GuardPlaces { home: &home, checkout, subfolder };
+    Ok(places.all(layout::claude_dir().as_deref()).map_err(RemoteError::Guards)?)
 }

@@ -4,14 +4,17 @@
 
 use std::fs::File;
 
+use deepcode_harness::{MemoryAnswer, MemoryCall};
 use deepcode_merge::{Branch, Likeness, Oid, RefName};
+
 use deepcode_remote::{Message, Outbox};
 use deepcode_run::{Inbox, TaskEvent};
 use deepcode_types::{Denial, Label, RunId};
-use deepcode_worker::Activity;
+use deepcode_worker::{Activity, Guard};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::bundle::Link;
 use super::error::unexpected;
 use crate::Result;
 use crate::executor::{AttemptSpec, CheckSpec, Checked, Finish};
@@ -19,7 +22,7 @@ use crate::ipc::{Answer, Call};
 
 /// A worker takes only the jobs of its own version. Raise the last number with any change here, or
 /// in a type that travels.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
 
 /// From the coordinator.
 #[derive(Serialize, Deserialize)]
@@ -54,15 +57,8 @@ pub(super) struct Edition {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Work {
-    Attempt { spec: Box<AttemptSpec>, guards: Guards, has_check_elsewhere: bool },
+    Attempt { spec: Box<AttemptSpec>, guards: Vec<Guard>, has_check_elsewhere: bool },
     Check(Box<CheckSpec>),
-}
-
-/// The user's `permissions` for Claude Code, which only restrict.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Guards {
-    pub deny: Vec<String>,
-    pub ask: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,6 +69,7 @@ pub(super) enum Reply {
     Done,
     Answer(Answer),
     Checked(Checked),
+    Memory(MemoryAnswer),
 }
 
 /// What a run's jobs share.
@@ -84,6 +81,8 @@ pub(super) struct Project {
     pub tags: Vec<(RefName, Oid)>,
     /// Whether the hooks are in a subfolder, as husky's are.
     pub nested_hooks: bool,
+    /// The links among those files, with their targets.
+    pub links: Vec<Link>,
 }
 
 /// From the worker.
@@ -130,6 +129,7 @@ pub(super) enum Question {
         refs: Vec<(RefName, Oid)>,
     },
     Call(Call),
+    Memory(MemoryCall),
     /// Has the run's check run where it belongs.
     Check {
         commit: Oid,

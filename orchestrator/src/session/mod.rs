@@ -138,6 +138,7 @@ impl Workspace {
             subfolder: None,
             standing: &standing,
             settings: &settings,
+            on_worker: None,
         };
         agent.host.jobs = Some(Default::default());
         let toolset = sources.equip(&mut agent, None, None)?;

@@ -118,7 +118,7 @@ impl RunState {
                 task.waiting_phase()
             }),
             TaskEvent::Displaced => self.transition(id, |task| {
-                task.thread.leave_slot();
+                task.thread.leave_worker();
                 task.waiting_phase()
             }),
             TaskEvent::HandedOver { agent } => self.transition(id, |task| {

@@ -236,6 +236,14 @@ impl Thread {
         }
     }
 
+    /// An attempt that never had a slot ready has not begun.
+    pub(super) fn leave_worker(&mut self) {
+        self.leave_slot();
+        if self.session.given.is_none() && std::mem::take(&mut self.session.first_of_attempt) {
+            (self.attempts, self.progress) = (self.attempts - 1, Progress::NotStarted);
+        }
+    }
+
     /// Forgets its saved work, and the conversation about it.
     pub(super) fn forget_work(&mut self) {
         (self.work, self.saved, self.conversation, self.withheld) = (None, None, None, Vec::new());

@@ -1,12 +1,9 @@
 //! The real CLIs on workers, from a machine that has no login of its own.
 
-use std::net::{TcpListener, TcpStream};
-use std::{io, thread};
-
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::cluster::{Cluster, HOST, enter_new_network};
+use super::cluster::{Cluster, HOST, enter_new_network, relay};
 use super::support::{World, eventually};
 use super::{Team, job, prompt};
 use crate::model::{run, say};
@@ -23,8 +20,7 @@ fn team_with_workers(lease_ms: u32) -> (Team, Cluster) {
     let (mut world, mut user) = (World::new(), User::offline());
     world.set("DEEPCODE_LEASE_MS", lease_ms.to_string());
     let mut cluster = Cluster::new(&world, 3);
-    let port = user.model.port();
-    relay(TcpListener::bind((HOST, port)).unwrap(), port);
+    relay(user.model.port());
     for worker in &mut cluster.workers {
         user.home = worker.world.root.join("home");
         user.configure_codex("", "env_key = 'SCRIPTED_API_KEY'");
@@ -35,22 +31,6 @@ fn team_with_workers(lease_ms: u32) -> (Team, Cluster) {
     }
     cluster.worker("w1").start();
     (Team { world, user }, cluster)
-}
-
-/// Leads the workers to the model, which listens on the test's loopback.
-fn relay(listener: TcpListener, port: u16) {
-    thread::spawn(move || {
-        for client in listener.incoming().flatten() {
-            let model = TcpStream::connect(("127.0.0.1", port)).unwrap();
-            for (from, to) in [(&client, &model), (&model, &client)] {
-                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-                thread::spawn(move || {
-                    io::copy(&mut from, &mut to).ok();
-                    to.shutdown(std::net::Shutdown::Write).ok();
-                });
-            }
-        }
-    });
 }
 
 /// Codex's login shell forgets the `PATH` that has `signal` and `await`.

@@ -63,7 +63,8 @@ fn compose(rig: &mut Rig, preset: &str, hooks: Value) {
         Home { dir, claude_dir: None, plugin_data: rig.path("../plugins"), servers, plugins };
     let mut setup = home.gather(None, Extensions::default()).unwrap();
     home.add_claude_servers(&mut setup, None);
-    let (preset, memory) = (Preset::built_in(preset).unwrap(), Memory::new(rig.path("../memory")));
+    let (preset, memory) =
+        (Preset::built_in(preset).unwrap(), Memory::new(rig.path("../memory")).link());
     let logins = deepcode_harness::Logins(rig.path("../../home/logins"));
     let inputs = PresetInputs {
         setup: setup.select(&preset),

@@ -30,7 +30,9 @@ fn unknown(text: &str) -> UnknownMode {
 }
 
 /// Mildest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, Serialize, Deserialize,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Decision {
     Allow,

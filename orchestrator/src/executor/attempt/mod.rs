@@ -96,6 +96,7 @@ impl<'a> Attempt<'a> {
         (sandboxed.timeout, sandboxed.task_dir) = (spec.timeout.0, spec.task.dir.clone());
         sandboxed.run_as(spec.id.task);
         channel.leases.iter().for_each(|lease| sandboxed.hold(Arc::clone(lease)));
+        channel.on_worker.iter().for_each(|it| sandboxed.add_guards(&it.guards));
         sandboxed.set("DEEPCODE_TASK", spec.known_as.as_str());
         sandboxed.set("DEEPCODE_ATTEMPT", spec.thread.attempts.to_string());
         if let Some(item) = &spec.task.item {

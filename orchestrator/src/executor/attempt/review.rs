@@ -98,8 +98,14 @@ impl Attempt<'_> {
         self.sandboxed.run_as_nobody();
         let host = Host { task: &task, parent, is_shared: false, goal: None, label: &label };
         let (repo, checkout) = (&executor.repo, checkout.as_deref());
-        let sources =
-            Sources { repo, checkout, subfolder: None, standing: &trust, settings: &settings };
+        let sources = Sources {
+            repo,
+            checkout,
+            subfolder: None,
+            standing: &trust,
+            settings: &settings,
+            on_worker: self.channel.on_worker.as_ref(),
+        };
         let backend = agents::equip(backend, Some(agent), &sources, host, &mut turn)?.backend;
         events.begin_step("review", &format!("by {agent}\n\n{}", clip(&turn.input, 2 * COMMENTS)));
         let mut inbox = self.channel.inbox.clone();

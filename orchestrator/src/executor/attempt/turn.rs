@@ -202,7 +202,8 @@ impl Attempt<'_> {
         };
         let (parent, is_shared) = (self.channel.parent.clone(), self.spec.is_shared);
         let (checkout, subfolder) = (checkout.as_deref(), task.dir.as_ref().map(AsRef::as_ref));
-        let sources = Sources { repo, checkout, subfolder, standing: trust, settings };
+        let on_worker = self.channel.on_worker.as_ref();
+        let sources = Sources { repo, checkout, subfolder, standing: trust, settings, on_worker };
         let host = Host { task, parent, is_shared, goal, label: &label };
         agents::equip(backend, agent.as_ref(), &sources, host, turn)
     }

@@ -4,9 +4,9 @@
 use std::thread::{self, Scope};
 
 use deepcode_merge::slot::Saved;
-use deepcode_merge::{Conflict, Oid, RefName, Repo, flush_all};
+use deepcode_merge::{Conflict, NotPortable, Oid, RefName, Repo, flush_all};
 use deepcode_remote::{Kind, Outbox};
-use deepcode_run::{Brief, Ending, Gate, Inbox, Progress, StopReason, TaskEvent};
+use deepcode_run::{Brief, Ending, FailureKind, Gate, Inbox, Progress, StopReason, TaskEvent};
 use deepcode_types::RunsOn;
 use deepcode_worker::Stop;
 use itertools::Itertools;
@@ -14,12 +14,14 @@ use tokio::sync::watch;
 
 use super::job::Job;
 use super::{LOST_TOO_OFTEN, MOST_LOSSES, Remote};
+use crate::agents::memory;
 use crate::executor::{AttemptSpec, Channel, CheckSpec, Events, Executor, Finish, broken_rule};
 use crate::layout::Layout;
 use crate::receipt::{saved_event, worker_lost};
 use crate::remote::bundle::Bundle;
 use crate::remote::conversation::{self, Listing};
 use crate::remote::error::unexpected;
+use crate::remote::native::Role;
 use crate::remote::preflight::{needs, refuse_trusted_hooks};
 use crate::remote::protocol::{self, Down, Question, Reply, Up, Work};
 use crate::remote::{RemoteError, bounds, project};
@@ -36,6 +38,7 @@ struct Attempt<'a> {
     parent: Oid,
     /// An end that is on record already.
     ended: Option<TaskEvent>,
+    is_set_up: bool,
 }
 
 impl Remote {
@@ -49,7 +52,11 @@ impl Remote {
         stop: &Stop,
     ) -> Result<Finish> {
         let agent = spec.agent.as_ref().filter(|_| spec.thread.progress < Progress::Worked);
-        let agents = Vec::from_iter(agent.into_iter().chain(&spec.reviewer));
+        let (model, preset) = (spec.model.as_deref(), spec.task.preset.as_deref());
+        let own = agent.map(|agent| Role { agent, model, preset });
+        let reviewer = spec.reviewer.as_ref().map(|it| Role::reviewer(it, &spec.settings));
+        let agents = Vec::from_iter(own.into_iter().chain(reviewer));
+        let mut unable = self.unable.lock().remove(&spec.id.task).unwrap_or_default();
         let needs = needs(Kind::Attempt, place, &agents, &spec.settings);
         let placed = || {
             refuse_trusted_hooks(
@@ -61,7 +68,7 @@ impl Remote {
                 spec.thread.work.as_ref().filter(|_| spec.thread.progress >= Progress::Worked);
             let parent = work.map_or(Ok(spec.start), |it| self.repo.parent_of(it.saved.commit))?;
             Result::<_>::Ok(
-                self.place(&self.narrowed(&needs, &[]), &spec.settings, (here, events), stop)?
+                self.place(&self.narrowed(&needs, &unable), &spec.settings, (here, events), stop)?
                     .zip(Some(parent)),
             )
         };
@@ -71,8 +78,9 @@ impl Remote {
             Err(error) => return Ok(Finish::trouble(error)),
         };
         let (layout, id) = (Layout::new(&self.repo.state_dir()), (spec.id.task, spec.id.number));
+        let (ended, is_set_up) = Default::default();
         let mut attempt =
-            Attempt { remote: self, job, spec, events, channel, layout, parent, ended: None };
+            Attempt { remote: self, job, spec, events, channel, layout, parent, ended, is_set_up };
         // For the checks that the worker has asked for.
         let checks = stop.child();
         let outcome = thread::scope(|scope| {
@@ -81,6 +89,9 @@ impl Remote {
             outcome
         });
         self.checkpoints.lock().remove(&id);
+        if attempt.is_set_up {
+            unable.drain(..).for_each(|worker| _ = self.avoid(&needs, &worker));
+        }
         let finish = match outcome {
             Ok(finish) => {
                 self.losses.lock().remove(&id.0);
@@ -95,9 +106,26 @@ impl Remote {
                 let finish = if count <= MOST_LOSSES { Finish::Displaced } else { too_often() };
                 return attempt.give_up(&error, finish);
             }
-            Err(error) => attempt.give_up(&error, Finish::trouble(attempt.job.blame(&error)))?,
+            Err(error) => {
+                let kept = match attempt.spec.thread.session.unsaved {
+                    true => ". `deepcode workers` lists any of its work that is still there",
+                    false => "",
+                };
+                attempt.give_up(&error, Finish::trouble(attempt.job.blame(&error) + kept))?
+            }
         };
         // What is wrong with one machine need not stop the task.
+        if let Finish::With(TaskEvent::Ended {
+            ending: Ending::Failed { reason, cause: Some(FailureKind::Setup) },
+        }) = &finish
+        {
+            unable.push(attempt.job.worker.clone());
+            if self.is_served(&self.narrowed(&needs, &unable)) {
+                self.unable.lock().insert(id.0, unable);
+                events.begin_step("moving", reason);
+                return Ok(Finish::Displaced);
+            }
+        }
         if let Finish::LoginFailed(cause)
         | Finish::With(TaskEvent::Ended {
             ending: Ending::Stopped { reason: StopReason::Trouble(cause), .. },
@@ -194,6 +222,9 @@ impl<'a> Attempt<'a> {
                 (Up::Ask(id, Question::Call(call)), _) => {
                     self.job.reply(id, Reply::Answer(self.channel.parent.0(call)?), None);
                 }
+                (Up::Ask(id, Question::Memory(call)), _) => {
+                    self.job.reply(id, Reply::Memory(memory(self.repo()).link()(call)), None);
+                }
                 (Up::Ask(id, Question::Check { commit, about }), _) => {
                     let run_check = self.channel.run_check.ok_or_else(|| unexpected("a check"))?;
                     let (spec, outbox) = (self.check_of(commit, about)?, self.job.outbox());
@@ -230,7 +261,10 @@ impl<'a> Attempt<'a> {
     fn admit(&mut self, event: TaskEvent, refs: &[(RefName, Oid)]) -> Result<TaskEvent> {
         use TaskEvent::*;
         match event {
-            Prepared { parent, .. } if parent == self.parent => Ok(event),
+            Prepared { parent, .. } if parent == self.parent => {
+                self.is_set_up = true;
+                Ok(event)
+            }
             Conversed { .. }
             | Equipped { .. }
             | Briefed
@@ -308,8 +342,17 @@ impl<'a> Attempt<'a> {
         Ok(match (event, work.filter(|_| !thread.session.unsaved)) {
             (event @ TaskEvent::Offered { .. }, Some(work)) => {
                 let (parent, tree) = (self.parent, repo.tree_of(work.saved.commit)?);
-                let fault =
-                    broken_rule(repo, &self.spec, (parent, tree), &repo.changes(parent, tree)?)?;
+                let changes = repo.changes(parent, tree)?;
+                // The worker has stored the files without any filter that the task has just named.
+                if changes.iter().any(|it| it.path.file_name() == b".gitattributes")
+                    && let Some(NotPortable::Filter(name)) = repo.not_portable(tree, false)?
+                {
+                    let reason = format!(
+                        "its work needs the git filter `{name}`, which workers lack; start it again with `--local`"
+                    );
+                    return Ok(Finish::failed(reason));
+                }
+                let fault = broken_rule(repo, &self.spec, (parent, tree), &changes)?;
                 fault.map_or(Finish::With(event), Finish::refused)
             }
             (
@@ -318,6 +361,14 @@ impl<'a> Attempt<'a> {
                 },
                 _,
             ) => Finish::trouble(self.job.blame(cause)),
+            (
+                TaskEvent::Ended {
+                    ending: Ending::Failed { reason, cause: Some(kind @ FailureKind::Setup) },
+                },
+                _,
+            ) => Finish::With(
+                kind.because(format!("on the worker {}: {reason}", self.job.where_it_ran())),
+            ),
 
             (
                 event @ (TaskEvent::Refused { .. }

@@ -62,6 +62,18 @@ impl<'a> Job<'a> {
         format!("on the worker {}: {cause}", self.worker)
     }
 
+    /// Its worker, for a failure that may come from what that was not sent.
+    pub fn where_it_ran(&self) -> String {
+        let is_sent = self.settings.machines.send_included;
+        match is_sent || self.here.included().unwrap_or_default().is_empty() {
+            true => self.worker.to_string(),
+            false => format!(
+                "{}, which gets the files of .worktreeinclude only with `send_included`",
+                self.worker
+            ),
+        }
+    }
+
     pub fn start(&mut self, work: Work, wants: Vec<Oid>, conversation: Option<File>) -> Result<()> {
         let mirror = self.repo().mirror_name(&host_name()).parse().map_err(RemoteError::BadName)?;
         let files = project::stamp(self.repo(), self.included()?)?;
@@ -98,7 +110,10 @@ impl<'a> Job<'a> {
                 (Up::Denied(denial), _) => events.denied(denial),
                 (Up::BeginCheck(about), _) => events.begin_check(&about),
                 (Up::EndCheck, _) => events.end_check(),
-                (Up::Objects, Some(pack)) => self.repo().unpack_work(pack)?,
+                (Up::Objects, Some(pack)) => self
+                    .repo()
+                    .unpack_work(pack)
+                    .map_err(|error| RemoteError::WorkRefused(error.to_string()))?,
                 (Up::Ask(id, Question::Project), _) => self.send_project(id)?,
                 (Up::Ask(id, Question::Fetch { wants, haves }), _) => {
                     if !HashSet::<_>::from_iter(&wants).is_subset(&self.wants.iter().collect()) {
@@ -145,7 +160,7 @@ impl<'a> Job<'a> {
 
     fn send_project(&mut self, id: u32) -> Result<()> {
         let (Remote { repo, target, base, .. }, mut files) = (self.remote, Bundle::default());
-        project::add_hooks(&mut files, repo, *base, &self.settings)?;
+        let links = project::add_hooks(&mut files, repo, *base, &self.settings)?;
         if let Some(checkout) = repo.checkout() {
             project::add_included(&mut files, checkout, self.included()?)?;
         }
@@ -155,6 +170,7 @@ impl<'a> Job<'a> {
             base: *base,
             tags: repo.tags_beneath(*base)?,
             nested_hooks: repo.hooks()?.is_nested,
+            links,
         };
         self.wants.extend(project.tags.iter().map(|(_, id)| id).chain([base]));
         self.reply(id, Reply::Project(Box::new(project)), files.to_file()?);

@@ -46,6 +46,8 @@ pub(crate) struct Remote {
     /// The newest work of each slot session that is under way.
     checkpoints: Mutex<BTreeMap<(TaskId, u32), Oid>>,
     losses: Mutex<HashMap<TaskId, u32>>,
+    /// The workers on which each task's `setup` has failed. That may be the tree's fault.
+    unable: Mutex<HashMap<TaskId, Vec<Label>>>,
     /// Since when jobs with these needs have had nowhere to go.
     unserved: Mutex<HashMap<Needs, Instant>>,
     check_time: Mutex<Millis>,
@@ -56,7 +58,8 @@ pub(crate) struct Remote {
 impl Remote {
     pub fn new(repo: &Arc<Repo>, run: &RunId, target: &Branch, base: Oid) -> Self {
         let (repo, run, target) = (Arc::clone(repo), run.clone(), target.clone());
-        let (opened, checkpoints, losses, unserved, check_time, avoided) = Default::default();
+        let (opened, checkpoints, losses, unable, unserved, check_time, avoided) =
+            Default::default();
         Self {
             repo,
             run,
@@ -67,6 +70,7 @@ impl Remote {
             opening: Mutex::default(),
             checkpoints,
             losses,
+            unable,
             unserved,
             check_time,
             avoided,
@@ -112,7 +116,7 @@ impl Remote {
                 Err(_) if self.avoid(&needs, &job.worker) => {}
                 Err(error) => return Ok(Err(job.blame(error))),
                 Ok(Verdict::Failed(mut failure)) => {
-                    failure.ending += &format!(", on {}", job.worker);
+                    failure.ending += &format!(", on {}", job.where_it_ran());
                     if !failure.unrunnable && failure.gate != Gate::Setup {
                         return Ok(Ok(Verdict::Failed(failure)));
                     }

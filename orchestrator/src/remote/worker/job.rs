@@ -6,14 +6,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
+use deepcode_config::settings::AgentName;
 use deepcode_remote::Link;
 use deepcode_run::{TaskEvent, TrustState};
-use deepcode_worker::Stop;
+use deepcode_worker::{Guard, Stop};
 
 use super::mirror::{Mirror, Site};
 use super::parent::{Parent, Started};
 use super::reporter::Reporter;
 use super::{News, TICK, Tell, Worker};
+use crate::agents::{OnWorker, native};
 use crate::executor::{AttemptSpec, Channel, CheckSpec, Finish, RunCheck, Verdict};
 use crate::ipc::ParentLink;
 use crate::poll::wait_for;
@@ -127,13 +129,14 @@ impl Worker {
                 parent.pace(&self.starts);
                 let finish = open(&settings).and_then(|site| {
                     let Some(site) = site else { return Ok(Finish::Stopped) };
-                    mirror.add_guards(guards)?;
-                    (spec.settings, spec.checkout) =
-                        (settings.clone(), site.repo.checkout().map(Into::into));
+                    let mut agents = spec.agent.iter().chain(&spec.reviewer);
+                    let checkout =
+                        agents.any(AgentName::is_native).then(|| mirror.checkout_for(&run, &site));
+                    (spec.settings, spec.checkout) = (settings.clone(), checkout.transpose()?);
                     if let TrustState::Trusted { .. } = spec.trust {
                         spec.trust = TrustState::Plain;
                     }
-                    self.attempt(&site, (*spec, conversation), has_check_elsewhere, parent)
+                    self.attempt(&site, (*spec, guards, conversation), has_check_elsewhere, parent)
                 });
                 self.load.lock().attempts.retain(|other| *other != entry);
                 Ok(Up::Finished(match finish? {
@@ -149,7 +152,7 @@ impl Worker {
     fn attempt(
         &self,
         site: &Site,
-        (spec, conversation): (AttemptSpec, Option<File>),
+        (spec, guards, conversation): (AttemptSpec, Vec<Guard>, Option<File>),
         has_check_elsewhere: bool,
         parent: &Arc<Parent>,
     ) -> Result<Finish> {
@@ -169,6 +172,12 @@ impl Worker {
                 _ => Err(unexpected("no answer")),
             }
         }));
+        let asked = Arc::clone(parent);
+        let memory = Arc::new(move |call| match asked.ask(Question::Memory(call), &asked.stop) {
+            Ok((Reply::Memory(answer), _)) => answer,
+            _ => Err("the memory cannot be reached".into()),
+        });
+        let bound = native::agent(&self.settings).permissions;
         let run_check = |CheckSpec { commit, about, .. }, stop: &Stop| {
             reporter.send_objects(&[commit])?;
             match parent.ask(Question::Check { commit, about }, stop) {
@@ -182,6 +191,7 @@ impl Worker {
             parent: link,
             leases: vec![lock.file()],
             run_check: has_check_elsewhere.then_some(&run_check as &RunCheck),
+            on_worker: Some(OnWorker { guards, memory, bound }),
         };
         thread::scope(|scope| {
             let (_working, ended) = crossbeam_channel::bounded(0);

@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use deepcode_config::settings::Settings;
-use deepcode_merge::{Branch, Hooks, Oid, Repo, RepoPath, read_json, remove_all, write_json};
+use deepcode_harness::SKILL_FOLDERS;
+use deepcode_merge::{Branch, Hooks, Oid, Repo, RepoPath, remove_all};
 use deepcode_types::{NetworkMode, RunId};
-use itertools::Itertools;
+
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use super::Worker;
 use super::parent::Parent;
@@ -21,11 +21,9 @@ use crate::layout::Layout;
 use crate::remote::bundle::Bundle;
 use crate::remote::error::unexpected;
 use crate::remote::project::{HOOKS, INCLUDED};
-use crate::remote::protocol::{Edition, Guards, Project, Question, Reply};
+use crate::remote::protocol::{Edition, Project, Question, Reply};
 use crate::{Error, Result};
 
-/// In the mirror's work tree, which has nothing else. Agents take their guards from there.
-const GUARDS: &str = ".claude/settings.local.json";
 /// In the git folder: the files that came with each run, apart from all that agents obey.
 const SENT: &str = "sent";
 /// In the git folder. It is as old as the last run.
@@ -55,6 +53,7 @@ pub(super) struct Site {
     pub executor: Executor,
     /// The trees of the large changes that were last made here, which come back once they have landed.
     pub made: Mutex<Vec<Oid>>,
+    base: Oid,
     edition: Mutex<Edition>,
 }
 
@@ -65,11 +64,6 @@ struct Taken {
     base: Oid,
     /// Their folder, and their paths from it.
     included: (PathBuf, Vec<RepoPath>),
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct GuardFile {
-    permissions: Guards,
 }
 
 impl Site {
@@ -87,7 +81,7 @@ impl Site {
         }
         executor.listen(|| {}).map_err(Error::io("listen in", repo.state_dir()))?;
         let layout = Layout::new(&repo.state_dir());
-        Ok(Self { repo, layout, executor, made: Mutex::default(), edition: edition.into() })
+        Ok(Self { repo, layout, executor, made: Mutex::default(), base, edition: edition.into() })
     }
 }
 
@@ -129,9 +123,10 @@ impl Mirror {
         let (Reply::Project(project), files) = parent.ask(Question::Project, &parent.stop)? else {
             return Err(unexpected("no project"));
         };
-        let Project { likeness, target, base, tags, nested_hooks } = *project;
-        let (files, sent) = (Bundle::from_file(files)?, self.own(SENT).join(run.as_str()));
-        files.replace(&sent)?;
+        let Project { likeness, target, base, tags, nested_hooks, links } = *project;
+        let (files, sent) =
+            (Bundle::from_file(files)?, self.own(SENT).join(run.as_str()).join("files"));
+        files.replace(&sent, &links)?;
         let hooks = Hooks { root: sent.join(HOOKS), is_nested: nested_hooks };
         let repo = Repo::mirror(&self.dir, &likeness, &hooks)?;
         File::create(self.own(USED)).map_err(Error::io("write to", &self.dir))?;
@@ -150,16 +145,15 @@ impl Mirror {
         Ok(Taken { repo, target, base, included: (sent.join(INCLUDED), included.collect()) })
     }
 
-    /// They hold for every job here, until none is left.
-    pub fn add_guards(&self, Guards { deny, ask }: Guards) -> Result<()> {
-        let (_turn, file) = (self.state.lock(), self.dir.join(GUARDS));
-        let old = read_json::<GuardFile>(&file)?.unwrap_or_default().permissions;
-        let join = |old: &[String], new| old.iter().cloned().chain(new).unique().collect();
-        let permissions = Guards { deny: join(&old.deny, deny), ask: join(&old.ask, ask) };
-        if permissions != old {
-            write_json(&file, &GuardFile { permissions })?;
+    /// A folder that stands in for the user's checkout, with the skills of the run's base.
+    pub fn checkout_for(&self, run: &RunId, site: &Site) -> Result<PathBuf> {
+        let (_turn, dir) = (self.state.lock(), self.own(SENT).join(run.as_str()).join("checkout"));
+        if !dir.exists() {
+            let draft = dir.with_extension("next");
+            site.repo.export(site.base, &SKILL_FOLDERS, &draft)?;
+            fs::rename(&draft, &dir).map_err(Error::io("write", &dir))?;
         }
-        Ok(())
+        Ok(dir)
     }
 
     pub fn note_abandoned(&self) {
@@ -196,7 +190,7 @@ impl Mirror {
                 self.forget(&run, &site.layout)?;
             }
             remove_all(&self.own(SENT))?;
-            remove_all(&self.dir.join(GUARDS))?;
+
             if !time.is_zero() {
                 site.repo.compact()?;
             }

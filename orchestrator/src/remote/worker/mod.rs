@@ -19,7 +19,7 @@ use std::time::Duration;
 use deepcode_config::settings::{Layer, Settings};
 use deepcode_merge::RefName;
 use deepcode_remote::{Jobs, Kind, Presence, Profile, Server};
-use deepcode_types::{Label, ServerUrl};
+use deepcode_types::{Label, RunsOn, ServerUrl};
 use deepcode_worker::{Stop, probe_sandbox};
 use parking_lot::Mutex;
 
@@ -27,7 +27,7 @@ use self::mirror::Mirror;
 use self::pacing::Pacer;
 use super::preflight::passed_variables;
 use super::protocol::VERSION;
-use super::{RemoteError, connect, host_name};
+use super::{RemoteError, connect, host_name, native};
 use crate::workspace::{examine, trials};
 use crate::{Error, Result, agents, layout};
 
@@ -103,6 +103,10 @@ impl Worker {
 
         let usual = || host_name().split('.').next().unwrap_or_default().parse();
         let name = name.map_or_else(usual, Ok).map_err(RemoteError::BadName)?;
+        let is_reserved = |it: &&Label| !matches!(it.as_str().parse(), Ok(RunsOn::Label(_)));
+        if let Some(label) = labels.iter().chain([&name]).find(is_reserved) {
+            return Err(RemoteError::ReservedLabel(label.clone()).into());
+        }
         let root = layout::data_dir()?.join("workers").join(name.as_str());
         let create = fs::DirBuilder::new().recursive(true).mode(0o700).create(&root);
         let lock = create.and_then(|()| File::open(&root)).map_err(Error::io("create", &root))?;
@@ -122,6 +126,7 @@ impl Worker {
             version: VERSION.into(),
             labels,
             agents: agents.map(|agent| agent.to_string()).collect(),
+            for_native: native::offered(&settings),
             variables: passed_variables(&settings),
             system: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
             jobs: settings.limits.max_agents,

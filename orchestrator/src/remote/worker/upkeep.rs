@@ -79,7 +79,7 @@ impl Worker {
     fn saved_work(&self, mirror: &Mirror) -> Result<Work> {
         let is_under_way =
             |name: &RefName| self.load.lock().attempts.iter().any(|(_, own)| name.belongs_to(own));
-        let repo = Arc::new(Repo::discover(&mirror.dir)?);
+        let repo = Arc::new(Repo::open_mirror(&mirror.dir)?);
         let owners = repo.occupied_slots().into_iter().map(|(owner, _)| owner);
         let runs: BTreeSet<_> =
             owners.filter(|it| !is_under_way(&it.saved)).map(|it| it.run).collect();
@@ -141,7 +141,7 @@ impl Worker {
 
     /// Removes a mirror's slots, and then the mirror, unless any of them holds work.
     fn remove(&self, mirror: &Mirror) -> Result<()> {
-        let repo = Arc::new(Repo::discover(&mirror.dir)?);
+        let repo = Arc::new(Repo::open_mirror(&mirror.dir)?);
         let slots = pool(&repo, &self.settings, None)?;
         let envs = ExecEnvs::new(&repo, self.program.clone(), &self.settings, None)?;
         for listed in slots.list() {

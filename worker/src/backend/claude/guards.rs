@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use deepcode_types::Decision;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::backend::home::{HomeError, read_settings};
@@ -15,7 +16,7 @@ pub(super) const PROJECT_FILES: [&str; 2] =
 const FILE_TOOLS: [&str; 5] = ["Read", "Edit", "Write", "Glob", "Grep"];
 
 /// One rule, in Claude Code's terms. A path begins with `//` if it is absolute, and never with one `/`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Guard {
     pub decision: Decision,
     pub tool: String,

@@ -127,6 +127,7 @@ pub(super) fn guard_rules(env: &ExecEnv) -> Result<Value, HomeError> {
     let in_place = env.subfolder.as_ref().map(|_| &*env.dir);
     let (checkout, subfolder) = (env.checkout.as_deref().or(in_place), env.subfolder.as_deref());
     let mut guards = GuardPlaces { home: &home, checkout, subfolder }.of_checkout()?;
+    guards.extend_from_slice(&env.guards);
     if subfolder.is_some() {
         guards = guards.into_iter().map(|guard| guard.beneath(&env.dir)).collect();
     }
