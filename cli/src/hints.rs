@@ -264,9 +264,7 @@ fn remote(error: &RemoteError) -> Option<String> {
         }
         RemoteError::NotPortable(_) => "run it here with `--local`",
         RemoteError::TrustedHooks(_) => "give that task `runs_on = \"local\"`, or use `--local`",
-        RemoteError::SecretInHook(_) => {
-            "have the hook read it from a variable, or use `--no-verify`"
-        }
+
         RemoteError::ReservedLabel(_) => "choose another with `--name` or `--label`",
         RemoteError::NameTaken(_) | RemoteError::BadName(_) => "choose another with `--name`",
         _ => return None,

@@ -15,7 +15,6 @@ mod export;
 mod flush;
 mod git;
 mod held_index;
-mod hook_files;
 mod ids;
 mod landing;
 mod lines;
@@ -47,7 +46,7 @@ pub use crash::crash_point;
 pub use disk::{read_json, remove_all, size_of_all, walk, write_json};
 pub use error::{Error, Result};
 pub use flush::flush_all;
-pub use hook_files::{HookFiles, Hooks};
+
 pub use ids::{Branch, Oid, RefName, RepoPath};
 pub use landing::Advance;
 pub use lines::Lines;

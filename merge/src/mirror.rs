@@ -9,23 +9,23 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Config;
 use crate::error::Context;
 use crate::git::Git;
-use crate::hook_files::COMMIT_HOOKS;
-use crate::{Branch, Hooks, Oid, RefName, Repo, RepoPath, Result, disk};
+use crate::ref_listing::KINDS;
+use crate::{Branch, Oid, RefName, Repo, RepoPath, Result, disk};
 
 /// All that a mirror takes of the original's config, with the defaults. None of these names a program or a file.
-const SETTINGS: [(&str, &str); 9] = [
+const SETTINGS: [(&str, &str); 7] = [
     ("core.autocrlf", "false"),
     ("core.eol", "native"),
     ("core.symlinks", "true"),
     ("core.whitespace", ""),
     ("merge.conflictstyle", "merge"),
-    ("merge.directoryrenames", "conflict"),
-    ("merge.renormalize", "false"),
     ("user.email", "deepcode@localhost"),
     ("user.name", "deepcode"),
 ];
+const MAIN_BRANCHES: [&str; 4] = ["main", "master", "develop", "trunk"];
 /// In a mirror's git folder: the user's own attributes, which any others override.
 pub(crate) const USER_ATTRIBUTES: &str = "info/user-attributes";
 
@@ -49,10 +49,6 @@ pub enum NotPortable {
     PartialClone,
     #[error("its files pass through the git filter `{0}`")]
     Filter(String),
-    #[error("a commit hook is set in git's config")]
-    ConfiguredHook,
-    #[error("its hook {} may load the files beside it, which are not the repository's", .0.display())]
-    HookWithNeighbours(PathBuf),
 }
 
 impl Repo {
@@ -67,21 +63,15 @@ impl Repo {
     }
 
     /// What a worker would lack, if it were given `commit`.
-    pub fn not_portable(&self, commit: Oid, with_hooks: bool) -> Result<Option<NotPortable>> {
+    pub fn not_portable(&self, commit: Oid) -> Result<Option<NotPortable>> {
         let config = self.config()?;
         let is_partial = |key: &str| key.ends_with(".promisor") || key.ends_with(".partialclone");
-        let is_hook = |(key, value): (&str, &str)| {
-            key.starts_with("hook.") && key.ends_with(".event") && COMMIT_HOOKS.contains(&value)
-        };
+
         let modules = self.entry(commit, &RepoPath::new(".gitmodules"))?;
         if modules.is_some_and(|entry| entry.id != self.empty_blob()) {
             return Ok(Some(NotPortable::Submodules));
         } else if config.settings().any(|(key, _)| is_partial(key)) {
             return Ok(Some(NotPortable::PartialClone));
-        } else if with_hooks && config.settings().any(is_hook) {
-            return Ok(Some(NotPortable::ConfiguredHook));
-        } else if with_hooks && let Some(hook) = self.hook_with_neighbours()? {
-            return Ok(Some(NotPortable::HookWithNeighbours(hook)));
         }
         let names = config.settings().filter_map(|(key, _)| key.strip_prefix("filter."));
         let filters: BTreeSet<_> = names.filter_map(|it| Some(it.rsplit_once('.')?.0)).collect();
@@ -117,13 +107,21 @@ impl Repo {
         })
     }
 
-    /// The tags in the history of `commit`, from which builds take their version.
-    pub fn tags_beneath(&self, commit: Oid) -> Result<Vec<(RefName, Oid)>> {
-        self.list_refs([format!("--merged={commit}"), "refs/tags".into()])
+    /// The refs that a mirror needs besides `target`: the tags in the history of `commit`, from which
+    /// builds take their version, and the branches that checks compare with.
+    pub fn refs_for_mirror(&self, target: &Branch, commit: Oid) -> Result<Vec<(RefName, Oid)>> {
+        let own = MAIN_BRANCHES.map(|name| format!("refs/heads/{name}"));
+        let names = MAIN_BRANCHES.into_iter().chain(["HEAD", &target.0]);
+        let mut refs = self.list_refs(names.map(|name| format!("refs/remotes/*/{name}")))?;
+        // A pattern with no wildcard also lists what is beneath it.
+        let is_wanted = |name: &RefName| own.contains(&name.0) && *name != target.to_ref();
+        refs.extend(self.list_refs(own.clone())?.into_iter().filter(|(name, _)| is_wanted(name)));
+        refs.extend(self.list_refs([format!("--merged={commit}"), "refs/tags".into()])?);
+        Ok(refs)
     }
 
     /// Makes `dir` a repository with no files checked out, or brings one up to date.
-    pub fn mirror(dir: &Path, likeness: &Likeness, hooks: &Hooks) -> Result<Self> {
+    pub fn mirror(dir: &Path, likeness: &Likeness) -> Result<Self> {
         fs::create_dir_all(dir).to("create", dir)?;
         let (git, own) = (in_mirror(dir), dir.join(".git"));
         let format = if likeness.is_sha256 { "sha256" } else { "sha1" };
@@ -138,7 +136,9 @@ impl Repo {
             ("core.attributesfile", &attributes.to_string_lossy()),
         ];
         let theirs = SETTINGS.into_iter().map(|(key, usual)| (key, given(key).unwrap_or(usual)));
-        let current = crate::config::Config::read(&git)?;
+        let (current, workers) = (Config::read(&git)?, Config::read(&Git::discovering(dir))?);
+        let filters = workers.settings().filter(|(key, _)| key.starts_with("filter."));
+        let ours = ours.into_iter().chain(filters.map(|(key, _)| (key, "")));
         for (key, value) in theirs.chain(ours).filter(|(key, it)| current.get(key) != Some(it)) {
             git.call("config --").args([key, value]).run()?;
         }
@@ -149,9 +149,7 @@ impl Repo {
         if !shallow.is_empty() && !own.join("shallow").exists() {
             disk::write(&own.join("shallow"), shallow)?;
         }
-        let mut repo = Self::open_mirror(dir)?;
-        repo.hooks_dir = hooks.folder().into();
-        Ok(repo)
+        Self::open_mirror(dir)
     }
 
     /// Opens what [`Self::mirror`] has made.
@@ -161,20 +159,22 @@ impl Repo {
 
     /// A mirror's branches and tags. It has the whole history of each.
     pub fn mirrored_refs(&self) -> Result<Vec<(RefName, Oid)>> {
-        self.list_refs(["refs/heads", "refs/tags"].map(String::from))
+        self.list_refs(KINDS.map(String::from))
     }
 
-    /// Gives a mirror `target` at `tip`, and `tags`. Its other refs go, unless it `is_shared` with
+    /// Gives a mirror `target` at `tip`, and `refs`. Its other refs go, unless it `is_shared` with
     /// another run and they are not in the way.
     pub fn take_refs(
         &self,
         (target, tip): (&Branch, Oid),
-        tags: &[(RefName, Oid)],
+        refs: &[(RefName, Oid)],
         is_shared: bool,
     ) -> Result<()> {
-        let is_tag = |name: &RefName| name.after(&RefName("refs/tags/".into())).is_some();
-        let tags = tags.iter().filter(|(name, _)| is_tag(name)).cloned();
-        let wanted: BTreeSet<_> = tags.chain([(Branch::new(&target.0)?.to_ref(), tip)]).collect();
+        let is_plain = |name: &RefName| {
+            KINDS.iter().any(|&kind| name.after(&RefName(format!("{kind}/"))).is_some())
+        };
+        let refs = refs.iter().filter(|(name, _)| is_plain(name)).cloned();
+        let wanted: BTreeSet<_> = refs.chain([(Branch::new(&target.0)?.to_ref(), tip)]).collect();
         let had = BTreeSet::from_iter(self.mirrored_refs()?);
         let names: BTreeSet<_> = wanted.iter().map(|(name, _)| name).collect();
         let holds =

@@ -107,11 +107,6 @@ impl Repo {
         self.blob_id(content).is_some_and(|id| self.has_object(id).unwrap_or(false))
     }
 
-    /// Whether `commit` has just `content` at `path`.
-    pub fn has_content(&self, commit: Oid, path: &RepoPath, content: &[u8]) -> Result<bool> {
-        Ok(self.entry(commit, path)?.is_some_and(|entry| Some(entry.id) == self.blob_id(content)))
-    }
-
     /// `None` for content that was made to collide with another.
     pub(crate) fn blob_id(&self, content: &[u8]) -> Option<Oid> {
         gix::objs::compute_hash(self.hash, Kind::Blob, content).ok().map(Oid)

@@ -59,7 +59,7 @@ fn anchored(command: &str, checkout: &Path) -> String {
 }
 
 /// The hooks that git runs in a user's own clone.
-pub(crate) const HOOKS: &str = "applypatch-msg commit-msg fsmonitor-watchman post-applypatch post-checkout \
+const HOOKS: &str = "applypatch-msg commit-msg fsmonitor-watchman post-applypatch post-checkout \
     post-commit post-index-change post-merge post-rewrite pre-applypatch pre-auto-gc pre-commit \
     pre-merge-commit pre-push pre-rebase prepare-commit-msg reference-transaction sendemail-validate";
 
@@ -163,10 +163,9 @@ impl Repo {
             stores.extend(alternates.lines().filter(|it| !it.is_empty()).map(|it| store.join(it)));
             found.push(store);
         }
-        let (config, hooks) = (self.config()?, self.hooks()?);
-        let folder = hooks.folder();
+        let (config, folder) = (self.config()?, self.hooks_dir()?);
         // husky points git to `.husky/_`, whose scripts run those beside that folder.
-        found.extend(hooks.is_nested.then_some(hooks.root));
+        found.extend(folder.parent().filter(|_| folder.ends_with("_")).map(Path::to_owned));
         let present = HOOKS.split(' ').map(|name| folder.join(name)).filter(|hook| hook.exists());
         let present: Vec<_> = present.collect();
         let commands = config.settings().filter(|(key, _)| parts(key) == ("hook", "command"));

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::{Branch, Repo, Result, disk};
 
-const KINDS: [&str; 3] = ["refs/heads", "refs/remotes", "refs/tags"];
+pub(crate) const KINDS: [&str; 3] = ["refs/heads", "refs/remotes", "refs/tags"];
 /// A ref that moves twice may get its first inode back.
 const LIFETIME: Duration = Duration::from_secs(10);
 

@@ -39,8 +39,7 @@ pub struct Repo {
     /// Commits whose whole history is known to be on disk.
     pub(crate) flushed: Mutex<HashSet<Oid>>,
     config: OnceLock<Config>,
-    /// A mirror is given that of the hooks which the original has sent.
-    pub(crate) hooks_dir: OnceLock<PathBuf>,
+    hooks_dir: OnceLock<PathBuf>,
 }
 
 /// The major and minor version of git, if it is new enough.

@@ -305,7 +305,7 @@ fn a_shutdown_that_signals_all_of_a_workers_processes_fails_no_task_and_no_check
 
 #[test]
 #[ignore = "needs a server: run .ci/remote"]
-fn a_task_whose_setup_fails_on_one_worker_moves_and_fails_only_on_the_last() {
+fn a_task_whose_setup_or_check_cannot_run_on_one_worker_moves_and_fails_only_on_the_last() {
     let (world, mut cluster) = stopped_cluster(3, None);
     cluster.workers[2].world.install("tool", "#!/bin/sh\n");
     cluster.workers.iter_mut().for_each(|worker| worker.args = vec!["--jobs=1".into()]);
@@ -316,6 +316,9 @@ fn a_task_whose_setup_fails_on_one_worker_moves_and_fails_only_on_the_last() {
         (world.sh("cat a b c | xargs").as_str(), &ran.task("a")["attempts"]),
         ("w3 w3 w3", &json!(1))
     );
+
+    let checked = |name| json!({"name": name, "command": format!("touch {name}"), "check": "tool"});
+    world.swarm(json!({"repairs": 0, "tasks": (["d", "e", "f"].map(checked))})).exits(0);
 
     world.commit("echo .env | tee .worktreeinclude >.gitignore; touch .env");
     let setup = "signal tried; cat .env";

@@ -1,9 +1,9 @@
-//! Git on a worker treats files as the user's does, and runs the same hooks.
+//! Git on a worker treats files as the user's does, and the user's hooks judge its work.
 
 use serde_json::json;
 
-use crate::cluster;
 use crate::support::{eventually, task};
+use crate::{cluster, scripted};
 
 #[test]
 #[ignore = "needs a server: run .ci/remote"]
@@ -69,13 +69,14 @@ fn the_users_git_settings_decide_what_lands_and_a_workers_do_not() {
     let (world, cluster) = cluster(1);
     cluster.workers[0].world.sh(
         "git config --global core.symlinks false; git config --global filter.theirs.clean 'tr a-z A-Z'
+        git config --global filter.theirs.smudge 'tr a-z A-Z'
         mkdir -p ~/.config/git; echo '*.dat text' >~/.config/git/attributes",
     );
     world.sh(r"mkdir -p ~/.config/git; echo '*.txt text' >~/.config/git/attributes
         printf 'caf\351*\n' >>.git/info/exclude");
-    world.commit("touch real; ln -s real link; printf '*.f filter=theirs\\nraw.txt -text\\n' >.gitattributes");
+    world.commit("echo b >b.f; touch real; ln -s real link; printf '*.f filter=theirs\\nraw.txt -text\\n' >.gitattributes");
     let work = r#"echo more >>link; printf 'x\r\n' | tee a.txt raw.txt a.dat a.f "$(printf 'caf\351')"
-        git check-attr text a.txt a.dat >seen"#;
+        git check-attr text a.txt a.dat >seen; rm b.f; git checkout -q b.f"#;
     let tree_of = |args: &[&str]| {
         world.run(&[&["swarm", "--command", work], args].concat()).exits(0);
         world.sh("git ls-tree -r HEAD; git reset -q --hard HEAD~")
@@ -98,25 +99,53 @@ fn no_file_is_stored_without_a_filter_that_the_user_has_for_it() {
 
 #[test]
 #[ignore = "needs a server: run .ci/remote"]
-fn a_hook_that_is_a_link_finds_the_files_beside_its_target() {
+fn hooks_run_here_with_the_users_programs_and_their_edits_go_back_to_the_worker() {
+    let (world, _cluster) = cluster(1);
+    world.install("lint", "#!/bin/sh\ntest -e ready && ! grep FORBIDDEN a && sed -i s/ugly/tidy/ a && git rm -qf junk\n");
+    world.commit("echo ready >.gitignore");
+    world.sh(
+r#"cd .git/hooks
+        printf '#!/bin/sh\ncommand -v lint || exit 0\nlint\n' >pre-commit
+        printf '#!/bin/sh\necho "Hooked: yes" >>"$1"\n' >commit-msg; chmod +x pre-commit commit-msg"#,
+    );
+    let with = |setup: &str, work: &str| {
+        let check = "test -n \"$WORKER\" && test -e ready && grep tidy a && test ! -e junk";
+        let task = json!({"name": "a", "command": format!("{work}; touch junk"), "check": check});
+        world.swarm(json!({"setup": setup, "repairs": 0, "tasks": [task]}))
+    };
+    with("touch ready", "echo FORBIDDEN >a").ends("a=rejected");
+    let ran = with("test -n \"$WORKER\"", "echo ugly >a").ends("a=stopped");
+    assert!(ran.field("a", "reason").contains("here, where the commit hooks run"), "{ran}");
+    with("touch ready", "echo ugly $WORKER >a").ends("a=landed");
+    assert_eq!(world.sh("cat a; ls | xargs; git log -1 | grep -c Hooked"), "tidy w1\nREADME a\n1");
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/remote"]
+fn earlier_work_is_carried_over_by_the_users_merge_drivers() {
     let (world, _cluster) = cluster(1);
     world.commit(
-        r#"mkdir -p scripts/rules; echo '! grep FORBIDDEN a' >scripts/rules/pre-commit
-        cat >scripts/hook <<'END'
-#!/bin/sh
-rule=$(dirname "$(readlink -f "$0")")/rules/$(basename "$0")
-test ! -f "$rule" || sh "$rule"
-END
-        chmod +x scripts/hook; ln -s ../../scripts/hook .git/hooks/pre-commit"#,
+        "echo 'gen merge=ours' >.gitattributes; seq 20 >gen; git config merge.ours.driver true",
     );
-    world.solo("echo FORBIDDEN >a").ends("a=rejected");
-    world.solo("echo fine >a").ends("a=landed");
+    let work = "if [ -e bad ]; then rm bad; else sed -i 1s/.*/task/ gen; touch bad good; fi";
+    let plan = json!({"check": "test ! -e bad", "repairs": 0, "tasks": [scripted("a", work)]});
+    world.swarm(plan).ends("a=rejected");
+    world.commit("sed -i 20s/.*/user/ gen");
+    world.json(&["retry", "a"]).ends("a=landed");
+    assert_eq!(world.sh("sed -n '1p;20p' gen; ls good"), "1\nuser\ngood");
+}
 
-    // Nothing says which of the files in a folder outside the repository may travel.
-    world.sh("cp -r scripts ~; ln -sf ~/scripts/hook .git/hooks/pre-commit");
-    world.run(&["swarm", "--command", "touch b"]).exits(2).says("may load the files beside it");
-    world.sh("rm -r ~/scripts/rules");
-    world.solo("touch b").ends("a=landed");
+#[test]
+#[ignore = "needs a server: run .ci/remote"]
+fn a_check_can_compare_with_the_main_branches_and_sees_no_others() {
+    let (world, _cluster) = cluster(1);
+    world.commit("touch pushed");
+    world.sh("git update-ref refs/remotes/origin/main HEAD; git reset -q --hard HEAD~; git branch private");
+    let work = "git for-each-ref --format='%(refname:short)' >refs; git diff --name-only main origin/main >>refs";
+    world
+        .run(&["swarm", "--into", "topic", "--check", "git diff origin/main", "--command", work])
+        .exits(0);
+    assert_eq!(world.file("topic", "refs").unwrap(), "main\ntopic\norigin/main\npushed");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, HOST, relay};
 use crate::model::{Model, Step, run, say};
 use crate::stopped_cluster;
-use crate::support::World;
+use crate::support::{World, task};
 
 /// Workers whose own configs begin with `configs`. `LAB` there stands for the provider `lab`.
 fn with_workers(configs: &[&str]) -> (World, Cluster, Model) {
@@ -122,4 +122,25 @@ fn a_large_result_can_still_be_read_on_another_worker() {
     assert!(!request.contains("54322"));
     world.run(&["retry", "a", "-p", "look again"]).exits(0);
     assert!(last_request(&model).contains("54322"), "{}", last_request(&model));
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/remote"]
+fn a_review_moves_from_a_worker_whose_key_is_refused() {
+    let (world, mut cluster, model) = with_workers(&["LAB\nkey_env = 'MODEL_KEY'"; 2]);
+    model.require_key("dummy-w2");
+    for worker in &mut cluster.workers {
+        worker.end(Signal::TERM);
+        worker.world.set("MODEL_KEY", format!("dummy-{}", worker.name));
+        worker.args = vec!["--jobs=1".into()];
+    }
+    cluster.start_workers();
+    let approve = call("submit_result", json!({"verdict": "approve", "comments": ""}));
+    model.on("You are reviewing", [approve.clone(), approve]);
+    let tasks = ["a", "b"].map(|name| task(name, &format!("touch {name}; pause")));
+    let swarm =
+        world.start_swarm(json!({"reviewer": "native", "native_model": "lab/x", "tasks": tasks}));
+    world.await_signals("paused", 2);
+    world.signal("unpaused");
+    swarm.wait().exits(0).ends("a=landed b=landed").says("without the worker w1");
 }

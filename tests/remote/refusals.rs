@@ -138,12 +138,7 @@ fn work_that_no_worker_can_do_is_refused() {
     world.set("DEPLOY_TOKEN", "dummy");
     assert_refused(&world, &["--pass-env", "DEPLOY_TOKEN"], "a DEPLOY_TOKEN of its own");
 
-    let token = format!("ghp_{}", "aB3dE5gH7jK9".repeat(3));
-    world.sh(&format!(
-        "printf '#!/bin/sh\\n: {token}\\n' >.git/hooks/pre-commit; chmod +x .git/hooks/*"
-    ));
-    assert_refused(&world, &[], "has a token in it");
-    world.commit("rm .git/hooks/pre-commit; git config filter.mine.clean cat; echo '*.x filter=mine' >.gitattributes");
+    world.commit("git config filter.mine.clean cat; echo '*.x filter=mine' >.gitattributes");
     assert_refused(&world, &[], "the git filter `mine`");
     world.commit("rm .gitattributes; echo '[submodule \"a\"]' >.gitmodules");
     assert_refused(&world, &[], "it has submodules");

@@ -178,7 +178,10 @@ pub(crate) fn validate(
         cause: cause.into(),
     };
     if agent.is_native() {
-        (machine == Machine::This).then(|| native::validate_model(model, settings)).transpose()?;
+        // No worker has a provider for a model that names none.
+        if machine == Machine::This || model.is_some_and(|it| !it.contains('/')) {
+            native::validate_model(model, settings)?;
+        }
     } else if is_own && task.spec.preset.is_some() && task.race.racing_for.is_none() {
         return Err(unable("preset", "only `native` has presets"));
     } else if is_own && task.spec.seed.is_some() {

@@ -47,8 +47,7 @@ impl Context {
         let check_place = spec.settings.machines.of_check();
         let is_apart = check_place != RunsOn::Any && check_place != place;
         let run_check = is_apart.then_some(&run_check as &RunCheck);
-        let channel =
-            Channel { inbox: self.journal.inbox(id), parent, leases, run_check, on_worker: None };
+        let channel = Channel { leases, run_check, ..Channel::new(self.journal.inbox(id), parent) };
         if place == RunsOn::Local {
             return self.executor.attempt(spec, &sink, channel, stop);
         }

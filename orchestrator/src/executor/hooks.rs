@@ -4,12 +4,13 @@ use std::ffi::OsString;
 
 use deepcode_config::settings::Settings;
 use deepcode_merge::{Oid, clean_message};
-use deepcode_run::Gate;
-use deepcode_worker::Program;
+use deepcode_run::{Gate, Thread};
+use deepcode_worker::{Program, Stop};
 
-use super::Executor;
+use super::attempt::commit_hooks;
 use super::judge::Verdict;
 use super::slot::SandboxedSlot;
+use super::{AttemptSpec, Channel, Events, Executor, Finish};
 use crate::Result;
 
 /// In the order in which `git commit` runs them, each with what it is given after the file.
@@ -21,6 +22,24 @@ const MESSAGE_HOOKS: [(Gate, &str, Option<&str>); 2] = [
 impl Executor {
     pub(super) fn runs_hook(&self, settings: &Settings, event: &str) -> Result<bool> {
         Ok(!settings.checks.no_verify && self.repo.has_hook(event)?)
+    }
+
+    pub fn runs_commit_hooks(&self, settings: &Settings) -> Result<bool> {
+        Ok(self.runs_hook(settings, "pre-commit")? || self.runs_message_hooks(settings)?)
+    }
+
+    /// See [`commit_hooks::run`]. It takes the place of a check, so that this machine is not overrun.
+    pub fn commit_hooks(
+        &self,
+        spec: AttemptSpec,
+        events: &dyn Events,
+        channel: Channel,
+        stop: &Stop,
+    ) -> Result<(Thread, Result<String, Finish>)> {
+        match self.checks.wait_for_place(stop) {
+            Some(_place) => commit_hooks::run(self, spec, events, channel, stop),
+            None => Ok((spec.thread, Err(Finish::Stopped))),
+        }
     }
 
     pub fn runs_message_hooks(&self, settings: &Settings) -> Result<bool> {

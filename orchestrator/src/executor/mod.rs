@@ -32,7 +32,8 @@ use deepcode_worker::{Activity, Stop};
 use parking_lot::Mutex;
 
 pub use self::attempt::OpenTask;
-pub(crate) use self::attempt::{Written, broken_rule};
+pub(crate) use self::attempt::commit_hooks::Hooked;
+pub(crate) use self::attempt::{AttemptBase, Written, base, broken_rule};
 use self::capacity::{Checks, Place};
 pub(crate) use self::envs::ExecEnvs;
 pub use self::hosts::Asker;
@@ -40,7 +41,9 @@ pub(crate) use self::judge::{Judge, Verdict};
 pub(crate) use self::resolve::ResolveSpec;
 pub(crate) use self::salvage::salvage;
 use self::slot::SandboxedSlot;
-pub(crate) use self::spec::{AttemptSpec, Channel, CheckSpec, Checked, Events, Finish, RunCheck};
+pub(crate) use self::spec::{
+    AttemptSpec, Channel, CheckSpec, Checked, Events, Finish, RunCheck, RunHooks,
+};
 use crate::ipc::{ParentLink, server};
 use crate::layout::Layout;
 use crate::poll::wait_for;

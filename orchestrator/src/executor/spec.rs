@@ -16,7 +16,7 @@ use deepcode_worker::{Activity, Denial, SandboxMode, Stop};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Verdict;
+use super::{AttemptBase, Hooked, Verdict};
 use crate::Result;
 use crate::agents::OnWorker;
 use crate::ipc::ParentLink;
@@ -35,6 +35,8 @@ pub(crate) struct AttemptSpec {
     pub thread: Thread,
     /// The commit to work on. Work that is finished stays on the one that it was made on.
     pub start: Oid,
+    /// Set for a worker, which lacks the user's merge drivers.
+    pub base: Option<AttemptBase>,
     pub has_landed: bool,
     pub has_repairs_left: bool,
     pub reviewer: Option<AgentName>,
@@ -65,6 +67,7 @@ impl AttemptSpec {
             model: task.model(settings).map(String::from),
             thread: task.thread.clone(),
             start,
+            base: None,
             has_landed: !task.landing.commits.is_empty(),
             has_repairs_left: task.has_repairs_left(settings),
             reviewer: task.reviewer(settings).cloned(),
@@ -125,6 +128,9 @@ pub(crate) type Checked = Result<Verdict, String>;
 /// Runs the run's check where that belongs.
 pub(crate) type RunCheck<'a> = dyn Fn(CheckSpec, &Stop) -> Result<Checked> + Sync + 'a;
 
+/// Has the commit hooks run on the attempt's saved work. `None` ends the slot session.
+pub(crate) type RunHooks<'a> = dyn Fn() -> Result<Option<Hooked>> + Sync + 'a;
+
 /// Where an executor reports.
 pub(crate) trait Events: Sync {
     /// Returns once `events` are durable and the inbox reflects them. It fails if the run's lease
@@ -164,7 +170,25 @@ pub(crate) struct Channel<'a> {
     pub leases: Vec<Arc<File>>,
     /// Set if the run's check is for other machines than the attempt's.
     pub run_check: Option<&'a RunCheck<'a>>,
+    /// Set on a worker, if the checkout has commit hooks.
+    pub run_hooks: Option<&'a RunHooks<'a>>,
     pub on_worker: Option<OnWorker>,
+}
+
+impl Channel<'_> {
+    pub fn new(
+        inbox: tokio::sync::watch::Receiver<deepcode_run::Inbox>,
+        parent: ParentLink,
+    ) -> Self {
+        Self {
+            inbox,
+            parent,
+            leases: Vec::new(),
+            run_check: None,
+            run_hooks: None,
+            on_worker: None,
+        }
+    }
 }
 
 /// How a slot session ended. The dispatcher records it, once the slot and the permit are free.

@@ -1,9 +1,9 @@
 //! Files that travel outside git.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use deepcode_merge::{RepoPath, remove_all, walk};
@@ -16,9 +16,6 @@ use crate::{Error, Result};
 
 /// It is held in memory.
 const LARGEST: u64 = 256 << 20;
-
-/// A link and its target, both from the folder that a bundle is unpacked in.
-pub(super) type Link = (RepoPath, RepoPath);
 
 /// Plain files only, so that unpacking it can reach nothing outside its folder.
 #[derive(Default, Serialize, Deserialize)]
@@ -110,37 +107,19 @@ impl Bundle {
         Ok(())
     }
 
-    /// Like [`Self::unpack`], and adds `links` to its files, and removes all else there.
-    pub fn replace(&self, root: &Path, links: &[Link]) -> Result<()> {
-        let own: HashSet<_> = self.paths().map(|path| root.join(path)).collect();
-        let is_to_a_file =
-            |(path, target): &Link| path.is_plain() && own.contains(&root.join(target));
-        if !links.iter().all(is_to_a_file) {
-            return Err(unexpected("a link that leads to none of its files"));
-        }
-        let links: HashMap<_, _> =
-            links.iter().map(|(path, target)| (root.join(path), root.join(target))).collect();
-        for path in files_in(root, root).into_iter().map(|path| root.join(path)) {
-            let is_wanted = match path.read_link() {
-                Ok(target) => links.get(&path) == Some(&target),
-                Err(_) => own.contains(&path),
-            };
-            if !is_wanted {
+    /// Like [`Self::unpack`], and removes the other files there.
+    pub fn replace(&self, root: &Path) -> Result<()> {
+        let own: HashSet<_> = self.paths().collect();
+        for path in files_in(root, root) {
+            if !own.contains(&RepoPath::new(path.as_os_str().as_encoded_bytes())) {
+                let path = root.join(path);
                 remove_all(&path)?;
                 // A file may now have the name of its folder.
                 let folders = path.ancestors().skip(1).take_while(|it| *it != root);
                 folders.map(fs::remove_dir).take_while(Result::is_ok).for_each(drop);
             }
         }
-        self.unpack(root)?;
-        for (path, target) in links.iter().filter(|(path, _)| !path.is_symlink()) {
-            let made = path
-                .parent()
-                .map_or(Ok(()), fs::create_dir_all)
-                .and_then(|()| symlink(target, path));
-            made.map_err(Error::io("write", path))?;
-        }
-        Ok(())
+        self.unpack(root)
     }
 }
 

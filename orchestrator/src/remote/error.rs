@@ -27,8 +27,7 @@ pub enum RemoteError {
     NotPortable(NotPortable),
     #[error("`{0}` is bound by this checkout's trusted hooks, which a worker does not have")]
     TrustedHooks(TaskName),
-    #[error("the hook {} has a token in it, so it cannot be sent to a worker", .0.display())]
-    SecretInHook(PathBuf),
+
     #[error("the files in {} come to more than {} MB, which is too much to send", .0.display(), .1 >> 20)]
     TooLarge(PathBuf, u64),
     #[error("a worker called `{0}` is already running here")]

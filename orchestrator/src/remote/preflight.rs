@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 use super::native::{self, Role};
 use super::protocol::VERSION;
-use super::{RemoteError, connect, project};
+use super::{RemoteError, connect};
 use crate::{Health, Result, agents};
 
 /// Checks the server and its workers against what is on its way in `state`.
@@ -43,10 +43,10 @@ pub(crate) fn validate(repo: &Repo, state: &RunState) -> Result<()> {
     }
     if wanted.is_empty() {
         return Ok(());
-    } else if let Some(cause) = repo.not_portable(state.spec.base, !settings.checks.no_verify)? {
+    } else if let Some(cause) = repo.not_portable(state.spec.base)? {
         return Err(RemoteError::NotPortable(cause).into());
     }
-    project::add_hooks(&mut Default::default(), repo, state.spec.base, settings)?;
+
     let unserved = |workers: &[Presence]| {
         wanted.iter().find_map(|(what, needs)| require_worker(url, what, needs, workers).err())
     };

@@ -6,7 +6,6 @@ use std::fs::File;
 
 use deepcode_harness::{MemoryAnswer, MemoryCall};
 use deepcode_merge::{Branch, Likeness, Oid, RefName};
-
 use deepcode_remote::{Message, Outbox};
 use deepcode_run::{Inbox, TaskEvent};
 use deepcode_types::{Denial, Label, RunId};
@@ -14,10 +13,9 @@ use deepcode_worker::{Activity, Guard};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::bundle::Link;
 use super::error::unexpected;
 use crate::Result;
-use crate::executor::{AttemptSpec, CheckSpec, Checked, Finish};
+use crate::executor::{AttemptSpec, CheckSpec, Checked, Finish, Hooked};
 use crate::ipc::{Answer, Call};
 
 /// A worker takes only the jobs of its own version. Raise the last number with any change here, or
@@ -57,19 +55,26 @@ pub(super) struct Edition {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Work {
-    Attempt { spec: Box<AttemptSpec>, guards: Vec<Guard>, has_check_elsewhere: bool },
+    Attempt {
+        spec: Box<AttemptSpec>,
+        guards: Vec<Guard>,
+        has_check_elsewhere: bool,
+        has_hooks: bool,
+    },
     Check(Box<CheckSpec>),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    /// With its hooks and included files.
+    /// With its included files.
     Project(Box<Project>),
     /// With a pack, if one was asked for.
     Done,
     Answer(Answer),
     Checked(Checked),
     Memory(MemoryAnswer),
+    /// With a pack of the hooks' edits. `None` ends the job.
+    Hooked(Option<Box<Hooked>>),
 }
 
 /// What a run's jobs share.
@@ -78,11 +83,7 @@ pub(super) struct Project {
     pub likeness: Likeness,
     pub target: Branch,
     pub base: Oid,
-    pub tags: Vec<(RefName, Oid)>,
-    /// Whether the hooks are in a subfolder, as husky's are.
-    pub nested_hooks: bool,
-    /// The links among those files, with their targets.
-    pub links: Vec<Link>,
+    pub refs: Vec<(RefName, Oid)>,
 }
 
 /// From the worker.
@@ -130,6 +131,8 @@ pub(super) enum Question {
     },
     Call(Call),
     Memory(MemoryCall),
+    /// Has the commit hooks run on the saved work.
+    Hooks,
     /// Has the run's check run where it belongs.
     Check {
         commit: Oid,

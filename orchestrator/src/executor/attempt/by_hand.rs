@@ -54,7 +54,7 @@ pub(in crate::executor) fn run<T>(
         tokio::sync::watch::channel(Inbox::default()).1,
         ParentLink(Arc::new(|_| Err(Error::Stopped))),
     );
-    let channel = Channel { inbox, parent, leases: Vec::new(), run_check: None, on_worker: None };
+    let channel = Channel::new(inbox, parent);
     let mut attempt = Attempt::open(executor, spec, events, channel, stop)?;
     let conversation = approved.map(|it| attempt.conversation(it)).transpose()?;
     match attempt.prepare()? {

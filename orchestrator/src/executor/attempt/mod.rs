@@ -3,6 +3,7 @@
 mod answer;
 mod base_tests;
 mod by_hand;
+pub(super) mod commit_hooks;
 mod limits;
 mod prompt;
 mod refused;
@@ -17,6 +18,7 @@ use deepcode_merge::slot::{Saved, SlotKind, SlotOwner, SlotReader};
 use deepcode_merge::{Conflict, Error as GitError, Oid, RefName, Repo};
 use deepcode_run::{Brief, Carried, Ending, FailureKind, Progress, TaskEvent};
 use deepcode_worker::Stop;
+use serde::{Deserialize, Serialize};
 
 pub use self::by_hand::OpenTask;
 pub(crate) use self::by_hand::Written;
@@ -30,15 +32,16 @@ use crate::receipt::{not_saved_whole, saved_event};
 use crate::{Error, Result};
 
 /// What the slot holds when the session starts.
-struct AttemptBase {
-    parent: Oid,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct AttemptBase {
+    pub parent: Oid,
     /// The parent's tree, with the task's earlier work merged in.
-    tree: Oid,
-    conflicts: Vec<Conflict>,
+    pub tree: Oid,
+    pub conflicts: Vec<Conflict>,
     /// The tree that first had those conflicts' markers.
-    marked_in: Oid,
+    pub marked_in: Oid,
     /// What the earlier work was made against.
-    earlier_parent: Option<Oid>,
+    pub earlier_parent: Option<Oid>,
 }
 
 struct Attempt<'a> {
@@ -102,7 +105,8 @@ impl<'a> Attempt<'a> {
         if let Some(item) = &spec.task.item {
             sandboxed.set("DEEPCODE_ITEM", item);
         }
-        Ok(Self { base: base(&executor.repo, &spec)?, executor, events, channel, spec, sandboxed })
+        let base = spec.base.clone().map_or_else(|| base(&executor.repo, &spec), Ok)?;
+        Ok(Self { base, executor, events, channel, spec, sandboxed })
     }
 
     fn work(&mut self) -> Result<Finish> {
@@ -222,7 +226,7 @@ impl<'a> Attempt<'a> {
     }
 }
 
-fn base(repo: &Repo, spec: &AttemptSpec) -> Result<AttemptBase> {
+pub(crate) fn base(repo: &Repo, spec: &AttemptSpec) -> Result<AttemptBase> {
     let thread = &spec.thread;
     let clean = |parent, tree, earlier_parent| AttemptBase {
         parent,

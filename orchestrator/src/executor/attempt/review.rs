@@ -61,6 +61,9 @@ impl Attempt<'_> {
             _ if self.channel.inbox.borrow().must_stop => return end(Finish::Stopped),
             TurnEnd::Stopped => return end(Finish::Stopped),
             TurnEnd::ConversationLost => Err("it lost its conversation".into()),
+            TurnEnd::LoginFailed { reason } if self.channel.on_worker.is_some() => {
+                return end(Finish::trouble(format!("its reviewer cannot log in: {reason}")));
+            }
             TurnEnd::Failed { reason }
             | TurnEnd::RateLimited { reason, .. }
             | TurnEnd::OutOfQuota { reason, .. }

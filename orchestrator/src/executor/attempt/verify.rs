@@ -3,7 +3,6 @@
 
 use deepcode_merge::Oid;
 use deepcode_merge::slot::Saved;
-
 use deepcode_run::{Gate, Rejection, TaskEvent};
 
 use super::{Attempt, broken_rule};
@@ -36,18 +35,12 @@ impl Attempt<'_> {
         }
     }
 
-    fn pass_gates(&mut self, mut tree: Oid) -> Step<String> {
+    fn pass_gates(&mut self, tree: Oid) -> Step<String> {
         self.blocked().map_or(Ok(()), end)?;
         self.keeps_rules(tree)?;
         self.misfit().map_or(Ok(()), refuse)?;
         self.keep_resolution(tree)?;
-        if self.executor.runs_hook(&self.spec.settings, "pre-commit")? {
-            tree = self.pre_commit(tree)?;
-        }
-        let message = match self.sandboxed.hooked_message(tree, self.spec.message())? {
-            Ok(message) => message,
-            Err(verdict) => return heed(verdict).map(|()| String::new()),
-        };
+        let (tree, message) = self.commit_hooks(tree)?;
         if let Some(check) = self.spec.task.check.clone() {
             heed(self.sandboxed.shell(Gate::TaskCheck, &check)?)?;
         }
@@ -56,7 +49,7 @@ impl Attempt<'_> {
         Ok(message)
     }
 
-    fn keeps_rules(&mut self, tree: Oid) -> Step<()> {
+    pub(super) fn keeps_rules(&mut self, tree: Oid) -> Step<()> {
         let (repo, parent) = (&self.executor.repo, self.base.parent);
         let changes = repo.changes(parent, tree)?;
         if changes.is_empty() || self.spec.thread.work.is_none() || !self.spec.task.isolate {
@@ -82,35 +75,9 @@ impl Attempt<'_> {
         repo.save_ref(&name, commit)?;
         self.record(saved_event(repo, &name, &Saved::of(commit, tree))?)
     }
-
-    /// Returns the tree with the hook's edits.
-    fn pre_commit(&mut self, mut tree: Oid) -> Step<Oid> {
-        let owner = self.owner(self.spec.id.saved_ref().with_suffix("hooks"));
-        let (pool, mut may_try_again) = (&self.executor.pool, true);
-        loop {
-            self.sandboxed.slot.stage_for_commit(pool, tree, &owner.message, false)?;
-            let verdict = self.sandboxed.hook(Gate::PreCommit, "pre-commit", Vec::new())?;
-            if matches!(verdict, Verdict::Stopped) {
-                return end(Finish::Stopped);
-            }
-            let saved = self.save(&owner)?.or_else(end)?;
-            let is_edited = saved.commit.is_some();
-            if is_edited {
-                tree = saved.tree;
-                self.keeps_rules(tree)?;
-            }
-            // Formatters under the pre-commit framework fail precisely when they have fixed a file.
-            if !is_edited
-                || matches!(verdict, Verdict::Passed)
-                || !std::mem::take(&mut may_try_again)
-            {
-                return heed(verdict).map(|()| tree);
-            }
-        }
-    }
 }
 
-fn heed(verdict: Verdict) -> Step<()> {
+pub(super) fn heed(verdict: Verdict) -> Step<()> {
     match verdict {
         Verdict::Passed => Ok(()),
         Verdict::Failed(failure) => refuse(failure.into()),

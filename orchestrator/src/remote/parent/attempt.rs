@@ -5,32 +5,33 @@ use std::thread::{self, Scope};
 
 use deepcode_merge::slot::Saved;
 use deepcode_merge::{Conflict, NotPortable, Oid, RefName, Repo, flush_all};
-use deepcode_remote::{Kind, Outbox};
-use deepcode_run::{Brief, Ending, FailureKind, Gate, Inbox, Progress, StopReason, TaskEvent};
-use deepcode_types::RunsOn;
+use deepcode_remote::Outbox;
+use deepcode_run::{
+    Brief, Ending, FailureKind, Gate, Inbox, Progress, Rejection, StopReason, TaskEvent,
+};
 use deepcode_worker::Stop;
 use itertools::Itertools;
 use tokio::sync::watch;
 
+use super::Remote;
 use super::job::Job;
-use super::{LOST_TOO_OFTEN, MOST_LOSSES, Remote};
 use crate::agents::memory;
-use crate::executor::{AttemptSpec, Channel, CheckSpec, Events, Executor, Finish, broken_rule};
+use crate::executor::{
+    AttemptBase, AttemptSpec, Channel, CheckSpec, Events, Finish, Hooked, broken_rule,
+};
 use crate::layout::Layout;
 use crate::receipt::{saved_event, worker_lost};
 use crate::remote::bundle::Bundle;
 use crate::remote::conversation::{self, Listing};
 use crate::remote::error::unexpected;
-use crate::remote::native::Role;
-use crate::remote::preflight::{needs, refuse_trusted_hooks};
 use crate::remote::protocol::{self, Down, Question, Reply, Up, Work};
 use crate::remote::{RemoteError, bounds, project};
 use crate::{Error, Result};
 
-struct Attempt<'a> {
+pub(super) struct Attempt<'a> {
     remote: &'a Remote,
-    job: Job<'a>,
-    spec: AttemptSpec,
+    pub job: Job<'a>,
+    pub spec: AttemptSpec,
     events: &'a dyn Events,
     channel: Channel<'a>,
     layout: Layout,
@@ -38,119 +39,59 @@ struct Attempt<'a> {
     parent: Oid,
     /// An end that is on record already.
     ended: Option<TaskEvent>,
-    is_set_up: bool,
+    pub is_set_up: bool,
+    pub hooks: Hooks,
 }
 
-impl Remote {
-    /// Like [`Executor::attempt`], on a worker for `place`. `here` is this machine's executor.
-    pub fn attempt(
-        &self,
-        (spec, place): (AttemptSpec, &RunsOn),
-        here: &Executor,
-        events: &dyn Events,
-        channel: Channel,
-        stop: &Stop,
-    ) -> Result<Finish> {
-        let agent = spec.agent.as_ref().filter(|_| spec.thread.progress < Progress::Worked);
-        let (model, preset) = (spec.model.as_deref(), spec.task.preset.as_deref());
-        let own = agent.map(|agent| Role { agent, model, preset });
-        let reviewer = spec.reviewer.as_ref().map(|it| Role::reviewer(it, &spec.settings));
-        let agents = Vec::from_iter(own.into_iter().chain(reviewer));
-        let mut unable = self.unable.lock().remove(&spec.id.task).unwrap_or_default();
-        let needs = needs(Kind::Attempt, place, &agents, &spec.settings);
-        let placed = || {
-            refuse_trusted_hooks(
-                &spec.task.name,
-                &agents,
-                (spec.checkout.as_deref(), &spec.trust),
-            )?;
-            let work =
-                spec.thread.work.as_ref().filter(|_| spec.thread.progress >= Progress::Worked);
-            let parent = work.map_or(Ok(spec.start), |it| self.repo.parent_of(it.saved.commit))?;
-            Result::<_>::Ok(
-                self.place(&self.narrowed(&needs, &unable), &spec.settings, (here, events), stop)?
-                    .zip(Some(parent)),
-            )
-        };
-        let (job, parent) = match placed() {
-            Ok(Some(placed)) => placed,
-            Ok(None) => return Ok(Finish::Stopped),
-            Err(error) => return Ok(Finish::trouble(error)),
-        };
-        let (layout, id) = (Layout::new(&self.repo.state_dir()), (spec.id.task, spec.id.number));
-        let (ended, is_set_up) = Default::default();
-        let mut attempt =
-            Attempt { remote: self, job, spec, events, channel, layout, parent, ended, is_set_up };
-        // For the checks that the worker has asked for.
-        let checks = stop.child();
-        let outcome = thread::scope(|scope| {
-            let outcome = attempt.start().and_then(|()| attempt.follow(scope, &checks));
-            checks.terminate();
-            outcome
-        });
-        self.checkpoints.lock().remove(&id);
-        if attempt.is_set_up {
-            unable.drain(..).for_each(|worker| _ = self.avoid(&needs, &worker));
-        }
-        let finish = match outcome {
-            Ok(finish) => {
-                self.losses.lock().remove(&id.0);
-                finish
-            }
-            Err(error @ Error::Store(_)) => return Err(error),
-            Err(error @ Error::Remote(RemoteError::LinkLost(_))) => {
-                let mut losses = self.losses.lock();
-                let count = *losses.entry(id.0).and_modify(|count| *count += 1).or_insert(1);
-                drop(losses);
-                let too_often = || Finish::trouble(attempt.job.blame(LOST_TOO_OFTEN));
-                let finish = if count <= MOST_LOSSES { Finish::Displaced } else { too_often() };
-                return attempt.give_up(&error, finish);
-            }
-            Err(error) => {
-                let kept = match attempt.spec.thread.session.unsaved {
-                    true => ". `deepcode workers` lists any of its work that is still there",
-                    false => "",
-                };
-                attempt.give_up(&error, Finish::trouble(attempt.job.blame(&error) + kept))?
-            }
-        };
-        // What is wrong with one machine need not stop the task.
-        if let Finish::With(TaskEvent::Ended {
-            ending: Ending::Failed { reason, cause: Some(FailureKind::Setup) },
-        }) = &finish
-        {
-            unable.push(attempt.job.worker.clone());
-            if self.is_served(&self.narrowed(&needs, &unable)) {
-                self.unable.lock().insert(id.0, unable);
-                events.begin_step("moving", reason);
-                return Ok(Finish::Displaced);
-            }
-        }
-        if let Finish::LoginFailed(cause)
-        | Finish::With(TaskEvent::Ended {
-            ending: Ending::Stopped { reason: StopReason::Trouble(cause), .. },
-        }) = &finish
-            && self.avoid(&needs, &attempt.job.worker)
-        {
-            events.begin_step("moving", cause);
-            return Ok(Finish::Displaced);
-        }
-        Ok(finish)
-    }
+/// How far the commit hooks are with its work.
+pub(super) enum Hooks {
+    None,
+    Due,
+    Passed(Box<Hooked>),
+    /// They have ended the slot session.
+    Ended(Box<Finish>),
 }
 
 impl<'a> Attempt<'a> {
+    pub fn new(
+        remote: &'a Remote,
+        job: Job<'a>,
+        (spec, parent): (AttemptSpec, Oid),
+        events: &'a dyn Events,
+        channel: Channel<'a>,
+    ) -> Self {
+        let (layout, hooks) = (Layout::new(&remote.repo.state_dir()), Hooks::None);
+        let (ended, is_set_up) = Default::default();
+        Self { remote, job, spec, events, channel, layout, parent, ended, is_set_up, hooks }
+    }
+
+    pub fn run(&mut self, base: AttemptBase, stop: &Stop) -> Result<Finish> {
+        // For the checks and hooks that the worker has asked for.
+        let asked = stop.child();
+        let outcome = thread::scope(|scope| {
+            let outcome = self.start(base).and_then(|()| self.follow(scope, &asked));
+            asked.terminate();
+            outcome
+        });
+        self.remote.checkpoints.lock().remove(&(self.spec.id.task, self.spec.id.number));
+        outcome
+    }
+
     fn repo(&self) -> &'a Repo {
         self.job.repo()
     }
 
-    fn start(&mut self) -> Result<()> {
+    fn start(&mut self, base: AttemptBase) -> Result<()> {
         // On disk before the worker can send work that has to be found after a crash.
         let placed = TaskEvent::Placed { worker: self.job.worker.clone() };
         self.events.record(vec![self.spec.apply(placed)])?;
         self.events.begin_step("worker", self.job.worker.as_str());
         let (spec, thread) = (&self.spec, self.layout.thread(&self.spec.id));
+        let has_hooks = self.job.here.runs_commit_hooks(&spec.settings)?;
+        let wants = self.wants(&base)?;
+        self.hooks = if has_hooks { Hooks::Due } else { Hooks::None };
         let sent = AttemptSpec {
+            base: Some(base),
             settings: bounds::for_worker(&spec.settings),
             checkout: None,
             ..spec.clone()
@@ -159,8 +100,9 @@ impl<'a> Attempt<'a> {
             spec: Box::new(sent),
             guards: project::guards(spec)?,
             has_check_elsewhere: self.channel.run_check.is_some(),
+            has_hooks,
         };
-        let (wants, conversation) = (self.wants()?, Listing::of(&thread).read(&thread)?.to_file()?);
+        let conversation = Listing::of(&thread).read(&thread)?.to_file()?;
         let (outbox, mut inbox) = (self.job.outbox(), self.channel.inbox.clone());
         inbox.mark_unchanged();
         send_inbox(&outbox, &inbox, None);
@@ -174,7 +116,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// The objects that the spec names. Git may have pruned those that have no ref.
-    fn wants(&self) -> Result<Vec<Oid>> {
+    fn wants(&self, base: &AttemptBase) -> Result<Vec<Oid>> {
         let thread = &self.spec.thread;
         let mut named = vec![self.spec.start];
         let mut conflicts: Vec<&Conflict> = match &thread.brief {
@@ -187,6 +129,10 @@ impl<'a> Attempt<'a> {
             named.push(work.saved.commit);
             named.extend((!work.marked.is_empty()).then_some(work.given));
             conflicts.extend(&work.marked);
+        }
+        if base.earlier_parent.is_some() && thread.progress < Progress::Worked {
+            named.push(base.tree);
+            conflicts.extend(&base.conflicts);
         }
         named.extend(thread.before_repairs);
         named.extend(thread.in_doubt.iter().flatten().map(|work| work.commit));
@@ -222,6 +168,7 @@ impl<'a> Attempt<'a> {
                 (Up::Ask(id, Question::Call(call)), _) => {
                     self.job.reply(id, Reply::Answer(self.channel.parent.0(call)?), None);
                 }
+                (Up::Ask(id, Question::Hooks), _) => self.run_hooks(id, checks)?,
                 (Up::Ask(id, Question::Memory(call)), _) => {
                     self.job.reply(id, Reply::Memory(memory(self.repo()).link()(call)), None);
                 }
@@ -255,6 +202,46 @@ impl<'a> Attempt<'a> {
                 _ => return Err(unexpected("a message that has no place in an attempt")),
             }
         }
+    }
+
+    /// The worker waits for this, and so has nothing to say meanwhile.
+    fn run_hooks(&mut self, id: u32, stop: &Stop) -> Result<()> {
+        let (Hooks::Due, Some(before)) = (&self.hooks, self.finished_work()) else {
+            return Err(unexpected("a call for the hooks out of turn"));
+        };
+        let Channel { inbox, parent, leases, .. } = &self.channel;
+        let channel =
+            Channel { leases: leases.clone(), ..Channel::new(inbox.clone(), parent.clone()) };
+        let outcome =
+            match self.job.here.commit_hooks(self.spec.clone(), self.events, channel, stop) {
+                Ok((thread, outcome)) => {
+                    self.spec.thread = thread;
+                    outcome
+                }
+                Err(error @ Error::Store(_)) => return Err(error),
+                Err(error) => Err(Finish::trouble(error)),
+            };
+        match (outcome, self.spec.thread.work.clone()) {
+            (Ok(message), Some(work)) => {
+                let (after, hooked) = (work.saved.commit, Box::new(Hooked { work, message }));
+                let pack =
+                    (after != before).then(|| self.repo().pack(&[after], self.parent, &[before]));
+                self.job.reply(id, Reply::Hooked(Some(hooked.clone())), pack.transpose()?);
+                self.hooks = Hooks::Passed(hooked);
+            }
+            (outcome, _) => {
+                self.job.reply(id, Reply::Hooked(None), None);
+                self.hooks = Hooks::Ended(outcome.err().unwrap_or(Finish::Stopped).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// The commit of its work, once that is done and saved.
+    fn finished_work(&self) -> Option<Oid> {
+        let thread = &self.spec.thread;
+        let is_finished = thread.progress >= Progress::Worked && !thread.session.unsaved;
+        Some(thread.work.as_ref().filter(|_| is_finished)?.saved.commit)
     }
 
     /// `event` as it is to be recorded, if it is one that an attempt can give.
@@ -330,7 +317,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn conclude(&self, finish: Finish) -> Result<Finish> {
-        let (repo, thread) = (self.repo(), &self.spec.thread);
+        let repo = self.repo();
         let finish = self.ended.clone().map_or(finish, Finish::With);
         let Finish::With(event) = finish else {
             return Ok(match finish {
@@ -338,14 +325,20 @@ impl<'a> Attempt<'a> {
                 other => other,
             });
         };
-        let work = thread.work.as_ref().filter(|_| thread.progress >= Progress::Worked);
-        Ok(match (event, work.filter(|_| !thread.session.unsaved)) {
-            (event @ TaskEvent::Offered { .. }, Some(work)) => {
-                let (parent, tree) = (self.parent, repo.tree_of(work.saved.commit)?);
+        Ok(match (event, self.finished_work()) {
+            (TaskEvent::Offered { message }, Some(work)) => {
+                let message = match &self.hooks {
+                    Hooks::None => message,
+                    Hooks::Passed(hooked) if hooked.work.saved.commit == work => {
+                        hooked.message.clone()
+                    }
+                    _ => return Err(unexpected("work that the commit hooks have not passed")),
+                };
+                let (parent, tree) = (self.parent, repo.tree_of(work)?);
                 let changes = repo.changes(parent, tree)?;
                 // The worker has stored the files without any filter that the task has just named.
                 if changes.iter().any(|it| it.path.file_name() == b".gitattributes")
-                    && let Some(NotPortable::Filter(name)) = repo.not_portable(tree, false)?
+                    && let Some(NotPortable::Filter(name)) = repo.not_portable(tree)?
                 {
                     let reason = format!(
                         "its work needs the git filter `{name}`, which workers lack; start it again with `--local`"
@@ -353,7 +346,11 @@ impl<'a> Attempt<'a> {
                     return Ok(Finish::failed(reason));
                 }
                 let fault = broken_rule(repo, &self.spec, (parent, tree), &changes)?;
-                fault.map_or(Finish::With(event), Finish::refused)
+                fault.map_or(Finish::With(TaskEvent::Offered { message }), Finish::refused)
+            }
+            (TaskEvent::Refused { fault: Rejection::Check { mut failure, clash } }, _) => {
+                failure.ending += &format!(", on {}", self.job.where_it_ran());
+                Finish::refused(Rejection::Check { failure, clash })
             }
             (
                 TaskEvent::Ended {
@@ -381,7 +378,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Ends the slot session with `finish`, without the worker, and on its last checkpoint.
-    fn give_up(&mut self, error: &Error, finish: Finish) -> Result<Finish> {
+    pub fn give_up(&mut self, error: &Error, finish: Finish) -> Result<Finish> {
         self.events.begin_step("lost", &self.job.blame(error));
         self.events.end_check();
         if let Some(event) = self.ended.take() {

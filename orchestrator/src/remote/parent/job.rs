@@ -24,7 +24,7 @@ use crate::remote::{RemoteError, host_name, lease, project};
 pub(super) struct Job<'a> {
     pub worker: Label,
     remote: &'a Remote,
-    here: &'a Executor,
+    pub here: &'a Executor,
     events: &'a dyn Events,
     settings: Settings,
     stop: Stop,
@@ -76,7 +76,7 @@ impl<'a> Job<'a> {
 
     pub fn start(&mut self, work: Work, wants: Vec<Oid>, conversation: Option<File>) -> Result<()> {
         let mirror = self.repo().mirror_name(&host_name()).parse().map_err(RemoteError::BadName)?;
-        let files = project::stamp(self.repo(), self.included()?)?;
+        let files = project::stamp(self.repo(), self.included()?);
         let edition = Edition { coordinator: self.remote.id, files };
         let start =
             Start { run: self.remote.run.clone(), mirror, edition, wants: wants.clone(), work };
@@ -160,7 +160,7 @@ impl<'a> Job<'a> {
 
     fn send_project(&mut self, id: u32) -> Result<()> {
         let (Remote { repo, target, base, .. }, mut files) = (self.remote, Bundle::default());
-        let links = project::add_hooks(&mut files, repo, *base, &self.settings)?;
+
         if let Some(checkout) = repo.checkout() {
             project::add_included(&mut files, checkout, self.included()?)?;
         }
@@ -168,11 +168,9 @@ impl<'a> Job<'a> {
             likeness: repo.likeness()?,
             target: target.clone(),
             base: *base,
-            tags: repo.tags_beneath(*base)?,
-            nested_hooks: repo.hooks()?.is_nested,
-            links,
+            refs: repo.refs_for_mirror(target, *base)?,
         };
-        self.wants.extend(project.tags.iter().map(|(_, id)| id).chain([base]));
+        self.wants.extend(project.refs.iter().map(|(_, id)| id).chain([base]));
         self.reply(id, Reply::Project(Box::new(project)), files.to_file()?);
         Ok(())
     }

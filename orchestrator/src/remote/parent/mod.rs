@@ -3,6 +3,7 @@
 mod attempt;
 mod calls;
 mod job;
+mod placement;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
@@ -46,8 +47,8 @@ pub(crate) struct Remote {
     /// The newest work of each slot session that is under way.
     checkpoints: Mutex<BTreeMap<(TaskId, u32), Oid>>,
     losses: Mutex<HashMap<TaskId, u32>>,
-    /// The workers on which each task's `setup` has failed. That may be the tree's fault.
-    unable: Mutex<HashMap<TaskId, Vec<Label>>>,
+    /// The workers on which each task's `setup` or own check could not run. That may be its own fault.
+    unable: Mutex<HashMap<TaskId, Vec<(Label, Gate)>>>,
     /// Since when jobs with these needs have had nowhere to go.
     unserved: Mutex<HashMap<Needs, Instant>>,
     check_time: Mutex<Millis>,

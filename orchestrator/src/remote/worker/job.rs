@@ -16,7 +16,7 @@ use super::parent::{Parent, Started};
 use super::reporter::Reporter;
 use super::{News, TICK, Tell, Worker};
 use crate::agents::{OnWorker, native};
-use crate::executor::{AttemptSpec, Channel, CheckSpec, Finish, RunCheck, Verdict};
+use crate::executor::{AttemptSpec, Channel, CheckSpec, Finish, RunCheck, RunHooks, Verdict};
 use crate::ipc::ParentLink;
 use crate::poll::wait_for;
 use crate::remote::bundle::Bundle;
@@ -122,7 +122,7 @@ impl Worker {
                 let outcome = if leaving.is_requested() { Ok(Verdict::Stopped) } else { outcome? };
                 Ok(Up::Checked { tree: spec.tree, outcome })
             }
-            Work::Attempt { mut spec, guards, has_check_elsewhere } => {
+            Work::Attempt { mut spec, guards, has_check_elsewhere, has_hooks } => {
                 let settings = bounds::bounded(&spec.settings, &self.settings);
                 let entry = (name.to_owned(), spec.id.saved_ref());
                 self.load.lock().attempts.push(entry.clone());
@@ -134,9 +134,15 @@ impl Worker {
                         agents.any(AgentName::is_native).then(|| mirror.checkout_for(&run, &site));
                     (spec.settings, spec.checkout) = (settings.clone(), checkout.transpose()?);
                     if let TrustState::Trusted { .. } = spec.trust {
-                        spec.trust = TrustState::Plain;
+                        let reason = "the task runs on a worker".into();
+                        spec.trust = TrustState::LeftOut { reason, for_every_agent: false };
                     }
-                    self.attempt(&site, (*spec, guards, conversation), has_check_elsewhere, parent)
+                    self.attempt(
+                        &site,
+                        (*spec, guards, conversation),
+                        (has_check_elsewhere, has_hooks),
+                        parent,
+                    )
                 });
                 self.load.lock().attempts.retain(|other| *other != entry);
                 Ok(Up::Finished(match finish? {
@@ -153,7 +159,7 @@ impl Worker {
         &self,
         site: &Site,
         (spec, guards, conversation): (AttemptSpec, Vec<Guard>, Option<File>),
-        has_check_elsewhere: bool,
+        (has_check_elsewhere, has_hooks): (bool, bool),
         parent: &Arc<Parent>,
     ) -> Result<Finish> {
         let (stop, id) = (&parent.stop, spec.id.clone());
@@ -186,11 +192,20 @@ impl Worker {
                 Err(_) => Ok(Ok(Verdict::Stopped)),
             }
         };
+        let run_hooks = || match parent.ask(Question::Hooks, stop) {
+            Ok((Reply::Hooked(hooked), pack)) => {
+                pack.map_or(Ok(()), |pack| site.repo.unpack_history(pack))?;
+                Ok(hooked.map(|it| *it))
+            }
+            Ok(_) => Err(unexpected("no word of the hooks")),
+            Err(_) => Ok(None),
+        };
         let channel = Channel {
             inbox: parent.inbox.subscribe(),
             parent: link,
             leases: vec![lock.file()],
             run_check: has_check_elsewhere.then_some(&run_check as &RunCheck),
+            run_hooks: has_hooks.then_some(&run_hooks as &RunHooks),
             on_worker: Some(OnWorker { guards, memory, bound }),
         };
         thread::scope(|scope| {

@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 
 use deepcode_config::settings::Settings;
 use deepcode_harness::SKILL_FOLDERS;
-use deepcode_merge::{Branch, Hooks, Oid, Repo, RepoPath, remove_all};
+use deepcode_merge::{Branch, Oid, Repo, RepoPath, remove_all};
 use deepcode_types::{NetworkMode, RunId};
-
 use parking_lot::Mutex;
 
 use super::Worker;
@@ -20,7 +19,6 @@ use crate::executor::Executor;
 use crate::layout::Layout;
 use crate::remote::bundle::Bundle;
 use crate::remote::error::unexpected;
-use crate::remote::project::{HOOKS, INCLUDED};
 use crate::remote::protocol::{Edition, Project, Question, Reply};
 use crate::{Error, Result};
 
@@ -123,12 +121,11 @@ impl Mirror {
         let (Reply::Project(project), files) = parent.ask(Question::Project, &parent.stop)? else {
             return Err(unexpected("no project"));
         };
-        let Project { likeness, target, base, tags, nested_hooks, links } = *project;
+        let Project { likeness, target, base, refs } = *project;
         let (files, sent) =
-            (Bundle::from_file(files)?, self.own(SENT).join(run.as_str()).join("files"));
-        files.replace(&sent, &links)?;
-        let hooks = Hooks { root: sent.join(HOOKS), is_nested: nested_hooks };
-        let repo = Repo::mirror(&self.dir, &likeness, &hooks)?;
+            (Bundle::from_file(files)?, self.own(SENT).join(run.as_str()).join("included"));
+        files.replace(&sent)?;
+        let repo = Repo::mirror(&self.dir, &likeness)?;
         File::create(self.own(USED)).map_err(Error::io("write to", &self.dir))?;
         repo.recover()?;
 
@@ -137,12 +134,10 @@ impl Mirror {
                 state.tips.push(id);
             }
         }
-        let wants = Vec::from_iter([base].into_iter().chain(tags.iter().map(|(_, id)| *id)));
+        let wants = Vec::from_iter([base].into_iter().chain(refs.iter().map(|(_, id)| *id)));
         state.fetch(&repo, &wants, &[], parent)?;
-        repo.take_refs((&target, base), &tags, state.sites.keys().any(|other| other != run))?;
-        let included =
-            files.paths().filter_map(|it| RepoPath::beneath(INCLUDED.as_ref(), it.as_path()));
-        Ok(Taken { repo, target, base, included: (sent.join(INCLUDED), included.collect()) })
+        repo.take_refs((&target, base), &refs, state.sites.keys().any(|other| other != run))?;
+        Ok(Taken { repo, target, base, included: (sent, files.paths().collect()) })
     }
 
     /// A folder that stands in for the user's checkout, with the skills of the run's base.
