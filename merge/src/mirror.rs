@@ -15,7 +15,7 @@ use crate::git::Git;
 use crate::ref_listing::KINDS;
 use crate::{Branch, Oid, RefName, Repo, RepoPath, Result, disk};
 
-/// All that a mirror takes of the original's config, with the defaults. None of these names a program or a file.
+/// All that a mirror takes of the original's config, with the defaults. None names a program or a file.
 const SETTINGS: [(&str, &str); 7] = [
     ("core.autocrlf", "false"),
     ("core.eol", "native"),
@@ -66,7 +66,6 @@ impl Repo {
     pub fn not_portable(&self, commit: Oid) -> Result<Option<NotPortable>> {
         let config = self.config()?;
         let is_partial = |key: &str| key.ends_with(".promisor") || key.ends_with(".partialclone");
-
         let modules = self.entry(commit, &RepoPath::new(".gitmodules"))?;
         if modules.is_some_and(|entry| entry.id != self.empty_blob()) {
             return Ok(Some(NotPortable::Submodules));
@@ -107,15 +106,16 @@ impl Repo {
         })
     }
 
-    /// The refs that a mirror needs besides `target`: the tags in the history of `commit`, from which
-    /// builds take their version, and the branches that checks compare with.
+    /// The refs that a mirror needs: the tags in the history of `commit`, from which builds take their
+    /// version, and the branches that checks compare with.
     pub fn refs_for_mirror(&self, target: &Branch, commit: Oid) -> Result<Vec<(RefName, Oid)>> {
         let own = MAIN_BRANCHES.map(|name| format!("refs/heads/{name}"));
         let names = MAIN_BRANCHES.into_iter().chain(["HEAD", &target.0]);
         let mut refs = self.list_refs(names.map(|name| format!("refs/remotes/*/{name}")))?;
         // A pattern with no wildcard also lists what is beneath it.
-        let is_wanted = |name: &RefName| own.contains(&name.0) && *name != target.to_ref();
-        refs.extend(self.list_refs(own.clone())?.into_iter().filter(|(name, _)| is_wanted(name)));
+        refs.extend(
+            self.list_refs(own.clone())?.into_iter().filter(|(name, _)| own.contains(&name.0)),
+        );
         refs.extend(self.list_refs([format!("--merged={commit}"), "refs/tags".into()])?);
         Ok(refs)
     }
@@ -162,8 +162,8 @@ impl Repo {
         self.list_refs(KINDS.map(String::from))
     }
 
-    /// Gives a mirror `target` at `tip`, and `refs`. Its other refs go, unless it `is_shared` with
-    /// another run and they are not in the way.
+    /// Gives a mirror `refs`, and `target` at `tip` if that is not among them. Its other refs go, unless
+    /// it `is_shared` with another run and they are not in the way.
     pub fn take_refs(
         &self,
         (target, tip): (&Branch, Oid),
@@ -174,7 +174,8 @@ impl Repo {
             KINDS.iter().any(|&kind| name.after(&RefName(format!("{kind}/"))).is_some())
         };
         let refs = refs.iter().filter(|(name, _)| is_plain(name)).cloned();
-        let wanted: BTreeSet<_> = refs.chain([(Branch::new(&target.0)?.to_ref(), tip)]).collect();
+        let own = (Branch::new(&target.0)?.to_ref(), tip);
+        let wanted = BTreeSet::from_iter(refs.chain([own]).unique_by(|(name, _)| name.clone()));
         let had = BTreeSet::from_iter(self.mirrored_refs()?);
         let names: BTreeSet<_> = wanted.iter().map(|(name, _)| name).collect();
         let holds =

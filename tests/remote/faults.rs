@@ -320,6 +320,12 @@ fn a_task_whose_setup_or_check_cannot_run_on_one_worker_moves_and_fails_only_on_
     let checked = |name| json!({"name": name, "command": format!("touch {name}"), "check": "tool"});
     world.swarm(json!({"repairs": 0, "tasks": (["d", "e", "f"].map(checked))})).exits(0);
 
+    // Its check is missing by its own fault, on the one worker where `setup` works.
+    let work = "if [ $DEEPCODE_ATTEMPT = 2 ]; then echo true >own; chmod +x own; else touch g; fi";
+    let own = json!({"name": "g", "agent": "script", "prompt": work, "check": "./own"});
+    let setup = "test -e $SIGNALS/first || { echo $WORKER >$SIGNALS/first; exit; }; test $WORKER = $(cat $SIGNALS/first)";
+    world.swarm(json!({"setup": setup, "tasks": [own]})).exits(0);
+
     world.commit("echo .env | tee .worktreeinclude >.gitignore; touch .env");
     let setup = "signal tried; cat .env";
     let ran = world.swarm(json!({"setup": setup, "tasks": [task("a", "true")]})).ends("a=failed");

@@ -102,22 +102,33 @@ fn no_file_is_stored_without_a_filter_that_the_user_has_for_it() {
 fn hooks_run_here_with_the_users_programs_and_their_edits_go_back_to_the_worker() {
     let (world, _cluster) = cluster(1);
     world.install("lint", "#!/bin/sh\ntest -e ready && ! grep FORBIDDEN a && sed -i s/ugly/tidy/ a && git rm -qf junk\n");
-    world.commit("echo ready >.gitignore");
+    world.commit("printf 'ready\\nbuilt\\n' >.gitignore");
     world.sh(
 r#"cd .git/hooks
         printf '#!/bin/sh\ncommand -v lint || exit 0\nlint\n' >pre-commit
         printf '#!/bin/sh\necho "Hooked: yes" >>"$1"\n' >commit-msg; chmod +x pre-commit commit-msg"#,
     );
     let with = |setup: &str, work: &str| {
-        let check = "test -n \"$WORKER\" && test -e ready && grep tidy a && test ! -e junk";
-        let task = json!({"name": "a", "command": format!("{work}; touch junk"), "check": check});
+        let check =
+            "test -n \"$WORKER\" && test -e ready -a -e built && grep tidy a && test ! -e junk";
+        let task =
+            json!({"name": "a", "command": format!("{work}; touch junk built"), "check": check});
         world.swarm(json!({"setup": setup, "repairs": 0, "tasks": [task]}))
     };
     with("touch ready", "echo FORBIDDEN >a").ends("a=rejected");
     let ran = with("test -n \"$WORKER\"", "echo ugly >a").ends("a=stopped");
-    assert!(ran.field("a", "reason").contains("here, where the commit hooks run"), "{ran}");
-    with("touch ready", "echo ugly $WORKER >a").ends("a=landed");
+    assert!(ran.field("a", "reason").contains("where the commit hooks run"), "{ran}");
+    with("touch ready; echo set up >>README", "echo ugly $WORKER >a").ends("a=landed");
     assert_eq!(world.sh("cat a; ls | xargs; git log -1 | grep -c Hooked"), "tidy w1\nREADME a\n1");
+    assert_eq!(world.sh("git diff --name-only HEAD~"), "a");
+
+    world.sh(r"printf '#!/bin/sh\npause\n' >.git/hooks/pre-commit");
+    let swarm = world.start_swarm(json!([task("b", "touch b"), task("c", "touch c")]));
+    world.await_signals("paused", 2);
+    world.signal("unpaused");
+    swarm.wait().exits(0);
+    world.sh("echo missing-program >>.git/hooks/pre-commit");
+    assert_eq!(world.solo("touch d").ends("a=stopped").task("a")["attempts"], 1);
 }
 
 #[test]

@@ -94,14 +94,19 @@ impl<'a> Slot<'a> {
     ///
     /// For work with conflict markers, which `setup` could not have read.
     pub fn overlay(&mut self, pool: &Pool, tree: Oid) -> Result<()> {
-        let (repo, area) = (self.repo, self.area()?);
         let given = self.given()?;
-        let before = given.setup.map_or(given.tree, |(before, _)| before);
+        self.apply(pool, given.setup.map_or(given.tree, |(before, _)| before), tree)
+    }
+
+    /// Makes the change from `before` to `tree` in a slot that has nothing unsaved, and no other.
+    pub fn apply(&mut self, pool: &Pool, before: Oid, tree: Oid) -> Result<()> {
+        let (repo, area, given) = (self.repo, self.area()?, self.given()?);
         let after = repo.merge_preferring_theirs(before, given.tree, tree)?;
         let indexed = self.indexed.unwrap_or(before);
         let files = repo.merge_preferring_theirs(before, indexed, tree)?;
         area.apply(repo.changes(indexed, files)?)?;
-        self.pin(given.parent, [before, given.tree, tree, after, files])?;
+        let setup = given.setup.into_iter().flat_map(<[Oid; 2]>::from);
+        self.pin(given.parent, setup.chain([before, given.tree, tree, after, files]))?;
         self.given_mut()?.tree = after;
         (self.indexed, self.recent_scan) = (Some(files), None);
         self.renew_private(pool)

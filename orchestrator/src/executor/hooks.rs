@@ -12,6 +12,10 @@ use super::judge::Verdict;
 use super::slot::SandboxedSlot;
 use super::{AttemptSpec, Channel, Events, Executor, Finish};
 use crate::Result;
+use crate::poll::wait_for;
+
+/// Workers' tasks whose hooks run at once: as many as this machine would run tasks.
+pub(super) const HOOKS_AT_ONCE: usize = 5;
 
 /// In the order in which `git commit` runs them, each with what it is given after the file.
 const MESSAGE_HOOKS: [(Gate, &str, Option<&str>); 2] = [
@@ -28,7 +32,7 @@ impl Executor {
         Ok(self.runs_hook(settings, "pre-commit")? || self.runs_message_hooks(settings)?)
     }
 
-    /// See [`commit_hooks::run`]. It takes the place of a check, so that this machine is not overrun.
+    /// See [`commit_hooks::run`].
     pub fn commit_hooks(
         &self,
         spec: AttemptSpec,
@@ -36,10 +40,13 @@ impl Executor {
         channel: Channel,
         stop: &Stop,
     ) -> Result<(Thread, Result<String, Finish>)> {
-        match self.checks.wait_for_place(stop) {
-            Some(_place) => commit_hooks::run(self, spec, events, channel, stop),
-            None => Ok((spec.thread, Err(Finish::Stopped))),
+        let (take_place, taken) = &self.hook_places;
+        if wait_for(stop, || Ok(take_place.try_send(()).ok()))?.is_none() {
+            return Ok((spec.thread, Err(Finish::Stopped)));
         }
+        let outcome = commit_hooks::run(self, spec, events, channel, stop);
+        taken.recv().ok();
+        outcome
     }
 
     pub fn runs_message_hooks(&self, settings: &Settings) -> Result<bool> {

@@ -23,6 +23,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fs, io};
 
+use crossbeam_channel::{Receiver, Sender, bounded};
 use deepcode_config::settings::Settings;
 use deepcode_merge::slot::{Pool, PoolOptions, SavedEdits, SlotKind, SlotOwner, SlotReader};
 use deepcode_merge::{Branch, Oid, Repo, RepoPath};
@@ -58,6 +59,7 @@ pub(crate) struct Executor {
     /// The attempts that are under way.
     attempts: Arc<Mutex<BTreeMap<TaskId, Live>>>,
     checks: Checks,
+    hook_places: (Sender<()>, Receiver<()>),
     /// The tree that the run started from, which is the user's own code.
     base_tree: Option<Oid>,
 }
@@ -84,8 +86,18 @@ impl Executor {
         let pool = pool(&repo, settings, target.cloned())?;
         let layout = Layout::new(&repo.state_dir());
         let checks = Checks::new(&repo.state_dir(), settings, envs.share_servers(settings));
-        let attempts = Arc::default();
-        Ok(Self { run: run.clone(), repo, pool, layout, envs, attempts, checks, base_tree })
+        let (attempts, hook_places) = (Arc::default(), bounded(hooks::HOOKS_AT_ONCE));
+        Ok(Self {
+            run: run.clone(),
+            repo,
+            pool,
+            layout,
+            envs,
+            attempts,
+            checks,
+            hook_places,
+            base_tree,
+        })
     }
 
     /// Has its slots get these files of `folder`, as those that `.worktreeinclude` names.

@@ -4,7 +4,7 @@
 //! programs, and many pass in silence when one of those is missing.
 
 use deepcode_merge::Oid;
-use deepcode_run::{Carried, Gate, Thread};
+use deepcode_run::{Carried, Gate, Rejection, TaskEvent, Thread};
 use deepcode_worker::Stop;
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,9 @@ use super::Attempt;
 use super::verify::{Exit, Step, end, heed};
 use crate::executor::{AttemptSpec, Channel, Events, Executor, Finish, Verdict};
 use crate::{Error, Result};
+
+const HERE: &str = " on this machine, where the commit hooks run with only what `setup` installs; \
+                    a new run with `--no-verify` skips them";
 
 /// Work that the hooks have passed, with their edits.
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,9 +35,17 @@ pub(in crate::executor) fn run(
     // That is a slot of the worker's.
     spec.thread.slot = None;
     let mut attempt = Attempt::open(executor, spec, events, channel, stop)?;
-    let outcome = match attempt.set_up_for_hooks().and_then(|tree| attempt.commit_hooks(tree)) {
+    let outcome = match attempt.set_up_and_run_hooks() {
         Ok((_, message)) => Ok(message),
-        Err(Exit::Finish(finish)) => Err(*finish),
+        Err(Exit::Finish(finish)) => Err(match *finish {
+            // No agent on a worker could install what is missing here.
+            Finish::With(TaskEvent::Refused { fault: Rejection::Check { failure, .. } })
+                if failure.unrunnable || failure.gate == Gate::Setup =>
+            {
+                Finish::trouble(failure.with_output(HERE))
+            }
+            finish => finish,
+        }),
         Err(Exit::Error(error @ Error::Store(_))) => return Err(error),
         Err(Exit::Error(error)) => Err(Finish::trouble(error)),
     };
@@ -50,7 +61,7 @@ impl Attempt<'_> {
             let edited = self.executor.repo.tree_of(work.saved.commit)?;
             self.spec.thread.work = Some(work);
             if edited != tree {
-                heed(self.set_up(edited)?)?;
+                self.sandboxed.slot.apply(&self.executor.pool, tree, edited)?;
             }
             return Ok((edited, message));
         }
@@ -63,14 +74,9 @@ impl Attempt<'_> {
         }
     }
 
-    fn set_up_for_hooks(&mut self) -> Step<Oid> {
-        match self.prepare()? {
-            Verdict::Failed(failure) => {
-                let context = " here, where the commit hooks run; put that right, or start with `--no-verify`";
-                end(Finish::trouble(failure.with_output(context)))
-            }
-            verdict => heed(verdict).map(|()| self.base.tree),
-        }
+    fn set_up_and_run_hooks(&mut self) -> Step<(Oid, String)> {
+        heed(self.prepare()?)?;
+        self.commit_hooks(self.base.tree)
     }
 
     /// Returns the tree with the hook's edits.

@@ -81,6 +81,10 @@ impl Remote {
         // What is wrong with one machine need not stop the task.
         if let Some((gate, reason)) = inability(&finish) {
             unable.push((attempt.job.worker.clone(), gate));
+            // If its check runs nowhere, the task must be repaired where `setup` works.
+            if gate == Gate::Setup && !self.is_served(&self.without(&needs, &unable)) {
+                unable.retain(|(_, gate)| *gate == Gate::Setup);
+            }
             if self.is_served(&self.without(&needs, &unable)) {
                 self.unable.lock().insert(task, unable);
                 events.begin_step("moving", &reason);
