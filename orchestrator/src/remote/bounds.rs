@@ -25,7 +25,6 @@ pub(super) fn bounded(job: &Settings, own: &Settings) -> Settings {
     if slots.network != NetworkMode::Off && own.slots.network != NetworkMode::Open {
         slots.network = own.slots.network.clone();
     }
-
     native.native_model = native.native_model.take().or(own.native.native_model.clone());
     (limits.max_agents, checks.check_jobs) = (own.limits.max_agents, own.checks.check_jobs);
     *machines = own.machines.clone();

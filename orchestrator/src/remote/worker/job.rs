@@ -192,13 +192,16 @@ impl Worker {
                 Err(_) => Ok(Ok(Verdict::Stopped)),
             }
         };
-        let run_hooks = || match parent.ask(Question::Hooks, stop) {
-            Ok((Reply::Hooked(hooked), pack)) => {
-                pack.map_or(Ok(()), |pack| site.repo.unpack_history(pack))?;
-                Ok(hooked.map(|it| *it))
+        let run_hooks = || {
+            parent.drop_permit();
+            match parent.ask(Question::Hooks, stop) {
+                Ok((Reply::Hooked(hooked), pack)) => {
+                    pack.map_or(Ok(()), |pack| site.repo.unpack_history(pack))?;
+                    Ok(hooked.map(|it| *it))
+                }
+                Ok(_) => Err(unexpected("no word of the hooks")),
+                Err(_) => Ok(None),
             }
-            Ok(_) => Err(unexpected("no word of the hooks")),
-            Err(_) => Ok(None),
         };
         let channel = Channel {
             inbox: parent.inbox.subscribe(),

@@ -185,7 +185,6 @@ impl Mirror {
                 self.forget(&run, &site.layout)?;
             }
             remove_all(&self.own(SENT))?;
-
             if !time.is_zero() {
                 site.repo.compact()?;
             }
