@@ -264,7 +264,6 @@ fn remote(error: &RemoteError) -> Option<String> {
         }
         RemoteError::NotPortable(_) => "run it here with `--local`",
         RemoteError::TrustedHooks(_) => "give that task `runs_on = \"local\"`, or use `--local`",
-
         RemoteError::ReservedLabel(_) => "choose another with `--name` or `--label`",
         RemoteError::NameTaken(_) | RemoteError::BadName(_) => "choose another with `--name`",
         _ => return None,
