@@ -5,8 +5,9 @@ use std::time::Duration;
 use async_nats::StatusCode;
 use deepcode_types::Label;
 use futures::StreamExt;
+use futures::stream::select;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::server::Connection;
 use crate::{Result, Server};
@@ -109,17 +110,31 @@ impl Profile {
     }
 }
 
+/// Dots divide a subject, and no part may be empty.
+fn subject_of(worker: &Label) -> String {
+    format!("{CENSUS}.{}", worker.as_str().replace('.', "+"))
+}
+
 impl Server {
     /// The workers that answer, by name. It stops listening once it has `enough`.
     pub fn workers(&self, enough: &(dyn Fn(&[Presence]) -> bool + Sync)) -> Result<Vec<Presence>> {
         self.runtime().block_on(self.connection.census(enough))
     }
 
-    /// Answers every census from now on.
+    /// Whether a worker of that name answers.
+    pub fn has_worker(&self, name: &Label) -> bool {
+        let request = self.connection.client.request(subject_of(name), Default::default());
+        self.runtime().block_on(async { matches!(timeout(ANSWER_TIME, request).await, Ok(Ok(_))) })
+    }
+
+    /// Answers every census from now on, and to its name.
     pub fn be_present(&self, presence: Box<dyn Fn() -> Presence + Send>) -> Result<()> {
-        let via = &self.connection;
-        let (client, subscribing) = (via.client.clone(), via.client.subscribe(CENSUS));
-        let mut requests = self.runtime().block_on(subscribing).map_err(via.failed("subscribe"))?;
+        let (via, client) = (&self.connection, self.connection.client.clone());
+        let subscribe = |subject: String| {
+            self.runtime().block_on(client.subscribe(subject)).map_err(via.failed("subscribe"))
+        };
+        let own = subject_of(&presence().profile.name);
+        let mut requests = select(subscribe(CENSUS.into())?, subscribe(own)?);
         self.runtime().block_on(client.flush()).map_err(via.failed("subscribe"))?;
         self.spawn(async move {
             while let Some(request) = requests.next().await {

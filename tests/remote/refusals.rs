@@ -129,6 +129,7 @@ fn a_server_whose_limits_would_stall_a_run_is_refused() {
 #[ignore = "needs a server: run .ci/remote"]
 fn work_that_no_worker_can_do_is_refused() {
     let (mut world, _cluster) = cluster(1);
+    world.run(&["worker", "--name", "w1"]).exits(2).says("`w1` is already running");
     for flag in ["--name", "--label"] {
         world.run(&["worker", flag, "local"]).exits(2).says("has a meaning of its own");
     }

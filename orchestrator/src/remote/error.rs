@@ -27,10 +27,9 @@ pub enum RemoteError {
     NotPortable(NotPortable),
     #[error("`{0}` is bound by this checkout's trusted hooks, which a worker does not have")]
     TrustedHooks(TaskName),
-
     #[error("the files in {} come to more than {} MB, which is too much to send", .0.display(), .1 >> 20)]
     TooLarge(PathBuf, u64),
-    #[error("a worker called `{0}` is already running here")]
+    #[error("a worker called `{0}` is already running")]
     NameTaken(Label),
     #[error(
         "`{0}` has a meaning of its own in `runs_on`, so it cannot be a worker's name or label"

@@ -160,7 +160,6 @@ impl<'a> Job<'a> {
 
     fn send_project(&mut self, id: u32) -> Result<()> {
         let (Remote { repo, target, base, .. }, mut files) = (self.remote, Bundle::default());
-
         if let Some(checkout) = repo.checkout() {
             project::add_included(&mut files, checkout, self.included()?)?;
         }

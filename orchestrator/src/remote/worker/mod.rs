@@ -110,7 +110,10 @@ impl Worker {
         let root = layout::data_dir()?.join("workers").join(name.as_str());
         let create = fs::DirBuilder::new().recursive(true).mode(0o700).create(&root);
         let lock = create.and_then(|()| File::open(&root)).map_err(Error::io("create", &root))?;
-        lock.try_lock().map_err(|_| RemoteError::NameTaken(name.clone()))?;
+        // Machines made from one image have one name, and a run tells workers apart by it.
+        if lock.try_lock().is_err() || server.has_worker(&name) {
+            return Err(RemoteError::NameTaken(name).into());
+        }
         let root = root.canonicalize().map_err(Error::io("find", &root))?;
         deepcode_merge::git_version()?;
         if probe_sandbox(settings.slots.sandbox)?.is_some() {
