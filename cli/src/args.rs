@@ -179,9 +179,6 @@ Register it with:
         what: Option<String>,
         #[command(flatten)]
         check: CheckOverride,
-        /// Skip the repository's commit hooks
-        #[arg(long)]
-        no_verify: bool,
     },
     /// Push a run's landed work and open its pull request, or try that again
     Deliver(Deliver),

@@ -104,9 +104,6 @@ pub struct SettingFlags {
     /// Give workers the files that .worktreeinclude names
     #[arg(long)]
     send_included: bool,
-    /// Skip the pre-commit and commit-msg hooks
-    #[arg(long)]
-    no_verify: bool,
     /// Hold the checked work, for `deepcode diff` and `deepcode land`
     #[arg(long)]
     review: bool,
@@ -131,6 +128,9 @@ pub struct CheckOverride {
     /// A command that readies a fresh worktree, such as `npm ci`
     #[arg(long, value_name = "CMD")]
     setup: Option<String>,
+    /// Skip the repository's commit hooks
+    #[arg(long)]
+    no_verify: bool,
     /// Run everything on this machine, whatever `remote` and `runs_on` say
     #[arg(long)]
     local: bool,
@@ -155,7 +155,8 @@ impl SettingFlags {
             let globs = given(patterns).map(Globs::new).transpose();
             globs.map_err(|error| Failure::usage(format!("--{flag}: {error}")))
         };
-        let Amendment { check, setup, max_cost, max_tokens, local, .. } = self.overrides.into();
+        let Amendment { check, setup, max_cost, max_tokens, no_verify, local, .. } =
+            self.overrides.into();
         let network = given(self.network).map(|words| NetworkMode::parse(&words)).transpose();
         Ok(Layer {
             agent: self.agent,
@@ -189,7 +190,7 @@ impl SettingFlags {
             runs_on: local.then_some(RunsOn::Local).or(self.runs_on),
             check_runs_on: local.then_some(RunsOn::Local).or(self.check_runs_on),
             send_included: self.send_included.then_some(true),
-            no_verify: self.no_verify.then_some(true),
+            no_verify: no_verify.then_some(true),
             review: self.review.then_some(true),
             max_cost,
             max_tokens,
@@ -211,8 +212,9 @@ pub fn given<T>(values: Vec<T>) -> Option<Vec<T>> {
 }
 
 impl From<CheckOverride> for Amendment {
-    fn from(CheckOverride { check, no_check, setup, local }: CheckOverride) -> Self {
-        Self { check: check.or(no_check.then(String::new)), setup, local, ..Self::default() }
+    fn from(CheckOverride { check, no_check, setup, no_verify, local }: CheckOverride) -> Self {
+        let check = check.or(no_check.then(String::new));
+        Self { check, setup, no_verify, local, ..Self::default() }
     }
 }
 

@@ -129,6 +129,7 @@ r#"cd .git/hooks
     swarm.wait().exits(0);
     world.sh("echo missing-program >>.git/hooks/pre-commit");
     assert_eq!(world.solo("touch d").ends("a=stopped").task("a")["attempts"], 1);
+    world.json(&["resume", "--no-verify"]).ends("a=landed");
 }
 
 #[test]

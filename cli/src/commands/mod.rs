@@ -30,7 +30,6 @@ use clap::ArgMatches;
 use deepcode_orchestrator::delegation::{ControllerTools, TaskTools};
 use deepcode_orchestrator::report::Report;
 use deepcode_orchestrator::{ParentLink, Request, Seq, Wait, Workspace};
-use deepcode_run::Amendment;
 
 pub use self::deliver::{Deliver, DeliveryFlags};
 pub use self::schedule::Schedule;
@@ -91,9 +90,7 @@ pub fn run(Cli { dir, json, command }: Cli, matches: &ArgMatches) -> Outcome {
         Command::Open(args) => open()?.open_task(args),
         Command::Retry(args) => open()?.retry(args),
         Command::Stop { what } => open()?.stop(what.as_deref()),
-        Command::Undo { what, check, no_verify } => {
-            open()?.undo(what.as_deref(), Amendment { no_verify, ..check.into() })
-        }
+        Command::Undo { what, check } => open()?.undo(what.as_deref(), check.into()),
         Command::Deliver(args) => open()?.deliver(args),
         Command::Schedule(command) => schedule::run(command, json),
         Command::Gc(args) => open()?.gc(args),

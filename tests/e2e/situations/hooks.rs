@@ -43,6 +43,7 @@ fn a_hook_that_is_installed_during_a_run_holds() {
         (World::new(), json!({"repairs": 0, "tasks": [task("a", "pause; touch a")]}));
     let install = "mkdir -p .git/hooks; cd .git/hooks; printf '#!/bin/sh\\nfalse' >pre-commit; chmod +x pre-commit";
     world.meanwhile(plan, install).exits(1).ends("a=rejected");
+    world.json(&["retry", "a", "--no-verify"]).exits(0).ends("a=landed");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::executor::{AttemptSpec, Channel, Events, Executor, Finish, Verdict};
 use crate::{Error, Result};
 
 const HERE: &str = " on this machine, where the commit hooks run with only what `setup` installs; \
-                    a new run with `--no-verify` skips them";
+                    `resume --no-verify` skips them";
 
 /// Work that the hooks have passed, with their edits.
 #[derive(Clone, Serialize, Deserialize)]
