@@ -32,7 +32,7 @@ pub use process::{Process, ProcessError};
 pub use program::{Ended, Exit, Program};
 pub use sandbox::{
     Access, Denials, GuardSocket, Level, Lifetime, Machine, Proof, Rerun, SandboxError,
-    SandboxMode, WatchFailure, WatchMode, lifetime_in_layer, probe_sandbox,
+    SandboxMode, UnmetNeed, WatchFailure, WatchMode, lifetime_in_layer, probe_sandbox,
 };
 pub use stop::Stop;
 pub use supervisor::{enclosing_scopes, scope_of_descendant, supervise_if_asked};

@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdout;
 use tokio_util::sync::CancellationToken;
 
-use crate::sandbox::{BLOCKS, Need, Outcome, SLOWED, WatchFailure, WatchMode};
+use crate::sandbox::{BLOCKS, Need, Outcome, SLOWED, UnmetNeed, WatchFailure, WatchMode};
 use crate::{Denial, Ended, ExecEnv, Exit, Process, ProcessError, Program, Stop};
 
 const CHUNK: usize = 64 * 1024;
@@ -25,7 +25,7 @@ pub struct Captured {
     /// A hidden file that a watched guard looked for because the call that it judged names it.
     pub hidden_operand: Option<Denial>,
     /// Why the task must fail unless the guard has blocked: it lacks what no `allow` gives.
-    pub unmet_need: Option<String>,
+    pub unmet_need: Option<UnmetNeed>,
     /// Why a guard must not count as having passed, whatever it said.
     pub watch_failure: Option<WatchFailure>,
 }

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use deepcode_text::{clip, head_chars};
-use deepcode_worker::{Captured, Denial, Denials, ExecEnv, Program, SandboxMode, Stop, WatchMode};
+use deepcode_worker::{
+    Captured, Denial, Denials, ExecEnv, Program, SandboxMode, Stop, UnmetNeed, WatchMode,
+};
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -99,14 +101,7 @@ async fn fire_one(
         Err(cause) => failure(hook, format!("{name} failed: {cause}"), env),
     };
     let unmet_need =
-        unmet_need.filter(|_| output.advice.block.is_empty()).map(|reason| {
-            match env.provider_keys.iter().find(|name| reason.contains(*name)) {
-                Some(name) => format!(
-                    "{reason}. No hook gets the agent's own key, so pass it another than {name}"
-                ),
-                None => reason,
-            }
-        });
+        unmet_need.filter(|_| output.advice.block.is_empty()).map(|need| explain(&need, env));
     if let Some(reason) = watch_failure.map(|it| it.reason().into()).or(unmet_need) {
         let reason = format!("{name}: {reason}");
         output.notices = vec![reason.clone()];
@@ -125,6 +120,15 @@ async fn fire_one(
         output.advice = Advice { context, halt, ..Advice::default() };
     }
     output
+}
+
+fn explain(need: &UnmetNeed, env: &ExecEnv) -> String {
+    if let UnmetNeed::Variables(names) = need
+        && let Some(key) = names.iter().find(|name| env.provider_keys.contains(name))
+    {
+        return format!("{need}. No hook gets the agent's own key, so pass it another than {key}");
+    }
+    need.to_string()
 }
 
 fn is_guard(hook: &Hook) -> bool {

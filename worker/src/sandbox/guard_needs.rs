@@ -16,6 +16,22 @@ use super::{Denials, OutputScanner, Policy, UNWATCHED_GUARDS, WatchFailure};
 use crate::network::listeners::is_closed;
 use crate::paths::resolve;
 
+/// What a guard lacks that `deepcode allow` cannot give.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum UnmetNeed {
+    #[error(
+        "a hook that guards the agent tried to reach {0}, which the sandbox did not let \
+         through; if it works without that, set {UNWATCHED_GUARDS}=1"
+    )]
+    Peer(String),
+    #[error(
+        "a hook that guards the agent names {}, which is withheld as secret; export it and add \
+         it to `pass_env`, or add it to `withhold_env` if the hook works without it",
+        .0.join(", ")
+    )]
+    Variables(Vec<String>),
+}
+
 impl OutputScanner {
     /// The user's files, sockets and hosts that a guard asked for and did not get.
     fn refused_to_guard(&self, needs: &[Need]) -> Vec<Denial> {
@@ -38,8 +54,7 @@ impl OutputScanner {
         needs.iter().flat_map(of_need).collect()
     }
 
-    /// Why the task must fail, if a guard lacks something that `deepcode allow` cannot give.
-    fn unmet_need(&self, needs: &[Need]) -> Option<String> {
+    fn unmet_need(&self, needs: &[Need]) -> Option<UnmetNeed> {
         let has_broker = self.policy.as_ref()?.machine.has_broker;
         let is_down = |host: &Host| host.is_local() && host.port().is_some_and(is_closed);
         let out_of_reach = |need: &Need| match need {
@@ -52,16 +67,11 @@ impl OutputScanner {
             }
             _ => None,
         };
-        let Some(peer) = needs.iter().find_map(out_of_reach) else {
-            return self.lacks_variable(needs);
-        };
-        Some(format!(
-            "a hook that guards the agent tried to reach {peer}, which the sandbox did not let \
-             through; if it works without that, set {UNWATCHED_GUARDS}=1"
-        ))
+        let peer = needs.iter().find_map(out_of_reach);
+        peer.map(UnmetNeed::Peer).or_else(|| self.lacks_variable(needs))
     }
 
-    fn lacks_variable(&self, needs: &[Need]) -> Option<String> {
+    fn lacks_variable(&self, needs: &[Need]) -> Option<UnmetNeed> {
         let policy = self.policy.as_ref().filter(|_| !self.withheld.is_empty())?;
         let named = |need: &Need| match need {
             Need::Variable(name) if self.withheld.contains(name) => vec![name.clone()],
@@ -73,23 +83,18 @@ impl OutputScanner {
             },
             _ => Vec::new(),
         };
-        let names = needs.iter().flat_map(named).unique().join(", ");
-        (!names.is_empty()).then(|| {
-            format!(
-                "a hook that guards the agent names {names}, which is withheld as secret; export it \
-                 and add it to `pass_env`, or add it to `withhold_env` if the hook works without it"
-            )
-        })
+        let names = needs.iter().flat_map(named).unique().collect_vec();
+        (!names.is_empty()).then_some(UnmetNeed::Variables(names))
     }
 
     /// Notes what a guard was refused. Returns a hidden file that the call in its `input` names, which
-    /// is not noted, and its [unmet need](Self::unmet_need).
+    /// is not noted, and its unmet need.
     pub fn note_guard(
         &self,
         mut needs: Vec<Need>,
         input: &[u8],
         failed: bool,
-    ) -> (Option<Denial>, Option<String>) {
+    ) -> (Option<Denial>, Option<UnmetNeed>) {
         let Some(policy) = &self.policy else { return (None, None) };
         let operands = Need::take_operands(&mut needs, input, &[&policy.home, &policy.own_home()]);
         self.refused_to_guard(&needs).into_iter().for_each(|denial| self.denials.note(denial));
@@ -107,7 +112,9 @@ impl OutputScanner {
         let (found, (words, needs)) = (Denials::default(), Need::take_from(output));
         self.refused_to_guard(&needs).into_iter().for_each(|denial| found.note(denial));
         if exit_code == Some(0) {
-            let Some(remedy) = found.blame("", false) else { return self.unmet_need(&needs) };
+            let Some(remedy) = found.blame("", false) else {
+                return self.unmet_need(&needs).map(|it| it.to_string());
+            };
             found.all().into_iter().for_each(|denial| self.denials.note(denial));
             return Some(format!(
                 "a hook that guards the agent did not get all that it needs. {remedy}"

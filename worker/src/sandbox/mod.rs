@@ -48,6 +48,7 @@ pub use deepcode_types::SandboxMode;
 pub use self::access::Access;
 pub use self::denials::Denials;
 pub(crate) use self::denials::OutputScanner;
+pub use self::guard_needs::UnmetNeed;
 pub(crate) use self::guard_socket::GUARD_FOLDER;
 pub use self::guard_socket::GuardSocket;
 pub(crate) use self::home::{FOR_HOOKS, SCOPE_LINK};
